@@ -1,0 +1,295 @@
+//! Runs copies: begins them, hands out their chunks, sends those corrected, and closes with a sweep.
+
+use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
+use super::table::{Check, CopyRun, Table, Unsent};
+use super::{Capture, KeyRange, TableId};
+use crate::{Cell, Key, Op, Result, RowWriter, Schema, Span};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// The size at which chunks are aimed.
+const CHUNK_BYTES: usize = 3 << 20;
+const KEYS_PER_CHUNK: usize = 1000;
+/// Paced copies rest this many times as long as they ran, and so take at most a twentieth of the time.
+const REST_FACTOR: u32 = 19;
+const LEAST_REST: Duration = Duration::from_secs(1);
+
+/// The catalog's row size is a rough guess, so the first chunks are small.
+pub(super) fn first_chunk_rows(row_bytes: u64) -> usize {
+    (CHUNK_BYTES / 4 / (row_bytes as usize).max(1)).clamp(1, 4096)
+}
+
+impl Capture {
+    /// Does what is due, and returns the jobs for readers. Call it only between transactions, after `advance`.
+    pub fn plan(&mut self, now: Duration) -> Result<Vec<Job>> {
+        self.now = now;
+        let mut jobs = Vec::new();
+        if self.quiet {
+            return Ok(jobs);
+        }
+        let ids = self.ids();
+        let paced_turn = match self.options.once {
+            true => self.closed,
+            false => self.paced_since.is_none() && now >= self.paced_not_before,
+        };
+        for &id in &ids {
+            self.settle(id)?;
+            self.begin_copy(id, paced_turn);
+        }
+        if self.tables.iter().any(Table::needs_announcing) {
+            self.announce();
+        }
+        for &id in &ids {
+            self.finish_copy(id);
+            self.request_keys(id, &mut jobs);
+        }
+        for &id in &ids {
+            self.request_ranges(id, &mut jobs);
+        }
+        self.rest_after_paced_copies();
+        self.quiet = self.tables.iter().all(|Table { saved, check, .. }| {
+            matches!(check, Check::Done) && saved.mark.is_none() && saved.copy.is_none() && saved.keys.is_empty()
+        });
+        Ok(jobs)
+    }
+
+    /// Whether a reader's answer is awaited.
+    pub fn awaits_answers(&self) -> bool {
+        self.chunks.iter().any(|chunk| chunk.answer.is_none())
+    }
+
+    /// Whether the job's rows are still held here.
+    pub fn holds(&self, job: JobId) -> bool {
+        self.chunks.iter().any(|chunk| chunk.job.id == job)
+    }
+
+    /// Takes a reader's answer. A later `advance` sends it.
+    pub fn answer(&mut self, answer: Answer) {
+        if let Some(chunk) = self.chunks.iter_mut().find(|chunk| chunk.job.id == answer.id) {
+            chunk.answer = Some(answer);
+        }
+    }
+
+    pub(super) fn cancel_chunks(&mut self, id: TableId) {
+        self.chunks.retain(|chunk| chunk.table != id);
+    }
+
+    pub(super) fn spoil_chunks(&mut self, id: TableId) {
+        self.chunks.iter_mut().filter(|chunk| chunk.table == id).for_each(Chunk::spoil);
+    }
+
+    fn begin_copy(&mut self, id: TableId, paced_turn: bool) {
+        let table = &mut self.tables[id.0];
+        let ready = table.saved.readable && table.saved.copy.is_none() && matches!(table.check, Check::Done);
+        let Some(mark) = table.saved.mark.take_if(|mark| ready && !mark.late && (paced_turn || !mark.paced)) else {
+            return;
+        };
+        let first = table.saved.announced.is_none();
+        match first {
+            true => log::info!("copying {}", table.saved.name),
+            false => log::info!("copying {} again: {}", table.saved.name, mark.reason),
+        }
+        if mark.paced {
+            self.paced_since.get_or_insert(self.now);
+        }
+        // The copy covers the owed keys. A read of them that is in flight may be older than the mark's cause.
+        table.saved.keys.clear();
+        table.late_keys.clear();
+        table.saved.deletes = 0;
+        let unsent = [Unsent::default()].into();
+        table.saved.copy =
+            Some(CopyRun { sweep: self.out.reserve(), unsent, rows: 0, holds_back: first, paced: mark.paced });
+        self.cancel_chunks(id);
+    }
+
+    fn finish_copy(&mut self, id: TableId) {
+        let saved = &mut self.tables[id.0].saved;
+        let (Some(copy), Some(schema)) = (saved.copy.take_if(|copy| copy.unsent.is_empty()), &saved.schema) else {
+            return;
+        };
+        log::info!("copied {}: {} rows", saved.name, copy.rows);
+        saved.rows = copy.rows;
+        self.out.send_at(copy.sweep, schema, Op::Sweep, None, None);
+    }
+
+    fn rest_after_paced_copies(&mut self) {
+        let running = self.tables.iter().any(|table| table.saved.copy.as_ref().is_some_and(|copy| copy.paced));
+        if let Some(since) = self.paced_since.take_if(|_| !running) {
+            self.paced_not_before = self.now + ((self.now - since) * REST_FACTOR).max(LEAST_REST);
+        }
+    }
+
+    /// Registers a chunk: from now on, changes that may belong to it are kept.
+    fn register(&mut self, id: TableId, task: Task, jobs: &mut Vec<Job>) -> Option<JobId> {
+        self.next_job += 1;
+        let job = Job { id: JobId(self.next_job), schema: self.schema(id)?.clone(), task };
+        self.chunks.push(Chunk::new(id, job.clone()));
+        jobs.push(job);
+        Some(JobId(self.next_job))
+    }
+
+    fn may_read(&self, id: TableId) -> bool {
+        self.chunks.len() < self.options.max_jobs && self.schema(id).is_some()
+    }
+
+    fn request_keys(&mut self, id: TableId, jobs: &mut Vec<Job>) {
+        while !self.tables[id.0].saved.keys.is_empty() && self.may_read(id) {
+            let Table { saved, chunk_rows, .. } = &mut self.tables[id.0];
+            let count = KEYS_PER_CHUNK.min(*chunk_rows).min(self.options.max_chunk_rows);
+            let keys = std::iter::from_fn(|| saved.keys.pop_first()).take(count).collect();
+            self.register(id, Task::Keys(keys), jobs);
+        }
+    }
+
+    fn request_ranges(&mut self, id: TableId, jobs: &mut Vec<Job>) {
+        while self.may_read(id) {
+            let table = &self.tables[id.0];
+            let Some(copy) = &table.saved.copy else { return };
+            let Some(place) = copy.unsent.iter().position(|unsent| unsent.job.is_none()) else { return };
+            let (range, rows) = (copy.unsent[place].range.clone(), table.chunk_rows.min(self.options.max_chunk_rows));
+            // The size may have moved since the split, and a few rows too many are no reason for another chunk.
+            let most = (rows * 2).min(self.options.max_chunk_rows);
+            let task =
+                if copy.unsent[place].sized { Task::Range { range, rows: most } } else { Task::Split { range, rows } };
+            let job = self.register(id, task, jobs);
+            if let Some(copy) = &mut self.tables[id.0].saved.copy {
+                copy.unsent[place].job = job;
+            }
+        }
+    }
+
+    /// Acts on each answer whose high watermark the stream has reached.
+    pub(super) fn release_chunks(&mut self) -> Result<()> {
+        while let Some(place) = (0..self.chunks.len()).find(|place| self.is_ripe(*place)) {
+            let mut chunk = self.chunks.remove(place);
+            let Some(Answer { low, high, found, .. }) = chunk.answer.take() else { continue };
+            self.quiet = false;
+            let name = &chunk.job.schema.name;
+            match found {
+                _ if chunk.spoiled => self.read_again(chunk),
+                Found::Refusal(error) => {
+                    let id = chunk.table;
+                    self.read_again(chunk);
+                    self.misfit(id, error)?;
+                }
+                Found::Bound(bound) => self.split(&chunk, bound),
+                Found::Rows(rows) => {
+                    let what = match &chunk.job.task {
+                        Task::Keys(keys) => format!("of {} keys", keys.len()),
+                        Task::Range { range, .. } | Task::Split { range, .. } => range.to_string(),
+                    };
+                    let (count, kept) = (rows.spans.len(), chunk.kept.len());
+                    log::debug!(
+                        "{name}: chunk {what}: {count} rows, low watermark {low}, high watermark {high}, {kept} changes kept"
+                    );
+                    self.send_chunk(chunk, rows);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_ripe(&self, place: usize) -> bool {
+        let chunk = &self.chunks[place];
+        // A partial change cannot correct a chunk, so an earlier one may hold a stale row. The read of that
+        // key must be sent after it.
+        let overtakes = matches!(chunk.job.task, Task::Keys(_))
+            && self.chunks[..place].iter().any(|earlier| earlier.table == chunk.table);
+        !overtakes && chunk.answer.as_ref().is_some_and(|answer| answer.high <= self.position)
+    }
+
+    /// The copy that the chunk belongs to, and the place of its range there.
+    fn unsent_of(&mut self, chunk: &Chunk) -> Option<(&mut CopyRun, usize)> {
+        let copy = self.tables[chunk.table.0].saved.copy.as_mut()?;
+        let place = copy.unsent.iter().position(|unsent| unsent.job == Some(chunk.job.id))?;
+        Some((copy, place))
+    }
+
+    fn read_again(&mut self, chunk: Chunk) {
+        if let Some((copy, place)) = self.unsent_of(&chunk) {
+            let unsent = &mut copy.unsent[place];
+            (unsent.job, unsent.sized) = (None, unsent.sized && !chunk.overflowed);
+        }
+        let table = &mut self.tables[chunk.table.0];
+        if chunk.overflowed {
+            table.chunk_rows = table.chunk_rows.div_ceil(2);
+        }
+        if let Task::Keys(keys) = chunk.job.task {
+            table.saved.keys.extend(keys);
+        }
+    }
+
+    fn split(&mut self, chunk: &Chunk, bound: Option<Key>) {
+        let Some((copy, place)) = self.unsent_of(chunk) else { return };
+        let rest = &mut copy.unsent[place];
+        let bound = bound.filter(|bound| Some(bound) != rest.range.through.as_ref());
+        (rest.job, rest.sized) = (None, bound.is_none());
+        if let Some(range) = bound.map(|bound| rest.range.split_front(bound)) {
+            copy.unsent.insert(place, Unsent { range, sized: true, job: None });
+        }
+    }
+
+    fn send_chunk(&mut self, mut chunk: Chunk, mut rows: Rows) {
+        let schema = chunk.job.schema.clone();
+        self.expect_rows(chunk.table);
+        self.adapt(chunk.table, &rows);
+        let mut missing = Vec::new();
+        if let Task::Keys(asked) = chunk.job.task.clone() {
+            if rows.cut_short {
+                return self.read_again(chunk);
+            }
+            chunk.correct(&mut rows);
+            let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
+            let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));
+            missing = asked.iter().filter(is_missing).map(|key| key_only_row(&schema, key, &mut rows.bytes)).collect();
+            // A collation may take a missing key for one that was inserted since, so those follow the deletes.
+            chunk.add_kept(&mut rows, |_| !missing.is_empty());
+        } else {
+            let last = rows.spans.last().filter(|_| rows.cut_short).map(|span| schema.key_of(span.row(&rows.bytes)));
+            let exact_order = self.tables[chunk.table.0].exact_order;
+            let Some((copy, place)) = self.unsent_of(&chunk) else { return };
+            let range = take_range(copy, place, last);
+            chunk.correct(&mut rows);
+            chunk.add_kept(&mut rows, |key| exact_order && range.contains(key));
+            copy.rows += rows.spans.len() as u64;
+        }
+        self.out.flush();
+        self.out.batch.bytes = rows.bytes;
+        self.out.batch.changes.reserve(missing.len() + rows.spans.len());
+        missing.into_iter().for_each(|key| self.out.send(&schema, Op::Delete, Some(key), None));
+        rows.spans.into_iter().for_each(|row| self.out.send(&schema, Op::Read, None, Some(row)));
+        self.out.flush();
+    }
+
+    /// Sizes the table's next chunks by the rows of this one.
+    fn adapt(&mut self, id: TableId, rows: &Rows) {
+        let table = &mut self.tables[id.0];
+        if let Some(row_bytes) = rows.bytes.len().checked_div(rows.spans.len()) {
+            table.chunk_rows = (CHUNK_BYTES / (row_bytes + size_of::<crate::Change>())).clamp(1, table.chunk_rows * 4);
+            if rows.cut_short {
+                table.chunk_rows = table.chunk_rows.min(rows.spans.len());
+            }
+        }
+    }
+}
+
+/// Takes what a chunk has read off the unsent ranges: all of its range, or the part through `last`.
+fn take_range(copy: &mut CopyRun, place: usize, last: Option<Key>) -> KeyRange {
+    let unsent = &mut copy.unsent[place];
+    match last.filter(|last| Some(last) != unsent.range.through.as_ref()) {
+        Some(last) => {
+            (unsent.job, unsent.sized) = (None, false);
+            unsent.range.split_front(last)
+        }
+        None => copy.unsent.remove(place).unwrap_or_default().range,
+    }
+}
+
+fn key_only_row(schema: &Schema, key: &Key, bytes: &mut Vec<u8>) -> Span {
+    let mut row = Vec::new();
+    for column in 0..schema.columns.len() {
+        let part = schema.key.iter().position(|part| part.column == column);
+        row.push_cell(part.map_or(Cell::Absent, |part| key.cells().cell(part)));
+    }
+    Span::append(bytes, &row)
+}

@@ -1,0 +1,83 @@
+//! Stamps changes and gathers them into batches.
+
+use super::Progress;
+use crate::{Batch, Clock, Op, Origin, Schema, Span, Step, Version};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub(super) struct Outbox {
+    pub clock: Clock,
+    pub batch: Batch,
+    pub steps: VecDeque<Step<Progress>>,
+    pub sent: Version,
+    origin: Origin,
+    origin_in_batch: bool,
+}
+
+impl Outbox {
+    pub fn new(clock: Clock, sent: Version) -> Self {
+        Self {
+            clock,
+            batch: Batch::default(),
+            steps: VecDeque::new(),
+            sent,
+            origin: Origin::default(),
+            origin_in_batch: false,
+        }
+    }
+
+    pub fn origin_mut(&mut self) -> &mut Origin {
+        self.origin_in_batch = false;
+        &mut self.origin
+    }
+
+    /// A tick goes ahead of the open batch, so that it is saved before the batch is written.
+    #[inline]
+    pub fn reserve(&mut self) -> Version {
+        let (version, tick) = self.clock.stamp();
+        if let Some(tick) = tick {
+            self.steps.push_back(Step::Tick(tick));
+        }
+        version
+    }
+
+    #[inline]
+    pub fn send(&mut self, schema: &Arc<Schema>, op: Op, before: Option<Span>, after: Option<Span>) {
+        self.sent = self.reserve();
+        self.send_at(self.sent, schema, op, before, after);
+    }
+
+    #[inline]
+    pub fn send_at(
+        &mut self,
+        version: Version,
+        schema: &Arc<Schema>,
+        op: Op,
+        before: Option<Span>,
+        after: Option<Span>,
+    ) {
+        if !std::mem::replace(&mut self.origin_in_batch, true) {
+            self.batch.origins.push(self.origin.clone());
+        }
+        self.batch.push(schema, version, op, before, after);
+    }
+
+    pub fn flush(&mut self) {
+        self.origin_in_batch = false;
+        let batch = std::mem::take(&mut self.batch);
+        if !batch.changes.is_empty() {
+            self.steps.push_back(Step::Batch(batch));
+        }
+    }
+
+    #[inline]
+    pub fn flush_if_full(&mut self) {
+        if self.batch.is_full() {
+            let changes = self.batch.changes.len();
+            self.flush();
+            // The next batch is likely as large.
+            self.batch.bytes.reserve(1 << 20);
+            self.batch.changes.reserve(changes + changes / 8);
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Table-level events, and checking schemas against the catalog.
+
+use super::table::{Check, CopyRun, Table};
+use super::{Capture, Described, LogOffset, SavedTable, TableId, Task, range};
+use crate::{Error, Op, Result, Schema, TableName, Version};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// After this many misfits in a row, another copy is not going to help.
+const MAX_MISFITS: u32 = 3;
+
+/// What a table holds as it begins anew.
+#[derive(Clone, Copy, Debug)]
+pub enum Contents<'a> {
+    Empty,
+    /// Only a copy can tell, for this reason.
+    Unknown(&'a str),
+}
+
+/// What a target says of itself before a run.
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// Whether it still holds all that it acknowledged to this state.
+    pub intact: bool,
+    /// The highest version that it knows of.
+    pub highest: Version,
+    pub generations: BTreeMap<TableName, Version>,
+    /// Whether it lacks the tables that `generations` lacks.
+    pub lists_all: bool,
+}
+
+impl Capture {
+    /// Starts to follow a table, if it is new. Its schema is unknown until the catalog has been read.
+    pub fn track(&mut self, name: &TableName) -> TableId {
+        self.find(name).unwrap_or_else(|| {
+            let forgotten = self.tables.iter().position(|table| table.saved.name.table.is_empty());
+            let id = TableId(forgotten.unwrap_or(self.tables.len()));
+            let table = Table::new(SavedTable { name: name.clone(), ..SavedTable::default() });
+            match forgotten {
+                Some(place) => self.tables[place] = table,
+                None => self.tables.push(table),
+            }
+            self.ids.insert(name.clone(), id);
+            self.lose_track(id, "it is new to this sync");
+            id
+        })
+    }
+
+    /// The table was dropped, or is no longer selected. Its target stays as it is, and its copy gets no sweep.
+    pub fn forget(&mut self, id: TableId) {
+        self.cancel_chunks(id);
+        let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default()));
+        self.tables[id.0].check = Check::Done;
+        self.ids.remove(&table.saved.name);
+    }
+
+    /// DDL has named the table: chunks in flight are read again, and so is the catalog.
+    pub fn touch(&mut self, id: TableId) {
+        self.spoil_chunks(id);
+        self.tables[id.0].check = Check::Wanted;
+        self.tables[id.0].misfits = 0;
+        self.quiet = false;
+    }
+
+    pub fn truncate(&mut self, id: TableId) {
+        self.touch(id);
+        self.expect_rows(id);
+        let saved = &mut self.tables[id.0].saved;
+        (saved.rows, saved.deletes) = (0, 0);
+        if let Some(schema) = self.tables[id.0].readable_schema() {
+            self.out.send(schema, Op::Truncate, None, None);
+        }
+    }
+
+    /// An everyday change: `schema` keeps the column ids of the table's present one.
+    pub fn revise(&mut self, id: TableId, schema: Schema) {
+        self.touch(id);
+        self.set_revision(id, schema);
+    }
+
+    /// The table begins anew with a schema that is known.
+    pub fn regenerate(&mut self, id: TableId, schema: Schema, contents: Contents<'_>) -> Result<()> {
+        self.touch(id);
+        self.adopt(id, schema, contents)
+    }
+
+    /// The table's schema is unknown from here on. Its rows are left to the copy that follows a catalog read.
+    pub fn lose_track(&mut self, id: TableId, reason: &str) {
+        self.abandon_copy(id, reason);
+        self.tables[id.0].saved.readable = false;
+        self.tables[id.0].check = Check::Wanted;
+        self.quiet = false;
+    }
+
+    /// A row event or a read did not fit the schema, and no DDL explains it.
+    pub fn misfit(&mut self, id: TableId, error: Error) -> Result<()> {
+        let table = &mut self.tables[id.0];
+        table.misfits += 1;
+        if table.misfits > MAX_MISFITS {
+            let name = &table.saved.name;
+            return Err(error
+                .context(format!("{name} still cannot be read after its schema was read again"))
+                .fix(format!("GRANT SELECT ON {name}, the whole table, if the account sees only some columns"))
+                .fix(format!("leave it out with --exclude {}", name.table)));
+        }
+        self.lose_track(id, &error.cause);
+        Ok(())
+    }
+
+    /// The user, or a target that has lost the table, asks for a copy. It makes a new generation, so that it
+    /// wins over whatever else has fed the target.
+    pub fn resync(&mut self, id: TableId, reason: &str) -> Result<()> {
+        self.owe_copy(id, reason, false);
+        match self.schema(id).map(|schema| Schema::clone(schema)) {
+            Some(schema) => self.regenerate(id, schema, Contents::Unknown(reason)),
+            None => Ok(()),
+        }
+    }
+
+    /// Copies the tables that the target does not hold as we left them.
+    pub fn reconcile(&mut self, target: &Survey) -> Result<()> {
+        for id in self.ids() {
+            let saved = &self.tables[id.0].saved;
+            let Some(schema) = saved.schema.as_deref() else { continue };
+            let (held, announced) =
+                (target.generations.get(&saved.name).copied(), saved.announced.map(|(generation, _)| generation));
+            let reason = match held {
+                Some(held) if held > schema.generation => "another sync has fed the target",
+                _ if announced.is_some() && !target.intact => "the target was deleted or restored",
+                _ if target.lists_all && held < announced => "the target has lost the table",
+                _ => continue,
+            };
+            self.allow_gap(id, reason)?;
+            if self.will_copy(id) {
+                self.resync(id, reason)?;
+            } else {
+                self.start_generation(id, Schema::clone(schema));
+            }
+        }
+        Ok(())
+    }
+
+    /// The tables to look up in the catalog, once all that the stream has read is visible.
+    pub fn unchecked(&self) -> Vec<TableName> {
+        let wanted = |table: &&Table| matches!(table.check, Check::Wanted);
+        if self.quiet {
+            Vec::new()
+        } else {
+            self.tables.iter().filter(wanted).map(|table| table.saved.name.clone()).collect()
+        }
+    }
+
+    /// What the catalog showed when the log ended `at`.
+    pub fn catalog_read(&mut self, id: TableId, table: Option<Described>, at: LogOffset) {
+        self.tables[id.0].check = Check::Pending { at, table: table.map(Box::new) };
+        self.quiet = false;
+    }
+
+    /// Lets a catalog read take effect if the stream has reached it with no DDL on the way.
+    pub(super) fn settle(&mut self, id: TableId) -> Result<()> {
+        let table = &mut self.tables[id.0];
+        // A new generation without its copy would leave the target incomplete when the run ends.
+        let left_to_next_run = table.is_late() && !table.saved.readable;
+        let Check::Pending { at, table: described } = &mut table.check else { return Ok(()) };
+        if *at > self.position || left_to_next_run {
+            return Ok(());
+        }
+        let described = described.take();
+        (table.check, table.unfit) = (Check::Done, None);
+        let Some(described) = described else {
+            if table.saved.schema.is_some() {
+                log::warn!(
+                    "{} is gone from the source, or hidden from this account; its target stays",
+                    table.saved.name
+                );
+            }
+            self.forget(id);
+            return Ok(());
+        };
+        table.estimated_rows = described.rows;
+        table.chunk_rows = super::copy::first_chunk_rows(described.row_bytes);
+        let schema = described.schema;
+        if table.readable_schema().is_some_and(|known| known.same_shape(&schema)) {
+            self.refresh(id, schema);
+            return Ok(());
+        }
+        let reason = "the catalog shows another schema than the log";
+        self.abandon_copy(id, reason);
+        // The difference may date from before the run's end.
+        self.tables[id.0].saved.mark.iter_mut().for_each(|mark| mark.late = false);
+        self.adopt(id, schema, Contents::Unknown(reason))
+    }
+
+    /// Takes over the indexes and traits of a schema of the same shape.
+    fn refresh(&mut self, id: TableId, schema: Schema) {
+        if let Some(revised) = self.schema(id).and_then(|known| known.revised_by_name(schema)) {
+            self.set_revision(id, revised);
+        }
+    }
+
+    /// Gives the table a schema that does not follow from the one before.
+    pub fn adopt(&mut self, id: TableId, schema: Schema, contents: Contents<'_>) -> Result<()> {
+        if let Err(error) = schema.validate() {
+            if !self.will_copy(id) {
+                return Err(error);
+            }
+            // It may be between two statements that change its key, so the other tables go on.
+            if matches!(self.tables[id.0].check, Check::Done) {
+                log::error!("{error}\n  Until then the table is not synced.");
+                self.tables[id.0].unfit = Some(error);
+            }
+            self.abandon_copy(id, "it had no usable key");
+            self.tables[id.0].saved.readable = false;
+            return Ok(());
+        }
+        let earlier = self.tables[id.0].saved.schema.clone();
+        match (contents, earlier) {
+            (Contents::Empty, _) => {
+                self.cancel_chunks(id);
+                self.start_generation(id, schema);
+                let sweep = self.out.reserve();
+                let saved = &mut self.tables[id.0].saved;
+                (saved.mark, saved.copy) = (None, Some(CopyRun { sweep, ..CopyRun::default() }));
+            }
+            (Contents::Unknown(reason), _) if self.will_copy(id) => {
+                self.abandon_copy(id, reason);
+                match self.tables[id.0].is_late() {
+                    true => self.tables[id.0].saved.readable = false,
+                    false => self.start_generation(id, schema),
+                }
+            }
+            (Contents::Unknown(_), None) => self.start_generation(id, schema),
+            // Targets ignore late rows of an older generation, which is safe only if a copy follows.
+            (Contents::Unknown(reason), Some(earlier)) => match earlier.revised_by_name(schema.clone()) {
+                Some(revised) => {
+                    self.mark(id, reason);
+                    self.set_revision(id, revised);
+                }
+                None => {
+                    self.allow_gap(id, "its key or a column's type has changed")?;
+                    self.start_generation(id, schema);
+                }
+            },
+        }
+        Ok(())
+    }
+
+    /// Drops the table's copy, with no sweep, and owes another.
+    fn abandon_copy(&mut self, id: TableId, reason: &str) {
+        if !self.will_copy(id) {
+            return;
+        }
+        let keys_in_flight =
+            self.chunks.iter().any(|chunk| chunk.table == id && matches!(chunk.job.task, Task::Keys(_)));
+        self.cancel_chunks(id);
+        self.owe_copy(id, reason, false);
+        let saved = &mut self.tables[id.0].saved;
+        let was_due = saved.copy.take().is_some() | !std::mem::take(&mut saved.keys).is_empty() | keys_in_flight;
+        if let Some(mark) = &mut saved.mark {
+            mark.late &= !was_due;
+        }
+    }
+
+    fn start_generation(&mut self, id: TableId, mut schema: Schema) {
+        for (id, column) in (1..).zip(&mut schema.columns) {
+            (column.id, column.fill, schema.traits.last_id) = (id, None, id);
+        }
+        (schema.generation, schema.revision) = (self.out.reserve(), 1);
+        self.cancel_chunks(id);
+        self.tables[id.0].saved.keys.clear();
+        self.tables[id.0].late_keys.clear();
+        self.set_schema(id, schema);
+    }
+
+    fn set_revision(&mut self, id: TableId, mut schema: Schema) {
+        let saved = &mut self.tables[id.0].saved;
+        let Some(known) = &saved.schema else { return };
+        let same_ids = known.columns.iter().zip(&schema.columns).all(|(old, new)| old.id == new.id);
+        let changed = !(same_ids && known.same_shape(&schema));
+        (schema.generation, schema.revision) = (known.generation, known.revision + u32::from(changed));
+        let has_new_index = schema.indexes.iter().any(|index| !known.indexes.contains(index));
+        if let Some((_, revision)) = saved.announced.as_mut().filter(|_| has_new_index) {
+            *revision = 0;
+        }
+        if changed {
+            self.spoil_chunks(id);
+        }
+        self.set_schema(id, schema);
+    }
+
+    fn set_schema(&mut self, id: TableId, schema: Schema) {
+        let table = &mut self.tables[id.0];
+        table.exact_order = range::has_exact_order(&schema);
+        (table.saved.schema, table.saved.readable, table.unfit) = (Some(Arc::new(schema)), true, None);
+        self.quiet = false;
+    }
+
+    /// Sends the schemas that are new, behind a checkpoint that holds them: a restart must never go back to an
+    /// older generation, or the target would take it for another state's.
+    pub(super) fn announce(&mut self) {
+        self.gate();
+        for table in self.tables.iter_mut().filter(|table| table.needs_announcing()) {
+            if let Some(schema) = &table.saved.schema {
+                self.out.send(schema, Op::Schema, None, None);
+                table.saved.announced = Some(schema.age());
+            }
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! Column types, their one spelling, and which changes between them keep every value.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use std::fmt;
+
+const INTEGERS: [(&str, u8); 5] = [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)];
+const SIZE_PREFIXES: [&str; 4] = ["tiny", "", "medium", "long"];
+/// In the order of the numbers that the log gives them.
+pub const SHAPES: [&str; 8] = [
+    "geometry",
+    "point",
+    "linestring",
+    "polygon",
+    "multipoint",
+    "multilinestring",
+    "multipolygon",
+    "geometrycollection",
+];
+
+/// A collation's name. It holds only letters, digits and `_`, so it is safe in SQL.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collation(String);
+
+impl Collation {
+    pub fn new(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        plain.then(|| Self(name.strip_prefix("utf8_").map_or(name.clone(), |rest| format!("utf8mb3_{rest}"))))
+    }
+
+    pub fn binary() -> Self {
+        Self("binary".into())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    pub fn charset(&self) -> &str {
+        self.0.split('_').next().unwrap_or_default()
+    }
+
+    fn widens_to(&self, other: &Self) -> bool {
+        self.charset() == other.charset() || (self.charset(), other.charset()) == ("utf8mb3", "utf8mb4")
+    }
+}
+
+/// `size` is the width of a TEXT's or BLOB's length in bytes: 1 for TINY up to 4 for LONG.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ColumnType {
+    Int { bytes: u8, unsigned: bool, boolean: bool },
+    Decimal { precision: u8, scale: u8 },
+    Float,
+    Double,
+    Bit(u8),
+    Year,
+    Date,
+    Time(u8),
+    DateTime(u8),
+    Timestamp(u8),
+    Char { length: u32, collation: Collation },
+    VarChar { length: u32, collation: Collation },
+    Text { size: u8, collation: Collation },
+    Binary(u32),
+    VarBinary(u32),
+    Blob { size: u8 },
+    Enum { labels: Vec<String>, collation: Collation },
+    Set { labels: Vec<String>, collation: Collation },
+    Json,
+    Geometry(&'static str),
+    Vector(u32),
+    Uuid,
+    Inet4,
+    Inet6,
+}
+
+/// Which kind of cell a type's values take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Number,
+    Text,
+    Bytes,
+}
+
+/// A type as SQL spells it, taken apart.
+#[derive(Clone, Debug, Default)]
+pub struct TypeParts {
+    pub name: String,
+    pub sizes: Vec<u32>,
+    pub labels: Vec<String>,
+    pub unsigned: bool,
+    pub collation: Option<Collation>,
+}
+
+impl ColumnType {
+    pub fn from_parts(parts: TypeParts) -> Option<Self> {
+        let TypeParts { name, sizes, labels, unsigned, collation } = parts;
+        let first = sizes.first().copied();
+        let small = |size: Option<u32>, default: u32, most: u32| {
+            Some(size.unwrap_or(default)).filter(|size| *size <= most).map(|size| size as u8)
+        };
+        let sized = |suffix: &str| {
+            let prefix = name.strip_suffix(suffix)?;
+            SIZE_PREFIXES.iter().position(|known| *known == prefix).map(|index| index as u8 + 1)
+        };
+        let binary = collation == Some(Collation::binary());
+        if let Some(&(_, bytes)) = INTEGERS.iter().find(|(known, _)| *known == name) {
+            return Some(Self::Int { bytes, unsigned, boolean: bytes == 1 && !unsigned && first == Some(1) });
+        }
+        if let Some(shape) = SHAPES.iter().find(|known| **known == name) {
+            return Some(Self::Geometry(shape));
+        }
+        if let Some(size) = sized("blob").or(sized("text").filter(|_| binary)) {
+            return Some(Self::Blob { size });
+        }
+        if let Some(size) = sized("text") {
+            return Some(Self::Text { size, collation: collation? });
+        }
+        Some(match name.as_str() {
+            "decimal" => {
+                let precision = small(first, 10, 65).filter(|precision| *precision > 0)?;
+                Self::Decimal { precision, scale: small(sizes.get(1).copied(), 0, precision.into())? }
+            }
+            "float" => Self::Float,
+            "double" => Self::Double,
+            "bit" => Self::Bit(small(first, 1, 64)?),
+            "year" => Self::Year,
+            "date" => Self::Date,
+            "time" => Self::Time(small(first, 0, 6)?),
+            "datetime" => Self::DateTime(small(first, 0, 6)?),
+            "timestamp" => Self::Timestamp(small(first, 0, 6)?),
+            "char" if !binary => Self::Char { length: small(first, 1, 255)?.into(), collation: collation? },
+            "varchar" if !binary => Self::VarChar { length: first?, collation: collation? },
+            "binary" | "char" => Self::Binary(small(first, 1, 255)?.into()),
+            "varbinary" | "varchar" => Self::VarBinary(first?),
+            "enum" if !labels.is_empty() => Self::Enum { labels, collation: collation? },
+            "set" if (1..=64).contains(&labels.len()) => Self::Set { labels, collation: collation? },
+            "json" => Self::Json,
+            "vector" => Self::Vector(first.unwrap_or(2048)),
+            "uuid" => Self::Uuid,
+            "inet4" => Self::Inet4,
+            "inet6" => Self::Inet6,
+            _ => return None,
+        })
+    }
+
+    /// Reads what `Display` writes.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (name, mut rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
+        let mut parts = TypeParts { name: name.to_owned(), ..TypeParts::default() };
+        if rest.starts_with("('") {
+            while let Some(quoted) = rest.strip_prefix("('").or(rest.strip_prefix(",'")) {
+                let (label, after) = unquote(quoted)?;
+                parts.labels.push(label);
+                rest = after;
+            }
+            rest = rest.strip_prefix(')')?;
+        } else if let Some(inside) = rest.strip_prefix('(') {
+            let (sizes, after) = inside.split_once(')')?;
+            parts.sizes = sizes.split(',').map(|size| size.parse().ok()).collect::<Option<_>>()?;
+            rest = after;
+        }
+        match rest {
+            "" => {}
+            " unsigned" => parts.unsigned = true,
+            _ => parts.collation = Some(Collation::new(rest.strip_prefix(" collate ")?)?),
+        }
+        Self::from_parts(parts)
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        match self {
+            Self::Int { .. } | Self::Float | Self::Double | Self::Bit(_) | Self::Year => Encoding::Number,
+            Self::Binary(_) | Self::VarBinary(_) | Self::Blob { .. } | Self::Geometry(_) | Self::Vector(_) => {
+                Encoding::Bytes
+            }
+            _ => Encoding::Text,
+        }
+    }
+
+    pub fn collation(&self) -> Option<&Collation> {
+        match self {
+            Self::Char { collation, .. }
+            | Self::VarChar { collation, .. }
+            | Self::Text { collation, .. }
+            | Self::Enum { collation, .. }
+            | Self::Set { collation, .. } => Some(collation),
+            _ => None,
+        }
+    }
+
+    pub fn with_collation(&self, collation: Collation) -> Self {
+        match self.clone() {
+            Self::Char { length, .. } => Self::Char { length, collation },
+            Self::VarChar { length, .. } => Self::VarChar { length, collation },
+            Self::Text { size, .. } => Self::Text { size, collation },
+            Self::Enum { labels, .. } => Self::Enum { labels, collation },
+            Self::Set { labels, .. } => Self::Set { labels, collation },
+            other => other,
+        }
+    }
+
+    /// If every value of this type is also one of `wider`, the text that each value gains at its end.
+    /// The relation is transitive, so a target may skip revisions.
+    pub fn widening_to(&self, wider: &Self) -> Option<String> {
+        use ColumnType::*;
+        let more_digits = |from: u8, to: u8| {
+            let point = if from == 0 && to > 0 { "." } else { "" };
+            to.checked_sub(from).map(|zeros| point.to_owned() + &"0".repeat(zeros.into()))
+        };
+        let holds = match (self, wider) {
+            _ if self == wider => true,
+            _ if self.collation().zip(wider.collation()).is_some_and(|(old, new)| !old.widens_to(new)) => false,
+            (Int { bytes: a, unsigned: was, .. }, Int { bytes: b, unsigned: is, .. }) => {
+                if was == is {
+                    a <= b
+                } else {
+                    *was && a < b
+                }
+            }
+            (Decimal { precision: p, scale: s }, Decimal { precision: q, scale: t }) if p - s <= q - t => {
+                return more_digits(*s, *t);
+            }
+            (Time(a), Time(b)) | (DateTime(a), DateTime(b)) | (Timestamp(a), Timestamp(b)) => {
+                return more_digits(*a, *b);
+            }
+            (Float, Double) => true,
+            (Bit(a), Bit(b)) | (Text { size: a, .. }, Text { size: b, .. }) | (Blob { size: a }, Blob { size: b }) => {
+                a <= b
+            }
+            (Char { length: a, .. }, Char { length: b, .. } | VarChar { length: b, .. })
+            | (VarChar { length: a, .. }, VarChar { length: b, .. })
+            | (Binary(a) | VarBinary(a), VarBinary(b)) => a <= b,
+            (Char { length, .. } | VarChar { length, .. }, Text { size, .. }) => *size > 1 || *length < 64,
+            (Binary(length) | VarBinary(length), Blob { size }) => *size > 1 || *length < 256,
+            (Enum { labels: a, .. }, Enum { labels: b, .. }) | (Set { labels: a, .. }, Set { labels: b, .. }) => {
+                b.starts_with(a)
+            }
+            _ => false,
+        };
+        holds.then(String::new)
+    }
+}
+
+/// Reads a label up to its closing quote, and gives the text after that.
+fn unquote(mut text: &str) -> Option<(String, &str)> {
+    let mut label = String::new();
+    loop {
+        let (piece, rest) = text.split_once('\'')?;
+        label.push_str(piece);
+        let Some(more) = rest.strip_prefix('\'') else { return Some((label, rest)) };
+        label.push('\'');
+        text = more;
+    }
+}
+
+/// Valid SQL under `NO_BACKSLASH_ESCAPES`.
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |labels: &[String]| {
+            labels.iter().map(|label| format!("'{}'", label.replace('\'', "''"))).collect::<Vec<_>>().join(",")
+        };
+        let fraction = |digits: &u8| if *digits == 0 { String::new() } else { format!("({digits})") };
+        let prefix = |size: &u8| SIZE_PREFIXES[usize::from(*size).clamp(1, 4) - 1];
+        match self {
+            Self::Int { boolean: true, .. } => write!(f, "tinyint(1)"),
+            Self::Int { bytes, unsigned, .. } => {
+                let name = INTEGERS.iter().find(|(_, size)| size == bytes).map_or("bigint", |(name, _)| name);
+                write!(f, "{name}{}", if *unsigned { " unsigned" } else { "" })
+            }
+            Self::Decimal { precision, scale } => write!(f, "decimal({precision},{scale})"),
+            Self::Float => write!(f, "float"),
+            Self::Double => write!(f, "double"),
+            Self::Bit(bits) => write!(f, "bit({bits})"),
+            Self::Year => write!(f, "year"),
+            Self::Date => write!(f, "date"),
+            Self::Time(digits) => write!(f, "time{}", fraction(digits)),
+            Self::DateTime(digits) => write!(f, "datetime{}", fraction(digits)),
+            Self::Timestamp(digits) => write!(f, "timestamp{}", fraction(digits)),
+            Self::Char { length, .. } => write!(f, "char({length})"),
+            Self::VarChar { length, .. } => write!(f, "varchar({length})"),
+            Self::Text { size, .. } => write!(f, "{}text", prefix(size)),
+            Self::Binary(length) => write!(f, "binary({length})"),
+            Self::VarBinary(length) => write!(f, "varbinary({length})"),
+            Self::Blob { size } => write!(f, "{}blob", prefix(size)),
+            Self::Enum { labels, .. } => write!(f, "enum({})", quoted(labels)),
+            Self::Set { labels, .. } => write!(f, "set({})", quoted(labels)),
+            Self::Json => write!(f, "json"),
+            Self::Geometry(shape) => write!(f, "{shape}"),
+            Self::Vector(length) => write!(f, "vector({length})"),
+            Self::Uuid => write!(f, "uuid"),
+            Self::Inet4 => write!(f, "inet4"),
+            Self::Inet6 => write!(f, "inet6"),
+        }?;
+        self.collation().map_or(Ok(()), |collation| write!(f, " collate {}", collation.name()))
+    }
+}
+
+impl Serialize for ColumnType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ColumnType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        Self::parse(&text).ok_or_else(|| de::Error::custom(format!("{text:?} is not a column type")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TYPES: [&str; 22] = [
+        "tinyint(1)",
+        "smallint",
+        "int",
+        "int unsigned",
+        "bigint",
+        "decimal(5,0)",
+        "decimal(8,2)",
+        "decimal(9,3)",
+        "datetime",
+        "datetime(3)",
+        "char(5) collate utf8mb3_bin",
+        "varchar(60) collate utf8mb4_bin",
+        "varchar(70) collate utf8mb4_bin",
+        "tinytext collate utf8mb4_bin",
+        "text collate utf8mb4_general_ci",
+        "text collate latin1_bin",
+        "binary(4)",
+        "varbinary(300)",
+        "tinyblob",
+        "longblob",
+        "enum('it''s','a,b)','') collate utf8mb4_bin",
+        "point",
+    ];
+
+    #[test]
+    fn types_read_back_as_written() {
+        for text in TYPES {
+            assert_eq!(ColumnType::parse(text).unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn sql_cannot_hide_in_a_type() {
+        for text in ["int; DROP TABLE t", "text collate a b", "enum('a'), x int", "decimal(2,3)", "varchar(1)"] {
+            assert_eq!(ColumnType::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn widening_is_transitive() {
+        let types = TYPES.map(|text| ColumnType::parse(text).unwrap());
+        for (a, b) in types.iter().flat_map(|a| types.iter().map(move |b| (a, b))) {
+            for c in &types {
+                if let (Some(first), Some(second)) = (a.widening_to(b), b.widening_to(c)) {
+                    assert_eq!(a.widening_to(c), Some(first + &second), "{a} to {b} to {c}");
+                }
+            }
+        }
+    }
+}

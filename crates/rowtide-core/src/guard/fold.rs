@@ -1,0 +1,59 @@
+//! Turns a table's changes into one entry a key, under the schema that the target has now.
+
+use super::{Entry, Folded, Meta};
+use crate::{Column, KeyPart, Row, RowWriter, Schema, Version};
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+pub(super) struct Folder<'a> {
+    meta: Meta,
+    entries: Vec<Entry<'a>>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(meta: Meta) -> Self {
+        Self { meta, entries: Vec::new() }
+    }
+
+    /// `schema` is the target's, or an older revision of it.
+    pub fn add(&mut self, schema: &Schema, version: Version, row: Row<'a>, deleted: bool) {
+        if version < self.meta.floor {
+            return;
+        }
+        let current = &self.meta.schema;
+        let whole = || match schema.revision == current.revision {
+            true => Cow::Borrowed(row.0),
+            false => Cow::Owned(upgrade(row, schema, current)),
+        };
+        self.entries.push(Entry { key: schema.key_of(row), version, row: (!deleted).then(whole) });
+    }
+
+    /// Writers that lock keys in the same order do not deadlock.
+    pub fn finish(mut self) -> Folded<'a> {
+        self.entries.sort_by(|a, b| (&a.key, Reverse(a.version)).cmp(&(&b.key, Reverse(b.version))));
+        self.entries.dedup_by(|later, first| later.key == first.key);
+        Folded { meta: self.meta, entries: self.entries }
+    }
+}
+
+fn place_of(schema: &Schema, column: &Column) -> Option<usize> {
+    schema.columns.iter().position(|other| other.id == column.id)
+}
+
+fn upgrade(row: Row<'_>, old: &Schema, new: &Schema) -> Vec<u8> {
+    let cells: Vec<_> = row.collect();
+    let mut out = Vec::with_capacity(row.0.len());
+    for column in &new.columns {
+        match place_of(old, column) {
+            Some(place) => old.columns[place].push_widened(cells[place], column, &mut out),
+            None => out.push_cell(column.fill_cell()),
+        }
+    }
+    out
+}
+
+/// The indexes of `old` whose columns `new` still has.
+pub(super) fn upgrade_indexes(old: &Schema, new: &Schema) -> Vec<Vec<KeyPart>> {
+    let part = |part: &KeyPart| Some(KeyPart { column: place_of(new, &old.columns[part.column])?, ..*part });
+    old.indexes.iter().filter_map(|index| index.iter().map(part).collect()).collect()
+}

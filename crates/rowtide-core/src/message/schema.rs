@@ -1,0 +1,109 @@
+//! The compact `schema` object. SQL targets store the same text.
+
+use super::value::{read_cell, write_cell, write_json_string};
+use crate::{Column, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, Version};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// MySQL's own limit.
+const MAX_COLUMNS: usize = 4096;
+
+#[derive(Deserialize)]
+struct WireSchema<'a> {
+    generation: String,
+    revision: u32,
+    key: Vec<WirePart>,
+    #[serde(borrow)]
+    columns: Vec<WireColumn<'a>>,
+    #[serde(default)]
+    indexes: Vec<Vec<WirePart>>,
+}
+
+#[derive(Deserialize)]
+struct WireColumn<'a>(u32, String, ColumnType, #[serde(default, borrow)] Option<&'a RawValue>);
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum WirePart {
+    Whole(String),
+    Prefix(String, u32),
+}
+
+fn write_list<T>(out: &mut Vec<u8>, items: &[T], mut write: impl FnMut(&mut Vec<u8>, &T)) {
+    out.push(b'[');
+    for (index, item) in items.iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(out, item);
+    }
+    out.push(b']');
+}
+
+pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
+    let write_parts = |out: &mut Vec<u8>, parts: &Vec<KeyPart>| {
+        write_list(out, parts, |out, part| {
+            let name = &schema.columns[part.column].name;
+            let json = part.prefix.map_or(serde_json::json!(name), |length| serde_json::json!([name, length]));
+            out.extend_from_slice(json.to_string().as_bytes());
+        });
+    };
+    let mut out =
+        format!(r#"{{"generation":"{}","revision":{},"key":"#, schema.generation, schema.revision).into_bytes();
+    write_parts(&mut out, &schema.key);
+    out.extend_from_slice(b",\"columns\":");
+    write_list(&mut out, &schema.columns, |out, column| {
+        out.extend_from_slice(format!("[{},", column.id).as_bytes());
+        write_json_string(out, column.name.as_bytes());
+        out.push(b',');
+        write_json_string(out, column.kind.to_string().as_bytes());
+        if column.fill.is_some() {
+            out.push(b',');
+            write_cell(out, column.fill_cell());
+        }
+        out.push(b']');
+    });
+    if with_indexes {
+        out.extend_from_slice(b",\"indexes\":");
+        write_list(&mut out, &schema.indexes, write_parts);
+    }
+    out.push(b'}');
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
+    let invalid = |why: String| Error::stop(format!("its schema is not valid: {why}"));
+    let wire: WireSchema<'_> = serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;
+    if wire.columns.len().max(wire.key.len()).max(wire.indexes.iter().map(Vec::len).sum()) > MAX_COLUMNS {
+        return Err(invalid(format!("it names more than {MAX_COLUMNS} columns")));
+    }
+    let column = |WireColumn(id, name, kind, fill): WireColumn<'_>| {
+        let read_fill = |json: &RawValue| {
+            let mut cell = Vec::new();
+            read_cell(&mut cell, json.get(), &kind).map(|()| Key(cell))
+        };
+        let fill = fill.map(|json| read_fill(json).ok_or_else(|| invalid(format!("the fill of {name} is no {kind}"))));
+        Ok(Column { id, fill: fill.transpose()?, name, kind, traits: Default::default() })
+    };
+    let columns = wire.columns.into_iter().map(column).collect::<Result<Vec<_>>>()?;
+    let part = |part: WirePart| {
+        let (name, prefix) = match part {
+            WirePart::Whole(name) => (name, None),
+            WirePart::Prefix(name, length) => (name, Some(length)),
+        };
+        let column = columns.iter().position(|column| column.name == name);
+        Ok(KeyPart { column: column.ok_or_else(|| invalid(format!("it has no column {name}")))?, prefix })
+    };
+    let parts = |parts: Vec<WirePart>| parts.into_iter().map(part).collect::<Result<Vec<_>>>();
+    let schema = Schema {
+        name,
+        generation: Version::parse(&wire.generation).ok_or_else(|| invalid("its generation is no version".into()))?,
+        revision: wire.revision,
+        key: parts(wire.key)?,
+        indexes: wire.indexes.into_iter().map(parts).collect::<Result<_>>()?,
+        columns,
+        traits: Default::default(),
+    };
+    schema.validate().map_err(|error| invalid(error.cause))?;
+    Ok(schema)
+}

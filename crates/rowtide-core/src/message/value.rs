@@ -1,0 +1,142 @@
+//! Cells as JSON values, both ways.
+
+use crate::{Cell, ColumnType, Encoding, RowWriter, is_number, write_double};
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use serde::Deserialize;
+use std::borrow::Cow;
+
+/// Marks the bytes of `word` that JSON must escape. Only the lowest mark is exact.
+#[inline]
+fn special_bytes(word: u64) -> u64 {
+    const ONES: u64 = u64::MAX / 255;
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    below(word, 0x20) | below(word ^ (ONES * u64::from(b'"')), 1) | below(word ^ (ONES * u64::from(b'\\')), 1)
+}
+
+#[inline]
+fn first_special(text: &[u8]) -> Option<usize> {
+    let (words, tail) = text.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let marks = special_bytes(u64::from_le_bytes(*word));
+        if marks != 0 {
+            return Some(index * 8 + marks.trailing_zeros() as usize / 8);
+        }
+    }
+    tail.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).map(|index| words.len() * 8 + index)
+}
+
+#[inline]
+pub(super) fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
+    const HEX: &[u8; 16] = b"0123456789abcdef";
+    while let Some(index) = first_special(text) {
+        out.extend_from_slice(&text[..index]);
+        match text[index] {
+            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            0x08 => out.extend_from_slice(b"\\b"),
+            0x0c => out.extend_from_slice(b"\\f"),
+            byte => {
+                out.extend_from_slice(b"\\u00");
+                out.extend_from_slice(&[HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+            }
+        }
+        text = &text[index + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+/// Quotes UTF-8 text. MySQL escapes the same characters in the same way, so this prints its JSON too.
+#[inline]
+pub fn write_json_string(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
+    write_escaped(out, text);
+    out.push(b'"');
+}
+
+pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    let start = out.len();
+    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+    BASE64.encode_slice(bytes, &mut out[start..]).expect("the room was just made");
+}
+
+#[inline]
+pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
+    match cell {
+        Cell::Null | Cell::Absent => out.extend_from_slice(b"null"),
+        Cell::Number(digits) => out.extend_from_slice(digits),
+        Cell::Text(text) => write_json_string(out, text),
+        Cell::Bytes(bytes) => {
+            out.push(b'"');
+            write_base64(out, bytes);
+            out.push(b'"');
+        }
+        Cell::Inexact { stored, text } => {
+            out.extend_from_slice(b"{\"base64\":\"");
+            write_base64(out, stored);
+            out.extend_from_slice(b"\",\"text\":");
+            write_json_string(out, text);
+            out.push(b'}');
+        }
+    }
+}
+
+/// A JSON string, borrowed unless it has escapes.
+#[derive(Deserialize)]
+pub(super) struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct Inexact {
+    base64: String,
+    text: String,
+}
+
+/// Appends the cell that `json` stands for. `None` if it is no value of that type.
+pub(super) fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()> {
+    let string = || serde_json::from_str::<Str<'_>>(json).ok().map(|string| string.0);
+    match (kind.encoding(), kind) {
+        _ if json == "null" => out.push_cell(Cell::Null),
+        (_, ColumnType::Float | ColumnType::Double) => {
+            let value = json.parse::<f64>().ok().filter(|value| value.is_finite())?;
+            out.push_number(|out| write_double(out, value));
+        }
+        (Encoding::Number, _) => {
+            let value =
+                json.parse::<i128>().ok().filter(|value| (i64::MIN.into()..=u64::MAX.into()).contains(value))?;
+            out.push_cell(Cell::Number(itoa::Buffer::new().format(value).as_bytes()));
+        }
+        (Encoding::Bytes, _) => {
+            let text = string()?;
+            out.push_bytes(|out| BASE64.decode_vec(text.as_bytes(), out)).ok()?;
+        }
+        (_, ColumnType::Decimal { .. }) => {
+            out.push_cell(Cell::Text(string().filter(|text| is_number(text.as_bytes()))?.as_bytes()));
+        }
+        _ if json.starts_with('{') && kind.collation().is_some() => {
+            let Inexact { base64, text } = serde_json::from_str(json).ok()?;
+            out.push_cell(Cell::Inexact { stored: &BASE64.decode(base64).ok()?, text: text.as_bytes() });
+        }
+        _ => out.push_cell(Cell::Text(string()?.as_bytes())),
+    }
+    Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_are_quoted_as_serde_json_quotes_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let alphabet: Vec<char> = "\0\u{1}\u{8}\t\n\u{c}\r\u{1f} !\"#[\\]ab\u{7f}é😀".chars().collect();
+        for _ in 0..20_000 {
+            let plain =
+                |random: &mut fastrand::Rng| if random.u8(..4) > 0 { 'x' } else { *random.choice(&alphabet).unwrap() };
+            let text: String = (0..random.usize(..30)).map(|_| plain(&mut random)).collect();
+            let mut out = Vec::new();
+            write_json_string(&mut out, text.as_bytes());
+            assert_eq!(out, serde_json::to_vec(&text).unwrap());
+        }
+    }
+}

@@ -1,0 +1,204 @@
+use crate::{Cell, Collation, ColumnType, Error, Key, Result, Row, RowWriter, Version};
+use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::fmt;
+
+/// The column in which a SQL target keeps each row's version.
+pub const VERSION_COLUMN: &str = "_version";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+/// A table's shape at one point of the log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    pub name: TableName,
+    /// The version at which the table last began anew. Column ids mean nothing across generations.
+    pub generation: Version,
+    /// Counts everyday changes within the generation. A count, unlike a version, comes out the same when
+    /// the log is read again from an old state.
+    pub revision: u32,
+    pub columns: Vec<Column>,
+    pub key: Vec<KeyPart>,
+    /// Only `schema` messages carry these.
+    pub indexes: Vec<Vec<KeyPart>>,
+    pub traits: TableTraits,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: u32,
+    pub name: String,
+    pub kind: ColumnType,
+    /// The one cell that older rows took when the column was added, unless that was NULL.
+    pub fill: Option<Key>,
+    pub traits: ColumnTraits,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// A place in `Schema::columns`.
+    pub column: usize,
+    /// How many characters count, if not all.
+    pub prefix: Option<u32>,
+}
+
+/// What only the capture needs to know of a table. Messages do not carry it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TableTraits {
+    /// The highest column id ever given in this generation.
+    pub last_id: u32,
+    pub collation: Option<Collation>,
+    /// The places in `Schema::key` that sort downwards.
+    pub descending: Vec<usize>,
+    /// In a system-versioned table, the place in logged rows of the time at which each stopped being current.
+    pub row_end: Option<usize>,
+    /// Whether logged rows may end in columns that no query shows.
+    pub hidden_columns: bool,
+}
+
+/// What only the capture needs to know of a column. Messages do not carry it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ColumnTraits {
+    pub required: bool,
+    pub generated: bool,
+    pub auto_increment: bool,
+    /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
+    pub logged_as: Option<ColumnType>,
+}
+
+impl Column {
+    pub fn fill_cell(&self) -> Cell<'_> {
+        self.fill.as_ref().map_or(Cell::Null, |fill| fill.cells().cell(0))
+    }
+
+    /// Column names ignore case in MySQL and in SQLite.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.name == name || self.name.to_lowercase() == name.to_lowercase()
+    }
+
+    /// Appends a cell of this column as the column `wider` holds it.
+    pub fn push_widened(&self, cell: Cell<'_>, wider: &Column, out: &mut Vec<u8>) {
+        match (cell, self.kind.widening_to(&wider.kind)) {
+            (Cell::Text(text), Some(gain)) => out.push_text(|out| {
+                out.extend_from_slice(text);
+                out.extend_from_slice(gain.as_bytes());
+            }),
+            (_, Some(_)) => out.push_cell(cell),
+            (_, None) => out.push_cell(Cell::Null),
+        }
+    }
+
+    /// Takes over the id and fill of `earlier`, which this column widens.
+    pub fn succeed(&mut self, earlier: &Column) {
+        self.id = earlier.id;
+        self.fill = earlier.fill.as_ref().map(|_| {
+            let mut fill = Vec::new();
+            earlier.push_widened(earlier.fill_cell(), self, &mut fill);
+            Key(fill)
+        });
+    }
+}
+
+impl Schema {
+    /// Orders the schemas of one table.
+    pub fn age(&self) -> (Version, u32) {
+        (self.generation, self.revision)
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.is_named(name))
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().map(|part| &self.columns[part.column])
+    }
+
+    pub fn is_key(&self, column: usize) -> bool {
+        self.key.iter().any(|part| part.column == column)
+    }
+
+    pub fn key_cells<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Cell<'a>> {
+        self.key.iter().map(move |part| row.cell(part.column))
+    }
+
+    pub fn key_of(&self, row: Row<'_>) -> Key {
+        self.key_cells(row).collect()
+    }
+
+    /// Whether rows keep their identity from this schema to `newer`. `same` says which columns correspond.
+    pub fn key_survives(&self, newer: &Schema, same: impl Fn(&Column, &Column) -> bool) -> bool {
+        self.key.len() == newer.key.len()
+            && self.key.iter().zip(&newer.key).all(|(old_part, new_part)| {
+                let (old, new) = (&self.columns[old_part.column], &newer.columns[new_part.column]);
+                same(old, new)
+                    && old_part.prefix == new_part.prefix
+                    && old.kind.collation() == new.kind.collation()
+                    && old.kind.widening_to(&new.kind).is_some_and(|gain| gain.is_empty())
+            })
+    }
+
+    /// Whether both have the same columns and key, whatever their ids and history.
+    pub fn same_shape(&self, other: &Schema) -> bool {
+        let same =
+            |a: &Column, b: &Column| a.name == b.name && a.kind == b.kind && a.traits.logged_as == b.traits.logged_as;
+        self.key == other.key
+            && self.columns.len() == other.columns.len()
+            && self.columns.iter().zip(&other.columns).all(|(a, b)| same(a, b))
+    }
+
+    /// `newer` as a revision of this schema, with columns matched by name. `None` if rows cannot be carried over.
+    pub fn revised_by_name(&self, mut newer: Schema) -> Option<Schema> {
+        newer.traits.last_id = self.traits.last_id;
+        for column in &mut newer.columns {
+            if let Some(earlier) = self.position(&column.name).map(|place| &self.columns[place]) {
+                earlier.kind.widening_to(&column.kind)?;
+                column.succeed(earlier);
+            } else {
+                newer.traits.last_id += 1;
+                column.id = newer.traits.last_id;
+            }
+        }
+        self.key_survives(&newer, |old, new| old.id == new.id).then_some(newer)
+    }
+
+    /// Refuses a table that no target could hold.
+    pub fn validate(&self) -> Result<()> {
+        let name = &self.name;
+        let exclude = format!("leave it out with --exclude {}", name.table);
+        if self.key.is_empty() {
+            return Err(Error::setup(format!("{name} has no primary key, so its rows cannot be versioned"))
+                .fix(format!("ALTER TABLE {name} ADD COLUMN id BIGINT AUTO_INCREMENT PRIMARY KEY INVISIBLE;"))
+                .fix(exclude));
+        }
+        if self.position(VERSION_COLUMN).is_some() {
+            return Err(Error::setup(format!(
+                "{name} has a column named {VERSION_COLUMN}, which rowtide needs itself"
+            ))
+            .fix(format!("ALTER TABLE {name} RENAME COLUMN {VERSION_COLUMN} TO row_version;"))
+            .fix(exclude));
+        }
+        let (mut ids, mut names) = (HashSet::new(), HashSet::new());
+        match self.columns.iter().find(|column| !ids.insert(column.id) || !names.insert(column.name.to_lowercase())) {
+            Some(twice) => Err(Error::stop(format!("the schema of {name} has the column {} twice", twice.name))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+const COUNTER_BITS: u32 = 31;
+const COUNTER_MAX: u64 = (1 << COUNTER_BITS) - 1;
+
+/// 63 bits: Unix seconds in the high 32, a counter in the low 31.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Version(pub u64);
+
+impl Version {
+    pub const ZERO: Version = Version(0);
+
+    /// The value just below every version of that second.
+    pub fn start_of(seconds: u32) -> Self {
+        Self(u64::from(seconds) << COUNTER_BITS)
+    }
+
+    pub fn seconds(self) -> u32 {
+        (self.0 >> COUNTER_BITS) as u32
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse::<u64>().ok().filter(|number| number >> 63 == 0).map(Self)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// New seconds for the clock. It must be saved before any of its versions is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tick {
+    pub seconds: u32,
+    /// Wait until the source's clock shows this second. A run whose state is lost may have used the one before.
+    pub not_before: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct Clock {
+    last: Version,
+    offered: Option<Tick>,
+}
+
+impl Clock {
+    /// Starts above `highest`: all that the state and the target remember.
+    pub fn start(now: u32, highest: Version) -> Self {
+        let next_second = now.saturating_add(1);
+        Self { last: highest, offered: Some(Tick { seconds: next_second, not_before: Some(next_second) }) }
+    }
+
+    /// Has the next version begin a tick at the source's time `now`.
+    pub fn offer(&mut self, now: u32) {
+        let tick = self.offered.get_or_insert(Tick { seconds: now, not_before: None });
+        tick.seconds = tick.seconds.max(now);
+    }
+
+    /// The next version, and the tick that it begins, if it begins one.
+    #[inline]
+    pub fn stamp(&mut self) -> (Version, Option<Tick>) {
+        if self.last.0 & COUNTER_MAX == COUNTER_MAX {
+            self.offer(0);
+        }
+        let tick = self.offered.take().map(|offered| {
+            let seconds = offered.seconds.max(self.last.seconds().saturating_add(1));
+            self.last = Version::start_of(seconds);
+            Tick { seconds, ..offered }
+        });
+        self.last.0 += 1;
+        (self.last, tick)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_takes_the_next_second_and_counts_from_one() {
+        let mut clock = Clock::start(100, Version::ZERO);
+        let tick = Tick { seconds: 101, not_before: Some(101) };
+        assert_eq!(clock.stamp(), (Version((101 << 31) + 1), Some(tick)));
+        assert_eq!(clock.stamp(), (Version((101 << 31) + 2), None));
+    }
+
+    #[test]
+    fn a_clock_that_goes_back_still_rises() {
+        let mut clock = Clock::start(100, Version::start_of(500));
+        assert_eq!(clock.stamp().0.seconds(), 501);
+        clock.offer(90);
+        assert_eq!(clock.stamp().0, Version((502 << 31) + 1));
+    }
+
+    #[test]
+    fn a_full_counter_takes_a_tick() {
+        let mut clock = Clock { last: Version((7 << 31) + COUNTER_MAX), offered: None };
+        assert_eq!(clock.stamp(), (Version((8 << 31) + 1), Some(Tick { seconds: 8, not_before: None })));
+    }
+}

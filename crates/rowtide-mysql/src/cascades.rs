@@ -1,0 +1,143 @@
+//! Foreign keys whose actions change child rows with no event in the log.
+
+use crate::binlog::{RowsEvent, RowsKind, TableMap};
+use crate::ddl::{self, Action, Reference};
+use crate::{Server, sql};
+use rowtide_core::{Fault, Result, TableName};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Link {
+    child: TableName,
+    parent: TableName,
+    /// The places of the parent's referenced columns. `None` while DDL leaves them in doubt.
+    columns: Option<Vec<usize>>,
+    on_delete: Action,
+    on_update: Action,
+}
+
+/// The links that hold at the stream's position. It may have too many, but never too few.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cascades(Vec<Link>);
+
+impl Cascades {
+    /// Reads the links through which changes can reach these tables, from any table at all.
+    pub fn read(server: &mut Server, tables: impl IntoIterator<Item = TableName>) -> Result<Self> {
+        // From 9.6 on, MySQL logs what cascades, unless it is told to leave that to InnoDB.
+        if server.variable("innodb_native_foreign_keys")?.as_deref() == Some("0") {
+            return Ok(Self::default());
+        }
+        let (mut waiting, mut links): (Vec<_>, _) = (tables.into_iter().collect(), Vec::new());
+        let (mut seen, mut children) = (BTreeSet::new(), BTreeMap::new());
+        while let Some(child) = waiting.pop() {
+            if !children.contains_key(&child.database) {
+                children.insert(child.database.clone(), tables_with_foreign_keys(server, &child.database)?);
+            }
+            if children[&child.database].contains(&child.table) && seen.insert(child.clone()) {
+                for reference in references_of(server, &child)? {
+                    waiting.push(reference.parent.clone());
+                    let columns = places_of(server, &reference)?;
+                    links.push(Link { columns, ..Link::new(&child, reference) });
+                }
+            }
+        }
+        Ok(Self(links))
+    }
+
+    /// Adds the links of `newer`, which may not hold yet. The places of their columns may not either.
+    pub fn anticipate(&mut self, newer: &Cascades) {
+        newer.0.iter().for_each(|link| self.insert(Link { columns: None, ..link.clone() }));
+    }
+
+    pub fn add(&mut self, child: &TableName, reference: Reference) {
+        self.insert(Link::new(child, reference));
+    }
+
+    fn insert(&mut self, link: Link) {
+        if !self.0.iter().any(|known| Link { columns: link.columns.clone(), ..known.clone() } == link) {
+            self.0.push(link);
+        }
+    }
+
+    /// DDL has changed `from`, and perhaps renamed it to `to`. False if no link has to do with it.
+    pub fn follow(&mut self, from: &TableName, to: &TableName) -> bool {
+        self.0.iter_mut().filter(|link| link.parent == *from).for_each(|link| link.columns = None);
+        let rename = |name: &TableName| if name == from { to.clone() } else { name.clone() };
+        let involved = self.0.iter().filter(|link| link.parent == *from || link.child == *from);
+        let renamed: Vec<_> = involved
+            .map(|link| Link { child: rename(&link.child), parent: rename(&link.parent), ..link.clone() })
+            .collect();
+        let any = !renamed.is_empty();
+        renamed.into_iter().for_each(|link| self.insert(link));
+        any
+    }
+
+    /// The tables that these rows may have changed through foreign keys.
+    pub fn affected(&self, map: &TableMap, rows: &RowsEvent<'_>) -> BTreeSet<&TableName> {
+        if self.0.is_empty() || rows.kind == RowsKind::Insert || !rows.checks_foreign_keys() {
+            return BTreeSet::new();
+        }
+        let (mut waiting, mut seen) = (Vec::new(), BTreeSet::new());
+        for link in self.0.iter().filter(|link| link.parent == map.name) {
+            let key_changed = || link.columns.as_ref().is_none_or(|columns| rows.may_change(map, columns));
+            waiting.extend(
+                link.effect(rows.kind == RowsKind::Delete).filter(|_| rows.kind == RowsKind::Delete || key_changed()),
+            );
+        }
+        while let Some((table, deleted)) = waiting.pop() {
+            if seen.insert((table, deleted)) {
+                waiting
+                    .extend(self.0.iter().filter(|link| link.parent == *table).filter_map(|link| link.effect(deleted)));
+            }
+        }
+        seen.into_iter().map(|(table, _)| table).collect()
+    }
+}
+
+impl Link {
+    fn new(child: &TableName, Reference { parent, on_delete, on_update, .. }: Reference) -> Self {
+        Self { child: child.clone(), parent, columns: None, on_delete, on_update }
+    }
+
+    /// The child, and whether its rows are deleted, when a parent row is `deleted` or has its key changed.
+    fn effect(&self, deleted: bool) -> Option<(&TableName, bool)> {
+        let action = if deleted { self.on_delete } else { self.on_update };
+        (action != Action::Restrict).then_some((&self.child, deleted && action == Action::Cascade))
+    }
+}
+
+fn tables_with_foreign_keys(server: &mut Server, database: &str) -> Result<BTreeSet<String>> {
+    let records = server.connection.query(format!(
+        "SELECT DISTINCT TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE \
+         WHERE TABLE_SCHEMA = {} AND REFERENCED_TABLE_NAME IS NOT NULL",
+        sql::string(database)
+    ))?;
+    Ok(records.iter().map(|record| record.text(0)).collect())
+}
+
+/// MariaDB's catalog hides the actions from an account that may only SELECT, but this statement shows them.
+fn references_of(server: &mut Server, child: &TableName) -> Result<Vec<Reference>> {
+    match server.connection.first(format!("SHOW CREATE TABLE {}", sql::table(child))) {
+        Ok(record) => Ok(ddl::references_in(&record.text(1), &child.database, &server.dialect)),
+        Err(error) if error.fault == Fault::Retry => Err(error),
+        // It was dropped meanwhile, and the stream will come to that.
+        Err(_) => Ok(Vec::new()),
+    }
+}
+
+fn places_of(server: &mut Server, reference: &Reference) -> Result<Option<Vec<usize>>> {
+    let records = server.connection.query(format!(
+        "SELECT COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+        sql::string(&reference.parent.database),
+        sql::string(&reference.parent.table)
+    ))?;
+    let place = |name: &String| {
+        records
+            .iter()
+            .find(|record| record.text(0).to_lowercase() == name.to_lowercase())?
+            .number::<usize>(1)?
+            .checked_sub(1)
+    };
+    Ok(reference.columns.iter().map(place).collect())
+}

@@ -1,0 +1,173 @@
+//! Turns stored text into UTF-8.
+//!
+//! The tables of legacy character sets are asked of the server, since no library agrees with it on all of them.
+
+use crate::Connection;
+use crate::cursor::big_endian;
+use foldhash::HashMap;
+use rowtide_core::{Cell, Result, RowWriter};
+use std::sync::{Arc, Mutex, PoisonError};
+
+#[derive(Clone, Debug)]
+pub enum Charset {
+    Utf8,
+    Utf16 { little_endian: bool },
+    Ucs2,
+    Utf32,
+    Legacy(Arc<CodeTable>),
+}
+
+#[derive(Debug, Default)]
+pub struct CodeTable {
+    /// Each code, as a big-endian number, with its character and whether that converts back to it.
+    codes: HashMap<u32, (char, bool)>,
+    ascii_is_itself: bool,
+    is_gb18030: bool,
+}
+
+impl Charset {
+    /// Appends stored text as a cell.
+    #[inline]
+    pub fn push(&self, stored: &[u8], out: &mut Vec<u8>) {
+        let already_utf8 = match self {
+            Charset::Utf8 => stored.is_ascii() || simdutf8::basic::from_utf8(stored).is_ok(),
+            Charset::Legacy(table) => table.ascii_is_itself && stored.is_ascii(),
+            _ => false,
+        };
+        if already_utf8 { out.push_cell(Cell::Text(stored)) } else { self.push_converted(stored, out) }
+    }
+
+    fn push_converted(&self, stored: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
+        if !out.push_text(|out| self.convert(stored, out)) {
+            out.truncate(start);
+            out.push_inexact(stored, |out| self.convert(stored, out));
+        }
+    }
+
+    /// The text, and whether it is exact.
+    pub fn decode(&self, stored: &[u8]) -> (String, bool) {
+        let mut text = Vec::new();
+        let exact = self.convert(stored, &mut text);
+        (crate::cursor::lossy(&text), exact)
+    }
+
+    /// Appends the text as UTF-8. False if that would not convert back to the same bytes.
+    pub fn convert(&self, stored: &[u8], out: &mut Vec<u8>) -> bool {
+        let mut exact = true;
+        let mut put = |character: Option<char>| {
+            exact &= character.is_some();
+            out.extend_from_slice(character.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]).as_bytes());
+        };
+        match self {
+            Charset::Utf8 => {
+                for piece in stored.utf8_chunks() {
+                    piece.valid().chars().map(Some).chain(piece.invalid().first().map(|_| None)).for_each(&mut put);
+                }
+            }
+            Charset::Utf16 { little_endian } => {
+                let unit = |pair: &[u8]| match (pair, little_endian) {
+                    ([low, high], true) | ([high, low], false) => u16::from_be_bytes([*high, *low]),
+                    _ => 0xdc00,
+                };
+                char::decode_utf16(stored.chunks(2).map(unit)).for_each(|character| put(character.ok()));
+            }
+            Charset::Ucs2 | Charset::Utf32 => {
+                let width = if matches!(self, Charset::Ucs2) { 2 } else { 4 };
+                let character = |unit: &[u8]| char::from_u32(big_endian(unit) as u32).filter(|_| unit.len() == width);
+                stored.chunks(width).map(character).for_each(put);
+            }
+            Charset::Legacy(table) => {
+                let (mut rest, mut reversible) = (stored, true);
+                while !rest.is_empty() {
+                    let found =
+                        (1..=rest.len().min(4)).find_map(|length| Some((length, table.look_up(&rest[..length])?)));
+                    put(found.map(|(_, (character, _))| character));
+                    reversible &= found.is_some_and(|(_, (_, reversible))| reversible);
+                    rest = &rest[found.map_or(1, |(length, _)| length)..];
+                }
+                return reversible;
+            }
+        }
+        exact
+    }
+}
+
+impl CodeTable {
+    fn look_up(&self, code: &[u8]) -> Option<(char, bool)> {
+        match *code {
+            // GB 18030 lays the planes past the first out in order, so they need no table.
+            [a @ 0x90..=0xfe, b @ 0x30..=0x39, c @ 0x81..=0xfe, d @ 0x30..=0x39] if self.is_gb18030 => {
+                let [a, b, c, d] = [a - 0x90, b - 0x30, c - 0x81, d - 0x30].map(u32::from);
+                let character = char::from_u32(0x10000 + ((a * 10 + b) * 126 + c) * 10 + d);
+                Some(character.map_or(('?', false), |character| (character, true)))
+            }
+            _ => self.codes.get(&(big_endian(code) as u32)).copied(),
+        }
+    }
+
+    fn fetch(name: &str, connection: &mut Connection) -> Result<Self> {
+        let longest =
+            format!("SELECT MAXLEN FROM information_schema.CHARACTER_SETS WHERE CHARACTER_SET_NAME = '{name}'");
+        let longest: usize = connection.first(longest)?.number(0).unwrap_or(1);
+        let mut shapes = vec![vec![(0x00, 0xff)], vec![(0x81, 0xfe), (0x40, 0xfe)]];
+        shapes.truncate(longest);
+        match longest {
+            3 => shapes.push(vec![(0x8f, 0x8f), (0xa1, 0xfe), (0xa1, 0xfe)]),
+            4 => shapes.push(vec![(0x81, 0x84), (0x30, 0x39), (0x81, 0xfe), (0x30, 0x39)]),
+            _ => {}
+        }
+        let mut table = Self { is_gb18030: name == "gb18030", ..Self::default() };
+        for shape in shapes {
+            for record in connection.query(conversion_query(name, &shape))? {
+                let code = record.bytes(0).unwrap_or_default();
+                let mut characters = record.bytes(2).and_then(|text| str::from_utf8(text).ok()).unwrap_or("").chars();
+                if let (true, Some(character), None) =
+                    (record.bytes(1) == Some(code), characters.next(), characters.next())
+                {
+                    table.codes.insert(big_endian(code) as u32, (character, record.bytes(3) == Some(code)));
+                }
+            }
+        }
+        table.ascii_is_itself = (0..128_u8).all(|byte| table.look_up(&[byte]) == Some((byte.into(), true)));
+        Ok(table)
+    }
+}
+
+/// Selects each code whose bytes lie in these ranges: itself, itself if valid, its UTF-8, and that converted back.
+fn conversion_query(charset: &str, ranges: &[(u8, u8)]) -> String {
+    let bytes = |(place, (low, high)): (usize, &(u8, u8))| {
+        let selects: Vec<_> = (*low..=*high).map(|byte| format!("SELECT x'{byte:02x}' b")).collect();
+        format!("({}) t{place}", selects.join(" UNION ALL "))
+    };
+    let code = format!("CONCAT({})", crate::sql::list((0..ranges.len()).map(|place| format!("t{place}.b"))));
+    let stored = format!("CONVERT({code} USING {charset})");
+    let text = format!("CONVERT({stored} USING utf8mb4)");
+    format!(
+        "SELECT {code}, CAST({stored} AS BINARY), CAST({text} AS BINARY), CAST(CONVERT({text} USING {charset}) AS BINARY) FROM {}",
+        crate::sql::list(ranges.iter().enumerate().map(bytes))
+    )
+}
+
+/// The character sets of one server, each fetched when first needed.
+#[derive(Clone, Debug, Default)]
+pub struct Charsets(Arc<Mutex<HashMap<String, Charset>>>);
+
+impl Charsets {
+    /// `name` comes from a `Collation`, and so is safe in SQL.
+    pub fn get(&self, name: &str, connection: &mut Connection) -> Result<Charset> {
+        Ok(match name {
+            "utf8mb4" | "utf8mb3" | "binary" => Charset::Utf8,
+            "utf16" | "utf16le" => Charset::Utf16 { little_endian: name == "utf16le" },
+            "ucs2" => Charset::Ucs2,
+            "utf32" => Charset::Utf32,
+            _ => {
+                let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+                if !known.contains_key(name) {
+                    known.insert(name.to_owned(), Charset::Legacy(Arc::new(CodeTable::fetch(name, connection)?)));
+                }
+                known[name].clone()
+            }
+        })
+    }
+}

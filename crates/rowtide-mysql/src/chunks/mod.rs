@@ -1,0 +1,144 @@
+//! Runs the copy's jobs against the source.
+
+mod select;
+mod text_row;
+
+use crate::client::Next;
+use crate::{Charset, Server, Watermark};
+use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
+use rowtide_core::{ColumnType, Fault, Key, Result, Span};
+use select::Select;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+/// A chunk ends with the row that takes it past this size.
+const MAX_CHUNK_BYTES: usize = 6 << 20;
+
+/// Lets one reader at a time hold a row that is larger than a chunk.
+#[derive(Clone, Default)]
+pub struct LargeRows(Arc<(Mutex<bool>, Condvar)>);
+
+/// Drop it once the row has left memory.
+pub struct LargeRowPermit(LargeRows);
+
+impl LargeRows {
+    fn acquire(&self) -> LargeRowPermit {
+        let (taken, freed) = &*self.0;
+        let taken = taken.lock().unwrap_or_else(PoisonError::into_inner);
+        *freed.wait_while(taken, |taken| *taken).unwrap_or_else(PoisonError::into_inner) = true;
+        LargeRowPermit(self.clone())
+    }
+}
+
+impl Drop for LargeRowPermit {
+    fn drop(&mut self) {
+        let (taken, freed) = &*self.0.0;
+        *taken.lock().unwrap_or_else(PoisonError::into_inner) = false;
+        freed.notify_one();
+    }
+}
+
+/// One reader, with a connection of its own that is made when first needed.
+pub struct ChunkReader<C> {
+    connect: C,
+    server: Option<Server>,
+    large_rows: LargeRows,
+}
+
+impl<C: Fn() -> Result<Server>> ChunkReader<C> {
+    pub fn new(connect: C, large_rows: LargeRows) -> Self {
+        Self { connect, server: None, large_rows }
+    }
+
+    /// `read` is how far the stream had read when the job was made.
+    pub fn run(&mut self, job: &Job, read: &Watermark) -> Result<(Answer, Option<LargeRowPermit>)> {
+        let mut server = self.server()?;
+        let charsets = server.charsets_of(&job.schema)?;
+        let low = server.log_end()?;
+        if !matches!(job.task, Task::Split { .. }) {
+            server.await_visible(read)?;
+        }
+        let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
+        let found = match reading.perform(job, &charsets) {
+            Ok(found) => found,
+            Err(error) if error.fault == Fault::Stop || error.code == Some(1049) => Found::Refusal(error),
+            Err(error) if error.fault == Fault::Setup => {
+                Found::Refusal(reading.server.lacks_select(error, &job.schema.name))
+            }
+            Err(error) => return Err(error),
+        };
+        let Reading { permit, midway, .. } = reading;
+        // A read of keys waits for earlier chunks, whose readers may be waiting for the permit.
+        let permit = permit.filter(|_| !matches!(job.task, Task::Keys(_)));
+        if midway {
+            // Hanging up is quicker than reading the rest.
+            server = self.server()?;
+        }
+        let high = server.log_end()?;
+        self.server = Some(server);
+        Ok((Answer { id: job.id, low, high, found }, permit))
+    }
+
+    fn server(&mut self) -> Result<Server> {
+        if let Some(server) = self.server.take() {
+            return Ok(server);
+        }
+        let mut server = (self.connect)()?;
+        server
+            .connection
+            .execute("SET character_set_results = binary, max_sort_length = 16384, sort_buffer_size = 8388608")?;
+        Ok(server)
+    }
+}
+
+struct Reading<'a> {
+    server: &'a mut Server,
+    large_rows: &'a LargeRows,
+    permit: Option<LargeRowPermit>,
+    /// Whether the server still has rows to send.
+    midway: bool,
+}
+
+impl Reading<'_> {
+    fn perform(&mut self, job: &Job, charsets: &[Charset]) -> Result<Found> {
+        let (schema, select) = (&job.schema, Select::new(&job.schema));
+        let columns: Vec<_> = schema.columns.iter().map(|column| &column.kind).zip(charsets).collect();
+        Ok(match &job.task {
+            Task::Keys(keys) => Found::Rows(self.read(&select.rows_with_keys(keys), &columns)?),
+            Task::Range { range, rows: limit } => {
+                let mut rows = self.read(&select.rows(range, *limit), &columns)?;
+                rows.cut_short |= rows.spans.len() == *limit;
+                Found::Rows(rows)
+            }
+            // Finding a bound would cost as much as reading the chunk.
+            Task::Split { .. } if select.needs_sorting() => Found::Bound(None),
+            Task::Split { range, rows } => {
+                let key_columns: Vec<_> = schema.key.iter().map(|part| columns[part.column]).collect();
+                let found = self.read(&select.key_of_row(range, *rows), &key_columns)?;
+                Found::Bound((!found.spans.is_empty()).then_some(Key(found.bytes)))
+            }
+        })
+    }
+
+    fn read(&mut self, query: &[u8], columns: &[(&ColumnType, &Charset)]) -> Result<Rows> {
+        let (connection, mut rows) = (&mut self.server.connection, Rows::default());
+        connection.select(query)?;
+        self.midway = true;
+        loop {
+            let length = connection.next_length()?;
+            // The packet that ends a result has five bytes.
+            if rows.bytes.len() > MAX_CHUNK_BYTES && length != 5 {
+                rows.cut_short = true;
+                return Ok(rows);
+            }
+            if length > MAX_CHUNK_BYTES && self.permit.is_none() {
+                self.permit = Some(self.large_rows.acquire());
+            }
+            let Next::Row(row) = connection.row()? else {
+                self.midway = false;
+                return Ok(rows);
+            };
+            rows.spans.push(Span::of(&mut rows.bytes, |out| text_row::push_row(out, row, columns))?);
+            connection.release();
+        }
+    }
+}

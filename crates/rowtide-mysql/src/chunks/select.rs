@@ -1,0 +1,142 @@
+//! The statements that read a table by its key.
+
+use crate::sql;
+use rowtide_core::capture::KeyRange;
+use rowtide_core::{Cell, Column, ColumnType, Key, Schema};
+
+/// One column of the key, as the server sorts it.
+struct Part<'a> {
+    column: &'a Column,
+    prefix: Option<u32>,
+    descending: bool,
+}
+
+impl Part<'_> {
+    fn sorted(&self, value: Vec<u8>) -> Vec<u8> {
+        match (self.prefix, &self.column.traits.logged_as) {
+            // Only the prefix is unique and short enough for the server to sort by all of it.
+            (Some(length), _) => [b"LEFT(", &value[..], format!(", {length})").as_bytes()].concat(),
+            // We cannot number these labels, so they are sorted as text.
+            (None, Some(_)) => [b"CONCAT(", &value[..], b")"].concat(),
+            (None, None) => value,
+        }
+    }
+
+    fn expression(&self) -> Vec<u8> {
+        self.sorted(sql::name(&self.column.name).into_bytes())
+    }
+
+    /// `operator` is one of `=`, `<`, `>` and `<=`, `>=`.
+    fn write_comparison(&self, out: &mut Vec<u8>, operator: &str, cell: Cell<'_>) {
+        out.extend(self.expression());
+        let label_number = |labels: &[String], label: &[u8]| labels.iter().position(|known| known.as_bytes() == label);
+        match &self.column.kind {
+            // These sort by number but compare with a string as text. Only a list of numbers uses the index.
+            ColumnType::Enum { labels, .. } => {
+                let number = label_number(labels, cell.identity()).map_or(0, |index| index + 1);
+                let holds =
+                    |other: &usize| operator.contains(['<', '=', '>'][(other.cmp(&number) as isize + 1) as usize]);
+                let numbers = (0..=labels.len()).filter(holds).map(|number| number.to_string());
+                out.extend(format!(" IN ({})", sql::list(numbers.chain([(labels.len() + 1).to_string()]))).bytes());
+            }
+            ColumnType::Set { labels, .. } => {
+                let bits = cell.identity().split(|byte| *byte == b',').filter_map(|label| label_number(labels, label));
+                let mask = bits.fold(0_u64, |mask, bit| mask | 1 << bit);
+                out.extend(format!(" {operator} {}", mask as i64).bytes());
+            }
+            kind => {
+                let mut value = Vec::new();
+                sql::write_value(&mut value, cell, kind);
+                if let Some(collation) = kind.collation() {
+                    let using = format!(" USING {}) COLLATE {}", collation.charset(), collation.name());
+                    value = [b"CONVERT(", &value[..], using.as_bytes()].concat();
+                }
+                out.extend(format!(" {operator} ").bytes().chain(self.sorted(value)));
+            }
+        }
+    }
+}
+
+pub(super) struct Select<'a> {
+    schema: &'a Schema,
+    parts: Vec<Part<'a>>,
+}
+
+impl<'a> Select<'a> {
+    pub fn new(schema: &'a Schema) -> Self {
+        let part = |(place, part): (usize, &rowtide_core::KeyPart)| Part {
+            column: &schema.columns[part.column],
+            prefix: part.prefix,
+            descending: schema.traits.descending.contains(&place),
+        };
+        Self { schema, parts: schema.key.iter().enumerate().map(part).collect() }
+    }
+
+    /// Whether the server must sort the rows itself to give them in key order.
+    pub fn needs_sorting(&self) -> bool {
+        self.parts.iter().any(|part| part.prefix.is_some() || part.column.traits.logged_as.is_some())
+    }
+
+    pub fn rows(&self, range: &KeyRange, limit: usize) -> Vec<u8> {
+        self.ordered(self.schema.columns.iter(), range, &format!(" LIMIT {limit}"))
+    }
+
+    pub fn key_of_row(&self, range: &KeyRange, number: usize) -> Vec<u8> {
+        self.ordered(self.schema.key_columns(), range, &format!(" LIMIT {}, 1", number.saturating_sub(1)))
+    }
+
+    pub fn rows_with_keys(&self, keys: &[Key]) -> Vec<u8> {
+        let mut out = self.head(self.schema.columns.iter());
+        let columns: Vec<_> = self.schema.key_columns().collect();
+        sql::write_key_match(&mut out, &columns, keys, |out, place, cell| {
+            sql::write_value(out, cell, &columns[place].kind)
+        });
+        out
+    }
+
+    /// Columns are named, since `*` hides invisible ones.
+    fn head(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u8> {
+        let selected = |column: &Column| match column.kind {
+            // As text, a FLOAT has only six digits, and a DOUBLE(M,D) only D decimals.
+            ColumnType::Float | ColumnType::Double => format!("CAST({} AS DOUBLE)", sql::name(&column.name)),
+            _ => sql::name(&column.name),
+        };
+        format!("SELECT {} FROM {} WHERE ", sql::list(columns.map(selected)), sql::table(&self.schema.name))
+            .into_bytes()
+    }
+
+    fn ordered(&self, columns: impl Iterator<Item = &'a Column>, range: &KeyRange, limit: &str) -> Vec<u8> {
+        let mut out = self.head(columns);
+        out.extend(b"TRUE");
+        for (bound, upper) in [(&range.after, false), (&range.through, true)] {
+            if let Some(key) = bound {
+                out.extend(b" AND ");
+                self.write_bound(&mut out, key, upper);
+            }
+        }
+        out.extend(b" ORDER BY ");
+        sql::write_list(&mut out, &self.parts, |out, part| {
+            out.extend(part.expression());
+            out.extend(if part.descending { " DESC" } else { "" }.bytes());
+        });
+        out.extend(limit.bytes());
+        out
+    }
+
+    /// `(a > 1 OR a = 1 AND (b > 2))`: the server does not use the index for `(a, b) > (1, 2)`.
+    fn write_bound(&self, out: &mut Vec<u8>, key: &Key, upper: bool) {
+        for (place, (part, cell)) in self.parts.iter().zip(key.cells()).enumerate() {
+            let last = place + 1 == self.parts.len();
+            let operator =
+                if upper != part.descending { "<" } else { ">" }.to_owned() + if upper && last { "=" } else { "" };
+            out.push(b'(');
+            part.write_comparison(out, &operator, cell);
+            if !last {
+                out.extend(b" OR ");
+                part.write_comparison(out, "=", cell);
+                out.extend(b" AND ");
+            }
+        }
+        out.extend(self.parts.iter().map(|_| b')'));
+    }
+}

@@ -1,0 +1,247 @@
+//! A thin, blocking client that hands out rows and events as raw bytes.
+
+mod handshake;
+mod tls;
+mod wire;
+
+pub use tls::{SslMode, TlsOptions};
+
+use crate::cursor::{Cursor, Parsed, lossy};
+use rowtide_core::{Error, Fault, Result};
+use std::fmt;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+use wire::Wire;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const COM_QUERY: u8 = 3;
+const MORE_RESULTS: u64 = 8;
+
+/// Makes a session the same whatever the server's defaults are. All SQL that we write assumes it.
+const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
+    sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES,STRICT_ALL_TABLES', \
+    sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
+    sql_quote_show_create = 1, wait_timeout = 2147483, net_write_timeout = 2147483";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    pub name: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, port } = self;
+        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
+    }
+}
+
+/// Has no `Debug`, so that the password cannot reach a log.
+#[derive(Clone, Default, PartialEq)]
+pub struct Login {
+    pub user: String,
+    pub password: String,
+    pub tls: TlsOptions,
+}
+
+/// A row of a small result.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Record(pub Vec<Option<Vec<u8>>>);
+
+impl Record {
+    pub fn bytes(&self, index: usize) -> Option<&[u8]> {
+        self.0.get(index)?.as_deref()
+    }
+
+    /// Empty for NULL.
+    pub fn text(&self, index: usize) -> String {
+        lossy(self.bytes(index).unwrap_or_default())
+    }
+
+    pub fn number<T: FromStr>(&self, index: usize) -> Option<T> {
+        self.text(index).parse().ok()
+    }
+}
+
+pub struct Connection {
+    wire: Wire,
+    version: String,
+}
+
+impl Connection {
+    pub fn open(host: &Host, login: &Login) -> Result<Self> {
+        let tcp = connect(host).map_err(|error| {
+            Error::retry(format!("cannot reach {host}: {error}"))
+                .fix("check that the server runs, and its host and port")
+        })?;
+        let mut wire = Wire::new(tcp);
+        wire.set_patience(Some(CONNECT_TIMEOUT));
+        let version = handshake::log_in(&mut wire, login, &host.name).map_err(|error| match error.code {
+            Some(1045 | 1698) => error.context(host).fix("check the user and the password in the URL"),
+            _ => error.context(host),
+        })?;
+        let mut connection = Self { wire, version };
+        let no_time_limit = if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
+        connection.execute(format!(
+            "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+        ))?;
+        connection.set_patience(None);
+        Ok(connection)
+    }
+
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    pub fn is_mariadb(&self) -> bool {
+        self.version.contains("MariaDB")
+    }
+
+    /// How long the server may stay silent before the connection counts as dropped.
+    pub fn set_patience(&mut self, patience: Option<Duration>) {
+        self.wire.set_patience(patience);
+    }
+
+    pub fn execute(&mut self, sql: impl AsRef<[u8]>) -> Result<()> {
+        self.query(sql).map(drop)
+    }
+
+    /// Runs one or more statements, and returns the rows of all their results.
+    pub fn query(&mut self, sql: impl AsRef<[u8]>) -> Result<Vec<Record>> {
+        self.send_query(sql.as_ref())?;
+        let mut records = Vec::new();
+        let mut more = true;
+        while more {
+            if let Some(status) = self.result_header()? {
+                more = status & MORE_RESULTS != 0;
+                continue;
+            }
+            more = loop {
+                match self.row()? {
+                    Next::Row(row) => records.push(record(row)?),
+                    Next::End { status } => break status & MORE_RESULTS != 0,
+                }
+            };
+        }
+        self.wire.release();
+        Ok(records)
+    }
+
+    /// The first row, or an empty one.
+    pub fn first(&mut self, sql: impl AsRef<[u8]>) -> Result<Record> {
+        Ok(self.query(sql)?.into_iter().next().unwrap_or_default())
+    }
+
+    /// Starts one SELECT. Its rows must be read to the end with `row`, or the connection dropped.
+    pub(crate) fn select(&mut self, sql: &[u8]) -> Result<()> {
+        self.send_query(sql)?;
+        self.result_header().map(drop)
+    }
+
+    fn send_query(&mut self, sql: &[u8]) -> Result<()> {
+        self.wire.command(COM_QUERY, sql)
+    }
+
+    /// Reads up to a result's first row. Gives the status instead if the statement has no rows.
+    fn result_header(&mut self) -> Result<Option<u64>> {
+        let columns = match self.packet()? {
+            [0x00, fields @ ..] => {
+                let mut fields = Cursor(fields);
+                let (_affected, _insert_id) = (fields.packed()?, fields.packed()?);
+                return Ok(Some(fields.le(2)?));
+            }
+            packet => Cursor(packet).packed()?,
+        };
+        (0..=columns).try_for_each(|_| self.packet().map(drop))?;
+        Ok(None)
+    }
+
+    #[inline]
+    pub(crate) fn row(&mut self) -> Result<Next<'_>> {
+        Ok(match self.packet()? {
+            [0xfe, _, _, status @ ..] if status.len() == 2 => Next::End { status: Cursor(status).le(2)? },
+            row => Next::Row(Cursor(row)),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn packet(&mut self) -> Result<&[u8]> {
+        match self.wire.packet()? {
+            packet @ [0xff, ..] => Err(server_error(packet)),
+            packet => Ok(packet),
+        }
+    }
+
+    pub(crate) fn command(&mut self, code: u8, body: &[u8]) -> Result<()> {
+        self.wire.command(code, body)
+    }
+
+    pub(crate) fn has_packet(&self) -> bool {
+        self.wire.has_packet()
+    }
+
+    pub(crate) fn receive(&mut self, wait: Duration) -> Result<bool> {
+        self.wire.receive(wait)
+    }
+
+    pub(crate) fn next_length(&mut self) -> Result<usize> {
+        self.wire.next_length()
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.wire.release();
+    }
+}
+
+pub(crate) enum Next<'a> {
+    Row(Cursor<'a>),
+    End { status: u64 },
+}
+
+fn record(mut row: Cursor<'_>) -> Parsed<Record> {
+    let fields = std::iter::from_fn(|| (!row.is_empty()).then(|| Ok(row.field()?.map(<[u8]>::to_vec))));
+    fields.collect::<Parsed<_>>().map(Record)
+}
+
+fn connect(host: &Host) -> std::io::Result<TcpStream> {
+    let mut outcome = Err(std::io::ErrorKind::NotFound.into());
+    for address in (host.name.as_str(), host.port).to_socket_addrs()? {
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+    }
+    let tcp = outcome?;
+    tcp.set_nodelay(true)?;
+    // A long statement is silent, so only the network can tell it from a dead host.
+    let keepalive = socket2::TcpKeepalive::new().with_time(CONNECT_TIMEOUT).with_interval(CONNECT_TIMEOUT / 2);
+    socket2::SockRef::from(&tcp).set_tcp_keepalive(&keepalive)?;
+    Ok(tcp)
+}
+
+fn server_error(packet: &[u8]) -> Error {
+    let code = Cursor(&packet[1..]).le(2).unwrap_or(0) as u16;
+    let message = match packet.get(3..).unwrap_or_default() {
+        [b'#', _, _, _, _, _, message @ ..] | message => lossy(message),
+    };
+    let fault = match code {
+        // Access is denied, or the database is unknown.
+        1044 | 1045 | 1049 | 1130 | 1142 | 1143 | 1227 | 1698 | 3159 => Fault::Setup,
+        // The server is full, shutting down, or read-only for now; a lock was not had; the statement was killed.
+        1040
+        | 1047
+        | 1053
+        | 1158..=1161
+        | 1203
+        | 1205
+        | 1213
+        | 1226
+        | 1290
+        | 1317
+        | 1412
+        | 1836
+        | 1927
+        | 3024
+        | 4031 => Fault::Retry,
+        _ => Fault::Stop,
+    };
+    Error { code: Some(code), ..Error::new(fault, format!("{message} (error {code})")) }
+}

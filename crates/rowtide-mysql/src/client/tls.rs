@@ -1,0 +1,134 @@
+use rowtide_core::{Error, Result};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The `mysql` client's modes, from the weakest to the strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SslMode {
+    Disabled,
+    #[default]
+    Preferred,
+    Required,
+    VerifyCa,
+    VerifyIdentity,
+}
+
+impl SslMode {
+    pub fn parse(name: &str) -> Result<Self> {
+        match name.to_ascii_uppercase().replace('-', "_").as_str() {
+            "DISABLED" => Ok(Self::Disabled),
+            "PREFERRED" => Ok(Self::Preferred),
+            "REQUIRED" => Ok(Self::Required),
+            "VERIFY_CA" => Ok(Self::VerifyCa),
+            "VERIFY_IDENTITY" => Ok(Self::VerifyIdentity),
+            _ => Err(Error::setup(format!("there is no ssl-mode {name}"))
+                .fix("use DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TlsOptions {
+    pub mode: SslMode,
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+fn unreadable(path: &Path, error: impl Display) -> Error {
+    Error::setup(format!("cannot use {} for TLS: {error}", path.display())).fix("name a file in PEM format")
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    Some(all.map_err(|error| unreadable(path, error))?)
+        .filter(|all| !all.is_empty())
+        .ok_or_else(|| unreadable(path, "it holds no certificate"))
+}
+
+impl TlsOptions {
+    pub(super) fn client(&self, host: &str) -> Result<ClientConnection> {
+        let failed = |error: &dyn Display| Error::setup(format!("cannot set up TLS for {host}: {error}"));
+        let mut roots = RootCertStore::empty();
+        if self.mode >= SslMode::VerifyCa {
+            let system = || Ok(rustls_native_certs::load_native_certs().certs);
+            roots.add_parsable_certificates(self.ca.as_deref().map_or_else(system, certificates)?);
+        }
+        #[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes to each build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = Verifier { mode: self.mode, roots, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| failed(&error))?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let config = match &self.identity {
+            None => builder.with_no_client_auth(),
+            Some((certificate, key)) => {
+                let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+                builder.with_client_auth_cert(certificates(certificate)?, secret).map_err(|error| failed(&error))?
+            }
+        };
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
+        ClientConnection::new(Arc::new(config), name).map_err(|error| failed(&error))
+    }
+}
+
+/// Checks as much as the mode asks for.
+#[derive(Debug)]
+struct Verifier {
+    mode: SslMode,
+    roots: RootCertStore,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.mode >= SslMode::VerifyCa {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)?;
+            if self.mode == SslMode::VerifyIdentity {
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

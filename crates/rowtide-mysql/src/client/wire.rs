@@ -1,0 +1,222 @@
+//! Packets over a socket. They are lent out of the read buffer, so a row or an event is never copied here.
+
+use crate::cursor::little_endian;
+use rowtide_core::{Error, Result};
+use rustls::{ClientConnection, Stream};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::time::Duration;
+
+const HEADER: usize = 4;
+/// A packet of this size goes on in the next.
+const FRAGMENT: usize = 0xff_ffff;
+const BUFFER_BYTES: usize = 256 << 10;
+/// No server sends more: a gigabyte, and an event's header.
+const MAX_PACKET: usize = (1 << 30) + 4096;
+
+struct Socket {
+    tcp: TcpStream,
+    tls: Option<ClientConnection>,
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => Stream::new(tls, &mut self.tcp).read(buffer),
+            None => self.tcp.read(buffer),
+        }
+    }
+}
+
+impl Socket {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.tcp.write_all(bytes) };
+        let mut stream = Stream::new(tls, &mut self.tcp);
+        stream.write_all(bytes).and_then(|()| stream.flush())
+    }
+}
+
+pub(super) struct Wire {
+    socket: Socket,
+    buffer: Vec<u8>,
+    unread: Range<usize>,
+    /// Holds a packet that does not fit the buffer.
+    large: Vec<u8>,
+    sequence: u8,
+    /// How long a read may wait. `None` is for ever.
+    patience: Option<Duration>,
+    /// What the socket is set to now.
+    timeout: Option<Duration>,
+}
+
+pub(super) fn dropped(error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => Error::retry("the server closed the connection"),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::retry("the server has stopped answering"),
+        _ => Error::retry(format!("the connection failed: {error}")),
+    }
+}
+
+impl Wire {
+    pub fn new(tcp: TcpStream) -> Self {
+        Self {
+            socket: Socket { tcp, tls: None },
+            buffer: vec![0; BUFFER_BYTES],
+            unread: 0..0,
+            large: Vec::new(),
+            sequence: 0,
+            patience: None,
+            timeout: None,
+        }
+    }
+
+    pub fn start_tls(&mut self, mut tls: ClientConnection) -> io::Result<()> {
+        while tls.is_handshaking() {
+            tls.complete_io(&mut self.socket.tcp)?;
+        }
+        // Whatever came before the handshake is not protected by it.
+        self.unread = 0..0;
+        self.socket.tls = Some(tls);
+        Ok(())
+    }
+
+    pub fn set_patience(&mut self, patience: Option<Duration>) {
+        self.patience = patience;
+    }
+
+    /// Begins a new exchange.
+    pub fn command(&mut self, code: u8, body: &[u8]) -> Result<()> {
+        self.sequence = 0;
+        self.send(&[code], body)
+    }
+
+    pub fn reply(&mut self, body: &[u8]) -> Result<()> {
+        self.send(&[], body)
+    }
+
+    fn send(&mut self, mut head: &[u8], mut body: &[u8]) -> Result<()> {
+        loop {
+            let (part, rest) = body.split_at(body.len().min(FRAGMENT - head.len()));
+            let [a, b, c, ..] = (head.len() + part.len()).to_le_bytes();
+            let (joined, apart) = part.split_at(part.len().min(BUFFER_BYTES));
+            self.socket.send(&[&[a, b, c, self.sequence], head, joined].concat()).map_err(dropped)?;
+            self.socket.send(apart).map_err(dropped)?;
+            self.sequence = self.sequence.wrapping_add(1);
+            if head.len() + part.len() < FRAGMENT {
+                return Ok(());
+            }
+            (head, body) = (&[], rest);
+        }
+    }
+
+    fn buffered_length(&self) -> Option<usize> {
+        self.buffer[self.unread.clone()].first_chunk::<HEADER>().map(|header| little_endian(&header[..3]) as usize)
+    }
+
+    /// Whether `packet` has nothing to wait for, but the rest of a large packet.
+    #[inline]
+    pub fn has_packet(&self) -> bool {
+        self.buffered_length()
+            .is_some_and(|length| HEADER + length <= self.unread.len() || HEADER + length > BUFFER_BYTES)
+    }
+
+    /// Reads what has come, waiting for at most `wait`. False if nothing came.
+    pub fn receive(&mut self, wait: Duration) -> Result<bool> {
+        match self.fill(Some(wait)) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) =>
+            {
+                Ok(false)
+            }
+            other => other.map(|()| true).map_err(dropped),
+        }
+    }
+
+    fn wait_at_most(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        if std::mem::replace(&mut self.timeout, timeout) != timeout {
+            self.socket.tcp.set_nonblocking(timeout == Some(Duration::ZERO))?;
+            self.socket.tcp.set_read_timeout(timeout.filter(|timeout| !timeout.is_zero()))?;
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.wait_at_most(timeout)?;
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        match self.socket.read(&mut self.buffer[self.unread.end..])? {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            count => self.unread.end += count,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn buffer_at_least(&mut self, count: usize) -> Result<()> {
+        while self.unread.len() < count {
+            match self.fill(self.patience) {
+                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(dropped(error)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The length of the next packet, or of its first fragment.
+    #[inline]
+    pub fn next_length(&mut self) -> Result<usize> {
+        self.buffer_at_least(HEADER)?;
+        Ok(self.buffered_length().unwrap_or(0))
+    }
+
+    #[inline]
+    fn take_header(&mut self) -> Result<usize> {
+        let length = self.next_length()?;
+        self.sequence = self.buffer[self.unread.start + 3].wrapping_add(1);
+        self.unread.start += HEADER;
+        Ok(length)
+    }
+
+    #[inline]
+    pub fn packet(&mut self) -> Result<&[u8]> {
+        let length = self.take_header()?;
+        if HEADER + length > BUFFER_BYTES {
+            return self.large_packet(length);
+        }
+        self.buffer_at_least(length)?;
+        self.unread.start += length;
+        Ok(&self.buffer[self.unread.start - length..self.unread.start])
+    }
+
+    #[cold]
+    fn large_packet(&mut self, mut length: usize) -> Result<&[u8]> {
+        self.large.clear();
+        loop {
+            if self.large.len() + length > MAX_PACKET {
+                return Err(Error::stop("the server sent a packet of more than 1 GiB"));
+            }
+            let buffered = length.min(self.unread.len());
+            self.large.reserve_exact(length);
+            self.large.extend_from_slice(&self.buffer[self.unread.start..][..buffered]);
+            self.unread.start += buffered;
+            self.wait_at_most(self.patience).map_err(dropped)?;
+            let missing = length - buffered;
+            if (&mut self.socket).take(missing as u64).read_to_end(&mut self.large).map_err(dropped)? < missing {
+                return Err(dropped(ErrorKind::UnexpectedEof.into()));
+            }
+            if length < FRAGMENT {
+                return Ok(&self.large);
+            }
+            length = self.take_header()?;
+        }
+    }
+
+    /// Frees the memory of the last packet, if it was very large.
+    #[inline]
+    pub fn release(&mut self) {
+        if self.large.capacity() > 4 * BUFFER_BYTES {
+            self.large = Vec::new();
+        }
+    }
+}

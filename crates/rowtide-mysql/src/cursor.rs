@@ -1,0 +1,113 @@
+//! Reading binary data from the front, with every length checked.
+
+use rowtide_core::Error;
+
+/// The data ended early, or holds something that cannot be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+pub type Parsed<T> = Result<T, Malformed>;
+
+impl From<Malformed> for Error {
+    fn from(_: Malformed) -> Self {
+        Error::stop("the server sent data that rowtide cannot read")
+            .fix("check the server's binary log with mysqlbinlog; if it is damaged, delete the state to copy again")
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn take(&mut self, count: usize) -> Parsed<&'a [u8]> {
+        let (front, rest) = self.0.split_at_checked(count).ok_or(Malformed)?;
+        self.0 = rest;
+        Ok(front)
+    }
+
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Parsed<[u8; N]> {
+        let (front, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
+        self.0 = rest;
+        Ok(*front)
+    }
+
+    #[inline]
+    pub fn byte(&mut self) -> Parsed<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    /// A little-endian number of up to 8 bytes.
+    #[inline]
+    pub fn le(&mut self, count: usize) -> Parsed<u64> {
+        self.take(count).map(little_endian)
+    }
+
+    /// A big-endian number of up to 8 bytes.
+    #[inline]
+    pub fn be(&mut self, count: usize) -> Parsed<u64> {
+        self.take(count).map(big_endian)
+    }
+
+    /// Bytes behind a little-endian length of `width` bytes.
+    #[inline]
+    pub fn counted(&mut self, width: usize) -> Parsed<&'a [u8]> {
+        let length = self.le(width)?;
+        self.take(length as usize)
+    }
+
+    /// The protocol's length-encoded integer.
+    #[inline]
+    pub fn packed(&mut self) -> Parsed<u64> {
+        match self.byte()? {
+            small @ ..=250 => Ok(small.into()),
+            252 => self.le(2),
+            253 => self.le(3),
+            254 => self.le(8),
+            _ => Err(Malformed),
+        }
+    }
+
+    #[inline]
+    pub fn packed_bytes(&mut self) -> Parsed<&'a [u8]> {
+        let length = self.packed()?;
+        self.take(length as usize)
+    }
+
+    /// A field of a text result's row.
+    #[inline]
+    pub fn field(&mut self) -> Parsed<Option<&'a [u8]>> {
+        if let [251, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok(None);
+        }
+        self.packed_bytes().map(Some)
+    }
+
+    /// An integer of MySQL's serialization library: the trailing ones of its first byte count the other bytes.
+    pub fn varlen(&mut self) -> Parsed<u64> {
+        match self.0.first().ok_or(Malformed)?.trailing_ones() as usize {
+            8 => self.take(1).and_then(|_| self.le(8)),
+            more => Ok(self.le(more + 1)? >> (more + 1)),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[inline]
+pub fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+#[inline]
+pub fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+}
+
+pub fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

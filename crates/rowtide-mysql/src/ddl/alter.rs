@@ -1,0 +1,214 @@
+//! The clauses of ALTER TABLE, and the elements of CREATE TABLE, which are read as if they were added.
+
+use super::column::{Alphabet, Definition};
+use super::parser::Parser;
+use super::token::Token;
+
+const INDEX_WORDS: [&str; 8] =
+    ["INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN KEY", "CHECK", "VECTOR INDEX"];
+/// Clauses that change neither rows nor columns.
+const HARMLESS: [&str; 23] = [
+    "ALTER",
+    "DROP FOREIGN KEY",
+    "DROP CHECK",
+    "RENAME INDEX",
+    "RENAME KEY",
+    "FORCE",
+    "ENABLE KEYS",
+    "DISABLE KEYS",
+    "WITH VALIDATION",
+    "WITHOUT VALIDATION",
+    "ADD PARTITION",
+    "COALESCE PARTITION",
+    "REBUILD PARTITION",
+    "OPTIMIZE PARTITION",
+    "ANALYZE PARTITION",
+    "CHECK PARTITION",
+    "REMOVE PARTITIONING",
+    "UPGRADE PARTITIONING",
+    "PARTITION BY",
+    "ORDER BY",
+    "START TRANSACTION",
+    "SECONDARY_LOAD",
+    "SECONDARY_UNLOAD",
+];
+/// Clauses that change rows, but no column.
+const CHANGE_ROWS: [&str; 7] = [
+    "DROP PARTITION",
+    "TRUNCATE PARTITION",
+    "REORGANIZE PARTITION",
+    "REPAIR PARTITION",
+    "EXCHANGE PARTITION",
+    "DISCARD",
+    "IMPORT",
+];
+const HARMLESS_OPTIONS: [&str; 22] = [
+    "ALGORITHM",
+    "LOCK",
+    "COMMENT",
+    "AUTO_INCREMENT",
+    "ROW_FORMAT",
+    "KEY_BLOCK_SIZE",
+    "STATS_PERSISTENT",
+    "STATS_AUTO_RECALC",
+    "STATS_SAMPLE_PAGES",
+    "AVG_ROW_LENGTH",
+    "MAX_ROWS",
+    "MIN_ROWS",
+    "PACK_KEYS",
+    "CHECKSUM",
+    "DELAY_KEY_WRITE",
+    "COMPRESSION",
+    "ENCRYPTION",
+    "TABLESPACE",
+    "AUTOEXTEND_SIZE",
+    "PAGE_CHECKSUM",
+    "PAGE_COMPRESSED",
+    "TRANSACTIONAL",
+];
+/// The engines that keep the rows that they are given, and no others.
+const PLAIN_ENGINES: [&str; 6] = ["innodb", "myisam", "aria", "memory", "heap", "rocksdb"];
+
+#[derive(Clone, Debug)]
+pub struct KeyColumn {
+    pub(super) name: String,
+    pub(super) prefix: Option<u32>,
+    pub(super) descending: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Alteration {
+    Add {
+        column: Definition,
+        if_missing: bool,
+    },
+    Drop {
+        name: String,
+        if_exists: bool,
+    },
+    Change {
+        name: String,
+        column: Definition,
+        if_exists: bool,
+    },
+    Rename {
+        name: String,
+        to: String,
+        if_exists: bool,
+    },
+    /// Empty if the primary key is dropped.
+    PrimaryKey(Vec<KeyColumn>),
+    AddUnique,
+    DefaultAlphabet(Alphabet),
+    ChangeRows,
+}
+
+impl Alteration {
+    /// False for those that leave the columns and the key as they are.
+    pub fn reshapes(&self) -> bool {
+        !matches!(self, Self::AddUnique | Self::DefaultAlphabet(_) | Self::ChangeRows)
+    }
+}
+
+/// `None` if any clause is unknown to us.
+pub(super) fn clauses(parser: Parser<'_>) -> Option<Vec<Alteration>> {
+    let mut found = Vec::new();
+    for mut item in parser.items() {
+        // These two take a list of their own, and nothing follows them.
+        let ends = item.sees_any(&["ORDER BY"])
+            || (item.mentions("PARTITION") && !item.sees_any(&["ADD", "CHANGE", "MODIFY"]));
+        clause(&mut item, &mut found)?;
+        if ends {
+            break;
+        }
+    }
+    Some(found)
+}
+
+fn clause(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
+    let if_exists = |item: &mut Parser<'_>| {
+        item.eat("COLUMN");
+        item.eat("IF EXISTS")
+    };
+    let alteration = match () {
+        () if item.sees_any(&HARMLESS) => return Some(()),
+        () if item.sees_any(&CHANGE_ROWS) => Alteration::ChangeRows,
+        () if item.mentions("SYSTEM VERSIONING") || item.mentions("PERIOD FOR") => return None,
+        () if item.eat("ADD") => return addition(item, found),
+        () if item.eat("DROP PRIMARY KEY") => Alteration::PrimaryKey(Vec::new()),
+        () if item.eat_any(&["DROP INDEX", "DROP KEY", "DROP CONSTRAINT"]) => {
+            item.eat("IF EXISTS");
+            found.extend(item.name()?.eq_ignore_ascii_case("PRIMARY").then(|| Alteration::PrimaryKey(Vec::new())));
+            return Some(());
+        }
+        () if item.eat("DROP") => Alteration::Drop { if_exists: if_exists(item), name: item.name()? },
+        () if item.eat("CHANGE") => Alteration::Change {
+            if_exists: if_exists(item),
+            name: item.name()?,
+            column: Definition::parse(item.name()?, item)?,
+        },
+        () if item.eat("MODIFY") => {
+            let (if_exists, name) = (if_exists(item), item.name()?);
+            Alteration::Change { if_exists, column: Definition::parse(name.clone(), item)?, name }
+        }
+        () if item.eat("RENAME COLUMN") => Alteration::Rename {
+            if_exists: if_exists(item),
+            name: item.name()?,
+            to: item.eat("TO").then(|| item.name())??,
+        },
+        // The statement as a whole deals with a new name for the table.
+        () if item.eat("RENAME") => return Some(()),
+        () => return options(item, found),
+    };
+    found.push(alteration);
+    Some(())
+}
+
+fn addition(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
+    item.eat("COLUMN");
+    let if_missing = item.eat("IF NOT EXISTS");
+    match item.group() {
+        Some(list) => list.items().try_for_each(|mut element_of_list| element(&mut element_of_list, if_missing, found)),
+        None => element(item, if_missing, found),
+    }
+}
+
+/// A column, key or constraint.
+pub(super) fn element(item: &mut Parser<'_>, if_missing: bool, found: &mut Vec<Alteration>) -> Option<()> {
+    if item.eat("CONSTRAINT") && !item.sees_any(&INDEX_WORDS) && !item.sees_any(&["PRIMARY KEY"]) {
+        item.name()?;
+    }
+    if item.eat("PRIMARY KEY") {
+        while !matches!(item.rest.first()?, Token::Symbol('(')) {
+            item.take();
+        }
+        found.push(Alteration::PrimaryKey(item.group()?.items().map(key_column).collect::<Option<_>>()?));
+    } else if item.sees_any(&INDEX_WORDS) {
+        found.extend(item.eat("UNIQUE").then_some(Alteration::AddUnique));
+    } else {
+        found.push(Alteration::Add { column: Definition::parse(item.name()?, item)?, if_missing });
+    }
+    Some(())
+}
+
+fn key_column(mut item: Parser<'_>) -> Option<KeyColumn> {
+    let name = item.name()?;
+    let prefix = item.group().and_then(|mut length| length.setting()?.parse().ok());
+    let descending = !item.eat("ASC") && item.eat("DESC");
+    item.is_done().then_some(KeyColumn { name, prefix, descending })
+}
+
+/// Table options, with or without commas between them.
+pub(super) fn options(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
+    let mut alphabet = Alphabet::default();
+    while !item.is_done() && !item.sees_any(&HARMLESS) {
+        match () {
+            () if item.eat("DEFAULT") || item.eat_symbol(',') || alphabet.eat(item) => {}
+            () if item.eat("ENGINE") => drop(item.setting().filter(|engine| PLAIN_ENGINES.contains(&engine.as_str()))?),
+            () if item.eat_any(&HARMLESS_OPTIONS) => drop(item.setting()?),
+            () => return None,
+        }
+    }
+    found.extend((alphabet != Alphabet::default()).then_some(Alteration::DefaultAlphabet(alphabet)));
+    Some(())
+}

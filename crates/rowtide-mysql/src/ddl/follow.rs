@@ -1,0 +1,180 @@
+//! Works out a table's schema after DDL, and whether its rows stayed as they were.
+
+use super::alter::{Alteration, KeyColumn};
+use super::column::{Definition, Place};
+use super::{Session, fill::fill, mode};
+use crate::catalog::with_plain_labels;
+use rowtide_core::{Column, ColumnType, KeyPart, Schema};
+
+const MAX_COLUMNS: usize = 4096;
+
+#[derive(Debug)]
+pub struct Followed {
+    /// Columns that stay keep their ids.
+    pub schema: Schema,
+    /// Whether rows may have changed in a way that the two schemas do not tell.
+    pub rewritten: bool,
+}
+
+struct Follower<'a> {
+    old: &'a Schema,
+    session: &'a Session<'a>,
+    new: Schema,
+    rewritten: bool,
+    new_key: Option<Vec<KeyColumn>>,
+}
+
+/// `None` if the alterations do not make sense for this schema.
+pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -> Option<Followed> {
+    if old.traits.row_end.is_some() && !alterations.is_empty() || alterations.len() > 2 * MAX_COLUMNS {
+        return None;
+    }
+    let mut follower = Follower { old, session, new: old.clone(), rewritten: false, new_key: None };
+    alterations.iter().try_for_each(|alteration| follower.alter_table(alteration))?;
+    // The server first changes the old columns, all under their old names, and then places and adds columns.
+    alterations.iter().try_for_each(|alteration| follower.alter_old_column(alteration))?;
+    alterations.iter().try_for_each(|alteration| follower.place_column(alteration))?;
+    follower.finish()
+}
+
+impl Follower<'_> {
+    fn alter_table(&mut self, alteration: &Alteration) -> Option<()> {
+        let dialect = self.session.dialect;
+        match alteration {
+            Alteration::DefaultAlphabet(alphabet) => {
+                self.new.traits.collation = Some(alphabet.resolve(self.new.traits.collation.as_ref(), dialect)?);
+            }
+            Alteration::PrimaryKey(columns) if self.new_key.is_none() || !columns.is_empty() => {
+                self.new_key = Some(columns.clone())
+            }
+            Alteration::ChangeRows => self.rewritten = true,
+            // MariaDB keeps a long unique key in a hidden column.
+            Alteration::AddUnique => self.new.traits.hidden_columns |= dialect.mariadb,
+            Alteration::Add { column, .. } | Alteration::Change { column, .. } => {
+                self.new.traits.hidden_columns |= dialect.mariadb && column.unique;
+                if column.primary {
+                    self.new_key = Some(vec![KeyColumn { name: column.name.clone(), prefix: None, descending: false }]);
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// The place in the new schema of the column that had this name.
+    fn place_of_old(&self, name: &str) -> Option<usize> {
+        let id = self.old.columns[self.old.position(name)?].id;
+        self.new.columns.iter().position(|column| column.id == id)
+    }
+
+    fn alter_old_column(&mut self, alteration: &Alteration) -> Option<()> {
+        let (Alteration::Drop { name, if_exists }
+        | Alteration::Change { name, if_exists, .. }
+        | Alteration::Rename { name, if_exists, .. }) = alteration
+        else {
+            return Some(());
+        };
+        let Some(place) = self.place_of_old(name) else { return if_exists.then_some(()) };
+        match alteration {
+            Alteration::Change { column: definition, .. } => {
+                let (earlier, mut column) = (&self.new.columns[place], self.column(definition)?);
+                column.succeed(earlier);
+                column.traits.required |= self.old.key_columns().any(|key| key.id == column.id);
+                self.rewritten |= !self.keeps_values(earlier, &column, definition);
+                self.new.columns[place] = column;
+            }
+            Alteration::Rename { to, .. } => self.new.columns[place].name.clone_from(to),
+            _ => drop(self.new.columns.remove(place)),
+        }
+        Some(())
+    }
+
+    fn place_column(&mut self, alteration: &Alteration) -> Option<()> {
+        let (column, place) = match alteration {
+            Alteration::Add { column, if_missing: true }
+                if self.old.position(&column.name).or(self.new.position(&column.name)).is_some() =>
+            {
+                return Some(());
+            }
+            Alteration::Add { column: definition, .. } => {
+                let mut column = self.column(definition)?;
+                let fill = fill(definition, &column, self.session);
+                self.rewritten |= fill.is_none();
+                self.new.traits.last_id += 1;
+                (column.id, column.fill) = (self.new.traits.last_id, fill.flatten());
+                (column, definition.place.as_ref())
+            }
+            Alteration::Change { name, column: Definition { place: Some(place), .. }, .. } => {
+                match self.place_of_old(name) {
+                    Some(from) => (self.new.columns.remove(from), Some(place)),
+                    None => return Some(()),
+                }
+            }
+            _ => return Some(()),
+        };
+        let index = match place {
+            None => self.new.columns.len(),
+            Some(Place::First) => 0,
+            Some(Place::After(name)) => self.new.position(name)? + 1,
+        };
+        self.new.columns.insert(index, column);
+        Some(())
+    }
+
+    fn column(&self, definition: &Definition) -> Option<Column> {
+        let kind = definition.kind(self.new.traits.collation.as_ref(), self.session.dialect)?;
+        Some(with_plain_labels(Column {
+            id: 0,
+            name: definition.name.clone(),
+            kind,
+            fill: None,
+            traits: definition.traits.clone(),
+        }))
+    }
+
+    fn keeps_values(&self, old: &Column, new: &Column, definition: &Definition) -> bool {
+        let (session, retyped) = (self.session, old.kind != new.kind);
+        let is_timestamp = matches!(new.kind, ColumnType::Timestamp(_));
+        let required =
+            new.traits.required || (is_timestamp && !session.explicit_timestamp_defaults && !definition.said_null);
+        // A strict session fails rather than change a value, except that NULL becomes the time.
+        let may_coerce = !session.has_mode(mode::STRICT);
+        let nulls_filled = required && !old.traits.required && (may_coerce || is_timestamp);
+        let negatives_clamped = may_coerce && definition.is_unsigned() && !matches!(new.kind, ColumnType::Int { .. });
+        let padded =
+            retyped && matches!(old.kind, ColumnType::Char { .. }) && session.has_mode(mode::PAD_CHAR_TO_FULL_LENGTH);
+        let computed = new.traits.generated
+            || old.traits.generated
+            || (new.traits.auto_increment && !old.traits.auto_increment)
+            || (retyped && self.old.columns.iter().any(|column| column.traits.generated));
+        old.kind.widening_to(&new.kind).is_some()
+            && old.traits.logged_as == new.traits.logged_as
+            && !(nulls_filled || negatives_clamped || padded || computed || definition.rounds())
+    }
+
+    fn finish(mut self) -> Option<Followed> {
+        let moved = |part: &KeyPart| {
+            let id = self.old.columns[part.column].id;
+            Some(KeyPart { column: self.new.columns.iter().position(|column| column.id == id)?, ..*part })
+        };
+        let indexes = self.old.indexes.iter().filter_map(|index| index.iter().map(moved).collect()).collect();
+        self.new.key = match &self.new_key {
+            None => self.old.key.iter().map(moved).collect::<Option<_>>()?,
+            Some(columns) => {
+                self.new.traits.descending = (0..columns.len()).filter(|place| columns[*place].descending).collect();
+                let part =
+                    |key: &KeyColumn| Some(KeyPart { column: self.new.position(&key.name)?, prefix: key.prefix });
+                columns.iter().map(part).collect::<Option<_>>()?
+            }
+        };
+        self.new.indexes = indexes;
+        self.new.key.iter().for_each(|part| self.new.columns[part.column].traits.required = true);
+        // Without a primary key, only the catalog can say which unique key stands in.
+        if self.new.key.is_empty() || self.new.columns.len() > MAX_COLUMNS {
+            return None;
+        }
+        let same_key = self.old.key_survives(&self.new, |old, new| old.id == new.id)
+            && self.old.traits.descending == self.new.traits.descending;
+        Some(Followed { rewritten: self.rewritten || !same_key, schema: self.new })
+    }
+}

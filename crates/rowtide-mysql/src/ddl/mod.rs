@@ -1,0 +1,69 @@
+//! Reads the statements in the log, far enough to say which tables they touch and, often, how.
+//!
+//! Nothing rests on this alone: whatever is not understood leads to a copy, and whatever is gets checked
+//! against each table map and against the catalog.
+
+mod alter;
+mod column;
+mod fill;
+mod follow;
+mod parser;
+mod references;
+mod statement;
+mod token;
+
+pub use alter::Alteration;
+pub use follow::{Followed, follow};
+pub use references::{Action, Reference};
+pub use statement::{Creation, Statement};
+
+use crate::Dialect;
+use parser::Parser;
+use rowtide_core::{Collation, ColumnType};
+use token::Token;
+
+/// The session in which a statement ran.
+#[derive(Clone, Copy, Debug)]
+pub struct Session<'a> {
+    pub dialect: &'a Dialect,
+    pub database: &'a str,
+    pub sql_mode: u64,
+    pub time_zone: Option<&'a str>,
+    pub explicit_timestamp_defaults: bool,
+}
+
+mod mode {
+    pub const REAL_AS_FLOAT: u64 = 1;
+    pub const ANSI_QUOTES: u64 = 1 << 2;
+    pub const ORACLE: u64 = 1 << 9;
+    pub const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
+    pub const STRICT: u64 = 1 << 21 | 1 << 22;
+    pub const PAD_CHAR_TO_FULL_LENGTH: u64 = 1 << 31;
+    /// MariaDB's EMPTY_STRING_IS_NULL.
+    pub const EMPTY_IS_NULL: u64 = 1 << 32;
+}
+
+impl<'a> Session<'a> {
+    /// The session in which the server prints definitions.
+    fn plain(dialect: &'a Dialect, database: &'a str) -> Self {
+        Self { dialect, database, sql_mode: 0, time_zone: None, explicit_timestamp_defaults: true }
+    }
+
+    fn has_mode(&self, mode: u64) -> bool {
+        self.sql_mode & mode != 0
+    }
+}
+
+/// A type as `information_schema.COLUMNS` prints it.
+pub(crate) fn parse_catalog_type(text: &str, collation: Option<Collation>, dialect: &Dialect) -> Option<ColumnType> {
+    let session = Session::plain(dialect, "");
+    let tokens: Vec<Token> = token::tokens(text, &session).collect();
+    let definition = column::Definition::parse(String::new(), &mut Parser::new(&tokens, &session))?;
+    definition.kind(Some(&collation.unwrap_or(Collation::binary())), dialect)
+}
+
+/// The foreign keys with an action, in what SHOW CREATE TABLE prints.
+pub(crate) fn references_in(text: &str, database: &str, dialect: &Dialect) -> Vec<Reference> {
+    let session = Session::plain(dialect, database);
+    references::find(&token::tokens(text, &session).collect::<Vec<_>>(), &session, database)
+}

@@ -1,0 +1,208 @@
+//! What kind of statement the log holds, and which tables it names.
+
+use super::alter::{self, Alteration};
+use super::parser::Parser;
+use super::references::{self, Reference};
+use super::token::{self, Token};
+use super::{Session, mode};
+use crate::catalog::SYSTEM_DATABASES;
+use rowtide_core::TableName;
+
+/// Enough to tell what a statement is, and what a write writes to.
+const OPENING_TOKENS: usize = 64;
+/// A longer statement is not read, and counts as one that may have changed anything.
+const MAX_TOKENS: usize = 500_000;
+
+const WRITES: [&str; 9] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "SELECT", "WITH", "DO", "CALL"];
+const HARMLESS: [&str; 11] = [
+    "GRANT",
+    "REVOKE",
+    "FLUSH",
+    "ANALYZE",
+    "OPTIMIZE",
+    "SET",
+    "INSTALL",
+    "UNINSTALL",
+    "RELEASE",
+    "RENAME USER",
+    "CHECK",
+];
+
+#[derive(Debug)]
+pub enum Creation {
+    Columns(Vec<Alteration>),
+    Like(TableName),
+    Unknown,
+}
+
+#[derive(Debug)]
+pub enum Statement {
+    /// It changes no table that we could follow.
+    Harmless,
+    /// It wrote rows that the log does not hold. Through triggers, views and functions it may reach any table.
+    Write,
+    Truncate(TableName),
+    Drop(Vec<TableName>),
+    DropDatabase(String),
+    Rename(Vec<(TableName, TableName)>),
+    Create {
+        table: TableName,
+        if_missing: bool,
+        creation: Creation,
+        references: Vec<Reference>,
+    },
+    Alter {
+        table: TableName,
+        /// `None` if any clause is unknown to us.
+        alterations: Option<Vec<Alteration>>,
+        renamed: Option<TableName>,
+        /// A table that gave or took a partition's rows.
+        partner: Option<TableName>,
+        references: Vec<Reference>,
+    },
+    /// It may have removed rows from these tables.
+    Repair(Vec<TableName>),
+    /// It may have done anything to any table.
+    Unknown,
+}
+
+impl Statement {
+    pub fn parse(text: &str, session: &Session<'_>) -> Self {
+        let mut source = token::tokens(text, session);
+        let mut tokens: Vec<Token> = source.by_ref().take(OPENING_TOKENS).collect();
+        if Parser::new(&tokens, session).eat("SET STATEMENT") {
+            let Some(end) = tokens.iter().position(|token| token.is("FOR")) else { return Self::Unknown };
+            tokens.drain(..=end);
+        }
+        let opening = Parser::new(&tokens, session);
+        if opening.sees_any(&WRITES) {
+            return if writes_to_system_table(opening) { Self::Harmless } else { Self::Write };
+        }
+        if opening.sees_any(&HARMLESS) || opening.is_done() {
+            return Self::Harmless;
+        }
+        tokens.extend(source.by_ref().take(MAX_TOKENS));
+        while tokens.pop_if(|token| *token == Token::Symbol(';')).is_some() {}
+        definition(Parser::new(&tokens, session)).filter(|_| source.next().is_none()).unwrap_or(Self::Unknown)
+    }
+}
+
+/// Hosted servers write heartbeats to such tables in statement format.
+fn writes_to_system_table(mut parser: Parser<'_>) -> bool {
+    let is_update = parser.sees_any(&["UPDATE"]);
+    if !parser.eat_any(&["INSERT", "REPLACE", "UPDATE", "DELETE"]) {
+        return false;
+    }
+    while parser.eat_any(&["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"]) {}
+    let is_system = parser.table().is_some_and(|table| SYSTEM_DATABASES.contains(&table.database.as_str()));
+    let joins_others =
+        if is_update { !parser.sees_any(&["SET"]) } else { parser.eat_symbol(',') || parser.eat_symbol('.') };
+    is_system && !joins_others
+}
+
+fn definition(mut parser: Parser<'_>) -> Option<Statement> {
+    let tables = |parser: Parser<'_>| parser.items().map(|mut item| item.table()).collect::<Option<Vec<_>>>();
+    Some(match () {
+        () if parser.eat("TRUNCATE") => {
+            parser.eat("TABLE");
+            Statement::Truncate(parser.table()?)
+        }
+        () if parser.eat_any(&["DROP TABLE", "DROP TABLES"]) => {
+            parser.eat("IF EXISTS");
+            Statement::Drop(tables(parser)?)
+        }
+        () if parser.eat_any(&[
+            "DROP DATABASE",
+            "DROP SCHEMA",
+            "CREATE OR REPLACE DATABASE",
+            "CREATE OR REPLACE SCHEMA",
+        ]) =>
+        {
+            parser.eat("IF EXISTS");
+            Statement::DropDatabase(parser.stored_name()?)
+        }
+        () if parser.eat_any(&["RENAME TABLE", "RENAME TABLES"]) => {
+            parser.eat("IF EXISTS");
+            let pair = |mut item: Parser<'_>| {
+                let from = item.table()?;
+                item.skip_wait();
+                Some((from, item.eat("TO").then(|| item.table())??))
+            };
+            Statement::Rename(parser.items().map(pair).collect::<Option<_>>()?)
+        }
+        () if parser.eat("REPAIR") => {
+            while parser.eat_any(&["LOCAL", "NO_WRITE_TO_BINLOG", "TABLE", "TABLES"]) {}
+            Statement::Repair(tables(parser)?)
+        }
+        () if parser.eat_any(&["CREATE TABLE", "CREATE OR REPLACE TABLE"]) => create(parser)?,
+        () if parser.eat_any(&["CREATE", "DROP", "ALTER"]) => {
+            let mut ahead = parser;
+            while ahead.eat_any(&[
+                "OR REPLACE",
+                "ONLINE",
+                "OFFLINE",
+                "IGNORE",
+                "UNIQUE",
+                "FULLTEXT",
+                "SPATIAL",
+                "VECTOR",
+            ]) {}
+            let modifiers = Parser { rest: &parser.rest[..parser.rest.len() - ahead.rest.len()], ..parser };
+            match () {
+                () if ahead.eat("TABLE") => alter(ahead, modifiers.mentions("IGNORE"))?,
+                () if ahead.eat("INDEX") => index(ahead, modifiers.mentions("UNIQUE"))?,
+                () => Statement::Harmless,
+            }
+        }
+        () => return None,
+    })
+}
+
+fn create(mut parser: Parser<'_>) -> Option<Statement> {
+    let (if_missing, table) = (parser.eat("IF NOT EXISTS"), parser.table()?);
+    let references = references::find(parser.rest, parser.session, &table.database);
+    // In row format the server logs the bare definition, and then the rows.
+    if parser.mentions("SELECT") && !parser.mentions("START TRANSACTION") {
+        return None;
+    }
+    let mut body = parser.group().unwrap_or(parser);
+    let creation = if body.eat("LIKE") {
+        body.table().map(Creation::Like)
+    } else if parser.mentions("SYSTEM VERSIONING") || parser.session.has_mode(mode::ORACLE) {
+        None
+    } else {
+        let mut found = Vec::new();
+        let elements = body.items().try_for_each(|mut item| alter::element(&mut item, false, &mut found));
+        elements.and_then(|()| alter::options(&mut parser, &mut found)).map(|()| Creation::Columns(found))
+    };
+    Some(Statement::Create { table, if_missing, creation: creation.unwrap_or(Creation::Unknown), references })
+}
+
+/// With `ignores`, MariaDB drops the rows that do not fit.
+fn alter(mut parser: Parser<'_>, ignores: bool) -> Option<Statement> {
+    parser.eat("IF EXISTS");
+    let table = parser.table()?;
+    parser.skip_wait();
+    let (mut renamed, mut partner) = (None, None);
+    for mut item in parser.items() {
+        if !item.sees_any(&["RENAME COLUMN", "RENAME INDEX", "RENAME KEY"]) && item.eat("RENAME") {
+            let _ = item.eat_any(&["TO", "AS"]) || item.eat_symbol('=');
+            renamed = Some(item.table()?);
+        } else if let Some(place) = item.rest.iter().position(|token| token.is("TABLE")) {
+            partner = Some(Parser { rest: &item.rest[place + 1..], ..item }.table()?);
+        }
+    }
+    let mut alterations = alter::clauses(parser).filter(|_| !parser.session.has_mode(mode::ORACLE));
+    alterations.iter_mut().for_each(|found| found.extend(ignores.then_some(Alteration::ChangeRows)));
+    let references = references::find(parser.rest, parser.session, &table.database);
+    Some(Statement::Alter { table, alterations, renamed, partner, references })
+}
+
+/// CREATE INDEX and DROP INDEX.
+fn index(mut parser: Parser<'_>, unique: bool) -> Option<Statement> {
+    parser.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
+    let drops_key = parser.name()?.eq_ignore_ascii_case("PRIMARY");
+    while !parser.take()?.is("ON") {}
+    let alterations = (!drops_key).then(|| unique.then_some(Alteration::AddUnique).into_iter().collect());
+    Some(Statement::Alter { table: parser.table()?, alterations, renamed: None, partner: None, references: Vec::new() })
+}

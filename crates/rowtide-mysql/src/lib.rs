@@ -1,0 +1,20 @@
+//! All that rowtide knows of MySQL and MariaDB: a thin client, the binlog, the catalog, DDL and reading chunks.
+
+pub mod binlog;
+mod cascades;
+pub mod catalog;
+mod charset;
+mod chunks;
+mod client;
+mod cursor;
+pub mod ddl;
+mod server;
+pub mod sql;
+pub mod values;
+
+pub use cascades::Cascades;
+pub use charset::{Charset, Charsets};
+pub use chunks::{ChunkReader, LargeRowPermit, LargeRows};
+pub use client::{Connection, Host, Login, Record, SslMode, TlsOptions};
+pub use cursor::Malformed;
+pub use server::{Dialect, Server, Watermark};

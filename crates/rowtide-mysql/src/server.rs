@@ -1,0 +1,335 @@
+//! One source server: what it is, whether it is fit to be followed, and where its log stands.
+
+use crate::binlog::{GtidSet, Position, log_offset};
+use crate::{Charset, Charsets, Connection, Host, Login, Record, sql};
+use foldhash::HashMap;
+use rowtide_core::capture::LogOffset;
+use rowtide_core::{Collation, Error, Fault, Result, Schema, TableName};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const LONG_WAIT: Duration = Duration::from_secs(5);
+
+/// What differs from one server to the next in how names and types are read.
+#[derive(Debug, Default)]
+pub struct Dialect {
+    pub mariadb: bool,
+    /// Whether the server stores table and database names in lower case.
+    pub folds_names: bool,
+    pub has_vectors: bool,
+    /// Whether it has UUID, INET4 and INET6.
+    pub has_address_types: bool,
+    collations: HashMap<u64, Collation>,
+    /// Each character set's default collation, and its longest character.
+    charsets: HashMap<String, (Collation, u32)>,
+}
+
+impl Dialect {
+    pub fn fetch(connection: &mut Connection) -> Result<Self> {
+        let mariadb = connection.is_mariadb();
+        // Since 10.10, MariaDB has collations that take an id only together with a character set.
+        let applied = "SELECT ID, FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY";
+        let plain = "SELECT ID, COLLATION_NAME FROM information_schema.COLLATIONS";
+        let collations = connection.query(if mariadb && version(connection) >= [10, 10] { applied } else { plain })?;
+        let charsets =
+            connection.query("SELECT DEFAULT_COLLATE_NAME, MAXLEN FROM information_schema.CHARACTER_SETS")?;
+        let charset = |record: &Record| {
+            let collation = Collation::new(&record.text(0))?;
+            Some((collation.charset().to_owned(), (collation, record.number(1)?)))
+        };
+        Ok(Self {
+            mariadb,
+            has_vectors: !mariadb && version(connection) >= [9, 0],
+            has_address_types: mariadb && version(connection) >= [10, 10],
+            folds_names: connection.first("SELECT @@lower_case_table_names")?.text(0) == "1",
+            collations: collations
+                .iter()
+                .filter_map(|record| record.number(0).zip(Collation::new(&record.text(1))))
+                .collect(),
+            charsets: charsets.iter().filter_map(charset).collect(),
+        })
+    }
+
+    pub fn collation(&self, id: u64) -> Option<&Collation> {
+        self.collations.get(&id)
+    }
+
+    pub fn has_collation(&self, collation: &Collation) -> bool {
+        self.collations.values().any(|known| known == collation)
+    }
+
+    pub fn default_collation(&self, charset: &str) -> Option<&Collation> {
+        self.charsets.get(if charset == "utf8" { "utf8mb3" } else { charset }).map(|(collation, _)| collation)
+    }
+
+    pub fn bytes_per_character(&self, collation: &Collation) -> u32 {
+        self.charsets.get(collation.charset()).map_or(1, |(_, bytes)| *bytes)
+    }
+}
+
+fn version(connection: &Connection) -> [u32; 2] {
+    let mut numbers = connection.version().split('.').map(|number| number.parse().unwrap_or(0));
+    [numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)]
+}
+
+/// How far the stream had read at some moment.
+#[derive(Clone, Debug)]
+pub struct Watermark {
+    pub offset: LogOffset,
+    pub gtids: GtidSet,
+}
+
+impl From<&Position> for Watermark {
+    fn from(position: &Position) -> Self {
+        Self { offset: position.log_offset(), gtids: position.gtids.clone() }
+    }
+}
+
+pub struct Server {
+    pub connection: Connection,
+    pub host: Host,
+    login: Login,
+    /// MySQL's `server_uuid`, or MariaDB's `server_id`.
+    pub identity: String,
+    pub server_id: u32,
+    pub has_gtids: bool,
+    pub dialect: Arc<Dialect>,
+    charsets: Charsets,
+}
+
+fn identify(connection: &mut Connection) -> Result<Record> {
+    connection.first(match connection.is_mariadb() {
+        true => "SELECT @@server_id, @@server_id, 'ON'",
+        false => "SELECT @@server_uuid, @@server_id, @@gtid_mode",
+    })
+}
+
+impl Server {
+    pub fn connect(host: &Host, login: &Login) -> Result<Self> {
+        let mut connection = Connection::open(host, login)?;
+        connection.set_patience(Some(PATIENCE));
+        let known = identify(&mut connection)?;
+        Ok(Self {
+            dialect: Arc::new(Dialect::fetch(&mut connection)?),
+            connection,
+            host: host.clone(),
+            login: login.clone(),
+            identity: known.text(0),
+            server_id: known.number(1).unwrap_or(0),
+            has_gtids: known.text(2) == "ON",
+            charsets: Charsets::default(),
+        })
+    }
+
+    /// Another connection to this very server.
+    pub(crate) fn connect_again(&self) -> Result<Connection> {
+        connect_to_same(&self.host, &self.login, &self.identity)
+    }
+
+    /// Gives a function that makes this server's twin, on any thread.
+    pub fn connector(&self) -> impl Fn() -> Result<Server> + Clone + Send + use<> {
+        let (host, login, identity) = (self.host.clone(), self.login.clone(), self.identity.clone());
+        let (server_id, has_gtids, dialect, charsets) =
+            (self.server_id, self.has_gtids, self.dialect.clone(), self.charsets.clone());
+        move || {
+            Ok(Server {
+                connection: connect_to_same(&host, &login, &identity)?,
+                host: host.clone(),
+                login: login.clone(),
+                identity: identity.clone(),
+                server_id,
+                has_gtids,
+                dialect: dialect.clone(),
+                charsets: charsets.clone(),
+            })
+        }
+    }
+
+    /// A global variable, if this server has it.
+    pub fn variable(&mut self, name: &str) -> Result<Option<String>> {
+        match self.connection.first(format!("SELECT @@global.{name}")) {
+            Err(error) if error.code == Some(1193) => Ok(None),
+            answer => answer.map(|record| Some(record.text(0))),
+        }
+    }
+
+    /// Refuses a server whose log would not tell of every change in these databases.
+    pub fn check_fitness(&mut self, databases: &[&str]) -> Result<()> {
+        let (host, mariadb) = (self.host.clone(), self.dialect.mariadb);
+        if version(&self.connection) < if mariadb { [10, 6] } else { [8, 0] } {
+            return Err(Error::setup(format!("{host} runs version {}", self.connection.version()))
+                .fix("use MySQL 8.0 or MariaDB 10.6, or a later one"));
+        }
+        if self.variable("log_bin")?.as_deref() != Some("1") {
+            return Err(Error::setup(format!("the binlog of {host} is off"))
+                .fix("set log_bin=binlog and binlog_format=ROW in the server's configuration, and restart it"));
+        }
+        if let Some(format) = self.variable("binlog_format")?.filter(|format| format != "ROW") {
+            let set = if mariadb {
+                "SET GLOBAL binlog_format = 'ROW'; and the same in its configuration"
+            } else {
+                "SET PERSIST binlog_format = 'ROW';"
+            };
+            return Err(
+                Error::setup(format!("{host} has binlog_format={format}, so its log does not hold the rows")).fix(set)
+            );
+        }
+        let status = self.log_status()?;
+        let (only, never) = (status.text(2), status.text(3));
+        let listed = |list: &str, database: &str| list.split(',').any(|listed| listed == database);
+        if let Some(database) =
+            databases.iter().find(|name| listed(&never, name) || !(only.is_empty() || listed(&only, name)))
+        {
+            return Err(Error::setup(format!("{host} leaves the database {database} out of its binlog"))
+                .fix("remove binlog-do-db and binlog-ignore-db from the server's configuration"));
+        }
+        if self.variable("log_slave_updates")?.or(self.variable("log_replica_updates")?).as_deref() == Some("0")
+            && self.is_replica()?
+        {
+            let setting = if mariadb { "log_slave_updates" } else { "log_replica_updates" };
+            return Err(Error::setup(format!("{host} is a replica that does not log the changes it applies"))
+                .fix(format!("set {setting}=ON in its configuration, and restart it"))
+                .fix("read from its primary"));
+        }
+        Ok(())
+    }
+
+    fn is_replica(&mut self) -> Result<bool> {
+        match self.connection.query("SHOW REPLICA STATUS") {
+            // MariaDB keeps that for another grant.
+            Err(error) if error.fault == Fault::Setup => {
+                Ok(self.connection.first("SHOW GLOBAL STATUS LIKE 'Slaves_running'")?.number::<u32>(1) > Some(0))
+            }
+            channels => Ok(!channels?.is_empty()),
+        }
+    }
+
+    pub(crate) fn lacks_grant(&self, error: Error) -> Error {
+        let user = sql::string(&self.login.user);
+        error
+            .context("the account may not read the log")
+            .fix(format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user};"))
+    }
+
+    pub fn user(&self) -> &str {
+        &self.login.user
+    }
+
+    /// The server's clock, since 1970.
+    pub fn now(&mut self) -> Result<Duration> {
+        let micros =
+            self.connection.first("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.number(0);
+        micros.map(Duration::from_micros).ok_or_else(|| Error::stop("the server's clock is before 1970").fix("set it"))
+    }
+
+    fn log_status(&mut self) -> Result<Record> {
+        let renamed = !self.dialect.mariadb && version(&self.connection) >= [8, 2];
+        let status = self.connection.first(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
+        status.map_err(|error| if error.fault == Fault::Setup { self.lacks_grant(error) } else { error })
+    }
+
+    pub(crate) fn log_end_by_name(&mut self) -> Result<(String, u64)> {
+        let status = self.log_status()?;
+        Ok((status.text(0), status.number(1).ok_or_else(|| Error::retry("the server has turned its binlog off"))?))
+    }
+
+    pub fn log_end(&mut self) -> Result<LogOffset> {
+        self.log_end_by_name().map(|(file, offset)| log_offset(&file, offset))
+    }
+
+    pub fn executed_gtids(&mut self) -> Result<GtidSet> {
+        let name = if self.dialect.mariadb { "gtid_binlog_pos" } else { "gtid_executed" };
+        Ok(self.variable(name)?.and_then(|text| GtidSet::parse(&text)).unwrap_or_default())
+    }
+
+    /// Only MariaDB can tell.
+    pub(crate) fn gtids_at(&mut self, file: &str, offset: u64) -> Result<Option<GtidSet>> {
+        if !self.dialect.mariadb {
+            return Ok(None);
+        }
+        let record = self.connection.first(format!("SELECT BINLOG_GTID_POS({}, {offset})", sql::string(file)))?;
+        Ok(record.bytes(0).and_then(|_| GtidSet::parse(&record.text(0))))
+    }
+
+    pub(crate) fn oldest_file(&mut self) -> Result<String> {
+        Ok(self.connection.first("SHOW BINARY LOGS")?.text(0))
+    }
+
+    /// Refuses a table that the account may not read whole.
+    pub fn check_readable(&mut self, table: &TableName) -> Result<()> {
+        match self.connection.execute(format!("SELECT * FROM {} LIMIT 0", sql::table(table))) {
+            Err(error) if matches!(error.code, Some(1142 | 1143)) => Err(self.lacks_select(error, table)),
+            Err(error) if error.fault == Fault::Retry => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn lacks_select(&self, error: Error, table: &TableName) -> Error {
+        error.fix(format!("GRANT SELECT ON {} TO {};", sql::table(table), sql::string(self.user())))
+    }
+
+    /// Whether the position's file was purged, but no transaction past the position with it.
+    pub(crate) fn purged_just(&mut self, position: &Position) -> Result<bool> {
+        let oldest = self.oldest_file()?;
+        if !self.has_gtids || log_offset(&oldest, 0) <= position.log_offset() {
+            return Ok(false);
+        }
+        let purged = self.variable("gtid_purged")?.and_then(|text| GtidSet::parse(&text));
+        Ok(purged.or(self.gtids_at(&oldest, 4)?).as_ref() == Some(&position.gtids))
+    }
+
+    /// Waits until a SELECT sees every transaction up to `watermark`. The server logs a commit before it shows it.
+    pub fn await_visible(&mut self, watermark: &Watermark) -> Result<()> {
+        if self.dialect.mariadb {
+            return self.poll("START TRANSACTION WITH CONSISTENT SNAPSHOT; SHOW STATUS LIKE 'Binlog_snapshot_%'; COMMIT", |rows| {
+                matches!(rows, [file, offset] if log_offset(&file.text(1), offset.number(1).unwrap_or(0)) >= watermark.offset)
+            });
+        }
+        if !watermark.gtids.is_empty() {
+            let holds = format!("SELECT GTID_SUBSET('{}', @@global.gtid_executed)", watermark.gtids);
+            self.poll(&holds, |rows| matches!(rows, [row] if row.text(0) == "1"))?;
+        }
+        // This counts the transactions without a GTID from their logging until their commit.
+        self.poll(
+            "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'",
+            |rows| matches!(rows, [row] if row.text(1) == "0"),
+        )
+    }
+
+    fn poll(&mut self, sql: &str, is_done: impl Fn(&[Record]) -> bool) -> Result<()> {
+        let (started, mut next_report) = (Instant::now(), LONG_WAIT);
+        while !is_done(&self.connection.query(sql)?) {
+            let waited = started.elapsed();
+            if waited >= next_report {
+                log::warn!(
+                    "waiting for logged commits to become visible on the source, for {} s now",
+                    waited.as_secs()
+                );
+                next_report += LONG_WAIT * 6;
+            }
+            // On a busy server the right moments are short, so look often, and never in step with its commits.
+            std::thread::sleep((waited / 50).min(Duration::from_millis(5)).mul_f64(fastrand::f64()));
+        }
+        Ok(())
+    }
+
+    pub fn charset(&mut self, collation: &Collation) -> Result<Charset> {
+        self.charsets.get(collation.charset(), &mut self.connection)
+    }
+
+    /// The character set in which each column is stored.
+    pub fn charsets_of(&mut self, schema: &Schema) -> Result<Vec<Charset>> {
+        let collations =
+            schema.columns.iter().map(|column| column.traits.logged_as.as_ref().unwrap_or(&column.kind).collation());
+        collations.map(|collation| collation.map_or(Ok(Charset::Utf8), |collation| self.charset(collation))).collect()
+    }
+}
+
+fn connect_to_same(host: &Host, login: &Login, identity: &str) -> Result<Connection> {
+    let mut connection = Connection::open(host, login)?;
+    if identify(&mut connection)?.text(0) != identity {
+        return Err(Error::retry(format!("another server now answers at {host}")));
+    }
+    Ok(connection)
+}

@@ -1,0 +1,68 @@
+//! Requests to stop, from signals and from a changed config file.
+
+use crate::status::Status;
+use rowtide_core::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(20);
+/// A clean stop that gets nowhere for this long is given up. The state is safe at any moment.
+const STALL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Control {
+    stopping: AtomicBool,
+    reloading: AtomicBool,
+}
+
+impl Control {
+    pub fn on_signals(status: Arc<Status>) -> Result<Arc<Self>> {
+        let mut signals =
+            Signals::new([SIGINT, SIGTERM]).map_err(|error| Error::stop(format!("cannot handle signals: {error}")))?;
+        let control = Arc::new(Self::default());
+        let shared = control.clone();
+        std::thread::spawn(move || {
+            signals.forever().next();
+            shared.stopping.store(true, Relaxed);
+            let (mut written, mut since) = (status.written(), Instant::now());
+            while signals.pending().next().is_none() && since.elapsed() < STALL {
+                std::thread::sleep(POLL);
+                if std::mem::replace(&mut written, status.written()) != written {
+                    since = Instant::now();
+                }
+            }
+            log::warn!("stopping before the target has taken everything; the next run sends the rest");
+            std::process::exit(0);
+        });
+        Ok(control)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// Whether the source should finish its transaction and return.
+    pub fn is_interrupted(&self) -> bool {
+        self.is_stopping() || self.reloading.load(Relaxed)
+    }
+
+    pub fn request_reload(&self) {
+        self.reloading.store(true, Relaxed);
+    }
+
+    pub fn take_reload(&self) -> bool {
+        self.reloading.swap(false, Relaxed)
+    }
+
+    /// Waits before the next try after `failures` in a row, unless told to stop.
+    pub fn back_off(&self, failures: u32) {
+        let pause = Duration::from_millis((10 << failures.min(9)).min(3000)).mul_f64(0.5 + fastrand::f64() / 2.0);
+        let until = Instant::now() + pause;
+        while !self.is_stopping() && Instant::now() < until {
+            std::thread::sleep(POLL.min(pause));
+        }
+    }
+}

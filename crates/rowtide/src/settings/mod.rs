@@ -1,0 +1,142 @@
+//! One `Settings` from the flags and the config file.
+
+mod config;
+mod endpoint;
+mod filter;
+mod flags;
+
+pub use endpoint::{Endpoint, MySqlUrl};
+pub use filter::{Filter, Pattern, Selection};
+pub use flags::{Command, OnSchemaChange};
+
+use clap::parser::ValueSource;
+use clap::{CommandFactory, Parser};
+use flags::{CommandLine, Flags};
+use rowtide_core::{Error, Result, TableName};
+use rowtide_mysql::binlog::StartAt;
+use sha2::{Digest, Sha256};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+const DEFAULT_READERS: u32 = 4;
+const DEFAULT_WRITERS: u32 = 4;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub from: Endpoint,
+    pub to: Endpoint,
+    pub config: Option<PathBuf>,
+    pub filter: Filter,
+    pub state: Option<PathBuf>,
+    pub once: bool,
+    pub copies_unasked: bool,
+    pub start_at: Option<StartAt>,
+    pub accept_gap: bool,
+    pub on_schema_change: OnSchemaChange,
+    pub ignore_cascades: bool,
+    pub readers: usize,
+    pub writers: usize,
+    pub chunk_rows: usize,
+    pub verbose: bool,
+}
+
+/// Reads the process's arguments, and the config file as it is now.
+pub fn from_command_line() -> Result<(Command, Settings)> {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let matches = CommandLine::command().try_get_matches_from(&arguments).map_err(usage_error)?;
+    if let Some((_, given)) = matches.subcommand()
+        && let Some(path) = given.get_one::<PathBuf>("config")
+    {
+        let is_given = |name: &str| given.value_source(&name.replace('-', "_")) == Some(ValueSource::CommandLine);
+        let from_file = config::read(path)?.into_iter().filter(|(name, _)| !is_given(name));
+        arguments.splice(2..2, from_file.flat_map(|(_, flags)| flags).map(OsString::from));
+    }
+    let command = CommandLine::try_parse_from(arguments).map_err(usage_error)?.command;
+    Settings::new(command.flags().clone()).map(|settings| (command, settings))
+}
+
+/// Help and the version are printed as they are. Errors may quote a URL, so they go the way of all errors.
+fn usage_error(error: clap::Error) -> Error {
+    if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    Error::setup(error.to_string().trim_start_matches("error: ").trim_end())
+}
+
+impl Settings {
+    fn new(flags: Flags) -> Result<Self> {
+        let endpoint = |name: &str, text: &Option<String>, example: &str| {
+            let missing = || Error::setup("it is missing").fix(format!("add it, like --{name} {example}"));
+            text.as_deref()
+                .ok_or_else(missing)
+                .and_then(Endpoint::parse)
+                .map_err(|error| error.context(format!("--{name}")))
+        };
+        let from = endpoint("from", &flags.from, "mysql://USER@HOST/DATABASE")?;
+        let to = endpoint("to", &flags.to, "sqlite:shop.db")?;
+        check_pair(&from, &to, &flags)?;
+        let home = if let Endpoint::MySql(url) = &from { url.database.clone() } else { None };
+        let keeps_state = from != Endpoint::Standard && to != Endpoint::Standard;
+        Ok(Self {
+            state: flags.state.or_else(|| keeps_state.then(|| default_state(&from, &to))),
+            from,
+            to,
+            config: flags.config,
+            filter: Filter::new(Selection { tables: flags.tables, exclude: flags.exclude }, home),
+            once: flags.once,
+            copies_unasked: !flags.no_snapshot && flags.start_at.is_none(),
+            start_at: flags.start_at.as_deref().map(StartAt::parse).transpose()?,
+            accept_gap: flags.accept_gap,
+            on_schema_change: flags.on_schema_change.unwrap_or_default(),
+            ignore_cascades: flags.ignore_cascades,
+            readers: flags.readers.unwrap_or(DEFAULT_READERS) as usize,
+            writers: flags.writers.unwrap_or(DEFAULT_WRITERS) as usize,
+            chunk_rows: flags.chunk_rows.unwrap_or(u32::MAX) as usize,
+            verbose: flags.verbose,
+        })
+    }
+}
+
+fn check_pair(from: &Endpoint, to: &Endpoint, flags: &Flags) -> Result<()> {
+    let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
+    let steers_log =
+        flags.no_snapshot || flags.start_at.is_some() || flags.on_schema_change == Some(OnSchemaChange::Stop);
+    match (from, to) {
+        (Endpoint::Sqlite(_), _) => refuse("SQLite can only be a target", "swap --from and --to"),
+        (Endpoint::MySql(MySqlUrl { database: None, .. }), _) if flags.tables.is_empty() => {
+            refuse("--from names no database", "add it after the host, like /shop, or give --tables 'shop.*'")
+        }
+        (_, Endpoint::MySql(MySqlUrl { database: None, .. })) => {
+            refuse("--to names no database", "add it after the host, like /copy")
+        }
+        (Endpoint::Lines(_), _) if from.identity() == to.identity() => {
+            refuse("--from and --to are the same file", "write to another")
+        }
+        (Endpoint::MySql(_), _) => Ok(()),
+        _ if steers_log => refuse(
+            "--no-snapshot, --start-at and --on-schema-change are for a MySQL source",
+            "give them to the sync that writes these messages",
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn default_state(from: &Endpoint, to: &Endpoint) -> PathBuf {
+    let (from, to) = (from.identity(), to.identity());
+    let label = |identity: &str| -> String {
+        let last = identity.rsplit(['/', ':']).next().unwrap_or_default();
+        last.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' }).take(24).collect()
+    };
+    let hash = hex::encode(&Sha256::digest(format!("{from}\n{to}"))[..6]);
+    PathBuf::from(".rowtide").join(format!("{}-{}-{hash}", label(&from), label(&to)))
+}
+
+/// The word that was probably meant.
+pub fn likely_word<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |word: &&str| strsim::damerau_levenshtein(&typed.to_lowercase(), &word.to_lowercase());
+    known.into_iter().min_by_key(distance).filter(|word| distance(word) <= word.len().div_ceil(3))
+}
+
+pub fn name_list(tables: &[TableName]) -> String {
+    tables.iter().map(TableName::to_string).collect::<Vec<_>>().join(", ")
+}

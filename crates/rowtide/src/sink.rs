@@ -1,0 +1,56 @@
+//! What the pipeline asks of any target.
+
+use crate::settings::{Endpoint, Settings};
+use crate::{stores, transports};
+use rowtide_core::capture::Survey;
+use rowtide_core::guard::{Guard, Store};
+use rowtide_core::{Batch, Result, Version};
+use serde::{Deserialize, Serialize};
+
+pub trait Writer: Send {
+    /// Returns when the batches are durable, or will be once `Ledger::record` has returned. After a
+    /// `Fault::Retry` it is called again with the same batches.
+    fn write(&mut self, batches: &[Batch]) -> Result<()>;
+}
+
+impl<S: Store + Send> Writer for Guard<S> {
+    fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        self.apply(batches)
+    }
+}
+
+/// How far a target had come at a checkpoint. A target that is short of it was deleted or restored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// Checkpoints recorded in a store, or bytes in a file.
+    pub count: u64,
+    /// A checksum of a file's last bytes.
+    pub seal: u32,
+}
+
+/// A target's own account of what it has taken.
+pub trait Ledger: Send {
+    /// Called once, before anything is written. `receipt` is the last that this state has saved.
+    /// Unless the target is intact, the state goes on under a new id.
+    fn survey(&mut self, state_id: &str, receipt: Receipt) -> Result<Survey>;
+
+    /// Makes all that was written durable, and notes that no version above `highest` will come before the next call.
+    fn record(&mut self, state_id: &str, highest: Version) -> Result<Receipt>;
+}
+
+/// One writer takes batches in their order. Several take them in any.
+pub struct Sink {
+    pub writers: Vec<Box<dyn Writer>>,
+    pub ledger: Box<dyn Ledger>,
+}
+
+impl Sink {
+    pub fn open(settings: &Settings) -> Result<Self> {
+        match &settings.to {
+            Endpoint::MySql(url) => stores::mysql::open(url, settings),
+            Endpoint::Sqlite(path) => stores::sqlite::open(path, settings),
+            Endpoint::Lines(path) => transports::file::open(path),
+            Endpoint::Standard => transports::stream::standard_output(),
+        }
+    }
+}

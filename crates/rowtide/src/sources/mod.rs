@@ -1,0 +1,51 @@
+//! Where changes come from.
+
+pub mod lines;
+pub mod mysql;
+
+use crate::pipeline::Session;
+use crate::settings::{Endpoint, Settings};
+use crate::state::Document;
+use rowtide_core::{Error, Fault, Result};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A source's part of the state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Bookmark {
+    MySql(Box<mysql::Bookmark>),
+    Lines(lines::Bookmark),
+}
+
+pub trait Source {
+    /// Hands steps to the session's outlet until there is no more to do, or the session is interrupted.
+    fn run(self: Box<Self>, session: Session<'_>) -> Result<()>;
+}
+
+/// Checks the source, and changes nothing. `established` says that this run has read from it before.
+pub fn open(settings: &Settings, saved: &Document, established: bool) -> Result<Box<dyn Source>> {
+    match (&settings.from, &saved.bookmark) {
+        (Endpoint::MySql(url), None) => mysql::open(url, settings, None, established),
+        (Endpoint::MySql(url), Some(Bookmark::MySql(saved))) => {
+            mysql::open(url, settings, Some(*saved.clone()), established)
+        }
+        (Endpoint::Lines(path), None) => lines::open(path, Default::default()),
+        (Endpoint::Lines(path), Some(Bookmark::Lines(saved))) => lines::open(path, saved.clone()),
+        (Endpoint::Standard, None) => Ok(lines::standard_input()),
+        _ => Err(Error::setup("this state belongs to a sync with another kind of source")
+            .fix("name another folder with --state")),
+    }
+}
+
+/// Starting over has not cured a lost target.
+pub fn advise_on_loss(settings: &Settings, error: Error) -> Error {
+    let error = error.into_fault(Fault::Stop);
+    match settings.from {
+        Endpoint::MySql(_) => error.fix("stop the other sync that writes these tables: each undoes the other's copy"),
+        _ => error
+            .fix("run `rowtide resync '*'` with the flags of the sync that writes these messages, then run this again"),
+    }
+}

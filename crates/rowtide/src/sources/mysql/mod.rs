@@ -1,0 +1,212 @@
+//! MySQL and MariaDB as the source: the loop that joins the log, the readers and the capture.
+
+mod follower;
+mod preflight;
+mod readers;
+mod start;
+mod statements;
+
+pub use preflight::resolve;
+
+use super::Source;
+use crate::pipeline::Session;
+use crate::settings::{MySqlUrl, Settings};
+use crate::status::SourceStatus;
+use follower::Follower;
+use readers::Readers;
+use rowtide_core::capture::{LogOffset, Progress};
+use rowtide_core::{Fault, Result, Step, TableName};
+use rowtide_mysql::binlog::{GtidSet, Log, Position};
+use rowtide_mysql::{Cascades, Server};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, Instant};
+
+const TICK_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a pause in the log must last before a small batch leaves.
+const LINGER: Duration = Duration::from_millis(1);
+/// A batch leaves at this age even if the log never pauses.
+const MAX_BATCH_AGE: Duration = Duration::from_millis(10);
+const IDLE_WAIT: Duration = Duration::from_millis(100);
+/// While the stream is busy, DDL is gathered for this long before the catalog is read.
+const CATALOG_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    position: Position,
+    /// Every transaction that may have been sent. Only a session that ends in order knows that.
+    sent: Option<GtidSet>,
+    /// The `--start-at` with which this state began.
+    start_at: Option<String>,
+    cascades: Cascades,
+    /// Tables decoded by a catalog that was read when the log ended at this later offset.
+    guessed: Vec<(TableName, LogOffset)>,
+    capture: Progress,
+}
+
+struct MySqlSource {
+    server: Server,
+    /// The selected tables, as the catalog lists them now.
+    tables: Vec<TableName>,
+    saved: Option<Bookmark>,
+}
+
+pub fn open(
+    url: &MySqlUrl,
+    settings: &Settings,
+    saved: Option<Bookmark>,
+    established: bool,
+) -> Result<Box<dyn Source>> {
+    let mut server = preflight::connect(url, saved.as_ref().map(|saved| &saved.position))?;
+    let tables = preflight::check(&mut server, settings, saved.as_ref(), established)?;
+    Ok(Box::new(MySqlSource { server, tables, saved }))
+}
+
+impl Source for MySqlSource {
+    fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
+        let mut stream = start::start(*self, &session)?;
+        let outcome = stream.follow();
+        // After any other error, the capture may be halfway through an event.
+        if outcome.as_ref().err().is_none_or(|error| error.fault == Fault::Retry) {
+            stream.finish();
+        }
+        outcome
+    }
+}
+
+/// Says when something periodic is due.
+struct Every(Duration, Instant);
+
+impl Every {
+    fn new(interval: Duration) -> Self {
+        Self(interval, Instant::now())
+    }
+
+    fn is_due(&mut self, now: Instant) -> bool {
+        let due = now >= self.1 + self.0;
+        if due {
+            self.1 = now;
+        }
+        due
+    }
+}
+
+struct Stream<'a> {
+    session: &'a Session<'a>,
+    log: Log,
+    follower: Follower<'a>,
+    readers: Readers,
+    started: Instant,
+    /// Where the log ended when the session began.
+    end: LogOffset,
+    /// What earlier sessions may have sent. If unknown, it is anything up to `end`.
+    sent_before: Option<GtidSet>,
+    /// Whether the server had nothing more to send when we last looked.
+    caught_up: bool,
+    tick: Every,
+    flush: Every,
+    checkpoint: Every,
+    catalog: Every,
+    status: Every,
+}
+
+impl Stream<'_> {
+    fn follow(&mut self) -> Result<()> {
+        loop {
+            let now = Instant::now();
+            self.keep_time(now)?;
+            // On a busy log, what has been received nearly always ends inside a transaction.
+            while !self.log.transactions().is_between() && self.log.has_event() {
+                self.read_event()?;
+            }
+            if self.log.transactions().is_between() && self.between_transactions(now)? {
+                return Ok(());
+            }
+            while self.log.has_event() {
+                self.read_event()?;
+            }
+            self.wait()?;
+        }
+    }
+
+    #[inline]
+    fn read_event(&mut self) -> Result<()> {
+        self.log.next(&mut self.follower)?;
+        if self.log.transactions().is_between() {
+            self.follower.capture.advance(self.log.position().log_offset())?;
+        }
+        self.follower.hand_on(self.log.position())
+    }
+
+    /// Waits for the log, or while readers are at work, for whichever comes first.
+    fn wait(&mut self) -> Result<()> {
+        let awaits_readers = self.follower.capture.awaits_answers();
+        if self.log.receive(if awaits_readers { Duration::ZERO } else { LINGER })? {
+            self.caught_up = false;
+            return Ok(());
+        }
+        self.follower.capture.flush();
+        self.follower.hand_on(self.log.position())?;
+        if awaits_readers {
+            let since = Instant::now();
+            self.readers.collect(&mut self.follower.capture, LINGER)?;
+            self.log.waited(since.elapsed());
+        } else if std::mem::replace(&mut self.caught_up, true) {
+            self.log.receive(IDLE_WAIT)?;
+        }
+        Ok(())
+    }
+
+    fn keep_time(&mut self, now: Instant) -> Result<()> {
+        let Self { session, follower, .. } = self;
+        if self.tick.is_due(now) {
+            let source_time = follower.server.now()?;
+            session.outlet.set_source_clock(source_time);
+            follower.capture.offer_tick(source_time.as_secs() as u32);
+        }
+        if self.flush.is_due(now) {
+            follower.capture.flush();
+        }
+        if self.status.is_due(now) {
+            let lag = session.outlet.source_clock().saturating_sub(follower.last_commit);
+            let is_behind = std::mem::take(&mut follower.has_read) && !self.caught_up;
+            session
+                .status
+                .set_source(SourceStatus { copies: follower.capture.copies(), lag: Some(lag * u32::from(is_behind)) });
+            session.outlet.wait_for_room()?;
+        }
+        follower.hand_on(self.log.position())
+    }
+
+    /// True when the session is done.
+    fn between_transactions(&mut self, now: Instant) -> Result<bool> {
+        let (position, follower) = (self.log.position(), &mut self.follower);
+        if self.session.settings.once && position.log_offset() >= self.end {
+            follower.capture.close();
+        }
+        if self.caught_up || self.catalog.is_due(now) {
+            follower.check_catalog(position)?;
+        }
+        self.readers.collect(&mut follower.capture, Duration::ZERO)?;
+        follower.advance(position)?;
+        let jobs = follower.capture.plan(now - self.started)?;
+        follower.hand_on(position)?;
+        self.readers.assign(jobs, position, &follower.capture);
+        if self.checkpoint.is_due(now) {
+            follower.take_requests(position)?;
+            follower.capture.checkpoint();
+        }
+        Ok(self.session.control.is_interrupted() || (self.session.settings.once && follower.capture.is_finished()?))
+    }
+
+    /// The last checkpoint also says what was sent, so that another server can be checked against that.
+    fn finish(&mut self) {
+        let position = self.log.position();
+        let mut sent = self.sent_before.take().or_else(|| (position.log_offset() >= self.end).then(GtidSet::default));
+        sent.iter_mut().for_each(|sent| sent.extend(&self.log.transactions().begun_gtids()));
+        self.follower.capture.checkpoint();
+        while let Some(step) = self.follower.capture.next_step() {
+            let sent = sent.take_if(|_| matches!(step, Step::Checkpoint(_)) && !self.follower.capture.has_steps());
+            self.session.outlet.push(step.map(|progress| self.follower.bookmark(position, progress, sent)));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Begins a session: finds the place in the log, and squares the state with the source and the target.
+
+use super::follower::Follower;
+use super::readers::Readers;
+use super::{Bookmark, CATALOG_INTERVAL, Every, MAX_BATCH_AGE, MySqlSource, Stream, TICK_INTERVAL};
+use crate::pipeline::Session;
+use crate::settings::Settings;
+use crate::sources::CHECKPOINT_INTERVAL;
+use rowtide_core::capture::{Capture, Options};
+use rowtide_core::{Clock, Result, TableName, Version};
+use rowtide_mysql::Server;
+use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
+use std::time::{Duration, Instant};
+
+const STATUS_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result<Stream<'a>> {
+    let (MySqlSource { mut server, tables, saved }, settings) = (source, session.settings);
+    let (log, hole) = open_log(&mut server, settings, saved.as_ref())?;
+    let end = server.log_end()?;
+    let start_at = settings.start_at.as_ref().map(ToString::to_string);
+    let mut saved = saved.unwrap_or(Bookmark { start_at, sent: Some(GtidSet::default()), ..Bookmark::default() });
+    if hole.is_some() {
+        saved.sent = Some(GtidSet::default());
+    }
+    // An offset means nothing in another log.
+    if hole.is_some() || saved.position.server != server.identity {
+        saved.guessed.iter_mut().for_each(|(_, until)| *until = end);
+    }
+
+    let now = server.now()?;
+    session.outlet.set_source_clock(now);
+    let highest = Version::start_of(session.saved.tick).max(session.target.highest).max(saved.capture.highest());
+    let options = Options {
+        max_jobs: settings.readers + 2,
+        max_chunk_rows: settings.chunk_rows,
+        copies_unasked: settings.copies_unasked,
+        accepts_gaps: settings.accept_gap,
+        once: settings.once,
+    };
+    let capture =
+        Capture::new(std::mem::take(&mut saved.capture), Clock::start(now.as_secs() as u32, highest), options);
+    let (readers, sent_before) = (Readers::new(&server, settings.readers), saved.sent.take());
+    let mut follower = Follower::new(session, server, capture, saved);
+    select(&mut follower.capture, settings, &tables);
+    let requests = follower.read_requests()?;
+    if let Some(reason) = &hole {
+        for id in follower.capture.ids() {
+            follower.capture.allow_gap(id, reason)?;
+            follower.capture.lose_track(id, reason);
+        }
+    }
+    follower.capture.reconcile(&session.target)?;
+    // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
+    follower.capture.gate();
+    follower.hand_on(log.position())?;
+    follower.clear_requests(&requests)?;
+    follower.check_catalog(log.position())?;
+    log::info!("following {} from {}:{}", follower.server.host, log.position().file, log.position().offset);
+    Ok(Stream {
+        session,
+        log,
+        follower,
+        readers,
+        started: Instant::now(),
+        end,
+        sent_before,
+        caught_up: false,
+        tick: Every::new(TICK_INTERVAL),
+        flush: Every::new(MAX_BATCH_AGE),
+        checkpoint: Every::new(CHECKPOINT_INTERVAL),
+        catalog: Every::new(CATALOG_INTERVAL),
+        status: Every::new(STATUS_INTERVAL),
+    })
+}
+
+/// Also gives the reason, if the log does not go on from the saved position.
+fn open_log(server: &mut Server, settings: &Settings, saved: Option<&Bookmark>) -> Result<(Log, Option<String>)> {
+    let Some(saved) = saved else {
+        let log = match &settings.start_at {
+            Some(start) => Log::from_start(server, start),
+            None => Log::from_end(server),
+        };
+        return Ok((log?, None));
+    };
+    match Log::resume(server, &saved.position, saved.sent.as_ref())? {
+        Resumed::At(log) => Ok((*log, None)),
+        Resumed::Hole(reason) if settings.copies_unasked => Ok((Log::from_end(server)?, Some(reason))),
+        Resumed::Hole(reason) => Ok((Log::after_hole(server, &saved.position)?, Some(reason))),
+    }
+}
+
+/// A table that only the state knows may be dropped further on in the log, so it stays until the stream knows.
+fn select(capture: &mut Capture, settings: &Settings, tables: &[TableName]) {
+    for id in capture.ids() {
+        if !settings.filter.selects(capture.name(id)) {
+            log::info!("{} is no longer selected; its target stays as it is", capture.name(id));
+            capture.forget(id);
+        }
+    }
+    for table in tables {
+        capture.track(table);
+    }
+}

@@ -1,0 +1,250 @@
+//! What each statement in the log means for the selected tables.
+
+use super::follower::{CascadeCheck, Follower};
+use crate::settings::OnSchemaChange;
+use rowtide_core::capture::Contents;
+use rowtide_core::{Error, Result, Schema, TableName};
+use rowtide_mysql::binlog::{Listener, Loss, Position, Query};
+use rowtide_mysql::catalog;
+use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statement};
+use std::collections::BTreeMap;
+
+impl Follower<'_> {
+    pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
+        let (dialect, (text, exact)) = (self.server.dialect.clone(), query.decoded(&mut self.server)?);
+        let session = query.session(&dialect);
+        let statement = Statement::parse(&text, &session);
+        match statement {
+            Statement::Harmless => return Ok(()),
+            Statement::Write => {
+                return self.loss(Loss { tables: None, reason: "a write was logged as a statement, without its rows" });
+            }
+            _ => {}
+        }
+        let is_selected = |table: &TableName| self.session.settings.filter.selects(table);
+        let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
+        if !reshaped.is_empty() {
+            // If this statement stops the sync, the next run begins right here.
+            self.capture.checkpoint();
+            self.hand_on(at)?;
+            self.check_permitted(&reshaped, &text)?;
+        }
+        self.follow_keys(&statement);
+        self.looked_up.clear();
+        self.skipped.clear();
+        let trusted = exact && !query.incomplete;
+        match statement {
+            Statement::Truncate(table) if trusted && !query.session_bound => self.truncate(at, &table),
+            Statement::Truncate(table) => self.replace(&table, None, "it may have been truncated"),
+            Statement::Drop(tables) if trusted => tables.iter().try_for_each(|table| self.drop_table(table)),
+            Statement::Drop(tables) => {
+                tables.iter().try_for_each(|table| self.replace(table, None, "it may have been dropped"))
+            }
+            Statement::DropDatabase(_) => reshaped.iter().try_for_each(|table| self.drop_table(table)),
+            Statement::Rename(pairs) => self.rename(&pairs),
+            Statement::Create { table, if_missing, creation, .. } => {
+                self.create(&table, if_missing, if trusted { &creation } else { &Creation::Unknown }, &session)
+            }
+            Statement::Alter { table, alterations, renamed, partner, .. } => {
+                let alterations = alterations.filter(|_| trusted && !query.session_bound);
+                self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), &session)?;
+                partner.map_or(Ok(()), |partner| {
+                    self.replace(&partner, self.schema_of(&partner), "it traded rows with a partition")
+                })
+            }
+            Statement::Repair(tables) => {
+                self.loss(Loss { tables: Some(&tables.into_iter().collect()), reason: "it was repaired" })
+            }
+            Statement::Harmless | Statement::Write | Statement::Unknown => {
+                self.lists_tables = true;
+                self.capture.ids().into_iter().for_each(|id| self.capture.touch(id));
+                self.loss(Loss { tables: None, reason: "the log holds a statement that may have changed any table" })
+            }
+        }
+    }
+
+    /// The tables that the statement makes, removes or gives other columns.
+    fn reshaped_by(&self, statement: &Statement) -> Vec<TableName> {
+        match statement {
+            Statement::Drop(tables) => {
+                tables.iter().filter(|table| self.capture.find(table).is_some()).cloned().collect()
+            }
+            Statement::DropDatabase(database) => {
+                let tables = self.capture.ids().into_iter().map(|id| self.capture.name(id));
+                tables.filter(|table| table.database == *database).cloned().collect()
+            }
+            Statement::Rename(pairs) => pairs.iter().flat_map(|(from, to)| [from.clone(), to.clone()]).collect(),
+            Statement::Create { table, if_missing, .. } if !(*if_missing && self.capture.find(table).is_some()) => {
+                vec![table.clone()]
+            }
+            Statement::Alter { table, alterations, renamed, .. }
+                if renamed.is_some() || alterations.as_ref().is_none_or(|all| all.iter().any(Alteration::reshapes)) =>
+            {
+                renamed.iter().chain([table]).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn check_permitted(&mut self, tables: &[TableName], text: &str) -> Result<()> {
+        if self.session.settings.on_schema_change == OnSchemaChange::Stop {
+            let text: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(500).collect();
+            // The options of a federated table hold a password.
+            let text = &text[..text.to_ascii_uppercase().find("CONNECTION").unwrap_or(text.len())];
+            return Err(Error::stop(format!(
+                "stopped before a change to the schema of {}: {}",
+                tables[0],
+                text.trim_end()
+            ))
+            .fix("when you have looked at it, run once with --on-schema-change follow"));
+        }
+        for table in tables {
+            if let Some(id) = self.guessed.get(table).and(self.capture.find(table)) {
+                let reason = "its schema changed before rowtide could read it, so its earlier rows may have been decoded with the later one";
+                self.capture.allow_gap(id, reason)?;
+                self.capture.lose_track(id, reason);
+                self.guessed.remove(table);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps up with the foreign keys that the statement adds, moves or puts in doubt.
+    fn follow_keys(&mut self, statement: &Statement) {
+        let (moves, references) = match statement {
+            Statement::Create { table, references, .. } => (vec![(table, table)], &references[..]),
+            Statement::Alter { table, renamed, references, .. } => {
+                (vec![(table, renamed.as_ref().unwrap_or(table))], &references[..])
+            }
+            Statement::Rename(pairs) => (pairs.iter().map(|(from, to)| (from, to)).collect(), &[][..]),
+            Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
+            _ => (Vec::new(), &[][..]),
+        };
+        // A read that was made past this statement may not hold before the next.
+        let mut matters = matches!(statement, Statement::Unknown) || !matches!(self.cascade_check, CascadeCheck::Done);
+        for (from, to) in moves {
+            references.iter().for_each(|reference| self.cascades.add(to, reference.clone()));
+            matters |= self.cascades.follow(from, to) || (from != to && self.session.settings.filter.selects(to));
+        }
+        if matters {
+            self.cascade_check = CascadeCheck::Wanted;
+        }
+    }
+
+    fn schema_of(&self, table: &TableName) -> Option<Schema> {
+        self.capture.schema(self.capture.find(table)?).map(|schema| Schema::clone(schema))
+    }
+
+    fn truncate(&mut self, at: &Position, table: &TableName) -> Result<()> {
+        let Some(id) = self.capture.find(table) else { return Ok(()) };
+        if self.capture.schema(id).is_none() && !self.capture.will_copy(id) {
+            self.guess_schema(at, id, None)?;
+        }
+        self.capture.truncate(id);
+        // Its checkpoint, if it needed one, belongs before the statement.
+        self.hand_on(at)
+    }
+
+    fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        if let Some(id) = self.capture.find(table) {
+            log::info!("{table} was dropped or renamed; its target stays as it is");
+            self.capture.forget(id);
+        }
+        Ok(())
+    }
+
+    /// The table now holds rows that the log has not shown us.
+    fn replace(&mut self, table: &TableName, schema: Option<Schema>, reason: &str) -> Result<()> {
+        if !self.session.settings.filter.selects(table) {
+            return Ok(());
+        }
+        let id = self.capture.track(table);
+        if !self.capture.will_copy(id) {
+            self.capture.mark(id, reason);
+        }
+        self.capture.touch(id);
+        match schema {
+            Some(schema) => {
+                return self.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Unknown(reason));
+            }
+            None => self.capture.lose_track(id, reason),
+        }
+        Ok(())
+    }
+
+    /// One statement may move a table several times, and only the outcome counts.
+    fn rename(&mut self, pairs: &[(TableName, TableName)]) -> Result<()> {
+        let mut outcome = BTreeMap::<&TableName, Option<Option<Schema>>>::new();
+        for (from, to) in pairs {
+            let schema = outcome.insert(from, None).map_or_else(|| self.schema_of(from), Option::flatten);
+            outcome.insert(to, Some(schema));
+        }
+        outcome.into_iter().try_for_each(|(table, now)| match now {
+            Some(schema) => self.replace(table, schema, "another table was renamed to it"),
+            None => self.drop_table(table),
+        })
+    }
+
+    fn create(
+        &mut self,
+        table: &TableName,
+        if_missing: bool,
+        creation: &Creation,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        if !self.session.settings.filter.selects(table) {
+            return Ok(());
+        }
+        if let Some(id) = self.capture.find(table).filter(|_| if_missing) {
+            self.capture.touch(id);
+            return Ok(());
+        }
+        let schema = match creation {
+            Creation::Like(model) => self.schema_of(model),
+            Creation::Unknown => None,
+            Creation::Columns(elements) => {
+                let mut empty = Schema::default();
+                empty.traits.collation = catalog::database_collation(&mut self.server, &table.database)?;
+                ddl::follow(&empty, elements, session).map(|followed| followed.schema)
+            }
+        };
+        let id = self.capture.track(table);
+        match schema {
+            Some(schema) => self.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Empty),
+            None => {
+                self.capture.touch(id);
+                self.capture.lose_track(id, "it was created anew");
+                Ok(())
+            }
+        }
+    }
+
+    fn alter(
+        &mut self,
+        table: &TableName,
+        alterations: Option<&[Alteration]>,
+        renamed: Option<TableName>,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        let followed = self
+            .schema_of(table)
+            .zip(alterations)
+            .and_then(|(old, alterations)| ddl::follow(&old, alterations, session));
+        if let Some(renamed) = renamed {
+            self.drop_table(table)?;
+            return self.replace(&renamed, followed.map(|followed| followed.schema), "another table was renamed to it");
+        }
+        let Some(id) = self.capture.find(table) else { return Ok(()) };
+        match followed {
+            Some(Followed { schema, rewritten: false }) => self.capture.revise(id, schema),
+            Some(Followed { schema, .. }) => {
+                return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");
+            }
+            None if self.capture.schema(id).is_none() => self.capture.touch(id),
+            None => {
+                return self.replace(table, None, "an ALTER TABLE has changed it in a way that only a copy can tell");
+            }
+        }
+        Ok(())
+    }
+}

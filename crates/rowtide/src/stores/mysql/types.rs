@@ -1,0 +1,63 @@
+//! The type that each column gets in this target, and its values as SQL.
+
+use super::json;
+use rowtide_core::{Cell, Collation, Column, ColumnType, Schema};
+use rowtide_mysql::{Dialect, sql};
+
+fn collation(name: &str) -> Collation {
+    Collation::new(name).unwrap_or(Collation::binary())
+}
+
+/// The source's type, or where the target lacks that, one that holds all its values.
+fn held_as(kind: &ColumnType, is_key: bool, dialect: &Dialect) -> ColumnType {
+    let ascii = |length| ColumnType::VarChar { length, collation: collation("ascii_bin") };
+    match kind {
+        // MariaDB's JSON is this type, with a check that refuses documents nested more than 32 deep.
+        ColumnType::Json if dialect.mariadb => ColumnType::Text { size: 4, collation: collation("utf8mb4_bin") },
+        ColumnType::Vector(_) if !dialect.has_vectors => ColumnType::Blob { size: 3 },
+        ColumnType::Uuid if !dialect.has_address_types => ascii(36),
+        ColumnType::Inet4 | ColumnType::Inet6 if !dialect.has_address_types => ascii(45),
+        _ => match kind.collation().filter(|wanted| !dialect.has_collation(wanted)) {
+            None => kind.clone(),
+            Some(wanted) => kind.with_collation(stand_in(wanted, kind, is_key, dialect)),
+        },
+    }
+}
+
+/// Keys and labels that the source tells apart must stay apart, which only a binary collation that does not pad ensures.
+fn stand_in(wanted: &Collation, kind: &ColumnType, is_key: bool, dialect: &Dialect) -> Collation {
+    let must_tell_apart =
+        is_key || matches!(kind, ColumnType::Enum { .. } | ColumnType::Set { .. }) || !wanted.name().ends_with("_ci");
+    let usual = dialect.default_collation(wanted.charset()).filter(|_| !must_tell_apart).cloned();
+    let exact = [format!("{}_nopad_bin", wanted.charset()), "utf8mb4_0900_bin".into(), "utf8mb4_nopad_bin".into()];
+    let exact = exact.iter().map(|name| collation(name)).find(|name| dialect.has_collation(name));
+    usual.or(exact).unwrap_or(collation("utf8mb4_bin"))
+}
+
+/// A table's columns as this target holds them.
+pub(super) fn columns(schema: &Schema, dialect: &Dialect) -> Vec<Column> {
+    let held = |(place, column): (usize, &Column)| {
+        let kind = match held_as(&column.kind, schema.is_key(place), dialect) {
+            // Text takes more bytes in another character set.
+            ColumnType::Text { size, collation }
+                if column.kind.collation().is_some_and(|old| old.charset() != collation.charset()) =>
+            {
+                ColumnType::Text { size: (size + 1).min(4), collation }
+            }
+            kind => kind,
+        };
+        Column { kind, ..column.clone() }
+    };
+    schema.columns.iter().enumerate().map(held).collect()
+}
+
+/// Writes a cell of the column `source` for the target's column `held`.
+#[inline]
+pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>, source: &Column, held: &Column) {
+    let charset = |column: &Column| column.kind.collation().map(|collation| collation.charset().to_owned());
+    match cell {
+        Cell::Text(text) if held.kind == ColumnType::Json => json::write_document(out, text),
+        Cell::Inexact { text, .. } if charset(source) != charset(held) => sql::write_quoted(out, text),
+        _ => sql::write_value(out, cell, &held.kind),
+    }
+}

@@ -1,0 +1,154 @@
+//! A JSON Lines file that is appended to. Whoever writes holds its lock, so a reader that takes the lock sees whole lines.
+
+use crate::sink::{Ledger, Receipt, Sink, Writer};
+use rowtide_core::capture::Survey;
+use rowtide_core::message::{self, Decoder, Encoder, LINE_START};
+use rowtide_core::{Batch, Error, Fault, Result, Version};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+const SEAL_BYTES: u64 = 4096;
+/// A new state looks this far back for the highest version.
+const LOOK_BACK_BYTES: u64 = 8 << 20;
+const SCAN_BYTES: usize = 1 << 20;
+
+struct Appender {
+    path: PathBuf,
+    file: File,
+    encoder: Encoder,
+    /// The file's length when we last saw it end in a whole line.
+    length: u64,
+}
+
+pub fn open(path: &Path) -> Result<Sink> {
+    let cannot_open = |error: io::Error| failed(path, error).into_fault(Fault::Setup);
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+        return File::options().write(true).open(path).map(super::stream::open).map_err(cannot_open);
+    }
+    let appender = || -> Result<_> {
+        let file = File::options().read(true).append(true).create(true).open(path).map_err(cannot_open)?;
+        Ok(Box::new(Appender { path: path.to_owned(), file, encoder: Encoder::default(), length: 0 }))
+    };
+    Ok(Sink { writers: vec![appender()?], ledger: appender()? })
+}
+
+fn failed(path: &Path, error: io::Error) -> Error {
+    Error::stop(format!("cannot write {}: {error}", path.display()))
+        .fix("check that its folder exists, is writable and has room")
+}
+
+/// Tells the first `length` bytes of this file from those of another.
+pub fn receipt_at(file: &File, length: u64) -> io::Result<Receipt> {
+    let mut last = vec![0; length.min(SEAL_BYTES) as usize];
+    file.read_exact_at(&mut last, length - length.min(SEAL_BYTES))?;
+    Ok(Receipt { count: length, seal: crc32fast::hash(&last) })
+}
+
+pub fn still_holds(file: &File, receipt: Receipt) -> bool {
+    receipt_at(file, receipt.count).is_ok_and(|now| now == receipt)
+}
+
+/// Whether `path` no longer leads to the file that is open.
+pub fn has_moved(path: &Path, open: &std::fs::Metadata) -> bool {
+    !path.metadata().is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino()))
+}
+
+impl Appender {
+    /// Runs `work` with the file locked, and ending in a whole line.
+    fn locked<T>(&mut self, work: impl FnOnce(&mut Self) -> io::Result<T>) -> Result<T> {
+        let outcome = self.file.lock().and_then(|()| self.mend_end()).and_then(|()| work(self));
+        if outcome.is_err() {
+            let _ = self.mend_end();
+        }
+        let measured = self.file.metadata().map(|metadata| self.length = metadata.len());
+        let unlocked = self.file.unlock();
+        outcome.and_then(|value| measured.and(unlocked).map(|()| value)).map_err(|error| failed(&self.path, error))
+    }
+
+    /// A writer that was killed may have left part of a line. It was never acknowledged, so it will be sent again.
+    fn mend_end(&mut self) -> io::Result<()> {
+        let length = self.file.metadata()?.len();
+        let start = if length == self.length { length } else { self.start_of_line(length)? };
+        if start == length {
+            return Ok(());
+        }
+        let mut opening = vec![0; LINE_START.len().min((length - start) as usize)];
+        self.file.read_exact_at(&mut opening, start)?;
+        self.file.seek(SeekFrom::Start(start))?;
+        let is_whole = || serde_json::from_reader::<_, serde::de::IgnoredAny>(BufReader::new(&self.file)).is_ok();
+        if LINE_START.starts_with(&opening) && !is_whole() {
+            self.file.set_len(start)
+        } else {
+            self.file.write_all(b"\n")
+        }
+    }
+
+    fn start_of_line(&self, mut end: u64) -> io::Result<u64> {
+        let mut block = [0; 8192];
+        while end > 0 {
+            let block = &mut block[..end.min(8192) as usize];
+            end -= block.len() as u64;
+            self.file.read_exact_at(block, end)?;
+            if let Some(place) = memchr::memrchr(b'\n', block) {
+                return Ok(end + place as u64 + 1);
+            }
+        }
+        Ok(0)
+    }
+
+    /// Notes the versions and generations that were written past `start`.
+    fn scan(&mut self, start: u64, survey: &mut Survey) -> io::Result<()> {
+        self.file.seek(SeekFrom::Start(start))?;
+        let mut reader = BufReader::with_capacity(SCAN_BYTES, (&self.file).take(self.length - start));
+        let (mut line, mut schemas, mut decoder) = (Vec::new(), Batch::default(), Decoder::default());
+        while (&mut reader).take(16 * SCAN_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
+            if let Some((version, is_schema)) = message::peek(&line) {
+                survey.highest = survey.highest.max(version);
+                let _ = is_schema && decoder.decode(&line, &mut schemas, |_| true).is_ok();
+            }
+            line.clear();
+        }
+        for schema in schemas.schemas {
+            let newest = survey.generations.entry(schema.name.clone()).or_default();
+            *newest = schema.generation.max(*newest);
+        }
+        Ok(())
+    }
+}
+
+impl Writer for Appender {
+    fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        let expected = self.length;
+        let shrank = self.locked(|Self { file, encoder, .. }| {
+            let shrank = file.metadata()?.len() < expected;
+            batches.iter().filter(|_| !shrank).try_for_each(|batch| encoder.encode(batch, file)).map(|()| shrank)
+        })?;
+        if shrank { Err(Error::lost(format!("{} was cut short", self.path.display()))) } else { Ok(()) }
+    }
+}
+
+impl Ledger for Appender {
+    fn survey(&mut self, _: &str, receipt: Receipt) -> Result<Survey> {
+        let intact = self.locked(|appender| Ok(still_holds(&appender.file, receipt)))?;
+        let start =
+            if intact && receipt.count > 0 { receipt.count } else { self.length.saturating_sub(LOOK_BACK_BYTES) };
+        let mut survey = Survey { intact, ..Survey::default() };
+        self.scan(start, &mut survey).map_err(|error| failed(&self.path, error))?;
+        Ok(survey)
+    }
+
+    fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
+        let expected = self.length;
+        let (metadata, receipt) = self.locked(|Self { file, .. }| {
+            let metadata = file.metadata()?;
+            receipt_at(file, metadata.len()).map(|receipt| (metadata, receipt))
+        })?;
+        if has_moved(&self.path, &metadata) || receipt.count < expected {
+            return Err(Error::lost(format!("{} was removed or cut short", self.path.display())));
+        }
+        self.file.sync_data().map_err(|error| failed(&self.path, error))?;
+        Ok(receipt)
+    }
+}

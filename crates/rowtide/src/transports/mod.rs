@@ -1,0 +1,4 @@
+//! Targets that take every change as a message, in order.
+
+pub mod file;
+pub mod stream;

@@ -1,0 +1,46 @@
+//! Standard output, pipes and devices. They keep nothing that could be checked later.
+
+use crate::sink::{Ledger, Receipt, Sink, Writer};
+use rowtide_core::capture::Survey;
+use rowtide_core::message::Encoder;
+use rowtide_core::{Batch, Error, Fault, Result, Version};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
+
+struct Stream {
+    output: File,
+    encoder: Encoder,
+}
+
+struct NoLedger;
+
+pub fn standard_output() -> Result<Sink> {
+    // Rust's own handle would search all that we write for line ends.
+    Ok(open(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into()))
+}
+
+pub(super) fn open(output: File) -> Sink {
+    Sink { writers: vec![Box::new(Stream { output, encoder: Encoder::default() })], ledger: Box::new(NoLedger) }
+}
+
+fn failed(error: io::Error) -> Error {
+    let fault = if error.kind() == ErrorKind::BrokenPipe { Fault::Closed } else { Fault::Stop };
+    Error::new(fault, format!("cannot write the output: {error}")).fix("check where it goes, and that there is room")
+}
+
+impl Writer for Stream {
+    fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        batches.iter().try_for_each(|batch| self.encoder.encode(batch, &mut self.output)).map_err(failed)
+    }
+}
+
+impl Ledger for NoLedger {
+    fn survey(&mut self, _: &str, _: Receipt) -> Result<Survey> {
+        Ok(Survey { intact: true, ..Survey::default() })
+    }
+
+    fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
+        Ok(Receipt::default())
+    }
+}
