@@ -1,1 +1,129 @@
-fn main() {}
+//! `cargo xtask demo | test [--full] | bench`
+
+mod packaging;
+
+use provision::{Product, Result, on_path};
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+const USAGE: &str = "usage: cargo xtask COMMAND
+
+  demo                    sync a busy MySQL into SQLite, kill the sync once, and compare both sides
+  test [--full] [FILTER]  run the tests; --full adds other servers and settings, and the package installs
+  bench [PART]...         measure speed and memory";
+
+/// The other servers and settings of `--full`: MySQL's series, and whether GTIDs and full row metadata are on.
+const OTHER_SERVERS: [(&str, bool); 3] = [("8.4", true), ("8.0", false), ("9.6", true)];
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => {
+            Product::any().map_err(|lack| lacks(&[lack])).and_then(|product| run_tool("demo", &[], &[product], &[]))
+        }
+        ["bench", ref parts @ ..] => run_tool("bench", &["--release"], &[Product::mysql("8.4")], parts),
+        ["test", "--full", ref filter @ ..] => test(true, filter),
+        ["test", ref filter @ ..] => test(false, filter),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn target_folder() -> PathBuf {
+    env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from)
+}
+
+fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments).current_dir(root());
+    // Build scripts watch these, so passing ours on would rebuild their crates at each change of caller.
+    for (name, _) in env::vars_os().filter(|(name, _)| {
+        name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    }) {
+        command.env_remove(name);
+    }
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
+    if status.success() { Ok(()) } else { Err(format!("{:?} failed ({status})", command.get_program())) }
+}
+
+fn lacks(things: &[String]) -> String {
+    format!("this machine lacks\n  {}", things.join("\n  "))
+}
+
+/// Names all that the machine lacks, or else installs the servers.
+fn prepare(products: &[Product], programs: &[&str]) -> Result<()> {
+    let mut missing: Vec<_> = products.iter().filter_map(|product| product.check().err()).collect();
+    missing.extend(
+        programs.iter().filter(|program| on_path(program).is_none()).map(|program| format!("{program}: install it")),
+    );
+    if env::var_os("CC").is_none() && on_path("cc").is_none() {
+        missing.push("a C compiler: install gcc or clang".into());
+    }
+    if missing.is_empty() {
+        products.iter().try_for_each(|product| product.install().map(drop))
+    } else {
+        Err(lacks(&missing))
+    }
+}
+
+fn run_tool(name: &str, profile: &[&str], products: &[Product], arguments: &[&str]) -> Result<()> {
+    prepare(products, &[])?;
+    run(cargo(&[
+        "build",
+        "--locked",
+        "--package",
+        "rowtide",
+        "--package",
+        "testkit",
+        "--bin",
+        "rowtide",
+        "--bin",
+        name,
+    ])
+    .args(profile))?;
+    run(Command::new(target_folder().join(if profile.is_empty() { "debug" } else { "release" }).join(name))
+        .args(arguments))
+}
+
+fn test(full: bool, filter: &[&str]) -> Result<()> {
+    let others = OTHER_SERVERS.iter().filter(|_| full);
+    let products: Vec<_> = [Product::mysql("8.4"), Product::MariaDb]
+        .into_iter()
+        .chain(others.clone().map(|(series, _)| Product::mysql(series)))
+        .collect();
+    prepare(&products, if full { &["openssl", "git", "tar"] } else { &["openssl"] })?;
+    // Most of a test's time is spent waiting for servers and for the clock.
+    let threads = env::var("RUST_TEST_THREADS").unwrap_or("6".into());
+    let suite = |selection: &[&str], skips_long: bool| {
+        let mut command = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
+        command.args(selection).arg("--").args(filter).env("RUST_TEST_THREADS", &threads);
+        command.args(["--skip", "long::"].iter().filter(|_| skips_long));
+        command
+    };
+    run(&mut suite(&[], !full))?;
+    for (series, tuned) in others {
+        eprintln!("MySQL {series}, with GTIDs and full row metadata {}", if *tuned { "on" } else { "off" });
+        run(suite(&["--test", "integration"], true)
+            .env("ROWTIDE_TEST_MYSQL", series)
+            .envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1"))))?;
+    }
+    if full && filter.is_empty() { packaging::check() } else { Ok(()) }
+}

@@ -312,6 +312,11 @@ impl Capture {
         unfit.filter(|_| finished).map_or(Ok(finished), Err)
     }
 
+    /// Whether it has nothing to do until the log brings more.
+    pub fn is_idle(&self) -> bool {
+        self.quiet && self.chunks.is_empty()
+    }
+
     /// Sends the open batch, however small.
     pub fn flush(&mut self) {
         self.out.flush();

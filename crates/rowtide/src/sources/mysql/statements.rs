@@ -165,7 +165,11 @@ impl Follower<'_> {
         self.capture.touch(id);
         match schema {
             Some(schema) => {
-                return self.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Unknown(reason));
+                return self.capture.regenerate(
+                    id,
+                    Schema { name: table.clone(), ..schema },
+                    Contents::Unknown(reason),
+                );
             }
             None => self.capture.lose_track(id, reason),
         }

@@ -79,8 +79,9 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
             }
             outcome => {
-                break outcome
-                    .map_err(|error| if error.fault == Fault::Stop { error.into_fault(Fault::Setup) } else { error })?;
+                break outcome.map_err(|error| {
+                    if error.fault == Fault::Stop { error.into_fault(Fault::Setup) } else { error }
+                })?;
             }
         }
     };

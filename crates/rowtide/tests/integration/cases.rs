@@ -1,0 +1,91 @@
+//! Runs the workloads of `../cases`. Its README has the rules.
+
+use crate::messages::assert_valid;
+use crate::support::{MARIADB, MYSQL, Scene, shuffled};
+use std::path::Path;
+use testkit::{Running, SqlServer, Target, wait_until};
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases");
+
+pub fn read(name: &str) -> String {
+    std::fs::read_to_string(Path::new(FOLDER).join(name).with_extension("sql")).unwrap()
+}
+
+fn run(name: &str, server: &SqlServer) {
+    let (text, scene) = (read(name), Scene::new());
+    let (first, second) = text.split_once("\n-- stream\n").unwrap();
+    let source = if text.contains("\n-- alone\n") { server.database_alone() } else { server.database() };
+    source.run(first);
+    let (alongside, late) = (scene.targets(server), scene.targets(server));
+    let sync = |to: String| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "20"]);
+    let once = || -> String {
+        let runs: Vec<_> =
+            late.iter().map(Target::url).chain(["all.jsonl".into()]).map(|to| sync(to).spawn_once()).collect();
+        runs.into_iter().map(|run| run.wait().ok().log).collect()
+    };
+
+    let running: Vec<_> = alongside.iter().map(|target| sync(target.url()).spawn()).collect();
+    let mut logs = once();
+    late.iter().for_each(|target| target.assert_equals(&source));
+    for (target, sync) in alongside.iter().zip(&running) {
+        wait_until("the first copy ends", || {
+            sync.log_while_alive().matches("copied ").count() == source.tables().len()
+        });
+        target.await_equal(&source, sync);
+    }
+    source.run(second);
+    logs += &once();
+    late.iter().for_each(|target| target.assert_equals(&source));
+    alongside.iter().zip(&running).for_each(|(target, sync)| target.await_equal(&source, sync));
+    logs.extend(running.into_iter().map(Running::stop).map(|run| run.log));
+    if ["type_", "key_", "columns_"].iter().any(|kind| name.starts_with(kind)) || text.contains("\n-- one copy\n") {
+        assert!(!logs.contains(" again: "), "{logs}");
+    }
+
+    assert_valid(&scene.lines("all.jsonl"));
+    // The other product as the target, so that each holds the other's types and collations too.
+    let [sqlite, _] = scene.targets(server);
+    let other = Target::MySql(if server.is_mariadb() { MYSQL.extra_database() } else { MARIADB.extra_database() });
+    for target in [sqlite, other] {
+        scene.apply(&shuffled(scene.lines("all.jsonl"), 7), &target);
+        target.assert_equals(&source);
+    }
+}
+
+macro_rules! cases {
+    (both: $($both:ident)*; mysql: $($mysql:ident)*; mariadb: $($mariadb:ident)*;) => {
+        mod mysql {
+            $(#[test] fn $both() { super::run(stringify!($both), &super::MYSQL); })*
+            $(#[test] fn $mysql() { super::run(stringify!($mysql), &super::MYSQL); })*
+        }
+
+        mod mariadb {
+            $(#[test] fn $both() { super::run(stringify!($both), &super::MARIADB); })*
+            $(#[test] fn $mariadb() { super::run(stringify!($mariadb), &super::MARIADB); })*
+        }
+
+        #[test]
+        fn every_file_is_run_where_it_can_be() {
+            let lists = [(None, &[$(stringify!($both)),*][..]), (Some("mysql"), &[$(stringify!($mysql)),*]), (Some("mariadb"), &[$(stringify!($mariadb)),*])];
+            for path in std::fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()) {
+                let name = path.file_stem().unwrap().to_str().unwrap();
+                // The errors' tests run the one that must be refused.
+                if !["README", "key_none_duplicates"].contains(&name) {
+                    let text = read(name);
+                    let needs = text.lines().find_map(|line| line.strip_prefix("-- needs: "));
+                    assert!(lists.iter().any(|(server, names)| *server == needs && names.contains(&name)), "{name}");
+                }
+            }
+        }
+    };
+}
+
+cases! {
+    both: binlog_minimal_image binlog_statements ddl_add_column ddl_change_key ddl_create_select_like
+        ddl_drop_rename_reorder ddl_everyday ddl_modify_type ddl_partitions ddl_rename_swap ddl_spellings ddl_truncate
+        fk_cascade fk_short_lived key_composite key_strings key_unique_not_null key_updates txn_savepoints txn_xa
+        type_bit_binary_blob type_dates type_decimal_float type_enum_set type_geometry type_integers type_times
+        type_timestamp_zones unique_handover version_order;
+    mysql: binlog_compressed binlog_partial_json columns_generated_invisible type_charsets type_json type_json_numbers;
+    mariadb: binlog_mariadb_compressed mariadb_features type_mariadb_addresses type_old_temporal;
+}

@@ -1,0 +1,108 @@
+//! What every target must pass. A new one joins with a line at the end.
+
+use crate::support::{MARIADB, MYSQL, Scene, numbers, shuffled};
+use testkit::Target;
+
+type NewTarget = fn(&Scene) -> Target<'static>;
+
+fn shuffled_doubled_and_split(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "hot", 300);
+    numbers(&source, "emptied", 200);
+    source.run(
+        "CREATE TABLE named (k VARCHAR(9) PRIMARY KEY, v INT); INSERT INTO named SELECT CONCAT('k', id), 0 FROM hot",
+    );
+    let capture = scene.capture(&source, "all.jsonl").with(&["--chunk-rows", "50"]);
+    capture.once();
+    let load = source.load(2, crate::support::churn("hot", 300));
+    load.wait_for_more(1000);
+    source.run(
+        "UPDATE named SET k = UPPER(k) WHERE k LIKE '%1'; DELETE FROM named WHERE k LIKE '%2'; UPDATE named SET k = LOWER(k), v = 1 WHERE k LIKE 'k1%';
+         TRUNCATE emptied; INSERT INTO emptied VALUES (7, 7); ALTER TABLE hot ADD COLUMN w INT DEFAULT 5;
+         SET sql_log_bin = 0; DELETE FROM named WHERE k LIKE '%3'",
+    );
+    load.wait_for_more(1000);
+    drop(load);
+    capture.verb(&["resync", "named"]).run().ok();
+
+    let lines = shuffled([scene.lines("all.jsonl"), scene.lines("all.jsonl")].concat(), 1);
+    let target = new_target(&scene);
+    let apply = |(index, part): (usize, &[String])| {
+        scene.write_lines(&format!("{index}.jsonl"), part);
+        scene.rowtide.between(&format!("{index}.jsonl"), &target.url()).spawn_once()
+    };
+    let processes: Vec<_> = lines.chunks(lines.len().div_ceil(3)).enumerate().map(apply).collect();
+    processes.into_iter().for_each(|process| drop(process.wait().ok()));
+    target.assert_equals(&source);
+}
+
+fn revisions_in_every_order(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 11, 12), (2, 21, 22), (3, 31, 32)",
+    );
+    let capture = scene.capture(&source, "all.jsonl");
+    capture.once();
+    source.run(
+        "ALTER TABLE t ADD c VARCHAR(5) DEFAULT 'old' AFTER id; INSERT INTO t VALUES (4, 'four', 41, 42); UPDATE t SET a = 0 WHERE id = 1;
+         ALTER TABLE t CHANGE a b INT, CHANGE b a INT; INSERT INTO t VALUES (5, 'five', 51, 52); DELETE FROM t WHERE id = 2;
+         ALTER TABLE t DROP a; INSERT INTO t VALUES (6, 'six', 61); UPDATE t SET c = NULL WHERE id = 4",
+    );
+    capture.once();
+    let lines = scene.lines("all.jsonl");
+    let of_revision = |revision: usize| -> Vec<_> {
+        lines.iter().filter(|line| line.contains(&format!("\"revision\":{},", revision + 1))).cloned().collect()
+    };
+    let orders = (0..256)
+        .map(|code| [0, 2, 4, 6].map(|shift| code >> shift & 3))
+        .filter(|order| (0..4).all(|revision| order.contains(&revision)));
+    for order in orders {
+        let target = new_target(&scene);
+        order.into_iter().for_each(|revision| scene.apply(&of_revision(revision), &target));
+        target.compare(&source).unwrap_or_else(|difference| panic!("in the order {order:?}: {difference}"));
+    }
+}
+
+/// Each message comes in a process of its own, newest first, so only what is stored can protect the target.
+fn late_writes_lose(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "deleted", 2);
+    numbers(&source, "emptied", 2);
+    let capture = scene.capture(&source, "all.jsonl");
+    capture.once();
+    source
+        .run("UPDATE deleted SET v = 1; DELETE FROM deleted WHERE id = 1; UPDATE emptied SET v = 1; TRUNCATE emptied");
+    capture.once();
+    let target = new_target(&scene);
+    scene.lines("all.jsonl").chunks(1).rev().for_each(|line| scene.apply(line, &target));
+    target.assert_equals(&source);
+}
+
+macro_rules! conformance {
+    ($($name:ident: $new_target:expr;)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn a_file_shuffled_doubled_and_split_over_three_processes() {
+                shuffled_doubled_and_split($new_target);
+            }
+
+            #[test]
+            fn revisions_converge_in_every_order() {
+                revisions_in_every_order($new_target);
+            }
+
+            #[test]
+            fn late_writes_lose_to_rows_tombstones_and_floors() {
+                late_writes_lose($new_target);
+            }
+        }
+    )*};
+}
+
+conformance! {
+    sqlite: Scene::sqlite;
+    mysql: |_| Target::MySql(MYSQL.extra_database());
+    mariadb: |_| Target::MySql(MARIADB.extra_database());
+}

@@ -1,0 +1,123 @@
+//! The lock-free copy, against writers.
+
+use crate::on_both;
+use crate::support::{GTIDS, MYSQL, Scene, churn, mysql_product, numbers};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use testkit::{SqlServer, wait_until};
+
+on_both!(each_row_and_each_change_comes_once);
+
+fn each_row_and_each_change_comes_once(server: &SqlServer) {
+    let (scene, source) = (Scene::new(), server.database());
+    numbers(&source, "t", 10_000);
+    let load = source.load(4, churn("t", 10_000));
+    let sync = scene.capture(&source, "t.jsonl").with(&["--readers", "4", "--chunk-rows", "100", "-v"]).spawn();
+    sync.await_log("copied");
+    load.wait_for_more(100);
+    drop(load);
+    sync.stop().expect(0, &["low watermark", "high watermark"]);
+    scene.capture(&source, "t.jsonl").once();
+
+    let (mut rows, mut changes_during_copy, mut copying) = (BTreeMap::new(), 0, true);
+    for message in scene.messages("t.jsonl") {
+        copying &= message["op"] != "sweep";
+        if let Some(id) = message["key"]["id"].as_u64() {
+            assert_eq!(rows.remove(&id).unwrap_or(Value::Null), message["before"], "{message}");
+            rows.extend(Some(message["after"].clone()).filter(|after| !after.is_null()).map(|after| (id, after)));
+            changes_during_copy += u32::from(copying && message["op"] != "read");
+        }
+    }
+    assert!(changes_during_copy > 0);
+    let held: Vec<_> = rows.values().map(|row| format!("{} {}", row["id"], row["v"])).collect();
+    let wanted: Vec<_> =
+        source.client().rows("SELECT CONCAT(id, ' ', v) FROM t ORDER BY id").iter().map(|row| row.text(0)).collect();
+    assert_eq!(held, wanted);
+}
+
+#[test]
+fn a_copy_finishes_under_32_writers() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 10_000);
+    let (load, target) = (source.load(32, churn("t", 10_000)), scene.sqlite());
+    load.wait_for_more(100);
+    let sync = scene.sync(&source, &target).with(&["--chunk-rows", "500"]);
+    sync.once().expect(0, &["copied"]);
+    drop(load);
+    sync.once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_logged_commit_is_waited_for_until_it_is_visible_without_gtids() {
+    semi_sync_race(&[]);
+}
+
+#[test]
+fn a_logged_commit_is_waited_for_until_it_is_visible_with_gtids() {
+    semi_sync_race(&GTIDS);
+}
+
+/// With semi-sync on and no replica, a commit is in the log but shows to no SELECT until we let it.
+fn semi_sync_race(options: &[&str]) {
+    let server = SqlServer::start(mysql_product(), options);
+    let (scene, source) = (Scene::new(), server.database());
+    numbers(&source, "t", 10);
+    let (target, mut admin) = (scene.sqlite(), server.client());
+    let sync = scene.sync(&source, &target);
+    let running = sync.spawn();
+    running.await_log("copied");
+    admin.run("INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
+    admin.run("SET GLOBAL rpl_semi_sync_source_timeout = 600000, GLOBAL rpl_semi_sync_source_enabled = ON");
+    let mut writer = source.client();
+    let commit = std::thread::spawn(move || writer.run("UPDATE t SET v = 1 WHERE id = 5"));
+    wait_until("the stream has sent the commit", || target.number("SELECT v FROM t WHERE id = 5") == Ok(1));
+    assert_eq!(source.value("SELECT v FROM t WHERE id = 5"), "0");
+
+    // A chunk that was read now would bring the old value back, under a higher version.
+    sync.verb(&["resync", "t"]).run().ok();
+    running.await_log("waiting for logged commits to become visible");
+    admin.run("SET GLOBAL rpl_semi_sync_source_enabled = OFF");
+    commit.join().unwrap();
+    running.await_log_times("copied", 2);
+    running.stop();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn rows_larger_than_a_packet_or_a_chunk_arrive_whole() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB, s LONGTEXT);
+         INSERT INTO t VALUES (1, REPEAT(X'27FF', 8500000), NULL), (2, '', REPEAT('é\"', 1200000)), (3, 'small', '')",
+    );
+    let (capture, targets) = (scene.capture(&source, "t.jsonl"), scene.targets(&MYSQL));
+    capture.once();
+    source.run("UPDATE t SET id = id + 10, s = CONCAT(s, '!')");
+    capture.once();
+    for target in targets {
+        scene.rowtide.between("t.jsonl", &target.url()).once();
+        target.assert_equals(&source);
+    }
+}
+
+#[test]
+fn a_row_that_fills_the_servers_limit_still_fits_its_target() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(16382) NOT NULL); INSERT INTO t VALUES (1, REPEAT('😀', 16382))",
+    );
+    let [_, target] = scene.targets(&MYSQL);
+    scene.sync(&source, &target).once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn keys_that_share_their_nearest_text_stay_apart() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run("CREATE TABLE t (k VARCHAR(3) CHARACTER SET gbk COLLATE gbk_bin PRIMARY KEY); INSERT INTO t VALUES (_gbk X'A140'), (_gbk X'A141'), ('?')");
+    for target in scene.targets(&MYSQL) {
+        scene.sync(&source, &target).with(&["--chunk-rows", "1"]).once();
+        assert_eq!(target.number("SELECT COUNT(*) FROM t"), Ok(3));
+    }
+}

@@ -1,0 +1,17 @@
+//! rowtide against real servers. `cargo xtask test` runs these.
+
+mod cases;
+mod conformance;
+mod copying;
+mod crashes;
+mod errors;
+mod failover;
+mod log_only;
+mod long;
+mod messages;
+mod random;
+mod recovery;
+mod schema_changes;
+mod selection;
+mod support;
+mod tls;

@@ -1,0 +1,266 @@
+//! Seeded schemas, values and DDL, with the server as the oracle. `SEED=n` tries another.
+
+use crate::on_both;
+use crate::support::{Scene, shuffled};
+use fastrand::Rng;
+use serde_json::value::RawValue;
+use std::collections::{BTreeMap, HashMap};
+use testkit::{Database, SqlServer};
+
+fn seeded() -> Rng {
+    Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()))
+}
+
+fn digits(random: &mut Rng, count: usize) -> String {
+    (0..count).map(|_| if random.u8(..3) == 0 { '0' } else { random.digit(10) }).collect()
+}
+
+fn bytes(random: &mut Rng, most: usize) -> String {
+    format!(
+        "X'{}'",
+        hex::encode(
+            (0..random.usize(..=most)).map(|_| if random.u8(..4) == 0 { 0 } else { random.u8(..) }).collect::<Vec<_>>()
+        )
+    )
+}
+
+fn text(random: &mut Rng) -> String {
+    let letters: Vec<_> = "ab '\"\\\n\0é€ßЖ中表😀".chars().collect();
+    format!(
+        "_utf8mb4 X'{}'",
+        hex::encode((0..random.usize(..12)).map(|_| *random.choice(&letters).unwrap()).collect::<String>())
+    )
+}
+
+fn double(random: &mut Rng) -> String {
+    let any = Some(f64::from_bits(random.u64(..))).filter(|value| value.is_finite() && random.bool());
+    format!("{:e}", any.unwrap_or_else(|| f64::from(random.i32(-99999..99999)) * 10_f64.powi(random.i32(-20..20))))
+}
+
+fn json(random: &mut Rng, depth: u32) -> String {
+    let items = |random: &mut Rng, item: &dyn Fn(&mut Rng) -> String| {
+        (0..random.u8(..4)).map(|_| item(random)).collect::<Vec<_>>().join(", ")
+    };
+    match random.u8(if depth == 0 { 0..2 } else { u8::from(depth > 2) * 2..8 }) {
+        0 => format!("JSON_ARRAY({})", items(random, &|random| json(random, depth + 1))),
+        1 => format!(
+            "JSON_OBJECT({})",
+            items(random, &|random| format!("{}, {}", text(random), json(random, depth + 1)))
+        ),
+        2 => text(random),
+        3 => double(random),
+        4 => (random.i64(..) >> random.u32(..64)).to_string(),
+        5 => format!("{}.{}", random.i16(..), digits(random, 3)),
+        _ => (*random.choice(&["TRUE", "FALSE", "NULL"]).unwrap()).to_owned(),
+    }
+}
+
+type Values = Box<dyn Fn(&mut Rng) -> String>;
+
+/// A type, and values for it. The session is lax, so the server makes any of them fit.
+fn column(random: &mut Rng) -> (String, Values) {
+    let (size, fraction) = (random.usize(1..=64), random.usize(..=6));
+    let charset = *random.choice(&["utf8mb4", "utf8mb3", "latin1", "gbk", "sjis", "utf16", "utf32", "cp1251"]).unwrap();
+    let pick = |random: &mut Rng, names: &[&str]| (*random.choice(names).unwrap()).to_owned();
+    let clock = |random: &mut Rng, hours: u32| {
+        format!("{}:{}:{}.{}", random.u32(..hours), random.u8(..60), random.u8(..60), digits(random, 6))
+    };
+    let day = |random: &mut Rng| format!("{:04}-{}-{}", random.u32(1..9999), random.u8(..13), random.u8(..29));
+    match random.u8(..15) {
+        0 | 1 => {
+            let name = pick(random, &["TINYINT", "SMALLINT", "MEDIUMINT", "INT", "BIGINT"])
+                + &pick(random, &["", " UNSIGNED", " ZEROFILL"]);
+            (name, Box::new(|random| (random.i128(..) >> random.u32(62..128)).to_string()))
+        }
+        2 | 3 => {
+            let scale = random.usize(..=size.min(30));
+            let value = move |random: &mut Rng| {
+                let whole = random.usize(..=size - scale);
+                format!(
+                    "'{}0{}.{}'",
+                    if random.bool() { "-" } else { "" },
+                    digits(random, whole),
+                    digits(random, scale)
+                )
+            };
+            (format!("DECIMAL({size}, {scale})"), Box::new(value))
+        }
+        4 => (pick(random, &["FLOAT", "DOUBLE"]), Box::new(double)),
+        5 => (format!("BIT({size})"), Box::new(move |random| (random.u64(..) >> (64 - size)).to_string())),
+        6 => (
+            pick(random, &["DATE", &format!("DATETIME({fraction})")]),
+            Box::new(move |random| format!("'{} {}'", day(random), clock(random, 23))),
+        ),
+        7 => (
+            format!("TIME({fraction})"),
+            Box::new(move |random| format!("'{}{}'", if random.bool() { "-" } else { "" }, clock(random, 838))),
+        ),
+        8 => (
+            format!("TIMESTAMP({fraction})"),
+            Box::new(|random| format!("FROM_UNIXTIME({}.{})", random.u32(1..(1 << 31) - 2), digits(random, 6))),
+        ),
+        9 | 10 => {
+            let name =
+                pick(random, &["CHAR(12)", "CHAR(100)", "VARCHAR(12)", "VARCHAR(300)", "TINYTEXT", "TEXT", "LONGTEXT"]);
+            (format!("{name} CHARACTER SET {charset}"), Box::new(text))
+        }
+        11 => (
+            pick(random, &["BINARY(9)", "VARBINARY(9)", "VARBINARY(400)", "BLOB", "MEDIUMBLOB"]),
+            Box::new(|random| bytes(random, 9)),
+        ),
+        12 => (
+            pick(random, &["ENUM('a', 'b', 'c')", "SET('a', 'b', 'c')"]),
+            Box::new(|random| random.u8(1..4).to_string()),
+        ),
+        13 => ("YEAR".into(), Box::new(|random| random.u32(1901..2156).to_string())),
+        _ => ("JSON".into(), Box::new(|random| json(random, 0))),
+    }
+}
+
+fn value(random: &mut Rng, values: &Values) -> String {
+    if random.u8(..8) == 0 { "NULL".into() } else { values(random) }
+}
+
+/// Sends the rows once through the log and once through a copy. Both must give the same bytes, and right targets.
+fn check_both_paths(source: &Database, create: &str, fill: &str) {
+    let scene = Scene::new();
+    source.run(create);
+    scene.capture(source, "log.jsonl").once();
+    source.run(format!("SET sql_mode = 'ALLOW_INVALID_DATES'; {fill}"));
+    scene.capture(source, "log.jsonl").once();
+    scene.capture(source, "copy.jsonl").once();
+    let rows = |file: &str| -> BTreeMap<String, String> {
+        let row = |line: &String| {
+            let message: HashMap<&str, &RawValue> = serde_json::from_str(line).unwrap();
+            (format!("{} {}", message["table"], message["key"]), message["after"].to_string())
+        };
+        scene.lines(file).iter().map(row).collect()
+    };
+    let (logged, copied) = (rows("log.jsonl"), rows("copy.jsonl"));
+    assert_eq!(logged.len(), copied.len());
+    logged.iter().zip(&copied).for_each(|(logged, copied)| assert_eq!(logged, copied));
+    for target in scene.targets(source.server) {
+        scene.apply(&scene.lines("log.jsonl"), &target);
+        target.assert_equals(source);
+    }
+}
+
+on_both!(random_schemas_and_values, every_character_set, random_ddl_and_writes_with_kills);
+
+fn random_schemas_and_values(server: &SqlServer) {
+    let (mut random, mut create, mut fill) = (seeded(), String::new(), String::new());
+    for table in 0..25 {
+        let columns: Vec<_> = (0..random.u8(1..20)).map(|_| column(&mut random)).collect();
+        let definitions: String =
+            columns.iter().enumerate().map(|(index, (kind, _))| format!(", c{index} {kind} NULL")).collect();
+        create += &format!("CREATE TABLE t{table} (id INT PRIMARY KEY{definitions});");
+        let mut row = |id: u32| {
+            format!(
+                "({id}{})",
+                columns.iter().map(|(_, values)| format!(", {}", value(&mut random, values))).collect::<String>()
+            )
+        };
+        fill += &format!("INSERT INTO t{table} VALUES {};", (0..40).map(&mut row).collect::<Vec<_>>().join(", "));
+    }
+    check_both_paths(&server.database(), &create, &fill);
+}
+
+/// Each gets every single byte, random longer codes, and whatever it has of a spread of Unicode.
+fn every_character_set(server: &SqlServer) {
+    let (source, mut random) = (server.database(), seeded());
+    let charsets: Vec<_> = source.client().rows("SHOW CHARACTER SET").iter().map(|row| row.text(0)).collect();
+    let columns: String =
+        charsets.iter().map(|charset| format!(", c_{charset} TEXT CHARACTER SET {charset}")).collect();
+    let row = |id: u32| {
+        let code = match id {
+            ..256 => vec![id as u8],
+            256..500 => vec![random.u8(0x81..), random.u8(0x40..)],
+            500..540 => vec![0x8f, random.u8(0xa1..), random.u8(0xa1..)],
+            _ => vec![random.u8(0x81..0x95), random.u8(0x30..0x3a), random.u8(0x81..), random.u8(0x30..0x3a)],
+        };
+        let spread: String = (0..60).filter_map(|_| char::from_u32(random.u32(..0x11000) >> random.u32(..8))).collect();
+        let value = |charset: &String| match id {
+            // A lone surrogate has no UTF-8 for the server to compare with.
+            _ if charset == "ucs2"
+                && (0xd8..0xe0).contains(&code[0])
+                    | code.get(1).is_some_and(|byte| code.len() > 2 && (0xd8..0xe0).contains(byte))
+                    | code.get(2).is_some_and(|byte| (0xd8..0xe0).contains(byte)) =>
+            {
+                "NULL".into()
+            }
+            ..600 if charset != "utf32" && charset != "ascii" => format!("X'{}'", hex::encode(&code)),
+            _ => format!("_utf8mb4 X'{}'", hex::encode(&spread)),
+        };
+        format!("({id}, {})", charsets.iter().map(value).collect::<Vec<_>>().join(", "))
+    };
+    let rows: Vec<_> = (0..640).map(row).collect();
+    check_both_paths(
+        &source,
+        &format!("CREATE TABLE t (id INT PRIMARY KEY{columns})"),
+        &format!("INSERT INTO t VALUES {}", rows.join(", ")),
+    );
+}
+
+/// Any statement may fail, as it would for a careless user.
+fn random_statement(random: &mut Rng, source: &Database) -> String {
+    let [table, other] = [(); 2].map(|()| format!("t{}", random.u8(..3)));
+    let [name, new_name] = [(); 2].map(|()| format!("c{}", random.u8(..6)));
+    let (id, (kind, values)) = (random.u8(..40), column(random));
+    let place = *random.choice(&["", " FIRST", " AFTER id"]).unwrap();
+    let plain = *random
+        .choice(&["INT", "BIGINT", "VARCHAR(20)", "VARCHAR(90)", "TEXT", "DECIMAL(12, 2)", "DECIMAL(16, 4)"])
+        .unwrap();
+    match random.u8(..60) {
+        0..4 => format!(
+            "ALTER TABLE {table} ADD {name} {kind} NULL{place}; UPDATE {table} SET {name} = {} WHERE id < {id}",
+            values(random)
+        ),
+        4..8 => format!("ALTER TABLE {table} ADD {name} {plain} DEFAULT {id}{place}"),
+        8..11 => format!("ALTER TABLE {table} DROP {name}"),
+        11..13 => format!("ALTER TABLE {table} RENAME COLUMN {name} TO {new_name}"),
+        13..17 => format!("ALTER TABLE {table} CHANGE {name} {new_name} {plain}{place}"),
+        17 => format!(
+            "ALTER TABLE {table} DROP PRIMARY KEY, ADD PRIMARY KEY ({})",
+            if random.bool() { "id" } else { "id, part" }
+        ),
+        18 => {
+            format!("ALTER TABLE {table} CONVERT TO CHARACTER SET {}", if random.bool() { "latin1" } else { "utf8mb4" })
+        }
+        19 => format!("TRUNCATE {table}"),
+        20 => format!("RENAME TABLE {table} TO parked, {other} TO {table}, parked TO {other}"),
+        21 => format!("DROP TABLE {table}; CREATE TABLE {table} LIKE {}.model", source.name),
+        22 => format!("CREATE INDEX i{id} ON {table} ({name})"),
+        23..30 => format!("DELETE FROM {table} WHERE id = {id}"),
+        30..42 => format!("UPDATE {table} SET {name} = {} WHERE id % 7 = {id} % 7", random.u8(..)),
+        42..45 => format!("UPDATE {table} SET id = {} WHERE id = {id}", random.u8(..40)),
+        _ => format!("REPLACE INTO {table} (id) VALUES ({id}), ({id} + 1), ({id} + 2)"),
+    }
+}
+
+fn random_ddl_and_writes_with_kills(server: &SqlServer) {
+    let (scene, source, mut random) = (Scene::new(), server.database(), seeded());
+    source.run("CREATE TABLE model (id INT PRIMARY KEY, part INT NOT NULL DEFAULT 0, c0 INT); CREATE TABLE t0 LIKE model; CREATE TABLE t1 LIKE model; CREATE TABLE t2 LIKE model");
+    let (targets, mut client) = (scene.targets(server), source.client());
+    let urls = targets.iter().map(|target| target.url()).chain(["all.jsonl".into()]);
+    let syncs: Vec<_> = urls.map(|to| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "7"])).collect();
+    for round in 0..6 {
+        let running: Vec<_> = syncs.iter().map(|sync| sync.spawn()).collect();
+        for _ in 0..120 {
+            let _ = client.0.execute(random_statement(&mut random, &source) + "; DO SLEEP(0.01)");
+        }
+        running.into_iter().for_each(|sync| drop(sync.kill()));
+        if round % 2 == 1 {
+            syncs
+                .iter()
+                .map(|sync| sync.spawn_once())
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|sync| drop(sync.wait().ok()));
+            targets.iter().for_each(|target| target.assert_equals(&source));
+        }
+    }
+    for target in scene.targets(server) {
+        shuffled(scene.lines("all.jsonl"), 5).chunks(300).for_each(|lines| scene.apply(lines, &target));
+        target.assert_equals(&source);
+    }
+}

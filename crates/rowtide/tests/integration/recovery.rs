@@ -1,0 +1,151 @@
+//! Targets and states that are deleted, restored, or fed from elsewhere.
+
+use crate::support::{MYSQL, Scene, copy_folder, numbers};
+use std::fs;
+use testkit::{Target, wait_until};
+
+fn delete(target: &Target) {
+    match target {
+        Target::Sqlite(path) => fs::remove_file(path).unwrap(),
+        Target::MySql(database) => database.run(format!("DROP DATABASE {0}; CREATE DATABASE {0}", database.name)),
+    }
+}
+
+/// Makes `to` hold all that `from` holds, as a backup tool would.
+fn clone(from: &Target, to: &Target) {
+    match (from, to) {
+        (Target::Sqlite(from), Target::Sqlite(to)) => drop(fs::copy(from, to).unwrap()),
+        (Target::MySql(source), Target::MySql(_)) => {
+            delete(to);
+            for table in source.client().rows("SHOW TABLES").iter().map(|row| row.text(0)) {
+                to.run(&format!(
+                    "CREATE TABLE {table} LIKE {0}.{table}; INSERT INTO {table} SELECT * FROM {0}.{table}",
+                    source.name
+                ));
+            }
+        }
+        _ => unreachable!(),
+    }
+}
+
+#[test]
+fn a_deleted_or_restored_target_is_copied_again() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    numbers(&source, "other", 5);
+    for (target, backup) in scene.targets(&MYSQL).iter().zip(scene.targets(&MYSQL)) {
+        let sync = scene.sync(&source, target);
+        sync.once();
+        clone(target, &backup);
+        source.run("DELETE FROM t LIMIT 1; UPDATE t SET v = v + 1");
+        sync.once();
+        clone(&backup, target);
+        sync.once().expect(0, &["again: the target was deleted or restored"]);
+        target.assert_equals(&source);
+        delete(target);
+        sync.once();
+        target.assert_equals(&source);
+        target.run("DROP TABLE t");
+        assert_eq!(sync.once().log.matches(" again: ").count(), 1);
+        target.assert_equals(&source);
+    }
+}
+
+#[test]
+fn a_target_lost_under_a_running_sync_is_copied_again() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    for target in scene.targets(&MYSQL) {
+        let running = scene.sync(&source, &target).spawn();
+        for lose in [delete, |target: &Target| target.run("DROP TABLE t")] {
+            target.await_equal(&source, &running);
+            lose(&target);
+            source.run("UPDATE t SET v = v + 1 WHERE id = 1");
+        }
+        target.await_equal(&source, &running);
+    }
+}
+
+#[test]
+fn lost_stale_and_foreign_states_lead_to_an_equal_target() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    for (index, target) in scene.targets(&MYSQL).iter().enumerate() {
+        let state = |name: &str| format!("{name}{index}");
+        let sync = |name: &str| scene.sync(&source, target).with(&["--state", &state(name)]);
+        let change_and_run = |name: &str| {
+            source.run("DELETE FROM t LIMIT 1; UPDATE t SET v = v + 1 LIMIT 3");
+            let log = sync(name).once().log;
+            target.assert_equals(&source);
+            log
+        };
+        change_and_run("a");
+        copy_folder(&scene.path(&state("a")), &scene.path("backup"));
+        source.run(format!("ALTER TABLE t ADD c{index} INT DEFAULT 1; ALTER TABLE t MODIFY c{index} BIGINT; UPDATE t SET c{index} = 1 << 40 LIMIT 9"));
+        change_and_run("a");
+        copy_folder(&scene.path("backup"), &scene.path(&state("a")));
+        change_and_run("a");
+        change_and_run("b");
+        assert!(change_and_run("a").contains("again: another sync has fed the target"));
+        fs::remove_dir_all(scene.path(&state("a"))).unwrap();
+        change_and_run("a");
+    }
+}
+
+#[test]
+fn the_clock_starts_above_all_that_the_target_records() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    let target = scene.sqlite();
+    scene.sync(&source, &target).with(&["--state", "first"]).once();
+    // As if the first run's clock had been a day ahead.
+    target.run("UPDATE t SET _version = _version + (86400 << 31); UPDATE _rowtide_progress SET version = version + (86400 << 31)");
+    source.run("UPDATE t SET v = 1; DELETE FROM t WHERE id = 2");
+    scene.sync(&source, &target).with(&["--state", "second"]).once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_deleted_or_shortened_file_gets_a_new_copy() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    let apply = scene.rowtide.between("t.jsonl", &target.url());
+    capture.once();
+    apply.once();
+    source.run("DELETE FROM t WHERE id < 5");
+    capture.once();
+    scene.write_lines("t.jsonl", &scene.lines("t.jsonl")[..10]);
+    capture.once().expect(0, &["again"]);
+    apply.once();
+    target.assert_equals(&source);
+
+    let running = capture.spawn();
+    running.await_log("following");
+    fs::remove_file(scene.path("t.jsonl")).unwrap();
+    source.run("DELETE FROM t WHERE id = 9");
+    wait_until("the new file has a whole copy", || scene.file_has("t.jsonl", "\"sweep\""));
+    apply.once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_reader_of_a_file_mends_a_lost_target_or_says_what_to_run() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    let apply = scene.rowtide.between("t.jsonl", &target.url());
+    capture.once();
+    apply.once();
+    delete(&target);
+    apply.once();
+    target.assert_equals(&source);
+
+    scene.sync(&source, &target).once();
+    source.run("DELETE FROM t WHERE id = 1");
+    capture.once();
+    apply.spawn_once().wait().expect(1, &["another sync has fed", "rowtide resync"]);
+    capture.verb(&["resync", "*"]).run().ok();
+    apply.once();
+    target.assert_equals(&source);
+}

@@ -1,0 +1,185 @@
+//! What the cases cannot show about DDL, cascades and statements: their cost, and what stays in the target.
+
+use crate::on_both;
+use crate::support::{MYSQL, Scene, gentle_churn, numbers};
+use testkit::{SqlServer, Target, eventually};
+
+fn index_count(target: &Target, name: &str) -> Result<i64, String> {
+    target.number(&match target {
+        Target::Sqlite(_) => format!("SELECT COUNT(*) FROM sqlite_schema WHERE type = 'index' AND tbl_name = 't' AND name LIKE '{name}'"),
+        Target::MySql(_) => format!(
+            "SELECT COUNT(DISTINCT INDEX_NAME) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 't' AND INDEX_NAME LIKE '{name}'"
+        ),
+    })
+}
+
+#[test]
+fn the_users_indexes_and_dropped_tables_stay_in_the_target() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT NOT NULL UNIQUE, c INT); INSERT INTO t VALUES (1, 2, 3, 4)",
+    );
+    numbers(&source, "gone", 5);
+    let targets = scene.targets(&MYSQL);
+    let catch_up = || targets.iter().for_each(|target| drop(scene.sync(&source, target).once()));
+    catch_up();
+    targets.iter().for_each(|target| target.run("CREATE INDEX mine ON t (a)"));
+    source.run("CREATE INDEX theirs ON t (c); DROP TABLE gone");
+    catch_up();
+    targets.iter().for_each(|target| assert_eq!(index_count(target, "_rowtide%"), Ok(2)));
+    for ddl in ["CHANGE a renamed INT", "MODIFY renamed VARCHAR(9)", "DROP PRIMARY KEY, ADD PRIMARY KEY (b)"] {
+        source.run(format!("ALTER TABLE t {ddl}"));
+        catch_up();
+        for target in &targets {
+            target.assert_equals(&source);
+            assert_eq!(
+                (index_count(target, "mine"), target.number("SELECT COUNT(*) FROM gone")),
+                (Ok(1), Ok(5)),
+                "{ddl}"
+            );
+        }
+    }
+}
+
+#[test]
+fn rows_stay_in_view_through_an_online_migrations_swap() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3000);
+    for (target, (shadow, old)) in scene.targets(&MYSQL).iter().zip([("_t_gho", "_t_del"), ("_t_new", "_t_old")]) {
+        let running = scene.sync(&source, target).with(&["--chunk-rows", "50"]).spawn();
+        target.await_equal(&source, &running);
+        source.run(format!(
+            "CREATE TABLE {shadow} LIKE t; ALTER TABLE {shadow} MODIFY id BIGINT, ADD c{shadow} INT; INSERT INTO {shadow} (id, v) SELECT id, v + 1 FROM t;
+             RENAME TABLE t TO {old}, {shadow} TO t"
+        ));
+        eventually(|| {
+            assert_eq!(target.number("SELECT COUNT(*) FROM t"), Ok(3000));
+            target.compare(&source)
+        });
+        running.stop();
+        assert_eq!(
+            (target.number("SELECT COUNT(*) FROM t"), target.number("SELECT COUNT(*) FROM _rowtide_tables")),
+            (Ok(3000), Ok(1))
+        );
+    }
+}
+
+#[test]
+fn on_schema_change_stop_stops_right_before_it() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    let target = scene.sqlite();
+    let stopping = scene.sync(&source, &target).with(&["--on-schema-change", "stop"]);
+    stopping.once();
+    source.run("CREATE INDEX harmless ON t (v); UPDATE t SET v = 1; ALTER TABLE t DROP v; DELETE FROM t WHERE id = 1");
+    for _ in 0..2 {
+        stopping.run().expect(1, &["ALTER TABLE t DROP v", "--on-schema-change follow"]);
+        assert_eq!(target.number("SELECT SUM(v) FROM t"), Ok(3));
+    }
+    scene.sync(&source, &target).once();
+    target.assert_equals(&source);
+}
+
+on_both!(ddl_during_a_copy, ddl_that_the_log_does_not_show, cascades_cost_a_copy_only_when_they_can_act);
+
+fn ddl_during_a_copy(server: &SqlServer) {
+    let (scene, source) = (Scene::new(), server.database());
+    numbers(&source, "t", 6000);
+    source.run("ALTER TABLE t ADD a INT DEFAULT 1, ADD b INT DEFAULT 2");
+    let (target, load) = (scene.sqlite(), source.load(1, gentle_churn("t", 6000)));
+    let running = scene.sync(&source, &target).with(&["--chunk-rows", "10", "-v"]).spawn();
+    for (step, ddl) in ["CHANGE a b INT, CHANGE b a INT", "ADD c INT DEFAULT 3 FIRST", "DROP a", "MODIFY b VARCHAR(5)"]
+        .iter()
+        .enumerate()
+    {
+        running.await_log_times("watermark,", 100 * (step + 1));
+        source.run(format!("ALTER TABLE t {ddl}"));
+    }
+    drop(load);
+    target.await_equal(&source, &running);
+}
+
+fn ddl_that_the_log_does_not_show(server: &SqlServer) {
+    let (scene, source) = (Scene::new(), server.database());
+    numbers(&source, "t", 3);
+    let target = scene.sqlite();
+    let running = scene.sync(&source, &target).spawn();
+    running.await_log("copied");
+    source.run("SET sql_log_bin = 0; ALTER TABLE t ADD w INT DEFAULT 4 AFTER id; CREATE TABLE u (id INT PRIMARY KEY)");
+    source.run("UPDATE t SET v = 1 WHERE id = 1; INSERT INTO u VALUES (1)");
+    target.await_equal(&source, &running);
+    running.stop().expect(0, &["again: the log has 3 columns"]);
+    source.run("SET sql_log_bin = 0; ALTER TABLE t RENAME COLUMN w TO x");
+    scene.sync(&source, &target).once();
+    target.assert_equals(&source);
+}
+
+fn cascades_cost_a_copy_only_when_they_can_act(server: &SqlServer) {
+    let (scene, source, elsewhere) = (Scene::new(), server.database(), server.extra_database());
+    numbers(&elsewhere, "parent", 1000);
+    source.run(format!(
+        "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {0}.parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
+         INSERT INTO child SELECT id FROM {0}.parent",
+        elsewhere.name
+    ));
+    let (target, careless) = (scene.sqlite(), scene.sqlite());
+    let (sync, ignoring) = (scene.sync(&source, &target), scene.sync(&source, &careless).with(&["--ignore-cascades"]));
+    sync.once();
+    ignoring.once();
+    elsewhere.run("UPDATE parent SET v = 1; INSERT INTO parent VALUES (5000, 0); SET foreign_key_checks = 0; DELETE FROM parent WHERE id = 5000");
+    assert!(!sync.once().log.contains("again"));
+    elsewhere.run("UPDATE parent SET id = 4000 WHERE id = 1");
+    sync.once();
+    target.assert_equals(&source);
+    assert!(!ignoring.once().log.contains("again"));
+
+    let refill = format!("INSERT INTO {}.child VALUES (0)", source.name);
+    let load = elsewhere.load(1, move |_| {
+        format!("INSERT INTO parent VALUES (0, 0); {refill}; DELETE FROM parent WHERE id = 0; DO SLEEP(0.002)")
+    });
+    load.wait_for_more(5);
+    assert!(sync.once().log.matches("again").count() <= 1);
+    let running = sync.spawn();
+    load.wait_for_more(300);
+    drop(load);
+    target.await_equal(&source, &running);
+    let copies = running.stop().log.matches("again").count();
+    assert!(copies < 100, "300 deletes have caused {copies} copies");
+}
+
+#[test]
+fn statements_on_system_tables_are_harmless() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    let capture = scene.capture(&source, "t.jsonl");
+    capture.once();
+    source.run(
+        "CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT);
+         SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET SESSION binlog_format = 'STATEMENT';
+         INSERT INTO mysql.rds_heartbeat2(id, value) values (1, 1) ON DUPLICATE KEY UPDATE value = 1;
+         USE mysql; DELETE FROM rds_heartbeat2 WHERE id = 1; DROP TABLE rds_heartbeat2",
+    );
+    capture.once().expect(0, &["done: 0 changes"]);
+}
+
+#[test]
+fn rows_keep_the_schema_that_they_were_written_under() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    let capture = scene.capture(&source, "t.jsonl");
+    capture.once();
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, a INT, b ENUM('x', 'y')); INSERT INTO t VALUES (1, -1, 'y');
+         ALTER TABLE t CHANGE a c VARCHAR(5), MODIFY b ENUM('y', 'x'); INSERT INTO t VALUES (2, 'two', 'y'); DROP TABLE t",
+    );
+    capture.once();
+    let rows: Vec<_> = scene
+        .messages("t.jsonl")
+        .into_iter()
+        .filter(|message| message["op"] == "insert")
+        .map(|message| message["after"].clone())
+        .collect();
+    assert_eq!(
+        rows,
+        [serde_json::json!({"id": 1, "a": -1, "b": "y"}), serde_json::json!({"id": 2, "c": "two", "b": "y"})]
+    );
+}

@@ -1,0 +1,75 @@
+//! `resync`, and tables that join or leave a sync.
+
+use crate::support::{MYSQL, Scene, numbers};
+use testkit::eventually;
+
+#[test]
+fn resync_mends_one_table_whether_or_not_a_sync_runs() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "a", 20);
+    numbers(&source, "b", 20);
+    numbers(&source, "left_out", 1);
+    for target in scene.targets(&MYSQL) {
+        let (bare, spoil) = (
+            scene.sync(&source, &target),
+            "DELETE FROM a WHERE id = 1; UPDATE a SET v = 9; INSERT INTO a VALUES (77, 7, 1)",
+        );
+        let sync = bare.with(&["--exclude", "left_out"]);
+        bare.verb(&["resync", "a"]).run().expect(2, &["no sync has kept its state"]);
+        sync.once();
+        let untouched = target.number("SELECT MAX(_version) FROM b");
+        target.run(spoil);
+        bare.verb(&["resync", "a"]).run().ok();
+        assert_eq!(target.compare_table(&source, "a"), Ok(20));
+        assert!(target.number("SELECT COUNT(*) FROM left_out").is_err());
+
+        let running = sync.spawn();
+        running.await_log("following");
+        target.run(spoil);
+        sync.verb(&["resync", "aa"]).run().expect(2, &["no table aa", "did you mean a?"]);
+        sync.verb(&["resync", "a"]).run().expect(0, &["the running sync will copy"]);
+        eventually(|| target.compare_table(&source, "a"));
+        running.stop();
+        assert_eq!(target.number("SELECT MAX(_version) FROM b"), untouched);
+    }
+}
+
+#[test]
+fn tables_join_and_leave_without_disturbing_the_others() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    ["a", "b", "c"].iter().for_each(|table| numbers(&source, table, 20));
+    let target = scene.sqlite();
+    let select = |tables: &str| {
+        std::fs::write(scene.path("draft"), format!("tables = '{tables}'")).unwrap();
+        std::fs::rename(scene.path("draft"), scene.path("pipeline.toml")).unwrap();
+    };
+    let sync = scene.sync(&source, &target).with(&["--config", "pipeline.toml"]);
+    select("a,b");
+    sync.once();
+    let untouched = target.number("SELECT MAX(_version) FROM a");
+    select("a,c");
+    source.run("DELETE FROM b WHERE id > 10");
+    sync.once();
+    assert_eq!((target.compare_table(&source, "c"), target.number("SELECT COUNT(*) FROM b")), (Ok(20), Ok(20)));
+
+    let running = sync.spawn();
+    running.await_log("following");
+    select("*");
+    target.await_equal(&source, &running);
+    assert_eq!(target.number("SELECT MAX(_version) FROM a"), untouched);
+}
+
+#[test]
+fn a_new_table_without_a_key_holds_up_no_other() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "a", 3);
+    let target = scene.sqlite();
+    let running = scene.sync(&source, &target).spawn();
+    running.await_log("copied");
+    source.run("CREATE TABLE bag (n INT NOT NULL); INSERT INTO bag VALUES (1)");
+    running.await_log("bag has no primary key");
+    source.run("UPDATE a SET v = 1");
+    eventually(|| target.compare_table(&source, "a"));
+    source.run("ALTER TABLE bag ADD PRIMARY KEY (n)");
+    target.await_equal(&source, &running);
+}

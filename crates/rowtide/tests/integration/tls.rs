@@ -1,0 +1,55 @@
+use crate::support::{MARIADB, Scene, mysql_product, numbers};
+use testkit::SqlServer;
+
+/// Two authorities, and from the first, certificates for `localhost` and for a client.
+const CERTIFICATES: &str = "
+    new='openssl req -newkey rsa:2048 -nodes'
+    for name in ca other; do $new -x509 -keyout $name.key -out $name.pem -subj /CN=$name; done
+    echo subjectAltName=DNS:localhost > names
+    for name in server client; do
+        $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out $name.pem
+    done";
+
+#[test]
+fn each_ssl_mode_checks_what_it_promises() {
+    let scene = Scene::new();
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-ec", CERTIFICATES])
+            .current_dir(scene.path(""))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let files = [("ca", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")]
+        .map(|(option, file)| format!("--ssl-{option}={}", scene.path(file).display()));
+    let server = SqlServer::start(mysql_product(), &files.each_ref().map(String::as_str));
+    let source = server.database();
+    numbers(&source, "t", 3);
+    let run = |host: &str, options: &str| {
+        let url = format!("{}?{options}", source.url_at(&format!("{host}:{}", server.port)));
+        scene.rowtide.between(&url, "-").spawn_once().wait()
+    };
+    // With no TLS and nothing cached, the password goes under the server's public key.
+    run("127.0.0.1", "ssl-mode=DISABLED").ok();
+    source.run("ALTER USER reader REQUIRE SSL");
+    run("127.0.0.1", "ssl-mode=DISABLED").expect(2, &["Access denied"]);
+    run("127.0.0.1", "").ok();
+    run("127.0.0.1", "ssl-mode=required").ok();
+    run("127.0.0.1", "ssl-mode=VERIFY_CA&ssl-ca=ca.pem").ok();
+    run("127.0.0.1", "ssl-ca=other.pem").expect(2, &["TLS failed", "ssl-ca"]);
+    run("127.0.0.1", "ssl-mode=VERIFY_CA").expect(2, &["TLS failed"]);
+    run("127.0.0.1", "ssl-mode=VERIFY_IDENTITY&ssl-ca=ca.pem").expect(2, &["TLS failed"]);
+    run("localhost", "ssl-mode=VERIFY_IDENTITY&ssl-ca=ca.pem").ok();
+    run("localhost", "ssl-ca=missing.pem").expect(2, &["missing.pem"]);
+    source.run("ALTER USER reader REQUIRE X509");
+    run("localhost", "").expect(2, &["Access denied"]);
+    assert_eq!(run("localhost", "ssl-cert=client.pem&ssl-key=client.key").ok().output.lines().count(), 5);
+}
+
+#[test]
+fn required_never_falls_back_to_plain_text() {
+    let (scene, source) = (Scene::new(), MARIADB.database());
+    scene.rowtide.between(&(source.url() + "?ssl-mode=REQUIRED"), "-").run().expect(2, &["does not offer TLS"]);
+}

@@ -1,0 +1,211 @@
+//! Compares targets with their source. The servers print every value themselves, so none of rowtide's
+//! decoding is trusted here.
+
+use crate::{Client, Database, eventually};
+use rowtide_mysql::{Record, sql};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags};
+use std::path::PathBuf;
+
+pub enum Target<'a> {
+    Sqlite(PathBuf),
+    MySql(Database<'a>),
+}
+
+struct Column {
+    name: String,
+    data_type: String,
+    charset: String,
+}
+
+impl Column {
+    /// A letter for the kind of value, and an expression that prints it.
+    fn printed(&self, as_stored: bool) -> (char, String) {
+        let name = sql::name(&self.name);
+        match self.data_type.as_str() {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "bit" => {
+                ('i', format!("CAST({name} AS DECIMAL(20))"))
+            }
+            "float" | "double" => ('f', format!("CAST({name} AS DOUBLE)")),
+            "decimal" => ('t', format!("{name} + 0")),
+            "json" => (
+                't',
+                format!("REPLACE(CAST({name} AS CHAR), CHAR(10 USING utf8mb4), CONCAT(CHAR(92 USING utf8mb4), 'n'))"),
+            ),
+            "date" | "time" | "datetime" | "timestamp" | "uuid" | "inet4" | "inet6" => {
+                ('t', format!("CAST({name} AS CHAR)"))
+            }
+            _ if ["", "binary"].contains(&self.charset.as_str()) || as_stored => {
+                ('b', format!("HEX(CAST({name} AS BINARY))"))
+            }
+            _ => ('t', format!("CONVERT({name} USING utf8mb4)")),
+        }
+    }
+}
+
+fn shown(kind: char, value: Option<&[u8]>) -> String {
+    match value.map(String::from_utf8_lossy) {
+        None => "NULL".to_owned(),
+        Some(text) if kind == 'f' => format!("f{:?}", text.parse::<f64>().expect("a float")),
+        Some(text) => format!("{kind}{text:?}"),
+    }
+}
+
+fn columns(client: &mut Client, table: &str) -> Vec<Column> {
+    let select = "SELECT COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()";
+    let column = |record: Record| Column { name: record.text(0), data_type: record.text(1), charset: record.text(2) };
+    client.rows(format!("{select} AND TABLE_NAME = {}", sql::string(table))).into_iter().map(column).collect()
+}
+
+fn mysql_rows(
+    client: &mut Client,
+    table: &str,
+    columns: &[Column],
+    as_stored: bool,
+) -> Result<Vec<Vec<String>>, String> {
+    let (kinds, expressions): (Vec<_>, Vec<_>) = columns.iter().map(|column| column.printed(as_stored)).unzip();
+    let records = client
+        .0
+        .query(format!("SELECT {} FROM {}", expressions.join(", "), sql::name(table)))
+        .map_err(|error| error.to_string())?;
+    Ok(records
+        .iter()
+        .map(|record| kinds.iter().enumerate().map(|(index, kind)| shown(*kind, record.bytes(index))).collect())
+        .collect())
+}
+
+fn sqlite_rows(connection: &Connection, table: &str, columns: &[Column]) -> rusqlite::Result<Vec<Vec<String>>> {
+    let cell = |value: ValueRef<'_>, column: &Column| match value {
+        ValueRef::Null => shown(' ', None),
+        ValueRef::Integer(number) => shown('i', Some(number.to_string().as_bytes())),
+        ValueRef::Real(number) => format!("f{number:?}"),
+        // Only what SQLite's integers cannot hold may be text.
+        ValueRef::Text(digits)
+            if column.printed(false).0 == 'i' && String::from_utf8_lossy(digits).parse::<i64>().is_err() =>
+        {
+            shown('i', Some(digits))
+        }
+        ValueRef::Text(text) => shown('t', Some(text)),
+        ValueRef::Blob(bytes) => shown('b', Some(hex::encode_upper(bytes).as_bytes())),
+    };
+    let names = sql::list(columns.iter().map(|column| sql::name(&column.name)));
+    let mut select = connection.prepare(&format!("SELECT {names} FROM {}", sql::name(table)))?;
+    select
+        .query_map([], |row| {
+            columns.iter().enumerate().map(|(index, column)| Ok(cell(row.get_ref(index)?, column))).collect()
+        })?
+        .collect()
+}
+
+fn same<T: Ord + std::fmt::Debug>(what: &str, mut wanted: Vec<T>, mut found: Vec<T>) -> Result<(), String> {
+    wanted.sort();
+    found.sort();
+    if wanted == found {
+        return Ok(());
+    }
+    let only = |these: &[T], others: &[T]| -> String {
+        let lone = these.iter().filter(|item| others.binary_search(item).is_err());
+        lone.take(3).map(|item| format!("\n    {:.2000}", format!("{item:?}"))).collect()
+    };
+    let (counts, source, target) = ((wanted.len(), found.len()), only(&wanted, &found), only(&found, &wanted));
+    Err(format!("{what} differ, {counts:?}\n  only in the source:{source}\n  only in the target:{target}"))
+}
+
+impl Database<'_> {
+    pub fn tables(&self) -> Vec<String> {
+        let all = self.client().rows("SHOW FULL TABLES WHERE Table_type <> 'VIEW'");
+        all.iter().map(|record| record.text(0)).filter(|name| !name.starts_with('_')).collect()
+    }
+
+    fn plain_client(&self) -> Client {
+        let mut client = self.client();
+        client.run("SET sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES'");
+        client
+    }
+}
+
+impl Target<'_> {
+    pub fn url(&self) -> String {
+        match self {
+            Target::Sqlite(path) => format!("sqlite:{}", path.display()),
+            Target::MySql(database) => database.root_url(),
+        }
+    }
+
+    fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        connection.busy_timeout(crate::PATIENCE).map(|()| connection)
+    }
+
+    /// Runs statements as the target's user would.
+    pub fn run(&self, sql: &str) {
+        match self {
+            Target::Sqlite(path) => Self::sqlite(path).and_then(|connection| connection.execute_batch(sql)).expect(sql),
+            Target::MySql(database) => database.run(sql),
+        }
+    }
+
+    pub fn number(&self, sql: &str) -> Result<i64, String> {
+        match self {
+            Target::Sqlite(path) => Self::sqlite(path)
+                .and_then(|connection| connection.query_row(sql, [], |row| row.get(0)))
+                .map_err(|error| error.to_string()),
+            Target::MySql(database) => {
+                database.client().0.first(sql).map_err(|error| error.to_string())?.number(0).ok_or("no number".into())
+            }
+        }
+    }
+
+    /// Returns how many rows were compared.
+    pub fn compare_table(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
+        let mut client = source.plain_client();
+        let columns = columns(&mut client, table);
+        let (names, mut wanted, mut found);
+        match self {
+            Target::MySql(target) => {
+                let (mut other, as_stored) = (target.plain_client(), target.server.product == source.server.product);
+                names = self::columns(&mut other, table).into_iter().map(|column| column.name).collect();
+                wanted = mysql_rows(&mut client, table, &columns, as_stored)?;
+                found = mysql_rows(&mut other, table, &columns, as_stored)?;
+            }
+            Target::Sqlite(path) => {
+                let read = |connection: Connection| -> rusqlite::Result<(Vec<String>, _)> {
+                    let all = connection
+                        .prepare("SELECT name FROM pragma_table_info(?)")?
+                        .query_map([table], |row| row.get(0))?
+                        .collect::<Result<_, _>>()?;
+                    Ok((all, sqlite_rows(&connection, table, &columns)?))
+                };
+                (names, found) = Self::sqlite(path).and_then(read).map_err(|error| error.to_string())?;
+                wanted = mysql_rows(&mut client, table, &columns, false)?;
+                // SQLite has one zero.
+                wanted
+                    .iter_mut()
+                    .chain(&mut found)
+                    .flatten()
+                    .filter(|cell| *cell == "f-0.0")
+                    .for_each(|cell| *cell = "f0.0".into());
+            }
+        }
+        let count = wanted.len();
+        same(
+            &format!("the columns of {table}"),
+            columns.into_iter().map(|column| column.name).chain(["_version".into()]).collect(),
+            names,
+        )?;
+        same(&format!("the rows of {table}"), wanted, found).map(|()| count)
+    }
+
+    pub fn compare(&self, source: &Database<'_>) -> Result<usize, String> {
+        let counts = source.tables().into_iter().map(|table| self.compare_table(source, &table));
+        counts.sum::<Result<_, _>>().map_err(|difference| format!("{}: {difference}", self.url()))
+    }
+
+    pub fn assert_equals(&self, source: &Database<'_>) {
+        self.compare(source).unwrap_or_else(|difference| panic!("{difference}"));
+    }
+
+    pub fn await_equal(&self, source: &Database<'_>, sync: &crate::Running) {
+        eventually(|| self.compare(source).map_err(|difference| format!("{difference}\n{}", sync.log_while_alive())));
+    }
+}

@@ -1,0 +1,45 @@
+//! Servers that cannot outlive us.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+/// Runs the server, and kills it when its own input ends, which happens however we die. If no line came
+/// before that end, it also removes the server's folder.
+const KEEPER: &str = r#"folder=$1; shift; "$@" </dev/null & server=$!
+read -r keep; kill -9 $server; wait $server; [ -n "$keep" ] || rm -rf "$folder""#;
+
+pub struct Daemon(Child);
+
+impl Daemon {
+    /// The server's output goes to `log` in `folder`.
+    pub fn spawn(server: &Command, folder: &Path) -> Self {
+        let log = File::options().create(true).append(true).open(folder.join("log")).expect("a log file");
+        let mut keeper = Command::new("sh");
+        keeper.args(["-c", KEEPER, "keeper"]).arg(folder).arg(server.get_program()).args(server.get_args());
+        keeper.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        // In a group of its own, Ctrl-C does not end the keeper before its server.
+        keeper.process_group(0).stdin(Stdio::piped()).stdout(log.try_clone().expect("a log file")).stderr(log);
+        Self(keeper.spawn().expect("sh runs"))
+    }
+
+    /// `kill -9`, which leaves the folder as it is.
+    pub fn kill(mut self) {
+        let _ = self.0.stdin.as_mut().map(|input| input.write_all(b"keep\n"));
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.wait();
+    }
+}
+
+/// Below the ports that the system gives to outgoing connections, so that none of those takes it meanwhile.
+pub fn free_port() -> u16 {
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).expect("a free port")
+}

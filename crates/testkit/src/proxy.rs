@@ -1,0 +1,109 @@
+//! A TCP proxy on loopback that injects faults.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+#[derive(Default)]
+struct Plan {
+    port: u16,
+    closed: bool,
+    connections: Vec<TcpStream>,
+    /// The next bytes from the server that match this get one bit flipped.
+    damage: Option<Vec<u8>>,
+    /// All connections are cut once the server has sent this many more bytes.
+    cut_after: Option<usize>,
+}
+
+impl Plan {
+    fn cut(&mut self) {
+        self.connections.drain(..).for_each(|connection| drop(connection.shutdown(Shutdown::Both)));
+    }
+}
+
+pub struct Proxy {
+    pub address: String,
+    plan: Arc<Mutex<Plan>>,
+}
+
+impl Proxy {
+    pub fn to(port: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
+        let proxy = Self {
+            address: listener.local_addr().expect("an address").to_string(),
+            plan: Arc::new(Mutex::new(Plan { port, ..Plan::default() })),
+        };
+        let plan = proxy.plan.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !plan.lock().expect("no panic").closed) {
+                let port = plan.lock().expect("no panic").port;
+                if let Ok(server) = TcpStream::connect(("127.0.0.1", port)) {
+                    relay(&client, &server, &plan, false);
+                    relay(&server, &client, &plan, true);
+                }
+            }
+        });
+        proxy
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Plan)) {
+        change(&mut self.plan.lock().expect("no panic"));
+    }
+
+    pub fn cut(&self) {
+        self.change(Plan::cut);
+    }
+
+    pub fn cut_after(&self, bytes: usize) {
+        self.change(|plan| plan.cut_after = Some(bytes));
+    }
+
+    pub fn damage(&self, marker: &[u8]) {
+        self.change(|plan| plan.damage = Some(marker.to_vec()));
+    }
+
+    /// New connections go to another server.
+    pub fn redirect(&self, port: u16) {
+        self.change(|plan| plan.port = port);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.change(|plan| plan.closed = true);
+        self.cut();
+        let _ = TcpStream::connect(&self.address);
+    }
+}
+
+fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server: bool) {
+    let copy = |stream: &TcpStream| stream.try_clone().expect("a socket");
+    let (mut from, mut to, plan) = (copy(from), copy(to), plan.clone());
+    let _ = to.set_nodelay(true);
+    plan.lock().expect("no panic").connections.push(copy(&from));
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            if from_server {
+                inject(&mut plan.lock().expect("no panic"), &mut buffer[..count]);
+            }
+            if to.write_all(&buffer[..count]).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(Shutdown::Both);
+    });
+}
+
+fn inject(plan: &mut Plan, bytes: &mut [u8]) {
+    if let Some(place) =
+        plan.damage.as_ref().and_then(|marker| bytes.windows(marker.len()).position(|window| window == marker))
+    {
+        bytes[place] ^= 1;
+        plan.damage = None;
+    }
+    plan.cut_after = plan.cut_after.map(|left| left.saturating_sub(bytes.len()));
+    if plan.cut_after.take_if(|left| *left == 0).is_some() {
+        plan.cut();
+    }
+}

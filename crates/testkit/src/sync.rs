@@ -1,0 +1,184 @@
+//! Runs the rowtide binary.
+
+use crate::eventually;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use tempfile::NamedTempFile;
+
+/// A command line, with the folder in which it runs.
+#[derive(Clone)]
+pub struct Rowtide {
+    program: PathBuf,
+    folder: PathBuf,
+    verb: Vec<String>,
+    arguments: Vec<OsString>,
+    input: Option<PathBuf>,
+}
+
+impl Rowtide {
+    pub fn new(program: impl Into<PathBuf>, folder: &Path) -> Self {
+        Self {
+            program: program.into(),
+            folder: folder.to_owned(),
+            verb: vec!["sync".into()],
+            arguments: Vec::new(),
+            input: None,
+        }
+    }
+
+    pub fn between(&self, from: &str, to: &str) -> Self {
+        self.with(&["--from", from, "--to", to])
+    }
+
+    pub fn with(&self, arguments: &[&str]) -> Self {
+        Self {
+            arguments: self.arguments.iter().cloned().chain(arguments.iter().map(OsString::from)).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The same flags behind another command than `sync`.
+    pub fn verb(&self, words: &[&str]) -> Self {
+        Self { verb: words.iter().map(|word| (*word).to_owned()).collect(), ..self.clone() }
+    }
+
+    pub fn reading(&self, input: &Path) -> Self {
+        Self { input: Some(input.to_owned()), ..self.clone() }
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.verb).args(&self.arguments).current_dir(&self.folder);
+        command.stdin(self.input.as_ref().map_or(Stdio::null(), |path| File::open(path).expect("the input").into()));
+        command
+    }
+
+    pub fn spawn(&self) -> Running {
+        let output = NamedTempFile::new_in(&self.folder).expect("an output file");
+        let mut running = self.spawn_into(output.reopen().expect("an output file").into());
+        running.output = Some(output);
+        running
+    }
+
+    pub fn spawn_into(&self, output: Stdio) -> Running {
+        let log = NamedTempFile::new_in(&self.folder).expect("a log file");
+        let child =
+            self.command().stdout(output).stderr(log.reopen().expect("a log file")).spawn().expect("rowtide runs");
+        Running { child: Mutex::new(child), log, output: None }
+    }
+
+    pub fn run(&self) -> Finished {
+        self.spawn().wait()
+    }
+
+    pub fn spawn_once(&self) -> Running {
+        self.with(&["--once"]).spawn()
+    }
+
+    /// Runs with `--once`, which must succeed.
+    pub fn once(&self) -> Finished {
+        self.spawn_once().wait().ok()
+    }
+}
+
+/// Killed when dropped.
+pub struct Running {
+    child: Mutex<Child>,
+    log: NamedTempFile,
+    output: Option<NamedTempFile>,
+}
+
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.child.lock().expect("no panic").id()
+    }
+
+    pub fn take_output(&self) -> std::process::ChildStdout {
+        self.child.lock().expect("no panic").stdout.take().expect("a piped output")
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).expect("the log")).into_owned()
+    }
+
+    pub fn exit_code(&self) -> Option<i32> {
+        let status = self.child.lock().expect("no panic").try_wait().expect("a child");
+        status.map(|status| status.code().unwrap_or(-1))
+    }
+
+    pub fn log_while_alive(&self) -> String {
+        let (code, log) = (self.exit_code(), self.log());
+        assert_eq!(code, None, "rowtide has ended:\n{log}");
+        log
+    }
+
+    pub fn await_log(&self, text: &str) {
+        self.await_log_times(text, 1);
+    }
+
+    pub fn await_log_times(&self, text: &str, times: usize) {
+        eventually(|| match self.log().matches(text).count() >= times {
+            true => Ok(()),
+            false => Err(format!("not {times} times {text:?} in:\n{}", self.log_while_alive())),
+        });
+    }
+
+    pub fn signal(&self, name: &str) {
+        provision::run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())])).expect("a signal");
+    }
+
+    /// SIGINT, which must end it with status 0.
+    pub fn stop(self) -> Finished {
+        self.signal("INT");
+        self.wait().ok()
+    }
+
+    /// `kill -9`. Returns its log.
+    pub fn kill(self) -> String {
+        self.log_while_alive();
+        let mut child = self.child.lock().expect("no panic");
+        let _ = child.kill().and_then(|()| child.wait());
+        self.log()
+    }
+
+    pub fn wait(self) -> Finished {
+        let code = eventually(|| self.exit_code().ok_or_else(|| format!("rowtide has not ended:\n{}", self.log())));
+        let output =
+            self.output.as_ref().map(|file| fs::read_to_string(file).expect("UTF-8 output")).unwrap_or_default();
+        Finished { code, log: self.log(), output }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Ok(child) = self.child.get_mut() {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+pub struct Finished {
+    pub code: i32,
+    pub log: String,
+    pub output: String,
+}
+
+impl Finished {
+    pub fn ok(self) -> Self {
+        self.expect(0, &[])
+    }
+
+    /// Checks the exit status, that the log says all of `texts`, and that it holds no password.
+    #[track_caller]
+    pub fn expect(self, code: i32, texts: &[&str]) -> Self {
+        assert_eq!(self.code, code, "{}", self.log);
+        assert!(!self.log.contains("hunter2") && !self.log.contains("panicked"), "{}", self.log);
+        for text in texts {
+            assert!(self.log.contains(text), "no {text:?} in:\n{}", self.log);
+        }
+        self
+    }
+}
