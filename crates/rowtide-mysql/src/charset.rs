@@ -95,14 +95,19 @@ impl Charset {
 
 impl CodeTable {
     fn look_up(&self, code: &[u8]) -> Option<(char, bool)> {
+        let listed = self.codes.get(&(big_endian(code) as u32)).copied();
         match *code {
             // GB 18030 lays the planes past the first out in order, so they need no table.
-            [a @ 0x90..=0xfe, b @ 0x30..=0x39, c @ 0x81..=0xfe, d @ 0x30..=0x39] if self.is_gb18030 => {
-                let [a, b, c, d] = [a - 0x90, b - 0x30, c - 0x81, d - 0x30].map(u32::from);
-                let character = char::from_u32(0x10000 + ((a * 10 + b) * 126 + c) * 10 + d);
+            [a @ 0x81..=0xfe, b @ 0x30..=0x39, c @ 0x81..=0xfe, d @ 0x30..=0x39]
+                if self.is_gb18030 && listed.is_none() =>
+            {
+                let [b, c, d] = [b - 0x30, c - 0x81, d - 0x30].map(u32::from);
+                let character = a
+                    .checked_sub(0x90)
+                    .and_then(|a| char::from_u32(0x10000 + ((u32::from(a) * 10 + b) * 126 + c) * 10 + d));
                 Some(character.map_or(('?', false), |character| (character, true)))
             }
-            _ => self.codes.get(&(big_endian(code) as u32)).copied(),
+            _ => listed,
         }
     }
 

@@ -1,8 +1,7 @@
 //! One source server: what it is, whether it is fit to be followed, and where its log stands.
 
 use crate::binlog::{GtidSet, Position, log_offset};
-use crate::{Charset, Charsets, Connection, Host, Login, Record, sql};
-use foldhash::HashMap;
+use crate::{Charset, Charsets, Connection, Dialect, Host, Login, Record, sql};
 use rowtide_core::capture::LogOffset;
 use rowtide_core::{Collation, Error, Fault, Result, Schema, TableName};
 use std::sync::Arc;
@@ -10,68 +9,6 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const LONG_WAIT: Duration = Duration::from_secs(5);
-
-/// What differs from one server to the next in how names and types are read.
-#[derive(Debug, Default)]
-pub struct Dialect {
-    pub mariadb: bool,
-    /// Whether the server stores table and database names in lower case.
-    pub folds_names: bool,
-    pub has_vectors: bool,
-    /// Whether it has UUID, INET4 and INET6.
-    pub has_address_types: bool,
-    collations: HashMap<u64, Collation>,
-    /// Each character set's default collation, and its longest character.
-    charsets: HashMap<String, (Collation, u32)>,
-}
-
-impl Dialect {
-    pub fn fetch(connection: &mut Connection) -> Result<Self> {
-        let mariadb = connection.is_mariadb();
-        // Since 10.10, MariaDB has collations that take an id only together with a character set.
-        let applied = "SELECT ID, FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY";
-        let plain = "SELECT ID, COLLATION_NAME FROM information_schema.COLLATIONS";
-        let collations = connection.query(if mariadb && version(connection) >= [10, 10] { applied } else { plain })?;
-        let charsets =
-            connection.query("SELECT DEFAULT_COLLATE_NAME, MAXLEN FROM information_schema.CHARACTER_SETS")?;
-        let charset = |record: &Record| {
-            let collation = Collation::new(&record.text(0))?;
-            Some((collation.charset().to_owned(), (collation, record.number(1)?)))
-        };
-        Ok(Self {
-            mariadb,
-            has_vectors: !mariadb && version(connection) >= [9, 0],
-            has_address_types: mariadb && version(connection) >= [10, 10],
-            folds_names: connection.first("SELECT @@lower_case_table_names")?.text(0) == "1",
-            collations: collations
-                .iter()
-                .filter_map(|record| record.number(0).zip(Collation::new(&record.text(1))))
-                .collect(),
-            charsets: charsets.iter().filter_map(charset).collect(),
-        })
-    }
-
-    pub fn collation(&self, id: u64) -> Option<&Collation> {
-        self.collations.get(&id)
-    }
-
-    pub fn has_collation(&self, collation: &Collation) -> bool {
-        self.collations.values().any(|known| known == collation)
-    }
-
-    pub fn default_collation(&self, charset: &str) -> Option<&Collation> {
-        self.charsets.get(if charset == "utf8" { "utf8mb3" } else { charset }).map(|(collation, _)| collation)
-    }
-
-    pub fn bytes_per_character(&self, collation: &Collation) -> u32 {
-        self.charsets.get(collation.charset()).map_or(1, |(_, bytes)| *bytes)
-    }
-}
-
-fn version(connection: &Connection) -> [u32; 2] {
-    let mut numbers = connection.version().split('.').map(|number| number.parse().unwrap_or(0));
-    [numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)]
-}
 
 /// How far the stream had read at some moment.
 #[derive(Clone, Debug)]
@@ -157,7 +94,7 @@ impl Server {
     /// Refuses a server whose log would not tell of every change in these databases.
     pub fn check_fitness(&mut self, databases: &[&str]) -> Result<()> {
         let (host, mariadb) = (self.host.clone(), self.dialect.mariadb);
-        if version(&self.connection) < if mariadb { [10, 6] } else { [8, 0] } {
+        if self.connection.series() < if mariadb { [10, 6] } else { [8, 0] } {
             return Err(Error::setup(format!("{host} runs version {}", self.connection.version()))
                 .fix("use MySQL 8.0 or MariaDB 10.6, or a later one"));
         }
@@ -224,7 +161,7 @@ impl Server {
     }
 
     fn log_status(&mut self) -> Result<Record> {
-        let renamed = !self.dialect.mariadb && version(&self.connection) >= [8, 2];
+        let renamed = !self.dialect.mariadb && self.connection.series() >= [8, 2];
         let status = self.connection.first(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
         status.map_err(|error| if error.fault == Fault::Setup { self.lacks_grant(error) } else { error })
     }

@@ -178,14 +178,16 @@ impl Target<'_> {
                 };
                 (names, found) = Self::sqlite(path).and_then(read).map_err(|error| error.to_string())?;
                 wanted = mysql_rows(&mut client, table, &columns, false)?;
-                // SQLite has one zero.
-                wanted
-                    .iter_mut()
-                    .chain(&mut found)
-                    .flatten()
-                    .filter(|cell| *cell == "f-0.0")
-                    .for_each(|cell| *cell = "f0.0".into());
             }
+        }
+        // Only MySQL has a negative zero.
+        if !matches!(self, Target::MySql(target) if !target.server.is_mariadb()) {
+            wanted
+                .iter_mut()
+                .chain(&mut found)
+                .flatten()
+                .filter(|cell| *cell == "f-0.0")
+                .for_each(|cell| *cell = "f0.0".into());
         }
         let count = wanted.len();
         same(

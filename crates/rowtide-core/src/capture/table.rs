@@ -119,7 +119,13 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn new(saved: SavedTable) -> Self {
+    /// What held only for the capture that saved it is forgotten, whether or not it has been on disk since.
+    pub fn new(mut saved: SavedTable) -> Self {
+        saved.mark.iter_mut().for_each(|mark| mark.late = false);
+        if let Some(copy) = &mut saved.copy {
+            copy.holds_back = false;
+            copy.unsent.iter_mut().for_each(|unsent| unsent.job = None);
+        }
         Self {
             exact_order: saved.schema.as_deref().is_some_and(super::range::has_exact_order),
             saved,

@@ -16,7 +16,7 @@ pub struct Table {
 }
 
 pub enum Event {
-    Rows(Vec<(Option<Vec<u8>>, Option<Vec<u8>>)>),
+    Rows(Vec<Images>),
     /// An update whose images hold only the key.
     Partial(Vec<u8>),
     /// Rows changed with no row events, as by a cascade.

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 type Outcome = Result<(), String>;
 
-/// A position, and the capture's progress as JSON.
-type Checkpoint = (usize, String);
+/// A position, and the capture's progress.
+type Checkpoint = (usize, Progress);
 
 #[derive(Clone, Default)]
 struct State {
@@ -38,7 +38,7 @@ struct Process {
 impl Process {
     fn hand_on(&mut self) {
         while let Some(step) = self.capture.next_step() {
-            self.window.push(step.map(|progress| (self.position, serde_json::to_string(&progress).unwrap())));
+            self.window.push(step.map(|progress| (self.position, progress)));
         }
     }
 }
@@ -152,8 +152,11 @@ impl World {
 
     fn start(&mut self) -> Result<Process, String> {
         let state = self.states.last().unwrap();
-        let saved = state.checkpoint.as_ref().map(|(position, json)| (*position, serde_json::from_str(json).unwrap()));
-        let (position, progress): (_, Progress) = saved.unwrap_or((self.source.log.len(), Progress::default()));
+        let (position, mut progress) = state.checkpoint.clone().unwrap_or((self.source.log.len(), Progress::default()));
+        // A reconnect finds the state in memory, and a restart on disk.
+        if self.random.bool() {
+            progress = serde_json::from_str(&serde_json::to_string(&progress).unwrap()).unwrap();
+        }
         let clock = Clock::start(self.now, Version::start_of(state.tick).max(progress.highest()));
         let options = Options {
             max_jobs: 3,

@@ -14,6 +14,8 @@ use rowtide_core::{Cell, Column, ColumnType, Encoding, RowWriter, Schema, Span, 
 enum Meaning {
     Plain,
     Signed,
+    /// A float whose negative zero the server shows as zero.
+    OneZero,
     Text(Charset),
     /// Binary that the log strips of its trailing zeros.
     Padded(usize),
@@ -171,9 +173,10 @@ fn meaning(
         (Is::Uuid, As::Char { most: 16 }) => (true, Meaning::Uuid),
         (Is::Inet6, As::Char { most: 16 }) => (true, Meaning::Inet6),
         (Is::Inet4, As::Char { most: 4 }) => (true, Meaning::Inet4),
-        (Is::Float, As::Float)
-        | (Is::Double, As::Double)
-        | (Is::Year, As::Year)
+        (Is::Float, As::Float) | (Is::Double, As::Double) => {
+            (true, if dialect.mariadb { Meaning::OneZero } else { Meaning::Plain })
+        }
+        (Is::Year, As::Year)
         | (Is::Date, As::Date)
         | (Is::Json, As::Json(_))
         | (Is::Geometry(_), As::Geometry(_))
@@ -205,6 +208,7 @@ fn labelled(column: &Column, known: &[String], logged: &LoggedColumn, charset: &
 #[inline]
 fn push_value(out: &mut Vec<u8>, bytes: &[u8], storage: Storage, meaning: &Meaning) -> Parsed<bool> {
     let push_float = |out: &mut Vec<u8>, value: f64| {
+        let value = if matches!(meaning, Meaning::OneZero) { value + 0.0 } else { value };
         value.is_finite().then(|| out.push_number(|out| write_double(out, value))).ok_or(Malformed)
     };
     let push_datetime =

@@ -19,7 +19,7 @@ pub struct RowsEvent<'a> {
     pub kind: RowsKind,
     pub(super) table_id: u64,
     flags: u64,
-    pub(super) columns: usize,
+    columns: usize,
     /// Which columns the before and the after images hold.
     present: [Present<'a>; 2],
     /// After images may hold a JSON column's difference in place of its value.
@@ -78,6 +78,10 @@ impl<'a> RowsEvent<'a> {
         }
         let json_differences = event.kind == kind::PARTIAL_UPDATE_ROWS;
         Ok(Self { kind, table_id, flags, columns, present, json_differences, images })
+    }
+
+    pub fn fits(&self, map: &TableMap) -> bool {
+        self.columns == map.columns.len()
     }
 
     /// False if the session had `foreign_key_checks` off, so that nothing cascaded.

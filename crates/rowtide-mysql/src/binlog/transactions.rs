@@ -270,7 +270,7 @@ impl Transactions {
     fn deliver(&mut self, event: &Event<'_>, listener: &mut impl Listener) -> Result<()> {
         match (event.kind, RowsEvent::parse(event).transpose()?) {
             (_, Some(rows)) => {
-                let known = self.maps.get(&rows.table_id).filter(|(_, map)| map.columns.len() == rows.columns);
+                let known = self.maps.get(&rows.table_id).filter(|(_, map)| rows.fits(map));
                 let ((_, map), open) = known.zip(self.open.as_mut()).ok_or(Malformed)?;
                 open.row_events += 1;
                 listener.rows(&self.position, map, &rows, open.row_events <= self.position.sent_events)?;

@@ -94,6 +94,12 @@ impl Connection {
         &self.version
     }
 
+    /// The first two numbers of the version.
+    pub fn series(&self) -> [u32; 2] {
+        let mut numbers = self.version.split('.').map(|number| number.parse().unwrap_or(0));
+        [numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)]
+    }
+
     pub fn is_mariadb(&self) -> bool {
         self.version.contains("MariaDB")
     }

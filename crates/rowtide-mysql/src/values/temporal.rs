@@ -119,7 +119,7 @@ impl Temporal {
         let [days, hour, minute, second] = split(seconds, [0, 24, 60, 60]);
         // Counted in years that begin in March, so that leap days fall at the end.
         let quarter_days = 4 * (days + 719_468) + 3;
-        let (century, of_century) = (quarter_days / 146_097, quarter_days % 146_097 | 3);
+        let (century, of_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
         let (year, day_of_year) = (100 * century + of_century / 1461, of_century % 1461 / 4);
         let (month, day) = ((5 * day_of_year + 461) / 153, (5 * day_of_year + 461) % 153 / 5 + 1);
         let (year, month) = if month > 12 { (year + 1, month - 12) } else { (year, month) };

@@ -42,7 +42,7 @@ fn without_passwords(text: &str) -> String {
         let at = line.rfind('@')?;
         let start = line[..at].find("://").map(|scheme| scheme + 3).or(line[..at].rfind(' ')).unwrap_or(0);
         let colon = start + line[start..at].find(':')?;
-        Some(format!("{}:***{}", &line[..colon], &line[at..]))
+        (&line[colon..at] != ":PASSWORD").then(|| format!("{}:***{}", &line[..colon], &line[at..]))
     };
     text.split('\n').map(|line| mask(line).unwrap_or_else(|| line.to_owned())).collect::<Vec<_>>().join("\n")
 }

@@ -39,7 +39,7 @@ impl Endpoint {
                 let cause =
                     slashes.map_or("it is no URL and no .jsonl file".into(), |_| format!("rowtide has no {scheme}://"));
                 Err(Error::setup(cause)
-                    .fix("use mysql://user:password@host:port/DATABASE, sqlite:PATH, PATH.jsonl or -"))
+                    .fix("use mysql://USER:PASSWORD@HOST:PORT/DATABASE, sqlite:PATH, PATH.jsonl or -"))
             }
         }
     }
@@ -89,7 +89,7 @@ impl MySqlUrl {
         };
         let user = url
             .user
-            .ok_or_else(|| Error::setup("the URL names no user").fix("write mysql://user:password@host/DATABASE"))?;
+            .ok_or_else(|| Error::setup("the URL names no user").fix("write mysql://USER:PASSWORD@HOST/DATABASE"))?;
         let login = Login { user, password: url.password, tls };
         Ok(Self { hosts: url.hosts, login, database: Some(url.path).filter(|path| !path.is_empty()) })
     }
@@ -123,7 +123,7 @@ impl Url {
         };
         // With the `@` forgotten, what stands here is a password, so it is not shown.
         let hosts = hosts.split(',').map(host).collect::<Option<_>>().ok_or_else(|| {
-            Error::setup("the URL's host or port cannot be read").fix("write it as USER:PASSWORD, an @, then HOST:PORT")
+            Error::setup("the URL's host or port cannot be read").fix("write them as USER:PASSWORD@HOST:PORT")
         })?;
         let option = |pair: &str| {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));

@@ -11,7 +11,8 @@ fn bad_addresses_and_passwords() {
     from(&source.url().replace("secret", "wr@ng/")).expect(2, &["Access denied", "check the user and the password"]);
     from(&source.url_at(&format!("127.0.0.1:{}", testkit::free_port())))
         .expect(2, &["cannot reach", "check that the server runs"]);
-    from(&source.url().replace('@', "")).expect(2, &["host or port"]);
+    from(&source.url().replace('@', "")).expect(2, &["names no user", "USER:PASSWORD@HOST"]);
+    from("mysql://reader:hunter2/shop").expect(2, &["host or port"]);
     from(&source.url().replace("mysql:", "postgres:")).expect(2, &["postgres://", "sqlite:PATH"]);
     from(&(source.url() + "?sslmode=disabled")).expect(2, &["did you mean ssl-mode?"]);
     from(&(source.url() + "x")).expect(2, &["has no database", &format!("did you mean {}?", source.name)]);

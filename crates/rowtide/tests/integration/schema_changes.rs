@@ -92,7 +92,7 @@ fn ddl_during_a_copy(server: &SqlServer) {
         .iter()
         .enumerate()
     {
-        running.await_log_times("watermark,", 100 * (step + 1));
+        running.await_log_times("low watermark", 100 * (step + 1));
         source.run(format!("ALTER TABLE t {ddl}"));
     }
     drop(load);

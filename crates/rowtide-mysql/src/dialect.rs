@@ -1,0 +1,59 @@
+use crate::{Connection, Record};
+use foldhash::HashMap;
+use rowtide_core::{Collation, Result};
+
+/// What differs from one server to the next in how names and types are read.
+#[derive(Debug, Default)]
+pub struct Dialect {
+    pub mariadb: bool,
+    /// Whether the server stores table and database names in lower case.
+    pub folds_names: bool,
+    pub has_vectors: bool,
+    /// Whether it has UUID, INET4 and INET6.
+    pub has_address_types: bool,
+    pub collations: HashMap<u64, Collation>,
+    /// Each character set's default collation, and the bytes of its longest character.
+    pub charsets: HashMap<String, (Collation, u32)>,
+}
+
+impl Dialect {
+    pub fn fetch(connection: &mut Connection) -> Result<Self> {
+        let (mariadb, series) = (connection.is_mariadb(), connection.series());
+        // Since 10.10, MariaDB has collations that take an id only together with a character set.
+        let collations = connection.query(match mariadb && series >= [10, 10] {
+            true => "SELECT ID, FULL_COLLATION_NAME FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY",
+            false => "SELECT ID, COLLATION_NAME FROM information_schema.COLLATIONS",
+        })?;
+        let charsets =
+            connection.query("SELECT DEFAULT_COLLATE_NAME, MAXLEN FROM information_schema.CHARACTER_SETS")?;
+        let collation = |record: &Record| record.number(0).zip(Collation::new(&record.text(1)));
+        let charset = |record: &Record| {
+            let collation = Collation::new(&record.text(0))?;
+            Some((collation.charset().to_owned(), (collation, record.number(1)?)))
+        };
+        Ok(Self {
+            mariadb,
+            folds_names: connection.first("SELECT @@lower_case_table_names")?.text(0) == "1",
+            has_vectors: !mariadb && series >= [9, 0],
+            has_address_types: mariadb && series >= [10, 10],
+            collations: collations.iter().filter_map(collation).collect(),
+            charsets: charsets.iter().filter_map(charset).collect(),
+        })
+    }
+
+    pub fn collation(&self, id: u64) -> Option<&Collation> {
+        self.collations.get(&id)
+    }
+
+    pub fn has_collation(&self, collation: &Collation) -> bool {
+        self.collations.values().any(|known| known == collation)
+    }
+
+    pub fn default_collation(&self, charset: &str) -> Option<&Collation> {
+        self.charsets.get(if charset == "utf8" { "utf8mb3" } else { charset }).map(|(collation, _)| collation)
+    }
+
+    pub fn bytes_per_character(&self, collation: &Collation) -> u32 {
+        self.charsets.get(collation.charset()).map_or(1, |(_, bytes)| *bytes)
+    }
+}

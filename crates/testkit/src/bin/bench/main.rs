@@ -1,0 +1,95 @@
+//! `cargo xtask bench [PART]...`. `docs/performance.md` has the method and the figures.
+
+mod measure;
+mod memory;
+mod speed;
+
+use measure::Cost;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use testkit::{Database, Product, Rowtide, SqlServer};
+
+type Part = fn(&Bench);
+
+const PARTS: [(&str, Part); 3] = [("log", speed::log), ("copy", speed::copy), ("memory", memory::run)];
+
+/// A database that has run the workload, and the stretch of the log that holds it.
+pub struct Workload {
+    pub name: &'static str,
+    pub start: String,
+    pub changes: u64,
+    pub rows: u64,
+}
+
+pub struct Bench {
+    server: SqlServer,
+    folder: tempfile::TempDir,
+    workload: Workload,
+}
+
+impl Bench {
+    /// Each workload has a server of its own, so that its log ends with it.
+    fn with_workload(name: &'static str, rows: u64, per_transaction: u64) -> Self {
+        eprintln!("loading \"{name}\"");
+        let options = ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
+        let server = SqlServer::start(Product::mysql("8.4"), &options);
+        server
+            .client()
+            .run(format!("CREATE DATABASE {name}; USE {name}; {} FLUSH BINARY LOGS", include_str!("workload.sql")));
+        let workload = Workload { name, start: server.log_end(), changes: rows * 2, rows: rows * 8 / 10 };
+        server
+            .database_named(name)
+            .run(format!("CALL fill({rows}, {per_transaction}); CALL churn({rows}, {per_transaction})"));
+        Self { server, folder: tempfile::tempdir().expect("a temporary folder"), workload }
+    }
+
+    fn source(&self) -> Database<'_> {
+        self.server.database_named(self.workload.name)
+    }
+
+    /// A run with `--once` and no TLS.
+    fn sync(&self, source: &Database<'_>, to: &str) -> Rowtide {
+        let program = std::env::current_exe().expect("our own path").with_file_name("rowtide");
+        let state = format!("state-{}", fastrand::u64(..));
+        let sync = Rowtide::new(program, self.folder.path())
+            .between(&(source.url() + "?ssl-mode=DISABLED"), to)
+            .with(&["--once"]);
+        if to == "-" { sync } else { sync.with(&["--state", &state]) }
+    }
+
+    /// One of MySQL's own programs, with no TLS.
+    fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(self.server.installation.program(name));
+        command
+            .args(["--no-defaults", "--user=root", "--host=127.0.0.1", "--ssl-mode=DISABLED"])
+            .arg(format!("--port={}", self.server.port));
+        command
+    }
+}
+
+/// Checks, in a run that is not timed, that this many rows come out.
+fn count_rows(sync: &Rowtide, expected: u64) {
+    let running = sync.spawn_into(Stdio::piped());
+    let lines = BufReader::with_capacity(1 << 20, running.take_output()).lines().map_while(Result::ok);
+    assert_eq!(lines.filter(|line| line.ends_with("}}") && line.contains(r#""key":{"id":"#)).count() as u64, expected);
+    running.wait().ok();
+}
+
+fn report(what: &str, count: u64, cost: Cost, remark: &str) {
+    let Cost { seconds, cpu_seconds, peak_mb } = cost;
+    println!("| {what} | {seconds:.2} | {:.0} | {cpu_seconds:.2} | {peak_mb:.0} | {remark} |", count as f64 / seconds);
+}
+
+fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).collect();
+    if let Some(unknown) = asked.iter().find(|name| !PARTS.iter().any(|(known, _)| known == name)) {
+        eprintln!("error: there is no part {unknown}; there are {}", PARTS.map(|(name, _)| name).join(", "));
+        std::process::exit(2);
+    }
+    let bulk = Bench::with_workload("bulk", 1_000_000, 100);
+    println!("| Run | Seconds | Rows/s | CPU seconds | Peak MB | |\n|---|--:|--:|--:|--:|---|");
+    PARTS
+        .iter()
+        .filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name))
+        .for_each(|(_, part)| part(&bulk));
+}

@@ -1,0 +1,74 @@
+//! Times processes from the outside. It reads `/proc`, and so needs Linux.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub seconds: f64,
+    pub cpu_seconds: f64,
+    pub peak_mb: f64,
+}
+
+/// The processor time of all the children that we have waited for.
+fn children_cpu() -> f64 {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    stat.rsplit(") ")
+        .next()
+        .unwrap_or_default()
+        .split(' ')
+        .skip(13)
+        .take(2)
+        .filter_map(|ticks| ticks.parse::<f64>().ok())
+        .sum::<f64>()
+        / 100.0
+}
+
+pub fn peak_mb(process: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+/// Runs it with its output going to the null device.
+pub fn measure(command: &mut Command) -> Cost {
+    measure_with(command.stdout(Stdio::null()), |_| {})
+}
+
+/// `meanwhile` runs right after the start.
+pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -> Cost {
+    // rowtide waits for the next second when it starts, so runs that follow each other would all wait alike.
+    std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
+    let log = tempfile::NamedTempFile::new().expect("a log file");
+    let (cpu_before, started, ended) = (children_cpu(), Instant::now(), AtomicBool::new(false));
+    let mut child = command.stderr(log.reopen().expect("a log file")).spawn().expect("the program runs");
+    let process = child.id();
+    std::thread::scope(|threads| {
+        let watcher = threads.spawn(|| {
+            let samples =
+                std::iter::repeat_with(|| peak_mb(process).inspect(|_| std::thread::sleep(Duration::from_millis(10))));
+            samples.take_while(|_| !ended.load(Relaxed)).flatten().fold(0.0, f64::max)
+        });
+        meanwhile(&mut child);
+        let status = child.wait().expect("a child");
+        let seconds = started.elapsed().as_secs_f64();
+        ended.store(true, Relaxed);
+        assert!(status.success(), "{command:?} failed:\n{}", fs::read_to_string(&log).unwrap_or_default());
+        Cost { seconds, cpu_seconds: children_cpu() - cpu_before, peak_mb: watcher.join().expect("no panic") }
+    })
+}
+
+/// The median of each figure.
+pub fn median(costs: &[Cost]) -> Cost {
+    let of = |figure: fn(&Cost) -> f64| {
+        let mut values: Vec<_> = costs.iter().map(figure).collect();
+        values.sort_by(f64::total_cmp);
+        values[values.len() / 2]
+    };
+    Cost {
+        seconds: of(|cost| cost.seconds),
+        cpu_seconds: of(|cost| cost.cpu_seconds),
+        peak_mb: of(|cost| cost.peak_mb),
+    }
+}
