@@ -2,7 +2,7 @@
 
 mod packaging;
 
-use provision::{Product, Result, on_path};
+use provision::{Product, Result, Tool, on_path};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -16,13 +16,16 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 /// The other servers and settings of `--full`: MySQL's series, and whether GTIDs and full row metadata are on.
 const OTHER_SERVERS: [(&str, bool); 3] = [("8.4", true), ("8.0", false), ("9.6", true)];
 
+const BROKERS: [Tool; 4] = [Tool::Kafka, Tool::RabbitMq, Tool::Nsq, Tool::Canal];
+const PEERS: [Tool; 2] = [Tool::Debezium, Tool::FlinkFormats];
+/// Kafka's client needs these to build.
+const BUILD_PROGRAMS: [&str; 2] = ["make", "pkg-config"];
+
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["demo"] => {
-            Product::any().map_err(|lack| lacks(&[lack])).and_then(|product| run_tool("demo", &[], &[product], &[]))
-        }
-        ["bench", ref parts @ ..] => run_tool("bench", &["--release"], &[Product::mysql("8.4")], parts),
+        ["demo"] => demo(),
+        ["bench", ref parts @ ..] => bench(parts),
         ["test", "--full", ref filter @ ..] => test(true, filter),
         ["test", ref filter @ ..] => test(false, filter),
         _ => {
@@ -69,23 +72,36 @@ fn lacks(things: &[String]) -> String {
 }
 
 /// Names all that the machine lacks, or else installs the servers.
-fn prepare(products: &[Product], programs: &[&str]) -> Result<()> {
-    let mut missing: Vec<_> = products.iter().filter_map(|product| product.check().err()).collect();
+fn prepare(products: &[Product], tools: &[Tool], programs: &[&str]) -> Result<()> {
+    let mut missing: Vec<_> = products
+        .iter()
+        .map(Product::check)
+        .chain(tools.iter().map(|tool| tool.check()))
+        .filter_map(Result::err)
+        .collect();
     missing.extend(
         programs.iter().filter(|program| on_path(program).is_none()).map(|program| format!("{program}: install it")),
     );
     if env::var_os("CC").is_none() && on_path("cc").is_none() {
         missing.push("a C compiler: install gcc or clang".into());
     }
-    if missing.is_empty() {
-        products.iter().try_for_each(|product| product.install().map(drop))
-    } else {
-        Err(lacks(&missing))
+    if tools.contains(&Tool::Kafka)
+        && !Command::new("pkg-config")
+            .args(["--exists", "openssl", "zlib"])
+            .status()
+            .is_ok_and(|status| status.success())
+    {
+        missing.push("the headers of OpenSSL and zlib: install libssl-dev and zlib1g-dev, or their like".into());
     }
+    if !missing.is_empty() {
+        return Err(lacks(&missing));
+    }
+    products.iter().try_for_each(|product| product.install().map(drop))?;
+    tools.iter().try_for_each(|tool| tool.install().map(drop))
 }
 
-fn run_tool(name: &str, profile: &[&str], products: &[Product], arguments: &[&str]) -> Result<()> {
-    prepare(products, &[])?;
+/// Builds rowtide and one of the testkit's programs, and runs that.
+fn run_program(name: &str, flags: &[&str], arguments: &[&str]) -> Result<()> {
     run(cargo(&[
         "build",
         "--locked",
@@ -98,9 +114,24 @@ fn run_tool(name: &str, profile: &[&str], products: &[Product], arguments: &[&st
         "--bin",
         name,
     ])
-    .args(profile))?;
-    run(Command::new(target_folder().join(if profile.is_empty() { "debug" } else { "release" }).join(name))
+    .args(flags))?;
+    run(Command::new(target_folder().join(if flags.contains(&"--release") { "release" } else { "debug" }).join(name))
         .args(arguments))
+}
+
+/// It leaves out the clients of Kafka and RabbitMQ, which take minutes to build.
+fn demo() -> Result<()> {
+    prepare(&[Product::any().map_err(|lack| lacks(&[lack]))?], &[], &[])?;
+    run_program("demo", &["--no-default-features"], &[])
+}
+
+fn bench(parts: &[&str]) -> Result<()> {
+    prepare(
+        &[Product::mysql("8.4")],
+        &[Tool::Kafka, Tool::RabbitMq, Tool::Nsq, Tool::Debezium],
+        &[&BUILD_PROGRAMS[..], &["openssl"]].concat(),
+    )?;
+    run_program("bench", &["--release"], parts)
 }
 
 fn test(full: bool, filter: &[&str]) -> Result<()> {
@@ -109,7 +140,12 @@ fn test(full: bool, filter: &[&str]) -> Result<()> {
         .into_iter()
         .chain(others.clone().map(|(series, _)| Product::mysql(series)))
         .collect();
-    prepare(&products, if full { &["openssl", "git", "tar"] } else { &["openssl"] })?;
+    let tools: Vec<_> = BROKERS.into_iter().chain(PEERS.into_iter().filter(|_| full)).collect();
+    prepare(
+        &products,
+        &tools,
+        &[&BUILD_PROGRAMS[..], if full { &["openssl", "git", "tar"] } else { &["openssl"] }].concat(),
+    )?;
     // Most of a test's time is spent waiting for servers and for the clock.
     let threads = env::var("RUST_TEST_THREADS").unwrap_or("6".into());
     let suite = |selection: &[&str], skips_long: bool| {
@@ -121,7 +157,9 @@ fn test(full: bool, filter: &[&str]) -> Result<()> {
     run(&mut suite(&[], !full))?;
     for (series, tuned) in others {
         eprintln!("MySQL {series}, with GTIDs and full row metadata {}", if *tuned { "on" } else { "off" });
+        // The brokers do not care which server the changes came from.
         run(suite(&["--test", "integration"], true)
+            .args(["--skip", "queues::", "--skip", "canal::"])
             .env("ROWTIDE_TEST_MYSQL", series)
             .envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1"))))?;
     }

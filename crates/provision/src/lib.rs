@@ -2,6 +2,10 @@
 //!
 //! It depends on nothing, so that `cargo xtask` can say what the machine lacks before it builds anything.
 
+mod tools;
+
+pub use tools::Tool;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -13,6 +13,9 @@ pub enum Op {
     Schema,
     Truncate,
     Sweep,
+    /// A statement, for formats that pass those on. Its text is in the origin.
+    #[serde(skip)]
+    Ddl,
 }
 
 impl Op {
@@ -25,6 +28,7 @@ impl Op {
             Op::Schema => "schema",
             Op::Truncate => "truncate",
             Op::Sweep => "sweep",
+            Op::Ddl => "ddl",
         }
     }
 
@@ -46,6 +50,28 @@ pub struct Origin {
     /// The user's own fields, as a JSON object.
     #[serde(skip)]
     pub fields: Option<Box<RawValue>>,
+    /// Where the event itself begins. Only other tools' formats have this and the next two.
+    #[serde(skip)]
+    pub event_position: Option<u64>,
+    #[serde(skip)]
+    pub thread: Option<u32>,
+    #[serde(skip)]
+    pub ddl: Option<Arc<Ddl>>,
+}
+
+#[derive(Debug)]
+pub struct Ddl {
+    pub kind: DdlKind,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DdlKind {
+    Create,
+    Alter,
+    Drop,
+    Rename,
+    Truncate,
 }
 
 /// A row's place in a batch's bytes.
@@ -84,6 +110,10 @@ pub struct Change {
     pub origin: usize,
     pub before: Option<Span>,
     pub after: Option<Span>,
+    /// The row's place in its event.
+    pub row: u32,
+    /// A delete that makes one update of the key with the insert after it.
+    pub moves_key: bool,
 }
 
 /// The unit in which changes travel from a source to a sink.
@@ -117,7 +147,26 @@ impl Batch {
             self.schemas.len() - 1
         });
         self.barrier |= op.is_table_level();
-        self.changes.push(Change { version, op, schema, origin: self.origins.len() - 1, before, after });
+        self.changes.push(Change {
+            version,
+            op,
+            schema,
+            origin: self.origins.len() - 1,
+            before,
+            after,
+            row: 0,
+            moves_key: false,
+        });
+    }
+
+    /// Takes the last change out, as a batch of its own. It must have no rows.
+    pub fn split_off_last(&mut self) -> Batch {
+        let mut alone = Batch::default();
+        if let Some(change) = self.changes.pop() {
+            alone.origins.push(self.origins[change.origin].clone());
+            alone.push(&self.schemas[change.schema], change.version, change.op, None, None);
+        }
+        alone
     }
 
     /// The image that holds the change's key.

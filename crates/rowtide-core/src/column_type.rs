@@ -189,6 +189,19 @@ impl ColumnType {
         }
     }
 
+    /// The number that the server stores for this value of an ENUM or SET.
+    pub fn number_of_labels(&self, text: &[u8]) -> u64 {
+        let place = |labels: &[String], label: &[u8]| labels.iter().position(|known| known.as_bytes() == label);
+        match self {
+            Self::Enum { labels, .. } => place(labels, text).map_or(0, |place| place as u64 + 1),
+            Self::Set { labels, .. } => text
+                .split(|byte| *byte == b',')
+                .filter_map(|label| place(labels, label))
+                .fold(0, |mask, bit| mask | 1 << bit),
+            _ => 0,
+        }
+    }
+
     pub fn with_collation(&self, collation: Collation) -> Self {
         match self.clone() {
             Self::Char { length, .. } => Self::Char { length, collation },

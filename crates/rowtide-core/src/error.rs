@@ -11,6 +11,8 @@ pub enum Fault {
     Stop,
     /// The same call may succeed later.
     Retry,
+    /// The target may have lost its latest writes, so all since the last checkpoint must be sent again.
+    StartOver,
     /// The target no longer holds what it acknowledged, or another state has fed it.
     Lost,
     /// Whoever read our output has gone.

@@ -6,6 +6,7 @@ mod batch;
 pub mod capture;
 mod column_type;
 mod error;
+pub mod formats;
 pub mod guard;
 pub mod message;
 mod number;
@@ -14,7 +15,7 @@ mod schema;
 mod version;
 mod window;
 
-pub use batch::{Batch, Change, Op, Origin, Span};
+pub use batch::{Batch, Change, Ddl, DdlKind, Op, Origin, Span};
 pub use column_type::{Collation, ColumnType, Encoding, SHAPES, TypeParts};
 pub use error::{Error, Fault, Result};
 pub use number::{is_number, write_double};

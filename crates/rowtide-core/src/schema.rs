@@ -65,6 +65,8 @@ pub struct TableTraits {
     /// The highest column id ever given in this generation.
     pub last_id: u32,
     pub collation: Option<Collation>,
+    /// The name of the unique index that stands in for a missing primary key.
+    pub key_index: Option<String>,
     /// The places in `Schema::key` that sort downwards.
     pub descending: Vec<usize>,
     /// In a system-versioned table, the place in logged rows of the time at which each stopped being current.
@@ -193,6 +195,17 @@ impl Schema {
                 "{name} has a column named {VERSION_COLUMN}, which rowtide needs itself"
             ))
             .fix(format!("ALTER TABLE {name} RENAME COLUMN {VERSION_COLUMN} TO row_version;"))
+            .fix(exclude));
+        }
+        if let Some(set) = self
+            .key_columns()
+            .find(|key| matches!(&key.kind, ColumnType::Set { labels, .. } if labels.contains(&String::new())))
+        {
+            return Err(Error::setup(format!(
+                "{name} has a key whose SET {} has an empty label, so different keys read the same",
+                set.name
+            ))
+            .fix("give the table another key")
             .fix(exclude));
         }
         let (mut ids, mut names) = (HashSet::new(), HashSet::new());

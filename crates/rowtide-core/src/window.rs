@@ -90,7 +90,7 @@ impl<C> Window<C> {
 
     /// Gives a writer the next batches, joining small ones up to `join_bytes`.
     pub fn take_batches(&mut self, join_bytes: usize) -> Option<(Ticket, Vec<Batch>)> {
-        self.pass_checkpoints();
+        self.pass_checkpoints(self.next_ticket);
         let (mut batches, mut size) = (Vec::new(), 0);
         while let Some(Step::Batch(next)) = self.waiting.front() {
             // A sweep that overtook its rows would empty a live table for a while.
@@ -102,6 +102,7 @@ impl<C> Window<C> {
             if let Some(Step::Batch(batch)) = self.waiting.pop_front() {
                 batches.push(batch);
             }
+            self.pass_checkpoints(self.next_ticket + 1);
         }
         if batches.is_empty() {
             return None;
@@ -121,7 +122,7 @@ impl<C> Window<C> {
         if self.saving {
             return None;
         }
-        self.pass_checkpoints();
+        self.pass_checkpoints(self.next_ticket);
         let idle = self.writing.is_empty();
         let blocking =
             self.waiting.pop_front_if(|step| matches!((step, idle), (Step::Tick(_), _) | (Step::Gate(_), true)));
@@ -147,11 +148,12 @@ impl<C> Window<C> {
         self.gate_shut = false;
     }
 
-    fn pass_checkpoints(&mut self) {
+    fn pass_checkpoints(&mut self, later_ticket: u64) {
         while let Some(Step::Checkpoint(checkpoint)) =
             self.waiting.pop_front_if(|step| matches!(step, Step::Checkpoint(_)))
         {
-            self.passed.push_back((self.next_ticket, checkpoint));
+            self.passed.pop_back_if(|(before, _)| *before == later_ticket);
+            self.passed.push_back((later_ticket, checkpoint));
         }
     }
 }

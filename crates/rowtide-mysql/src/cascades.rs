@@ -13,6 +13,8 @@ struct Link {
     parent: TableName,
     /// The places of the parent's referenced columns. `None` while DDL leaves them in doubt.
     columns: Option<Vec<usize>>,
+    /// A system-versioned parent logs a delete as an update.
+    versioned: bool,
     on_delete: Action,
     on_update: Action,
 }
@@ -38,7 +40,8 @@ impl Cascades {
                 for reference in references_of(server, &child)? {
                     waiting.push(reference.parent.clone());
                     let columns = places_of(server, &reference)?;
-                    links.push(Link { columns, ..Link::new(&child, reference) });
+                    let versioned = is_versioned(server, &reference.parent)?;
+                    links.push(Link { columns, versioned, ..Link::new(&child, reference) });
                 }
             }
         }
@@ -80,6 +83,7 @@ impl Cascades {
         }
         let (mut waiting, mut seen) = (Vec::new(), BTreeSet::new());
         for link in self.0.iter().filter(|link| link.parent == map.name) {
+            waiting.extend(link.effect(true).filter(|_| link.versioned));
             let key_changed = || link.columns.as_ref().is_none_or(|columns| rows.may_change(map, columns));
             waiting.extend(
                 link.effect(rows.kind == RowsKind::Delete).filter(|_| rows.kind == RowsKind::Delete || key_changed()),
@@ -97,7 +101,7 @@ impl Cascades {
 
 impl Link {
     fn new(child: &TableName, Reference { parent, on_delete, on_update, .. }: Reference) -> Self {
-        Self { child: child.clone(), parent, columns: None, on_delete, on_update }
+        Self { child: child.clone(), parent, columns: None, versioned: false, on_delete, on_update }
     }
 
     /// The child, and whether its rows are deleted, when a parent row is `deleted` or has its key changed.
@@ -124,6 +128,14 @@ fn references_of(server: &mut Server, child: &TableName) -> Result<Vec<Reference
         // It was dropped meanwhile, and the stream will come to that.
         Err(_) => Ok(Vec::new()),
     }
+}
+
+fn is_versioned(server: &mut Server, table: &TableName) -> Result<bool> {
+    let (database, name) = (sql::string(&table.database), sql::string(&table.table));
+    let query = format!(
+        "SELECT TABLE_TYPE FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name}"
+    );
+    Ok(server.dialect.mariadb && server.connection.first(query)?.text(0) == "SYSTEM VERSIONED")
 }
 
 fn places_of(server: &mut Server, reference: &Reference) -> Result<Option<Vec<usize>>> {

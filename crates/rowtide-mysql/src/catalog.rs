@@ -120,6 +120,7 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
     let identifies =
         |index: &Index| index.unique && index.parts.iter().all(|part| schema.columns[part.column].traits.required);
     if let Some(key) = indexes.iter().position(identifies).map(|place| indexes.remove(place)) {
+        schema.traits.key_index = Some(key.name).filter(|name| name != "PRIMARY");
         (schema.key, schema.traits.descending) = (key.parts, key.descending);
     }
     schema.indexes = indexes.into_iter().map(|index| index.parts).collect();

@@ -4,6 +4,7 @@ mod commands;
 mod console;
 mod control;
 mod pipeline;
+mod queues;
 mod settings;
 mod sink;
 mod sources;

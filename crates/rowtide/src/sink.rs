@@ -4,7 +4,7 @@ use crate::settings::{Endpoint, Settings};
 use crate::{stores, transports};
 use rowtide_core::capture::Survey;
 use rowtide_core::guard::{Guard, Store};
-use rowtide_core::{Batch, Result, Version};
+use rowtide_core::{Batch, Error, Result, Version};
 use serde::{Deserialize, Serialize};
 
 pub trait Writer: Send {
@@ -36,6 +36,9 @@ pub trait Ledger: Send {
 
     /// Makes all that was written durable, and notes that no version above `highest` will come before the next call.
     fn record(&mut self, state_id: &str, highest: Version) -> Result<Receipt>;
+
+    /// Fails with `Fault::Lost` if the target no longer holds what was last recorded. It writes nothing.
+    fn check(&mut self) -> Result<()>;
 }
 
 /// One writer takes batches in their order. Several take them in any.
@@ -49,8 +52,11 @@ impl Sink {
         match &settings.to {
             Endpoint::MySql(url) => stores::mysql::open(url, settings),
             Endpoint::Sqlite(path) => stores::sqlite::open(path, settings),
-            Endpoint::Lines(path) => transports::file::open(path),
-            Endpoint::Standard => transports::stream::standard_output(),
+            Endpoint::Lines(path) => transports::file::open(path, settings),
+            Endpoint::Standard => transports::stream::standard_output(settings),
+            Endpoint::Queue(url) => transports::queue::open(url, settings),
+            Endpoint::Canal(_) => Err(Error::setup("Canal can only be a source")
+                .fix("for its format, add --format canal to a queue or a file")),
         }
     }
 }

@@ -1,16 +1,19 @@
 //! Real servers, and ways to drive rowtide and to judge its targets. Whatever goes wrong here panics.
 
+mod broker;
 mod compare;
 mod database;
+pub mod java;
 mod process;
 mod proxy;
 mod server;
 mod sync;
 
+pub use broker::Broker;
 pub use compare::Target;
 pub use database::{Client, Database, Load};
 pub use process::{Daemon, free_port};
-pub use provision::Product;
+pub use provision::{Product, Tool};
 pub use proxy::Proxy;
 pub use server::SqlServer;
 pub use sync::{Finished, Rowtide, Running};
@@ -35,4 +38,17 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(|| if holds() { Ok(()) } else { Err(what.to_owned()) });
+}
+
+/// Makes the authorities `ca` and `other`, and from the first, certificates for `localhost` and for a client.
+pub fn make_certificates(folder: &std::path::Path) {
+    const SCRIPT: &str = "
+        new='openssl req -newkey rsa:2048 -nodes'
+        for name in ca other; do $new -x509 -keyout $name.key -out $name.pem -subj /CN=$name; done
+        echo subjectAltName=DNS:localhost > names
+        for name in server client; do
+            $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out $name.pem
+        done
+        cat server.key server.pem > server.both";
+    java::output_of(std::process::Command::new("sh").args(["-ec", SCRIPT]).current_dir(folder));
 }

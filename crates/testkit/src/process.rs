@@ -7,10 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-/// Runs the server, and kills it when its own input ends, which happens however we die. If no line came
+/// Runs the server, and kills it, with its group if it has one, when its own input ends, which happens however we die. If no line came
 /// before that end, it also removes the server's folder.
 const KEEPER: &str = r#"folder=$1; shift; "$@" </dev/null & server=$!
-read -r keep; kill -9 $server; wait $server; [ -n "$keep" ] || rm -rf "$folder""#;
+read -r keep; kill -9 -$server 2>/dev/null || kill -9 $server; wait $server; [ -n "$keep" ] || rm -rf "$folder""#;
 
 pub struct Daemon(Child);
 

@@ -2,12 +2,15 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 struct Plan {
     port: u16,
     closed: bool,
+    /// How long bytes take in each direction.
+    delay: Duration,
     connections: Vec<TcpStream>,
     /// The next bytes from the server that match this get one bit flipped.
     damage: Option<Vec<u8>>,
@@ -46,6 +49,12 @@ impl Proxy {
         proxy
     }
 
+    pub fn delaying(port: u16, delay: Duration) -> Self {
+        let proxy = Self::to(port);
+        proxy.change(|plan| plan.delay = delay);
+        proxy
+    }
+
     fn change(&self, change: impl FnOnce(&mut Plan)) {
         change(&mut self.plan.lock().expect("no panic"));
     }
@@ -81,16 +90,26 @@ fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server:
     let (mut from, mut to, plan) = (copy(from), copy(to), plan.clone());
     let _ = to.set_nodelay(true);
     plan.lock().expect("no panic").connections.push(copy(&from));
+    let (sender, under_way) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);
     std::thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
+            let mut plan = plan.lock().expect("no panic");
             if from_server {
-                inject(&mut plan.lock().expect("no panic"), &mut buffer[..count]);
+                inject(&mut plan, &mut buffer[..count]);
             }
-            if to.write_all(&buffer[..count]).is_err() {
+            let arrival = Instant::now() + plan.delay;
+            drop(plan);
+            if sender.send((arrival, buffer[..count].to_vec())).is_err() {
                 break;
             }
         }
+    });
+    std::thread::spawn(move || {
+        let _ = under_way.into_iter().try_for_each(|(arrival, bytes)| {
+            std::thread::sleep(arrival.saturating_duration_since(Instant::now()));
+            to.write_all(&bytes)
+        });
         let _ = to.shutdown(Shutdown::Both);
     });
 }

@@ -110,6 +110,7 @@ impl Capture {
         log::info!("copied {}: {} rows", saved.name, copy.rows);
         saved.rows = copy.rows;
         self.out.send_at(copy.sweep, schema, Op::Sweep, None, None);
+        self.tables[id.0].refusals = 0;
     }
 
     fn rest_after_paced_copies(&mut self) {
@@ -170,7 +171,8 @@ impl Capture {
                 Found::Refusal(error) => {
                     let id = chunk.table;
                     self.read_again(chunk);
-                    self.misfit(id, error)?;
+                    self.tables[id.0].refusals += 1;
+                    self.start_over(id, error)?;
                 }
                 Found::Bound(bound) => self.split(&chunk, bound),
                 Found::Rows(rows) => {
@@ -231,7 +233,7 @@ impl Capture {
 
     fn send_chunk(&mut self, mut chunk: Chunk, mut rows: Rows) {
         let schema = chunk.job.schema.clone();
-        self.expect_rows(chunk.table);
+        self.announce_if_new(chunk.table);
         self.adapt(chunk.table, &rows);
         let mut missing = Vec::new();
         if let Task::Keys(asked) = chunk.job.task.clone() {

@@ -52,10 +52,12 @@ pub struct Options {
     /// How many jobs may be out, or wait for the stream, at once.
     pub max_jobs: usize,
     pub max_chunk_rows: usize,
-    /// False with `--no-snapshot` and `--start-at`.
+    /// False with `--no-snapshot` and `--start-at`, from Canal, and in a format that has no sweeps.
     pub copies_unasked: bool,
     /// Go on, without a copy, where the log cannot say what a table holds.
     pub accepts_gaps: bool,
+    /// Messages are in another tool's format, whose consumers take any change of schema as it comes.
+    pub foreign_format: bool,
     /// The run ends once it has caught up.
     pub once: bool,
 }
@@ -152,6 +154,10 @@ impl Capture {
     /// Call before decoding an event's rows.
     pub fn expect_rows(&mut self, id: TableId) {
         self.tables[id.0].misfits = 0;
+        self.announce_if_new(id);
+    }
+
+    fn announce_if_new(&mut self, id: TableId) {
         if self.tables[id.0].needs_announcing() {
             self.announce();
         }
@@ -162,11 +168,16 @@ impl Capture {
         let Some(schema) = self.schema(id) else { return };
         let key = |span: Span| schema.key_cells(span.row(&self.out.batch.bytes));
         if before.zip(after).is_some_and(|(before, after)| !key(before).eq(key(after))) {
+            let first = self.out.batch.changes.len();
             self.route(id, before, None, send);
             self.route(id, None, after, send);
+            if let [delete, _] = &mut self.out.batch.changes[first..] {
+                delete.moves_key = true;
+            }
         } else {
             self.route(id, before, after, send);
         }
+        self.out.row += 1;
         self.out.flush_if_full();
     }
 

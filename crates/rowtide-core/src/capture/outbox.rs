@@ -12,6 +12,8 @@ pub(super) struct Outbox {
     pub sent: Version,
     origin: Origin,
     origin_in_batch: bool,
+    /// How many rows the origin has had.
+    pub row: u32,
 }
 
 impl Outbox {
@@ -23,11 +25,12 @@ impl Outbox {
             sent,
             origin: Origin::default(),
             origin_in_batch: false,
+            row: 0,
         }
     }
 
     pub fn origin_mut(&mut self) -> &mut Origin {
-        self.origin_in_batch = false;
+        (self.origin_in_batch, self.row) = (false, 0);
         &mut self.origin
     }
 
@@ -60,6 +63,7 @@ impl Outbox {
             self.batch.origins.push(self.origin.clone());
         }
         self.batch.push(schema, version, op, before, after);
+        self.batch.changes.last_mut().into_iter().for_each(|change| change.row = self.row);
     }
 
     pub fn flush(&mut self) {

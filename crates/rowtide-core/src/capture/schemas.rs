@@ -2,7 +2,7 @@
 
 use super::table::{Check, CopyRun, Table};
 use super::{Capture, Described, LogOffset, SavedTable, TableId, Task, range};
-use crate::{Error, Op, Result, Schema, TableName, Version};
+use crate::{Ddl, Error, Op, Result, Schema, TableName, Version};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl Capture {
     pub fn touch(&mut self, id: TableId) {
         self.spoil_chunks(id);
         self.tables[id.0].check = Check::Wanted;
-        self.tables[id.0].misfits = 0;
+        (self.tables[id.0].misfits, self.tables[id.0].refusals) = (0, 0);
         self.quiet = false;
     }
 
@@ -70,6 +70,14 @@ impl Capture {
         if let Some(schema) = self.tables[id.0].readable_schema() {
             self.out.send(schema, Op::Truncate, None, None);
         }
+    }
+
+    /// Passes a statement about this table on, with the schema that the table has after it.
+    pub fn relay(&mut self, table: &TableName, ddl: Ddl) {
+        let schema = self.find(table).and_then(|id| self.schema(id)).cloned();
+        let schema = schema.unwrap_or_else(|| Arc::new(Schema { name: table.clone(), ..Schema::default() }));
+        self.out.origin_mut().ddl = Some(Arc::new(ddl));
+        self.out.send(&schema, Op::Ddl, None, None);
     }
 
     /// An everyday change: `schema` keeps the column ids of the table's present one.
@@ -92,11 +100,15 @@ impl Capture {
         self.quiet = false;
     }
 
-    /// A row event or a read did not fit the schema, and no DDL explains it.
+    /// A row event did not fit the schema, and no DDL explains it.
     pub fn misfit(&mut self, id: TableId, error: Error) -> Result<()> {
-        let table = &mut self.tables[id.0];
-        table.misfits += 1;
-        if table.misfits > MAX_MISFITS {
+        self.tables[id.0].misfits += 1;
+        self.start_over(id, error)
+    }
+
+    pub(super) fn start_over(&mut self, id: TableId, error: Error) -> Result<()> {
+        let table = &self.tables[id.0];
+        if table.misfits.max(table.refusals) > MAX_MISFITS {
             let name = &table.saved.name;
             return Err(error
                 .context(format!("{name} still cannot be read after its schema was read again"))
@@ -237,7 +249,12 @@ impl Capture {
                     self.set_revision(id, revised);
                 }
                 None => {
-                    self.allow_gap(id, "its key or a column's type has changed")?;
+                    let reason = "its key or a column's type has changed";
+                    if self.options.foreign_format {
+                        self.mark(id, reason)
+                    } else {
+                        self.allow_gap(id, reason)?
+                    }
                     self.start_generation(id, schema);
                 }
             },

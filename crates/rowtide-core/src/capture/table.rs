@@ -111,8 +111,10 @@ pub(super) struct Table {
     pub exact_order: bool,
     pub chunk_rows: usize,
     pub estimated_rows: u64,
-    /// Reads and row events in a row that did not fit the schema.
+    /// Row events in a row that did not fit the schema.
     pub misfits: u32,
+    /// Reads that the source has refused since the last whole copy.
+    pub refusals: u32,
     /// Why the table cannot be synced as it is now.
     pub unfit: Option<crate::Error>,
     pub last_report: Option<Duration>,
@@ -134,6 +136,7 @@ impl Table {
             chunk_rows: 1,
             estimated_rows: 0,
             misfits: 0,
+            refusals: 0,
             unfit: None,
             last_report: None,
         }

@@ -18,11 +18,13 @@ pub struct Guard<S> {
     store: S,
     /// What the target held when last asked. It may have moved on.
     known: HashMap<TableName, Meta>,
+    /// Whether changes from a state that another has overtaken are passed over, in place of being an error.
+    accepts_gaps: bool,
 }
 
 impl<S: Store> Guard<S> {
-    pub fn new(store: S) -> Self {
-        Self { store, known: HashMap::default() }
+    pub fn new(store: S, accepts_gaps: bool) -> Self {
+        Self { store, known: HashMap::default(), accepts_gaps }
     }
 
     /// Returns when the batches are durable. After an error it may be called again with the same ones.
@@ -77,7 +79,9 @@ impl<S: Store> Guard<S> {
                 let meta = &self.known[&schema.name];
                 let folder = folders.entry(&schema.name).or_insert_with(|| Folder::new(meta.clone()));
                 for change in run {
-                    if let (true, Some(row)) = (is_current(change, schema, meta)?, batch.keyed_row(change)) {
+                    if let (true, Some(row)) =
+                        (is_current(change, schema, meta, self.accepts_gaps)?, batch.keyed_row(change))
+                    {
                         folder.add(schema, change.version, row, change.op == Op::Delete);
                     }
                 }
@@ -104,7 +108,7 @@ impl<S: Store> Guard<S> {
         let meta = self.store.raise(&Meta { schema: schema.clone(), floor })?;
         self.known.insert(schema.name.clone(), meta.clone());
         match change.op {
-            _ if !is_current(change, schema, &meta)? => Ok(()),
+            _ if !is_current(change, schema, &meta, self.accepts_gaps)? => Ok(()),
             Op::Schema if schema.indexes.is_empty() => Ok(()),
             Op::Schema => self.store.add_indexes(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
             _ => self.store.remove_below(&schema.name, meta.floor),
@@ -116,9 +120,9 @@ impl<S: Store> Guard<S> {
 ///
 /// A state never returns to a generation once it has sent a newer one. So an older generation under a
 /// version above the newer is not late: it comes from another state.
-fn is_current(change: &Change, schema: &Schema, meta: &Meta) -> Result<bool> {
+fn is_current(change: &Change, schema: &Schema, meta: &Meta, accepts_gaps: bool) -> Result<bool> {
     let generation = meta.schema.generation;
-    if schema.generation < generation && change.version > generation {
+    if schema.generation < generation && change.version > generation && !accepts_gaps {
         return Err(Error::lost(format!("another sync has fed {} into this target meanwhile", schema.name)));
     }
     Ok(schema.generation == generation)

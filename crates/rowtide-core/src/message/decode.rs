@@ -93,7 +93,7 @@ impl Decoder {
             Span::of(&mut batch.bytes, |out| read_row(out, &schema, members, key, whole)).map(Some)
         };
         let (before, after) = match (message.op, &message.before, &message.after) {
-            (Op::Schema | Op::Truncate | Op::Sweep, ..) => (None, None),
+            (Op::Schema | Op::Truncate | Op::Sweep | Op::Ddl, ..) => (None, None),
             (Op::Delete, before, _) => (image(before.as_ref().unwrap_or(&Members::default()), false)?, None),
             (_, Some(before), Some(after)) => (image(before, false)?, image(after, true)?),
             (_, None, Some(after)) => (None, image(after, true)?),
@@ -133,6 +133,11 @@ impl Decoder {
         }
         Ok(())
     }
+}
+
+/// A line without its byte order mark and the blanks around it.
+pub fn text_of(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }
 
 fn parse(line: &[u8]) -> Result<Message<'_>> {

@@ -1,12 +1,11 @@
 use super::schema::schema_to_json;
 use super::value::{write_base64, write_cell, write_escaped, write_json_string};
-use crate::{Batch, Cell, Change, Op, Origin, Schema, TableName, Version};
-use foldhash::HashMap;
+use crate::formats::{Emit, Fields, Record, Templates};
+use crate::{Batch, Cell, Change, Error, Op, Origin, Result, Schema, Version};
 use std::io::{self, Write};
-use std::sync::Arc;
 
 /// How every line that we write begins.
-pub const LINE_START: &[u8] = b"{\"v\":1,\"version\":\"";
+const LINE_START: &[u8] = b"{\"v\":1,\"version\":\"";
 
 /// Output is handed on once it passes this size, which keeps it in the processor's cache.
 const FLUSH_BYTES: usize = 256 << 10;
@@ -22,7 +21,6 @@ pub fn peek(line: &[u8]) -> Option<(Version, bool)> {
 
 /// The parts of a message that depend only on the schema.
 struct Template {
-    schema: Arc<Schema>,
     table: Vec<u8>,
     /// `,"name":` for each column.
     names: Vec<Vec<u8>>,
@@ -30,7 +28,7 @@ struct Template {
 }
 
 impl Template {
-    fn new(schema: &Arc<Schema>) -> Self {
+    fn new(schema: &Schema) -> Self {
         let quoted = |before: &[u8], text: &str, after: &[u8]| {
             let mut out = before.to_vec();
             write_json_string(&mut out, text.as_bytes());
@@ -38,7 +36,6 @@ impl Template {
         };
         let database = quoted(b"\",\"database\":", &schema.name.database, b",\"table\":");
         Self {
-            schema: schema.clone(),
             table: quoted(&database, &schema.name.table, b",\"key\":"),
             names: schema.columns.iter().map(|column| quoted(b",", &column.name, b":")).collect(),
             ending: ending(schema, false),
@@ -50,26 +47,25 @@ fn ending(schema: &Schema, with_indexes: bool) -> Vec<u8> {
     format!(",\"schema\":{}}}\n", schema_to_json(schema, with_indexes)).into_bytes()
 }
 
-/// Writes batches as JSON Lines.
 #[derive(Default)]
 pub struct Encoder {
-    templates: HashMap<TableName, Arc<Template>>,
+    templates: Templates<Template>,
+    fields: Fields,
     buffer: Vec<u8>,
 }
 
 impl Encoder {
-    /// Each write to `sink` ends with a whole line, unless that line holds a value of several megabytes.
+    pub fn new(fields: Fields) -> Self {
+        Self { fields, ..Self::default() }
+    }
+
+    /// Writes JSON Lines. Each write to `sink` ends with a whole line, unless that holds a value of several megabytes.
     pub fn encode(&mut self, batch: &Batch, sink: &mut dyn Write) -> io::Result<()> {
-        let templates: Vec<_> = batch.schemas.iter().map(|schema| self.template(schema)).collect();
+        let (templates, mut source) = (self.templates.of(batch, Template::new), Source::new(&self.fields));
         self.buffer.clear();
         let mut lines = Lines { out: &mut self.buffer, sink };
-        let (mut origin, mut source) = (usize::MAX, Vec::new());
         for change in &batch.changes {
-            if change.origin != origin {
-                origin = change.origin;
-                write_origin(&mut source, &batch.origins[origin])?;
-            }
-            lines.message(change, batch, &templates[change.schema], &source)?;
+            lines.message(change, batch, &templates[change.schema], source.of(change, &batch.origins)?)?;
             if lines.out.len() >= FLUSH_BYTES {
                 lines.flush()?;
             }
@@ -77,21 +73,53 @@ impl Encoder {
         lines.flush()
     }
 
-    fn template(&mut self, schema: &Arc<Schema>) -> Arc<Template> {
-        if let Some(known) = self.templates.get(&schema.name).filter(|known| Arc::ptr_eq(&known.schema, schema)) {
-            return known.clone();
+    pub(crate) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
+        let (templates, mut source) = (self.templates.of(batch, Template::new), Source::new(&self.fields));
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        for change in &batch.changes {
+            let template = &templates[change.schema];
+            value.clear();
+            let mut write = || {
+                let mut lines = Lines { out: &mut self.buffer, sink: &mut value };
+                lines.message(change, batch, template, source.of(change, &batch.origins)?)?;
+                lines.flush()?;
+                Lines { out: &mut key, sink: &mut io::sink() }.record_key(change, batch, template)
+            };
+            write().map_err(|error| Error::stop(error.to_string()))?;
+            emit(Record {
+                table: &batch.schemas[change.schema].name,
+                change,
+                key: &key,
+                value: Some(value.trim_ascii_end()),
+                header: None,
+            })?;
         }
-        let template = Arc::new(Template::new(schema));
-        self.templates.insert(schema.name.clone(), template.clone());
-        template
+        Ok(())
     }
 }
 
-fn write_origin(out: &mut Vec<u8>, origin: &Origin) -> io::Result<()> {
-    out.clear();
-    out.extend_from_slice(b",\"source\":");
-    serde_json::to_writer(&mut *out, origin)?;
-    origin.fields.as_ref().map_or(Ok(()), |fields| write!(out, ",\"fields\":{}", fields.get()))
+/// The members `source` and `fields`, which most changes share with the one before.
+struct Source<'a> {
+    fields: &'a Fields,
+    origin: Option<usize>,
+    text: Vec<u8>,
+}
+
+impl<'a> Source<'a> {
+    fn new(fields: &'a Fields) -> Self {
+        Self { fields, origin: None, text: Vec::new() }
+    }
+
+    #[inline]
+    fn of(&mut self, change: &Change, origins: &[Origin]) -> io::Result<&[u8]> {
+        if self.origin.replace(change.origin) != Some(change.origin) {
+            self.text.clear();
+            self.text.extend_from_slice(b",\"source\":");
+            serde_json::to_writer(&mut self.text, &origins[change.origin])?;
+            self.fields.write(&mut self.text, &origins[change.origin]);
+        }
+        Ok(&self.text)
+    }
 }
 
 struct Lines<'a> {
@@ -112,19 +140,36 @@ impl Lines<'_> {
         self.out.extend_from_slice(b"\",\"op\":\"");
         self.out.extend_from_slice(change.op.name().as_bytes());
         self.out.extend_from_slice(&template.table);
-        let key = |row| {
-            template.schema.key.iter().map(|part| &template.names[part.column]).zip(template.schema.key_cells(row))
-        };
-        self.object(batch.keyed_row(change).map(key))?;
+        self.key(change, batch, template)?;
         self.out.extend_from_slice(b",\"before\":");
         self.object(change.before.map(|span| template.names.iter().zip(span.row(&batch.bytes))))?;
         self.out.extend_from_slice(b",\"after\":");
         self.object(change.after.map(|span| template.names.iter().zip(span.row(&batch.bytes))))?;
         self.out.extend_from_slice(source);
         match change.op {
-            Op::Schema => self.out.extend_from_slice(&ending(&template.schema, true)),
+            Op::Schema => self.out.extend_from_slice(&ending(&batch.schemas[change.schema], true)),
             _ => self.out.extend_from_slice(&template.ending),
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn key(&mut self, change: &Change, batch: &Batch, template: &Template) -> io::Result<()> {
+        let schema = &batch.schemas[change.schema];
+        let names = schema.key.iter().map(|part| &template.names[part.column]);
+        self.object(batch.keyed_row(change).map(|row| names.zip(schema.key_cells(row))))
+    }
+
+    /// Each table-level op has a key of its own, so that a topic's compaction keeps the last of each.
+    fn record_key(&mut self, change: &Change, batch: &Batch, template: &Template) -> io::Result<()> {
+        self.out.clear();
+        self.out.push(b'{');
+        self.out.extend_from_slice(&template.table[b"\",".len()..]);
+        match change.op.is_table_level() {
+            true => write_json_string(self.out, change.op.name().as_bytes()),
+            false => self.key(change, batch, template)?,
+        }
+        self.out.push(b'}');
         Ok(())
     }
 

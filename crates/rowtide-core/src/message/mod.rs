@@ -5,9 +5,10 @@ mod encode;
 mod schema;
 mod value;
 
-pub use decode::Decoder;
-pub use encode::{Encoder, LINE_START, peek};
+pub use decode::{Decoder, text_of};
+pub use encode::{Encoder, peek};
 pub use schema::{schema_from_json, schema_to_json};
+pub(crate) use value::write_cell;
 pub use value::write_json_string;
 
 /// The number in every message's `v`.

@@ -13,38 +13,46 @@ fn special_bytes(word: u64) -> u64 {
     below(word, 0x20) | below(word ^ (ONES * u64::from(b'"')), 1) | below(word ^ (ONES * u64::from(b'\\')), 1)
 }
 
-#[inline]
-fn first_special(text: &[u8]) -> Option<usize> {
-    let (words, tail) = text.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
-        let marks = special_bytes(u64::from_le_bytes(*word));
-        if marks != 0 {
-            return Some(index * 8 + marks.trailing_zeros() as usize / 8);
-        }
-    }
-    tail.iter().position(|byte| matches!(byte, ..0x20 | b'"' | b'\\')).map(|index| words.len() * 8 + index)
-}
-
+/// Most values are short, so this copies a word at a time, which needs no call, and takes back what was too much.
 #[inline]
 pub(super) fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
-    const HEX: &[u8; 16] = b"0123456789abcdef";
-    while let Some(index) = first_special(text) {
-        out.extend_from_slice(&text[..index]);
-        match text[index] {
-            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
-            b'\n' => out.extend_from_slice(b"\\n"),
-            b'\r' => out.extend_from_slice(b"\\r"),
-            b'\t' => out.extend_from_slice(b"\\t"),
-            0x08 => out.extend_from_slice(b"\\b"),
-            0x0c => out.extend_from_slice(b"\\f"),
-            byte => {
-                out.extend_from_slice(b"\\u00");
-                out.extend_from_slice(&[HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
-            }
+    while let Some(word) = text.first_chunk::<8>() {
+        out.extend_from_slice(word);
+        let marks = special_bytes(u64::from_le_bytes(*word));
+        if marks == 0 {
+            text = &text[8..];
+            continue;
         }
-        text = &text[index + 1..];
+        let plain = marks.trailing_zeros() as usize / 8;
+        out.truncate(out.len() - 8 + plain);
+        write_byte(out, word[plain % 8]);
+        text = &text[plain + 1..];
     }
-    out.extend_from_slice(text);
+    text.iter().for_each(|byte| write_byte(out, *byte));
+}
+
+#[inline(always)]
+fn write_byte(out: &mut Vec<u8>, byte: u8) {
+    match byte {
+        b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+        0x20.. => out.push(byte),
+        _ => write_control(out, byte),
+    }
+}
+
+#[cold]
+fn write_control(out: &mut Vec<u8>, byte: u8) {
+    const HEX: &[u8; 16] = b"0123456789abcdef";
+    match byte {
+        b'\n' => out.extend_from_slice(b"\\n"),
+        b'\r' => out.extend_from_slice(b"\\r"),
+        b'\t' => out.extend_from_slice(b"\\t"),
+        0x08 => out.extend_from_slice(b"\\b"),
+        0x0c => out.extend_from_slice(b"\\f"),
+        _ => {
+            out.extend_from_slice(&[b'\\', b'u', b'0', b'0', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]])
+        }
+    }
 }
 
 /// Quotes UTF-8 text. MySQL escapes the same characters in the same way, so this prints its JSON too.
@@ -61,8 +69,8 @@ pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     BASE64.encode_slice(bytes, &mut out[start..]).expect("the room was just made");
 }
 
-#[inline]
-pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
+#[inline(always)]
+pub(crate) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
     match cell {
         Cell::Null | Cell::Absent => out.extend_from_slice(b"null"),
         Cell::Number(digits) => out.extend_from_slice(digits),

@@ -45,7 +45,14 @@ impl Example {
 
 #[test]
 fn a_change_corrects_its_chunk_or_follows_it() {
-    let options = Options { max_jobs: 6, max_chunk_rows: 10, copies_unasked: true, accepts_gaps: false, once: false };
+    let options = Options {
+        max_jobs: 6,
+        max_chunk_rows: 10,
+        copies_unasked: true,
+        accepts_gaps: false,
+        foreign_format: false,
+        once: false,
+    };
     let table = Table { schema: source::schema(false), rows: (1..=30).map(|key| (key, vec![0])).collect() };
     let mut example =
         Example { capture: Capture::new(Progress::default(), Clock::start(1, Version::ZERO), options), table };

@@ -88,7 +88,7 @@ impl Writer {
         let (memory, desk) = (memory.clone(), Rc::new(RefCell::new(Desk::default())));
         let shared = desk.clone();
         let guard = Coroutine::new(move |yielder, ()| {
-            let mut guard = Guard::new(Interleaved { memory, yielder });
+            let mut guard = Guard::new(Interleaved { memory, yielder }, false);
             loop {
                 let work = shared.borrow_mut().work.take();
                 let outcome = work.map(|batches| guard.apply(&batches));

@@ -163,6 +163,7 @@ impl World {
             max_chunk_rows: self.random.usize(2..8),
             copies_unasked: true,
             accepts_gaps: false,
+            foreign_format: false,
             once: false,
         };
         let mut capture = Capture::new(progress, clock, options);

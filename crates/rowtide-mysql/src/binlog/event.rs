@@ -72,6 +72,11 @@ impl<'a> Event<'a> {
         self.flags & 0x80 != 0 || kind::CARRY_NO_CHANGE.contains(&self.kind)
     }
 
+    /// The low 32 bits of the offset at which it begins, if it stands in the file by itself.
+    pub fn start(&self) -> Option<u64> {
+        self.end.checked_sub(self.size).filter(|start| *start > 0).map(u64::from)
+    }
+
     /// An event known only by its kind and body.
     pub(super) fn bare(kind: u8, body: &'a [u8]) -> Self {
         Self { time: 0, kind, server_id: 0, size: 0, end: 0, flags: 0, body }

@@ -10,6 +10,8 @@ use std::borrow::Cow;
 
 #[derive(Debug, Default)]
 pub struct Query<'a> {
+    pub thread: u32,
+    pub start: Option<u64>,
     /// The session's default database.
     pub database: String,
     /// In the character set of `client_collation`.
@@ -30,7 +32,7 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     pub fn parse(event: &Event<'a>) -> Parsed<Self> {
         let mut body = Cursor(event.body);
-        let (_thread_and_duration, database_length) = (body.take(8)?, body.byte()?);
+        let (thread, _duration, database_length) = (body.le(4)? as u32, body.take(4)?, body.byte()?);
         let (error, status_length) = (body.le(2)?, body.le(2)?);
         if event.kind == kind::EXECUTE_LOAD_QUERY {
             body.take(13)?;
@@ -43,7 +45,16 @@ impl<'a> Query<'a> {
             compressed::inflate(body.0, text.to_mut())?;
         }
         let (incomplete, session_bound) = (error != 0, event.is_session_bound());
-        Ok(Self { database: lossy(database), text, incomplete, session_bound, status, ..Self::default() })
+        Ok(Self {
+            thread,
+            start: event.start(),
+            database: lossy(database),
+            text,
+            incomplete,
+            session_bound,
+            status,
+            ..Self::default()
+        })
     }
 
     /// The text, and whether its strings are sure to read as the server stored them.

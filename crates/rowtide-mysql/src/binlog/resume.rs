@@ -66,7 +66,8 @@ impl Log {
                     return hole("the source is another server, and without GTIDs a position means nothing there");
                 }
                 None => return hole("the source is another server, and a crash has left open what we had sent"),
-                Some(sent) if !comes_to_hold(server, sent)? => {
+                // MariaDB checks who wrote a GTID only for the one that a stream starts after.
+                Some(sent) if (server.dialect.mariadb && *sent != saved.gtids) || !comes_to_hold(server, sent)? => {
                     return hole("the source is another server, which lacks transactions that we have sent");
                 }
                 Some(_) => Self::after_gtids(server, Position { sent_events: 0, ..saved.clone() }),

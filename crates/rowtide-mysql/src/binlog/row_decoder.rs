@@ -77,9 +77,11 @@ impl RowDecoder {
     ) -> Result<(), E> {
         let mut data = event.images();
         let mut more = !data.is_empty() || event.has_empty_images();
+        let mut earlier = Vec::new();
         while more {
+            earlier.clear();
             let (left, out, mut partial) = (data.0.len(), buffer(context), false);
-            let mut image = |after: bool| self.image(event, &mut data, after, out, &mut partial);
+            let mut image = |after: bool| self.image(event, &mut data, after, out, &mut partial, &mut earlier);
             let before = if event.kind == RowsKind::Insert { None } else { image(false)? };
             let after = if event.kind == RowsKind::Delete { None } else { image(true)? };
             if before.is_some() || after.is_some() {
@@ -91,22 +93,31 @@ impl RowDecoder {
     }
 
     /// `None` for a history row of a system-versioned table, which no ordinary query sees.
+    ///
+    /// An update leaves most values as they were. So `earlier` notes those of the before image, each with its cell,
+    /// and the after image copies the cells.
     #[inline]
-    fn image(
+    fn image<'a>(
         &self,
         event: &RowsEvent<'_>,
-        data: &mut Cursor<'_>,
+        data: &mut Cursor<'a>,
         after: bool,
         out: &mut Vec<u8>,
         partial: &mut bool,
+        earlier: &mut Vec<(Logged<'a>, Span)>,
     ) -> Parsed<Option<Span>> {
+        let is_noted = !after && event.kind == RowsKind::Update;
         let (start, mut current) = (out.len(), true);
         event.walk(data, after, &self.storages, |column, logged| {
             if let (Logged::Value(time), true) = (logged, self.row_end == Some(column)) {
                 current = matches!(time, [0x7f | 0xff, 0xff, 0xff, 0xff, ..]);
             }
             let Some(meaning) = self.meanings.get(column) else { return Ok(()) };
+            let start = out.len();
             match logged {
+                _ if after && let Some((_, cell)) = earlier.get(column).filter(|(was, _)| *was == logged) => {
+                    out.extend_from_within(cell.start..cell.end);
+                }
                 Logged::Value(bytes) if push_value(out, bytes, self.storages[column], meaning)? => {}
                 Logged::Null => out.push_cell(Cell::Null),
                 _ => {
@@ -114,9 +125,13 @@ impl RowDecoder {
                     out.push_cell(Cell::Absent);
                 }
             }
+            if is_noted {
+                earlier.push((logged, Span { start, end: out.len() }));
+            }
             Ok(())
         })?;
         if !current {
+            earlier.clear();
             out.truncate(start);
         }
         Ok(current.then_some(Span { start, end: out.len() }))
@@ -205,7 +220,7 @@ fn labelled(column: &Column, known: &[String], logged: &LoggedColumn, charset: &
 }
 
 /// False, with nothing written, if the value cannot be known from the log.
-#[inline]
+#[inline(always)]
 fn push_value(out: &mut Vec<u8>, bytes: &[u8], storage: Storage, meaning: &Meaning) -> Parsed<bool> {
     let push_float = |out: &mut Vec<u8>, value: f64| {
         let value = if matches!(meaning, Meaning::OneZero) { value + 0.0 } else { value };

@@ -17,6 +17,9 @@ pub enum RowsKind {
 #[derive(Debug)]
 pub struct RowsEvent<'a> {
     pub kind: RowsKind,
+    pub start: Option<u64>,
+    /// The session that began the transaction.
+    pub thread: Option<u32>,
     pub(super) table_id: u64,
     flags: u64,
     columns: usize,
@@ -77,7 +80,17 @@ impl<'a> RowsEvent<'a> {
             compressed::inflate(body.0, images.to_mut())?;
         }
         let json_differences = event.kind == kind::PARTIAL_UPDATE_ROWS;
-        Ok(Self { kind, table_id, flags, columns, present, json_differences, images })
+        Ok(Self {
+            kind,
+            start: event.start(),
+            thread: None,
+            table_id,
+            flags,
+            columns,
+            present,
+            json_differences,
+            images,
+        })
     }
 
     pub fn fits(&self, map: &TableMap) -> bool {

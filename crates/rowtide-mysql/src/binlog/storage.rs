@@ -103,7 +103,7 @@ impl Storage {
     }
 
     /// Takes one value off a row image, without any length ahead of it.
-    #[inline]
+    #[inline(always)]
     pub fn take<'a>(self, row: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
         let size = match self {
             Self::Char { most } | Self::VarChar { most, .. } => return row.counted(if most > 255 { 2 } else { 1 }),

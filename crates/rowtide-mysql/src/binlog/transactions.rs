@@ -45,6 +45,7 @@ struct Open {
     gtid: Option<Gtid>,
     /// Past a BEGIN, a statement no longer ends the transaction.
     begun: bool,
+    thread: Option<u32>,
     /// Set from the point on where changes can still be undone.
     spool: Option<Spool>,
     savepoints: Vec<(String, u64)>,
@@ -207,7 +208,7 @@ impl Transactions {
             Some(lossy(rest).trim().trim_matches(['`', '"']).to_lowercase())
         };
         match &*query.text {
-            b"BEGIN" => open.begun = true,
+            b"BEGIN" => (open.begun, open.thread) = (true, Some(query.thread)),
             b"COMMIT" => return self.commit(listener),
             b"ROLLBACK" => return self.abandon(listener),
             _ if after("XA START ").is_some() => (open.begun, open.spool) = (true, Some(Spool::new())),
@@ -269,10 +270,11 @@ impl Transactions {
 
     fn deliver(&mut self, event: &Event<'_>, listener: &mut impl Listener) -> Result<()> {
         match (event.kind, RowsEvent::parse(event).transpose()?) {
-            (_, Some(rows)) => {
+            (_, Some(mut rows)) => {
                 let known = self.maps.get(&rows.table_id).filter(|(_, map)| rows.fits(map));
                 let ((_, map), open) = known.zip(self.open.as_mut()).ok_or(Malformed)?;
                 open.row_events += 1;
+                rows.thread = open.thread;
                 listener.rows(&self.position, map, &rows, open.row_events <= self.position.sent_events)?;
                 // CREATE TABLE … SELECT empties the table when it is read again, so then all its rows must follow.
                 if !open.has_statement {

@@ -13,13 +13,18 @@ struct Part<'a> {
 
 impl Part<'_> {
     fn sorted(&self, value: Vec<u8>) -> Vec<u8> {
-        match (self.prefix, &self.column.traits.logged_as) {
+        match self.prefix {
             // Only the prefix is unique and short enough for the server to sort by all of it.
-            (Some(length), _) => [b"LEFT(", &value[..], format!(", {length})").as_bytes()].concat(),
-            // We cannot number these labels, so they are sorted as text.
-            (None, Some(_)) => [b"CONCAT(", &value[..], b")"].concat(),
-            (None, None) => value,
+            Some(length) => [b"LEFT(", &value[..], format!(", {length})").as_bytes()].concat(),
+            None if self.is_sorted_as_text() => [b"CONCAT(", &value[..], b")"].concat(),
+            None => value,
         }
+    }
+
+    /// We cannot number garbled labels. And MariaDB's index pads a CHAR that its comparisons do not.
+    fn is_sorted_as_text(&self) -> bool {
+        self.column.traits.logged_as.is_some()
+            || matches!(&self.column.kind, ColumnType::Char { collation, .. } if collation.name().contains("nopad"))
     }
 
     fn expression(&self) -> Vec<u8> {
@@ -28,22 +33,24 @@ impl Part<'_> {
 
     /// `operator` is one of `=`, `<`, `>` and `<=`, `>=`.
     fn write_comparison(&self, out: &mut Vec<u8>, operator: &str, cell: Cell<'_>) {
-        out.extend(self.expression());
-        let label_number = |labels: &[String], label: &[u8]| labels.iter().position(|known| known.as_bytes() == label);
+        // A SET sorts as an unsigned number, and compares as a signed one.
+        match &self.column.kind {
+            ColumnType::Set { labels, .. } if labels.len() == 64 => {
+                out.extend([b"CAST(", &self.expression()[..], b" AS UNSIGNED)"].concat())
+            }
+            _ => out.extend(self.expression()),
+        }
+        let number = self.column.kind.number_of_labels(cell.identity());
         match &self.column.kind {
             // These sort by number but compare with a string as text. Only a list of numbers uses the index.
             ColumnType::Enum { labels, .. } => {
-                let number = label_number(labels, cell.identity()).map_or(0, |index| index + 1);
+                let number = number as usize;
                 let holds =
                     |other: &usize| operator.contains(['<', '=', '>'][(other.cmp(&number) as isize + 1) as usize]);
                 let numbers = (0..=labels.len()).filter(holds).map(|number| number.to_string());
                 out.extend(format!(" IN ({})", sql::list(numbers.chain([(labels.len() + 1).to_string()]))).bytes());
             }
-            ColumnType::Set { labels, .. } => {
-                let bits = cell.identity().split(|byte| *byte == b',').filter_map(|label| label_number(labels, label));
-                let mask = bits.fold(0_u64, |mask, bit| mask | 1 << bit);
-                out.extend(format!(" {operator} {}", mask as i64).bytes());
-            }
+            ColumnType::Set { .. } => out.extend(format!(" {operator} {number}").bytes()),
             kind => {
                 let mut value = Vec::new();
                 sql::write_value(&mut value, cell, kind);
@@ -74,7 +81,7 @@ impl<'a> Select<'a> {
 
     /// Whether the server must sort the rows itself to give them in key order.
     pub fn needs_sorting(&self) -> bool {
-        self.parts.iter().any(|part| part.prefix.is_some() || part.column.traits.logged_as.is_some())
+        self.parts.iter().any(|part| part.prefix.is_some() || part.is_sorted_as_text())
     }
 
     pub fn rows(&self, range: &KeyRange, limit: usize) -> Vec<u8> {

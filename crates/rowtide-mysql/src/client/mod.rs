@@ -71,11 +71,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(host: &Host, login: &Login) -> Result<Self> {
-        let tcp = connect(host).map_err(|error| {
-            Error::retry(format!("cannot reach {host}: {error}"))
-                .fix("check that the server runs, and its host and port")
-        })?;
-        let mut wire = Wire::new(tcp);
+        let mut wire = Wire::new(connect(host)?);
         wire.set_patience(Some(CONNECT_TIMEOUT));
         let version = handshake::log_in(&mut wire, login, &host.name).map_err(|error| match error.code {
             Some(1045 | 1698) => error.context(host).fix("check the user and the password in the URL"),
@@ -210,7 +206,14 @@ fn record(mut row: Cursor<'_>) -> Parsed<Record> {
     fields.collect::<Parsed<_>>().map(Record)
 }
 
-fn connect(host: &Host) -> std::io::Result<TcpStream> {
+/// A connection that notices a dead peer, and sends without delay.
+pub fn connect(host: &Host) -> Result<TcpStream> {
+    open_socket(host).map_err(|error| {
+        Error::retry(format!("cannot reach {host}: {error}")).fix("check that the server runs, and its host and port")
+    })
+}
+
+fn open_socket(host: &Host) -> std::io::Result<TcpStream> {
     let mut outcome = Err(std::io::ErrorKind::NotFound.into());
     for address in (host.name.as_str(), host.port).to_socket_addrs()? {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));

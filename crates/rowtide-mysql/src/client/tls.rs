@@ -56,7 +56,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 impl TlsOptions {
-    pub(super) fn client(&self, host: &str) -> Result<ClientConnection> {
+    pub fn client(&self, host: &str) -> Result<ClientConnection> {
         let failed = |error: &dyn Display| Error::setup(format!("cannot set up TLS for {host}: {error}"));
         let mut roots = RootCertStore::empty();
         if self.mode >= SslMode::VerifyCa {

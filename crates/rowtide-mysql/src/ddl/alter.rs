@@ -7,12 +7,9 @@ use super::token::Token;
 const INDEX_WORDS: [&str; 8] =
     ["INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "FOREIGN KEY", "CHECK", "VECTOR INDEX"];
 /// Clauses that change neither rows nor columns.
-const HARMLESS: [&str; 23] = [
-    "ALTER",
+const HARMLESS: [&str; 20] = [
     "DROP FOREIGN KEY",
     "DROP CHECK",
-    "RENAME INDEX",
-    "RENAME KEY",
     "FORCE",
     "ENABLE KEYS",
     "DISABLE KEYS",
@@ -99,6 +96,10 @@ pub enum Alteration {
     /// Empty if the primary key is dropped.
     PrimaryKey(Vec<KeyColumn>),
     AddUnique,
+    /// The index of this name is dropped or renamed.
+    LoseIndex(String),
+    /// ALTER COLUMN, or the like for an index or a check.
+    SetDefault(String),
     DefaultAlphabet(Alphabet),
     ChangeRows,
 }
@@ -106,7 +107,10 @@ pub enum Alteration {
 impl Alteration {
     /// False for those that leave the columns and the key as they are.
     pub fn reshapes(&self) -> bool {
-        !matches!(self, Self::AddUnique | Self::DefaultAlphabet(_) | Self::ChangeRows)
+        !matches!(
+            self,
+            Self::AddUnique | Self::LoseIndex(_) | Self::SetDefault(_) | Self::DefaultAlphabet(_) | Self::ChangeRows
+        )
     }
 }
 
@@ -136,10 +140,13 @@ fn clause(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
         () if item.mentions("SYSTEM VERSIONING") || item.mentions("PERIOD FOR") => return None,
         () if item.eat("ADD") => return addition(item, found),
         () if item.eat("DROP PRIMARY KEY") => Alteration::PrimaryKey(Vec::new()),
-        () if item.eat_any(&["DROP INDEX", "DROP KEY", "DROP CONSTRAINT"]) => {
+        () if item.eat_any(&["DROP INDEX", "DROP KEY", "DROP CONSTRAINT", "RENAME INDEX", "RENAME KEY"]) => {
             item.eat("IF EXISTS");
-            found.extend(item.name()?.eq_ignore_ascii_case("PRIMARY").then(|| Alteration::PrimaryKey(Vec::new())));
-            return Some(());
+            lose_index(item.name()?)
+        }
+        () if item.eat("ALTER") => {
+            if_exists(item);
+            Alteration::SetDefault(item.name()?)
         }
         () if item.eat("DROP") => Alteration::Drop { if_exists: if_exists(item), name: item.name()? },
         () if item.eat("CHANGE") => Alteration::Change {
@@ -162,6 +169,10 @@ fn clause(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
     };
     found.push(alteration);
     Some(())
+}
+
+pub(super) fn lose_index(name: String) -> Alteration {
+    if name.eq_ignore_ascii_case("PRIMARY") { Alteration::PrimaryKey(Vec::new()) } else { Alteration::LoseIndex(name) }
 }
 
 fn addition(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {

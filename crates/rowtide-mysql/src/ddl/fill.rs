@@ -68,6 +68,14 @@ pub(super) fn fill(definition: &Definition, column: &Column, session: &Session<'
         None | Some(Literal::Null) if server_decides => return None,
         None | Some(Literal::Null) if !traits.required => return Some(None),
         _ if traits.logged_as.is_some() => return None,
+        // MySQL allows these no plain default, and a lax session drops it.
+        Some(_)
+            if matches!(kind, ColumnType::Text { .. } | ColumnType::Blob { .. })
+                && !session.dialect.mariadb
+                && !session.has_mode(mode::STRICT) =>
+        {
+            return None;
+        }
         None => converted(&implicit(kind)?, kind, session)?,
         Some(literal) if !definition.rounds() || *literal == Literal::Number("0".into()) => {
             converted(literal, kind, session)?

@@ -18,6 +18,7 @@ pub struct Followed {
 
 struct Follower<'a> {
     old: &'a Schema,
+    alterations: &'a [Alteration],
     session: &'a Session<'a>,
     new: Schema,
     rewritten: bool,
@@ -29,7 +30,7 @@ pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -
     if old.traits.row_end.is_some() && !alterations.is_empty() || alterations.len() > 2 * MAX_COLUMNS {
         return None;
     }
-    let mut follower = Follower { old, session, new: old.clone(), rewritten: false, new_key: None };
+    let mut follower = Follower { old, alterations, session, new: old.clone(), rewritten: false, new_key: None };
     alterations.iter().try_for_each(|alteration| follower.alter_table(alteration))?;
     // The server first changes the old columns, all under their old names, and then places and adds columns.
     alterations.iter().try_for_each(|alteration| follower.alter_old_column(alteration))?;
@@ -48,6 +49,12 @@ impl Follower<'_> {
                 self.new_key = Some(columns.clone())
             }
             Alteration::ChangeRows => self.rewritten = true,
+            // From here on, rows may share their key.
+            Alteration::LoseIndex(name) if self.old.traits.key_index.as_ref().is_some_and(|key| key.to_lowercase() == name.to_lowercase()) => return None,
+            // MariaDB fills a column with the default that it has at the statement's end.
+            Alteration::SetDefault(name) if self.alterations.iter().any(|other| matches!(other, Alteration::Add { column, .. } if column.name.to_lowercase() == name.to_lowercase())) => {
+                self.rewritten = true;
+            }
             // MariaDB keeps a long unique key in a hidden column.
             Alteration::AddUnique => self.new.traits.hidden_columns |= dialect.mariadb,
             Alteration::Add { column, .. } | Alteration::Change { column, .. } => {
@@ -79,7 +86,11 @@ impl Follower<'_> {
             Alteration::Change { column: definition, .. } => {
                 let (earlier, mut column) = (&self.new.columns[place], self.column(definition)?);
                 column.succeed(earlier);
-                column.traits.required |= self.old.key_columns().any(|key| key.id == column.id);
+                if self.old.key_columns().any(|key| key.id == column.id) {
+                    // Only a primary key makes its columns NOT NULL by itself.
+                    (column.traits.required || self.old.traits.key_index.is_none()).then_some(())?;
+                    column.traits.required = true;
+                }
                 self.rewritten |= !self.keeps_values(earlier, &column, definition);
                 self.new.columns[place] = column;
             }
@@ -161,6 +172,7 @@ impl Follower<'_> {
         self.new.key = match &self.new_key {
             None => self.old.key.iter().map(moved).collect::<Option<_>>()?,
             Some(columns) => {
+                self.new.traits.key_index = None;
                 self.new.traits.descending = (0..columns.len()).filter(|place| columns[*place].descending).collect();
                 let part =
                     |key: &KeyColumn| Some(KeyPart { column: self.new.position(&key.name)?, prefix: key.prefix });

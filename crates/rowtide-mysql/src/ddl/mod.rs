@@ -45,7 +45,7 @@ mod mode {
 
 impl<'a> Session<'a> {
     /// The session in which the server prints definitions.
-    fn plain(dialect: &'a Dialect, database: &'a str) -> Self {
+    pub fn plain(dialect: &'a Dialect, database: &'a str) -> Self {
         Self { dialect, database, sql_mode: 0, time_zone: None, explicit_timestamp_defaults: true }
     }
 
@@ -55,7 +55,7 @@ impl<'a> Session<'a> {
 }
 
 /// A type as `information_schema.COLUMNS` prints it.
-pub(crate) fn parse_catalog_type(text: &str, collation: Option<Collation>, dialect: &Dialect) -> Option<ColumnType> {
+pub fn parse_catalog_type(text: &str, collation: Option<Collation>, dialect: &Dialect) -> Option<ColumnType> {
     let session = Session::plain(dialect, "");
     let tokens: Vec<Token> = token::tokens(text, &session).collect();
     let definition = column::Definition::parse(String::new(), &mut Parser::new(&tokens, &session))?;

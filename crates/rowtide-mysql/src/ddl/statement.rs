@@ -6,7 +6,7 @@ use super::references::{self, Reference};
 use super::token::{self, Token};
 use super::{Session, mode};
 use crate::catalog::SYSTEM_DATABASES;
-use rowtide_core::TableName;
+use rowtide_core::{DdlKind, TableName};
 
 /// Enough to tell what a statement is, and what a write writes to.
 const OPENING_TOKENS: usize = 64;
@@ -67,6 +67,20 @@ pub enum Statement {
 }
 
 impl Statement {
+    /// The table that it is about, or the last of several, and what it does to it.
+    pub fn subject(&self) -> Option<(TableName, DdlKind)> {
+        let (table, kind) = match self {
+            Self::Truncate(table) => (table, DdlKind::Truncate),
+            Self::Drop(tables) => (tables.last()?, DdlKind::Drop),
+            Self::Rename(pairs) => (&pairs.last()?.1, DdlKind::Rename),
+            Self::Create { table, .. } => (table, DdlKind::Create),
+            Self::Alter { renamed: Some(table), .. } => (table, DdlKind::Rename),
+            Self::Alter { table, .. } => (table, DdlKind::Alter),
+            _ => return None,
+        };
+        Some((table.clone(), kind))
+    }
+
     pub fn parse(text: &str, session: &Session<'_>) -> Self {
         let mut source = token::tokens(text, session);
         let mut tokens: Vec<Token> = source.by_ref().take(OPENING_TOKENS).collect();
@@ -101,6 +115,7 @@ fn writes_to_system_table(mut parser: Parser<'_>) -> bool {
 }
 
 fn definition(mut parser: Parser<'_>) -> Option<Statement> {
+    let drops = parser.sees_any(&["DROP"]);
     let tables = |parser: Parser<'_>| parser.items().map(|mut item| item.table()).collect::<Option<Vec<_>>>();
     Some(match () {
         () if parser.eat("TRUNCATE") => {
@@ -150,7 +165,9 @@ fn definition(mut parser: Parser<'_>) -> Option<Statement> {
             let modifiers = Parser { rest: &parser.rest[..parser.rest.len() - ahead.rest.len()], ..parser };
             match () {
                 () if ahead.eat("TABLE") => alter(ahead, modifiers.mentions("IGNORE"))?,
-                () if ahead.eat("INDEX") => index(ahead, modifiers.mentions("UNIQUE"))?,
+                () if ahead.eat("INDEX") => {
+                    index(ahead, drops || modifiers.mentions("OR REPLACE"), modifiers.mentions("UNIQUE"))?
+                }
                 () => Statement::Harmless,
             }
         }
@@ -199,10 +216,12 @@ fn alter(mut parser: Parser<'_>, ignores: bool) -> Option<Statement> {
 }
 
 /// CREATE INDEX and DROP INDEX.
-fn index(mut parser: Parser<'_>, unique: bool) -> Option<Statement> {
+fn index(mut parser: Parser<'_>, drops: bool, unique: bool) -> Option<Statement> {
     parser.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
-    let drops_key = parser.name()?.eq_ignore_ascii_case("PRIMARY");
+    let name = parser.name()?;
     while !parser.take()?.is("ON") {}
-    let alterations = (!drops_key).then(|| unique.then_some(Alteration::AddUnique).into_iter().collect());
+    let alterations = Some(
+        drops.then(|| alter::lose_index(name)).into_iter().chain(unique.then_some(Alteration::AddUnique)).collect(),
+    );
     Some(Statement::Alter { table: parser.table()?, alterations, renamed: None, partner: None, references: Vec::new() })
 }

@@ -81,9 +81,10 @@ impl Run {
             match error.fault {
                 Fault::Retry if self.control.is_stopping() => break,
                 Fault::Retry if !self.established => return Err(error.into_fault(Fault::Setup)),
-                Fault::Retry if can_start_over => log::warn!("{}; trying again", error.cause),
+                Fault::Retry | Fault::StartOver if can_start_over => log::warn!("{}; trying again", error.cause),
                 Fault::Lost if can_start_over && self.losses < MAX_LOSSES => {
-                    self.losses += 1;
+                    // A broker that keeps restarting is cured by a copy each time.
+                    self.losses += u32::from(!matches!(self.settings.to, Endpoint::Queue(_)));
                     log::warn!("{}; starting over from the state", error.cause);
                 }
                 Fault::Lost => return Err(sources::advise_on_loss(&self.settings, error)),

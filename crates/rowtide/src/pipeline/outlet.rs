@@ -15,6 +15,8 @@ const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_STEPS: usize = 256;
 /// A writer that finds small batches waiting takes them together, up to this size.
 const JOIN_BYTES: usize = 1 << 20;
+/// While nothing is written, the target is asked this often whether it still holds what it had.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Deadlocks and the like are over by this try, and not worth a word.
 const QUIET_RETRIES: u32 = 3;
 
@@ -23,6 +25,8 @@ struct Shared {
     window: Window<Bookmark>,
     failure: Option<Error>,
     closing: bool,
+    /// The `Bookmark::number` of the last checkpoint that was saved.
+    saved_number: u64,
     /// What the source's clock showed, at the latest, at that instant.
     source_clock: Option<(Instant, Duration)>,
 }
@@ -50,7 +54,16 @@ impl Outlet {
             for writer in sink.writers {
                 threads.spawn(move || outlet.fail_on(outlet.write(writer, control, status)));
             }
-            let saver = Saver { outlet, ledger: sink.ledger, state, next, control, status, recorded: None };
+            let saver = Saver {
+                outlet,
+                ledger: sink.ledger,
+                state,
+                next,
+                control,
+                status,
+                recorded: None,
+                last_check: Instant::now(),
+            };
             threads.spawn(move || outlet.fail_on(saver.run()));
             let outcome = source(outlet);
             let drained = outlet.drain();
@@ -66,7 +79,21 @@ impl Outlet {
 
     /// Also reports a failure of the target.
     pub fn wait_for_room(&self) -> Result<()> {
-        self.wait_for(|window| window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS)
+        self.wait_for(is_roomy)
+    }
+
+    /// Like `wait_for_room`, but gives up after `patience`.
+    pub fn has_room(&self, patience: Duration) -> Result<bool> {
+        let is_full = |shared: &mut Shared| shared.failure.is_none() && !is_roomy(&shared.window);
+        let (shared, _) = self
+            .changed
+            .wait_timeout_while(lock(&self.shared), patience, is_full)
+            .unwrap_or_else(PoisonError::into_inner);
+        shared.failure.clone().map_or(Ok(is_roomy(&shared.window)), Err)
+    }
+
+    pub fn saved_number(&self) -> u64 {
+        lock(&self.shared).saved_number
     }
 
     pub fn drain(&self) -> Result<()> {
@@ -147,6 +174,10 @@ impl Outlet {
     }
 }
 
+fn is_roomy(window: &Window<Bookmark>) -> bool {
+    window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS
+}
+
 struct Saver<'a> {
     outlet: &'a Outlet,
     ledger: Box<dyn Ledger>,
@@ -157,18 +188,24 @@ struct Saver<'a> {
     status: &'a Status,
     /// The tick, and the count of writes, that the target's ledger last heard of.
     recorded: Option<(u32, u64)>,
+    last_check: Instant,
 }
 
 impl Saver<'_> {
     fn run(mut self) -> Result<()> {
         while let Some(duty) = self.outlet.next(Window::take_duty) {
-            self.save(duty)?;
-            self.outlet.update(|shared| shared.window.saved());
+            let number = if let Duty::Checkpoint(bookmark) = &duty { bookmark.number() } else { None };
+            self.save(duty, number.is_some())?;
+            self.outlet.update(|shared| {
+                shared.window.saved();
+                shared.saved_number = number.unwrap_or(shared.saved_number);
+            });
         }
         Ok(())
     }
 
-    fn save(&mut self, duty: Duty<Bookmark>) -> Result<()> {
+    /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
+    fn save(&mut self, duty: Duty<Bookmark>, acknowledges: bool) -> Result<()> {
         if let Duty::Tick(tick) = duty {
             let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
             std::thread::sleep(not_before.saturating_sub(self.outlet.source_clock()));
@@ -177,10 +214,13 @@ impl Saver<'_> {
         let Document { id, tick, receipt, .. } = &mut self.next;
         // A target on the source's own server would otherwise feed the log, and so itself, for ever.
         let news = Some((*tick, self.status.batches()));
-        if news != self.recorded && self.state.is_kept() {
+        if news != self.recorded && (self.state.is_kept() || acknowledges) {
             let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
             *receipt = self.outlet.persist(self.control, || self.ledger.record(id, highest))?;
             self.recorded = news;
+        } else if self.last_check.elapsed() >= CHECK_INTERVAL {
+            self.last_check = Instant::now();
+            self.outlet.persist(self.control, || self.ledger.check())?;
         }
         self.state.save(match duty {
             Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },

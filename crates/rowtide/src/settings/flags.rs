@@ -7,6 +7,8 @@ const EXAMPLES: &str = "Examples:
   rowtide sync --from mysql://user:pw@db/shop --to sqlite:shop.db
   rowtide sync --from mysql://user:pw@db/shop --to changes.jsonl --once
   rowtide sync --from changes.jsonl --to mysql://user:pw@other/copy
+  rowtide sync --from mysql://user:pw@db/shop --to kafka://broker:9092/shop
+  rowtide sync --from kafka://broker:9092/shop --to sqlite:shop.db
   rowtide sync --config pipeline.toml
   rowtide resync orders --config pipeline.toml";
 
@@ -41,9 +43,19 @@ impl Command {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-pub enum Format {
+pub enum FormatName {
     #[default]
     Rowtide,
+    Debezium,
+    Canal,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum PartitionBy {
+    #[default]
+    Key,
+    Table,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -55,10 +67,10 @@ pub enum OnSchemaChange {
 
 #[derive(Args, Clone, Default)]
 pub struct Flags {
-    /// The source: mysql://user:pw@host:port/DATABASE, PATH.jsonl, or - for standard input
+    /// The source: mysql://user:pw@host:port/DATABASE, a queue, canal://, PATH.jsonl, or - for standard input
     #[arg(long, value_name = "URL")]
     pub from: Option<String>,
-    /// The target: sqlite:PATH, mysql://user:pw@host:port/DATABASE, PATH.jsonl, or - for standard output
+    /// The target: sqlite:PATH, mysql://user:pw@host:port/DATABASE, kafka://, amqp://, nsq://, PATH.jsonl, or - for standard output
     #[arg(long, value_name = "URL")]
     pub to: Option<String>,
     /// A TOML file with any of these settings; flags win over it
@@ -82,7 +94,7 @@ pub struct Flags {
     /// Follow the log from there, and copy nothing unasked
     #[arg(long, value_name = "FILE:POS|GTIDSET")]
     pub start_at: Option<String>,
-    /// With those two: go on where only a copy could bring the missing changes
+    /// Go on where only a copy could bring the missing changes
     #[arg(long)]
     pub accept_gap: bool,
     /// What to do when the schema of a selected table changes [default: follow]
@@ -100,9 +112,21 @@ pub struct Flags {
     /// The most rows in a chunk [default: about 3 MB of them]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub chunk_rows: Option<u32>,
-    /// What is written to files [default: rowtide]
+    /// What is written to files and queues [default: rowtide]
     #[arg(long, value_enum, ignore_case = true)]
-    pub format: Option<Format>,
+    pub format: Option<FormatName>,
+    /// A variant of the format, such as schemas=true, decimals=precise, name=PREFIX or timezone=+08:00
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub format_option: Vec<String>,
+    /// A field of your own for every message, such as region=eu
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub field: Vec<String>,
+    /// What decides a message's partition in Kafka [default: key]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHAT")]
+    pub partition_by: Option<PartitionBy>,
+    /// A file or a queue for messages that cannot be read
+    #[arg(long, value_name = "URL")]
+    pub dead_letter: Option<String>,
     /// Also log each chunk, with its watermarks
     #[arg(long, short)]
     pub verbose: bool,

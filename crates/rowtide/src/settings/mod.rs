@@ -4,14 +4,21 @@ mod config;
 mod endpoint;
 mod filter;
 mod flags;
+mod format;
+mod queue_url;
+mod url;
 
 pub use endpoint::{Endpoint, MySqlUrl};
 pub use filter::{Filter, Pattern, Selection};
-pub use flags::{Command, OnSchemaChange};
+pub use flags::{Command, OnSchemaChange, PartitionBy};
+pub use queue_url::{Broker, CanalUrl, QueueUrl};
+#[cfg(feature = "kafka")]
+pub use url::host_list;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, Parser};
 use flags::{CommandLine, Flags};
+use format::FormatSettings;
 use rowtide_core::{Error, Result, TableName};
 use rowtide_mysql::binlog::StartAt;
 use sha2::{Digest, Sha256};
@@ -29,7 +36,14 @@ pub struct Settings {
     pub filter: Filter,
     pub state: Option<PathBuf>,
     pub once: bool,
+    /// Whether a table is copied when it is new to the sync.
+    pub copies_first: bool,
+    /// Whether it is also copied whenever the log cannot say what it holds.
     pub copies_unasked: bool,
+    pub format: FormatSettings,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub partition_by: PartitionBy,
+    pub dead_letter: Option<Endpoint>,
     pub start_at: Option<StartAt>,
     pub accept_gap: bool,
     pub on_schema_change: OnSchemaChange,
@@ -76,15 +90,23 @@ impl Settings {
         let to = endpoint("to", &flags.to, "sqlite:shop.db")?;
         check_pair(&from, &to, &flags)?;
         let home = if let Endpoint::MySql(url) = &from { url.database.clone() } else { None };
-        let keeps_state = from != Endpoint::Standard && to != Endpoint::Standard;
-        Ok(Self {
+        let keeps_state = !matches!(from, Endpoint::Standard | Endpoint::Queue(_)) && to != Endpoint::Standard;
+        let format = FormatSettings::new(flags.format.unwrap_or_default(), &flags.format_option, &flags.field)?;
+        let copies_first = !flags.no_snapshot && flags.start_at.is_none();
+        let dead_letter =
+            flags.dead_letter.as_ref().map(|_| endpoint("dead-letter", &flags.dead_letter, "")).transpose()?;
+        let settings = Self {
             state: flags.state.or_else(|| keeps_state.then(|| default_state(&from, &to))),
             from,
             to,
             config: flags.config,
             filter: Filter::new(Selection { tables: flags.tables, exclude: flags.exclude }, home),
             once: flags.once,
-            copies_unasked: !flags.no_snapshot && flags.start_at.is_none(),
+            copies_first,
+            copies_unasked: copies_first && !format.is_foreign(),
+            format,
+            partition_by: flags.partition_by.unwrap_or_default(),
+            dead_letter,
             start_at: flags.start_at.as_deref().map(StartAt::parse).transpose()?,
             accept_gap: flags.accept_gap,
             on_schema_change: flags.on_schema_change.unwrap_or_default(),
@@ -93,7 +115,67 @@ impl Settings {
             writers: flags.writers.unwrap_or(DEFAULT_WRITERS) as usize,
             chunk_rows: flags.chunk_rows.unwrap_or(u32::MAX) as usize,
             verbose: flags.verbose,
-        })
+        };
+        settings.check_messages().map(|()| settings)
+    }
+
+    fn check_messages(&self) -> Result<()> {
+        let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
+        let is_kafka = matches!(self.to, Endpoint::Queue(QueueUrl { broker: Broker::Kafka { .. }, .. }));
+        match &self.dead_letter {
+            _ if matches!(self.to, Endpoint::MySql(_) | Endpoint::Sqlite(_)) && !self.format.is_default() => refuse(
+                "--format and --field are about messages, and this target takes rows",
+                "leave them out: only rowtide's own format is read",
+            ),
+            _ if self.partition_by != PartitionBy::Key && !is_kafka => {
+                refuse("--partition-by is for a kafka:// target", "leave it out")
+            }
+            Some(Endpoint::Lines(_) | Endpoint::Queue(_)) | None => {
+                match self
+                    .dead_letter
+                    .as_ref()
+                    .is_some_and(|dead| [&self.from, &self.to].iter().any(|end| end.identity() == dead.identity()))
+                {
+                    true => refuse("--dead-letter is the source or the target itself", "name another file or queue"),
+                    false => Ok(()),
+                }
+            }
+            Some(_) => {
+                refuse("--dead-letter is no file or queue", "name a .jsonl file, or a kafka://, amqp:// or nsq:// URL")
+            }
+        }
+    }
+
+    /// A queue's consumer has no other way past the messages of a state that another has overtaken.
+    pub fn skips_overtaken(&self) -> bool {
+        self.accept_gap && matches!(self.from, Endpoint::Queue(_))
+    }
+
+    /// The same for all consumers that fill one target with the same tables, and for no others.
+    pub fn default_group(&self) -> String {
+        let is_local = |hosts: &[rowtide_mysql::Host]| {
+            hosts[0].name == "localhost" || hosts[0].name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+        };
+        let machine = gethostname::gethostname();
+        let place = match &self.to {
+            Endpoint::MySql(MySqlUrl { hosts, .. }) | Endpoint::Queue(QueueUrl { hosts, .. }) if !is_local(hosts) => {
+                String::new()
+            }
+            Endpoint::Sqlite(path) | Endpoint::Lines(path) => {
+                format!("{} {}", machine.display(), std::path::absolute(path).unwrap_or_default().display())
+            }
+            Endpoint::Standard => {
+                format!("{} {}", machine.display(), std::env::current_dir().unwrap_or_default().display())
+            }
+            _ => machine.display().to_string(),
+        };
+        let (target, Selection { tables, exclude }) = (self.to.identity(), self.filter.selection());
+        let known_by = if matches!(self.to, Endpoint::Sqlite(_) | Endpoint::Lines(_)) { "" } else { &target };
+        format!(
+            "rowtide-{}-{}",
+            label(&target),
+            short_hash(&format!("{place}\n{known_by}\n{}\n{}", tables.join(","), exclude.join(",")))
+        )
     }
 }
 
@@ -109,8 +191,8 @@ fn check_pair(from: &Endpoint, to: &Endpoint, flags: &Flags) -> Result<()> {
         (_, Endpoint::MySql(MySqlUrl { database: None, .. })) => {
             refuse("--to names no database", "add it after the host, like /copy")
         }
-        (Endpoint::Lines(_), _) if from.identity() == to.identity() => {
-            refuse("--from and --to are the same file", "write to another")
+        (Endpoint::Lines(_) | Endpoint::Queue(_), _) if from.identity() == to.identity() => {
+            refuse("--from and --to are the same", "write to another")
         }
         (Endpoint::MySql(_), _) => Ok(()),
         _ if steers_log => refuse(
@@ -121,14 +203,18 @@ fn check_pair(from: &Endpoint, to: &Endpoint, flags: &Flags) -> Result<()> {
     }
 }
 
+fn label(identity: &str) -> String {
+    let last = identity.rsplit(['/', ':', '=']).next().unwrap_or_default();
+    last.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' }).take(24).collect()
+}
+
+fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..6])
+}
+
 fn default_state(from: &Endpoint, to: &Endpoint) -> PathBuf {
     let (from, to) = (from.identity(), to.identity());
-    let label = |identity: &str| -> String {
-        let last = identity.rsplit(['/', ':']).next().unwrap_or_default();
-        last.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' }).take(24).collect()
-    };
-    let hash = hex::encode(&Sha256::digest(format!("{from}\n{to}"))[..6]);
-    PathBuf::from(".rowtide").join(format!("{}-{}-{hash}", label(&from), label(&to)))
+    PathBuf::from(".rowtide").join(format!("{}-{}-{}", label(&from), label(&to), short_hash(&format!("{from}\n{to}"))))
 }
 
 /// The word that was probably meant.

@@ -2,10 +2,11 @@
 
 use super::{CHECKPOINT_INTERVAL, Source};
 use crate::pipeline::Session;
-use crate::settings::Filter;
+use crate::settings::{Filter, Settings};
 use crate::sink::Receipt;
+use crate::transports::dead_letter::DeadLetter;
 use crate::transports::file::{has_moved, receipt_at, still_holds};
-use rowtide_core::message::{self, Decoder};
+use rowtide_core::message::{self, Decoder, text_of};
 use rowtide_core::{Batch, Error, Fault, Result, Step};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -38,6 +39,7 @@ struct Parser<R> {
     /// A bad line, reported once the lines before it are handed on.
     failure: Option<Error>,
     only_schemas: bool,
+    dead_letter: Option<DeadLetter>,
 }
 
 fn unreadable(name: impl std::fmt::Display, error: io::Error) -> Error {
@@ -46,9 +48,22 @@ fn unreadable(name: impl std::fmt::Display, error: io::Error) -> Error {
 }
 
 impl<R: Read> Parser<R> {
-    fn new(input: R, name: String, filter: Filter) -> Self {
-        let (input, decoder) = (BufReader::with_capacity(READ_BYTES, input), Decoder::default());
-        Self { input, name, filter, decoder, line: Vec::new(), bytes: 0, lines: 0, failure: None, only_schemas: false }
+    fn new(input: R, name: String, settings: &Settings) -> Result<Self> {
+        let (input, filter, dead_letter) =
+            (BufReader::with_capacity(READ_BYTES, input), settings.filter.clone(), DeadLetter::open(settings)?);
+        let (decoder, line) = Default::default();
+        Ok(Self {
+            input,
+            name,
+            filter,
+            decoder,
+            line,
+            bytes: 0,
+            lines: 0,
+            failure: None,
+            only_schemas: false,
+            dead_letter,
+        })
     }
 
     /// Reads until the batch is full or the input pauses. `None` at its end. Unless that end is `final`, a
@@ -78,7 +93,7 @@ impl<R: Read> Parser<R> {
         };
         read(READ_BYTES as u64, &mut self.line)?;
         // What is no message at all is refused without reading all of it.
-        let is_object = text_of(&self.line).first().is_none_or(|first| *first == b'{');
+        let is_object = self.dead_letter.is_some() || text_of(&self.line).first().is_none_or(|first| *first == b'{');
         if is_object && read(MAX_LINE_BYTES, &mut self.line).map(|_| self.line.len() as u64)? >= MAX_LINE_BYTES {
             return Err(Error::stop("it is longer than 1 GiB"));
         }
@@ -88,7 +103,12 @@ impl<R: Read> Parser<R> {
     fn decode(&mut self, batch: &mut Batch) -> Result<()> {
         let text = text_of(&self.line);
         if !text.is_empty() && (!self.only_schemas || message::peek(text).is_some_and(|(_, is_schema)| is_schema)) {
-            self.decoder.decode(text, batch, |name| self.filter.admits(name))?;
+            match (self.decoder.decode(text, batch, |name| self.filter.admits(name)), &mut self.dead_letter) {
+                (Err(error), Some(dead_letter)) => {
+                    dead_letter.put(text, &error.context(format!("{}, line {}", self.name, self.lines + 1)))?
+                }
+                (outcome, _) => outcome?,
+            }
         }
         self.bytes += self.line.len() as u64;
         self.lines += u64::from(self.line.ends_with(b"\n") || !text.is_empty());
@@ -96,10 +116,6 @@ impl<R: Read> Parser<R> {
         self.line.shrink_to(READ_BYTES);
         Ok(())
     }
-}
-
-fn text_of(line: &[u8]) -> &[u8] {
-    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }
 
 fn hand_on(session: &Session<'_>, batch: Batch) -> Result<()> {
@@ -119,7 +135,7 @@ impl Source for StandardInput {
     fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
         // A read cannot be interrupted, so another thread waits in it.
         let (sender, batches) = sync_channel(0);
-        let mut parser = Parser::new(io::stdin(), "standard input".into(), session.settings.filter.clone());
+        let mut parser = Parser::new(io::stdin(), "standard input".into(), session.settings)?;
         std::thread::spawn(
             move || while parser.batch(true).transpose().is_some_and(|batch| sender.send(batch).is_ok()) {},
         );
@@ -201,7 +217,7 @@ impl LinesFile {
             Ok(file.take(if bounded { length.saturating_sub(start) } else { u64::MAX }))
         };
         let input = open().map_err(|error| unreadable(self.path.display(), error))?;
-        let parser = Parser::new(input, self.path.display().to_string(), session.settings.filter.clone());
+        let parser = Parser::new(input, self.path.display().to_string(), session.settings)?;
         Ok(Parser { bytes: self.saved.read.count, lines: self.saved.lines, ..parser })
     }
 

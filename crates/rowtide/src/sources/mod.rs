@@ -1,7 +1,9 @@
 //! Where changes come from.
 
-pub mod lines;
+mod canal;
+mod lines;
 pub mod mysql;
+mod queue;
 
 use crate::pipeline::Session;
 use crate::settings::{Endpoint, Settings};
@@ -18,6 +20,20 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 pub enum Bookmark {
     MySql(Box<mysql::Bookmark>),
     Lines(lines::Bookmark),
+    Canal(Box<canal::Bookmark>),
+    /// The broker keeps the place. This only counts the checkpoints of one session.
+    Queue(u64),
+}
+
+impl Bookmark {
+    /// For a source that acknowledges: the number by which it learns that this checkpoint is saved.
+    pub fn number(&self) -> Option<u64> {
+        match self {
+            Bookmark::Canal(bookmark) => Some(bookmark.number),
+            Bookmark::Queue(number) => Some(*number),
+            Bookmark::MySql(_) | Bookmark::Lines(_) => None,
+        }
+    }
 }
 
 pub trait Source {
@@ -34,6 +50,9 @@ pub fn open(settings: &Settings, saved: &Document, established: bool) -> Result<
         }
         (Endpoint::Lines(path), None) => lines::open(path, Default::default()),
         (Endpoint::Lines(path), Some(Bookmark::Lines(saved))) => lines::open(path, saved.clone()),
+        (Endpoint::Canal(url), None) => canal::open(url, Default::default()),
+        (Endpoint::Canal(url), Some(Bookmark::Canal(saved))) => canal::open(url, *saved.clone()),
+        (Endpoint::Queue(url), None | Some(Bookmark::Queue(_))) => queue::open(url, settings),
         (Endpoint::Standard, None) => Ok(lines::standard_input()),
         _ => Err(Error::setup("this state belongs to a sync with another kind of source")
             .fix("name another folder with --state")),
@@ -44,7 +63,10 @@ pub fn open(settings: &Settings, saved: &Document, established: bool) -> Result<
 pub fn advise_on_loss(settings: &Settings, error: Error) -> Error {
     let error = error.into_fault(Fault::Stop);
     match settings.from {
-        Endpoint::MySql(_) => error.fix("stop the other sync that writes these tables: each undoes the other's copy"),
+        Endpoint::Queue(_) => crate::queues::missed(error.cause),
+        Endpoint::MySql(_) | Endpoint::Canal(_) => {
+            error.fix("stop the other sync that writes these tables: each undoes the other's copy")
+        }
         _ => error
             .fix("run `rowtide resync '*'` with the flags of the sync that writes these messages, then run this again"),
     }

@@ -102,11 +102,16 @@ pub struct StoreLedger<B> {
     checkpoint: u64,
     /// A capture finds out by itself which table is lost. Other sources must take the whole target for lost.
     for_capture: bool,
+    /// A queue's consumer can mend nothing, so a lost table must stay on record until the user has dealt with it.
+    may_forget: bool,
+    state_id: String,
 }
 
 impl<B: Books + 'static> StoreLedger<B> {
     pub fn boxed(books: B, settings: &Settings) -> Box<dyn Ledger> {
-        Box::new(Self { books, checkpoint: 0, for_capture: matches!(settings.from, Endpoint::MySql(_)) })
+        let for_capture = matches!(settings.from, Endpoint::MySql(_) | Endpoint::Canal(_));
+        let may_forget = settings.accept_gap || !matches!(settings.from, Endpoint::Queue(_));
+        Box::new(Self { books, checkpoint: 0, for_capture, may_forget, state_id: String::new() })
     }
 }
 
@@ -115,7 +120,11 @@ impl<B: Books> Ledger for StoreLedger<B> {
         let mut survey = Survey { lists_all: true, ..Survey::default() };
         for (table, exists) in self.books.registrations()? {
             if table.definition.is_some() && !exists {
-                log::warn!("the target has lost its table {}", table.source.table);
+                let loss = format!("the target has lost its table {}", table.source.table);
+                if !self.may_forget {
+                    return Err(crate::queues::missed(loss));
+                }
+                log::warn!("{loss}");
                 self.books.forget(&table, if self.for_capture { state_id } else { "" })?;
             } else if let Some(Meta { schema, floor }) = table.meta()? {
                 survey.highest = survey.highest.max(schema.generation).max(floor);
@@ -135,7 +144,15 @@ impl<B: Books> Ledger for StoreLedger<B> {
         if !self.books.raise_mark(&mark, self.checkpoint)? {
             return Err(Error::lost("the target was deleted or restored"));
         }
-        self.checkpoint = mark.checkpoint;
-        Ok(Receipt { count: mark.checkpoint, seal: 0 })
+        (self.checkpoint, self.state_id) = (mark.checkpoint, mark.state_id);
+        Ok(Receipt { count: self.checkpoint, seal: 0 })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let is_ours = |mark: &Mark| mark.state_id == self.state_id && mark.checkpoint >= self.checkpoint;
+        match self.state_id.is_empty() || self.books.marks()?.iter().any(is_ours) {
+            true => Ok(()),
+            false => Err(Error::lost("the target was deleted or restored")),
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! A JSON Lines file that is appended to. Whoever writes holds its lock, so a reader that takes the lock sees whole lines.
 
+use crate::settings::Settings;
 use crate::sink::{Ledger, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
-use rowtide_core::message::{self, Decoder, Encoder, LINE_START};
+use rowtide_core::formats::Format;
+use rowtide_core::message::{self, Decoder};
 use rowtide_core::{Batch, Error, Fault, Result, Version};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -17,19 +19,23 @@ const SCAN_BYTES: usize = 1 << 20;
 struct Appender {
     path: PathBuf,
     file: File,
-    encoder: Encoder,
+    format: Format,
     /// The file's length when we last saw it end in a whole line.
     length: u64,
 }
 
-pub fn open(path: &Path) -> Result<Sink> {
+pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     let cannot_open = |error: io::Error| failed(path, error).into_fault(Fault::Setup);
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return File::options().write(true).open(path).map(super::stream::open).map_err(cannot_open);
+        return File::options()
+            .write(true)
+            .open(path)
+            .map(|device| super::stream::open(device, settings))
+            .map_err(cannot_open);
     }
     let appender = || -> Result<_> {
         let file = File::options().read(true).append(true).create(true).open(path).map_err(cannot_open)?;
-        Ok(Box::new(Appender { path: path.to_owned(), file, encoder: Encoder::default(), length: 0 }))
+        Ok(Box::new(Appender { path: path.to_owned(), file, format: settings.format.build(), length: 0 }))
     };
     Ok(Sink { writers: vec![appender()?], ledger: appender()? })
 }
@@ -74,11 +80,11 @@ impl Appender {
         if start == length {
             return Ok(());
         }
-        let mut opening = vec![0; LINE_START.len().min((length - start) as usize)];
+        let mut opening = [0];
         self.file.read_exact_at(&mut opening, start)?;
         self.file.seek(SeekFrom::Start(start))?;
-        let is_whole = || serde_json::from_reader::<_, serde::de::IgnoredAny>(BufReader::new(&self.file)).is_ok();
-        if LINE_START.starts_with(&opening) && !is_whole() {
+        let parsed = serde_json::from_reader::<_, serde::de::IgnoredAny>(BufReader::new(&self.file));
+        if opening == *b"{" && parsed.is_err_and(|error| error.is_eof()) {
             self.file.set_len(start)
         } else {
             self.file.write_all(b"\n")
@@ -121,9 +127,9 @@ impl Appender {
 impl Writer for Appender {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
         let expected = self.length;
-        let shrank = self.locked(|Self { file, encoder, .. }| {
+        let shrank = self.locked(|Self { file, format, .. }| {
             let shrank = file.metadata()?.len() < expected;
-            batches.iter().filter(|_| !shrank).try_for_each(|batch| encoder.encode(batch, file)).map(|()| shrank)
+            batches.iter().filter(|_| !shrank).try_for_each(|batch| format.lines(batch, file)).map(|()| shrank)
         })?;
         if shrank { Err(Error::lost(format!("{} was cut short", self.path.display()))) } else { Ok(()) }
     }
@@ -140,15 +146,16 @@ impl Ledger for Appender {
     }
 
     fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
-        let expected = self.length;
-        let (metadata, receipt) = self.locked(|Self { file, .. }| {
-            let metadata = file.metadata()?;
-            receipt_at(file, metadata.len()).map(|receipt| (metadata, receipt))
-        })?;
-        if has_moved(&self.path, &metadata) || receipt.count < expected {
-            return Err(Error::lost(format!("{} was removed or cut short", self.path.display())));
+        self.check()?;
+        let receipt = self.locked(|Self { file, .. }| receipt_at(file, file.metadata()?.len()))?;
+        self.file.sync_data().map(|()| receipt).map_err(|error| failed(&self.path, error))
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let metadata = self.file.metadata().map_err(|error| failed(&self.path, error))?;
+        match has_moved(&self.path, &metadata) || metadata.len() < self.length {
+            true => Err(Error::lost(format!("{} was removed or cut short", self.path.display()))),
+            false => Ok(()),
         }
-        self.file.sync_data().map_err(|error| failed(&self.path, error))?;
-        Ok(receipt)
     }
 }

@@ -1,8 +1,9 @@
 //! Standard output, pipes and devices. They keep nothing that could be checked later.
 
+use crate::settings::Settings;
 use crate::sink::{Ledger, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
-use rowtide_core::message::Encoder;
+use rowtide_core::formats::Format;
 use rowtide_core::{Batch, Error, Fault, Result, Version};
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -10,18 +11,18 @@ use std::os::fd::AsFd;
 
 struct Stream {
     output: File,
-    encoder: Encoder,
+    format: Format,
 }
 
 struct NoLedger;
 
-pub fn standard_output() -> Result<Sink> {
+pub fn standard_output(settings: &Settings) -> Result<Sink> {
     // Rust's own handle would search all that we write for line ends.
-    Ok(open(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into()))
+    Ok(open(io::stdout().as_fd().try_clone_to_owned().map_err(failed)?.into(), settings))
 }
 
-pub(super) fn open(output: File) -> Sink {
-    Sink { writers: vec![Box::new(Stream { output, encoder: Encoder::default() })], ledger: Box::new(NoLedger) }
+pub(super) fn open(output: File, settings: &Settings) -> Sink {
+    Sink { writers: vec![Box::new(Stream { output, format: settings.format.build() })], ledger: Box::new(NoLedger) }
 }
 
 fn failed(error: io::Error) -> Error {
@@ -31,7 +32,7 @@ fn failed(error: io::Error) -> Error {
 
 impl Writer for Stream {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
-        batches.iter().try_for_each(|batch| self.encoder.encode(batch, &mut self.output)).map_err(failed)
+        batches.iter().try_for_each(|batch| self.format.lines(batch, &mut self.output)).map_err(failed)
     }
 }
 
@@ -42,5 +43,9 @@ impl Ledger for NoLedger {
 
     fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
         Ok(Receipt::default())
+    }
+
+    fn check(&mut self) -> Result<()> {
+        Ok(())
     }
 }

@@ -6,6 +6,8 @@ CREATE TABLE skewed (a BIGINT, b BIGINT UNSIGNED, v INT, PRIMARY KEY (a, b));
 INSERT INTO skewed SELECT IF(i < 110, -9223372036854775808, i * 70000000000000000), 18446744073709551615 - i * i, i FROM n;
 CREATE TABLE ranked (e ENUM('z', 'a', 'm'), s SET('y', 'b'), i INT, v INT, PRIMARY KEY (e, s, i));
 INSERT INTO ranked SELECT 1 + i % 3, i % 4, i, i FROM n;
+CREATE TABLE widest (s SET('m0', 'm1', 'm2', 'm3', 'm4', 'm5', 'm6', 'm7', 'm8', 'm9', 'm10', 'm11', 'm12', 'm13', 'm14', 'm15', 'm16', 'm17', 'm18', 'm19', 'm20', 'm21', 'm22', 'm23', 'm24', 'm25', 'm26', 'm27', 'm28', 'm29', 'm30', 'm31', 'm32', 'm33', 'm34', 'm35', 'm36', 'm37', 'm38', 'm39', 'm40', 'm41', 'm42', 'm43', 'm44', 'm45', 'm46', 'm47', 'm48', 'm49', 'm50', 'm51', 'm52', 'm53', 'm54', 'm55', 'm56', 'm57', 'm58', 'm59', 'm60', 'm61', 'm62', 'm63') PRIMARY KEY);
+INSERT INTO widest SELECT CONCAT(IF(i % 2, 'm63,', ''), 'm', i DIV 2) FROM n;
 CREATE TABLE downward (a INT, b VARCHAR(5) CHARACTER SET latin1, v INT, PRIMARY KEY (a DESC, b));
 INSERT INTO downward SELECT i % 7, CONCAT(ELT(1 + i % 3, 'é', 'Z', 'a'), i), i FROM n;
 CREATE TABLE timed (d DATE, t TIME(1), ts TIMESTAMP(3) DEFAULT '2000-01-01', y YEAR, v INT, PRIMARY KEY (d, t, ts, y));

@@ -205,3 +205,15 @@ fn the_config_file_says_all_that_flags_can() {
     run(format!("{from}\ntables = 'T'")).expect(2, &["no table T", "did you mean t?"]);
     run(format!("{from}\nexclude = 'Left_out'")).expect(2, &["letter case counts"]);
 }
+
+#[test]
+fn a_table_that_no_copy_can_read() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 300);
+    source.run("ALTER TABLE t ADD j TEXT; UPDATE t SET j = IF(id = 290, 'not JSON', '{}'); ALTER TABLE t ADD a INT AS (JSON_LENGTH(j)) VIRTUAL");
+    scene
+        .capture(&source, "t.jsonl")
+        .with(&["--chunk-rows", "50"])
+        .run()
+        .expect(1, &["still cannot be read", "Invalid JSON", "--exclude t"]);
+}

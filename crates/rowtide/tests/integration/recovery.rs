@@ -1,8 +1,8 @@
 //! Targets and states that are deleted, restored, or fed from elsewhere.
 
-use crate::support::{MYSQL, Scene, copy_folder, numbers};
+use crate::support::{MYSQL, Scene, copy_folder, gentle_churn, numbers};
 use std::fs;
-use testkit::{Target, wait_until};
+use testkit::{Product, SqlServer, Target, wait_until};
 
 fn delete(target: &Target) {
     match target {
@@ -148,4 +148,22 @@ fn a_reader_of_a_file_mends_a_lost_target_or_says_what_to_run() {
     capture.verb(&["resync", "*"]).run().ok();
     apply.once();
     target.assert_equals(&source);
+}
+
+/// It never flushes its log by itself here, so the kill takes the latest commits with it.
+#[test]
+fn a_target_that_crashes_and_loses_commits_gets_them_again() {
+    let server = SqlServer::start(
+        Product::MariaDb,
+        &["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=2700"],
+    );
+    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(server.extra_database()));
+    numbers(&source, "t", 1000);
+    let (running, load) = (scene.sync(&source, &target).spawn(), source.load(2, gentle_churn("t", 1000)));
+    running.await_log("copied");
+    load.wait_for_more(800);
+    server.restart();
+    drop(load);
+    target.await_equal(&source, &running);
+    running.stop().expect(0, &["the target has restarted"]);
 }

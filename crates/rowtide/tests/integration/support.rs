@@ -1,7 +1,7 @@
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use testkit::{Database, Product, Rowtide, SqlServer, Target};
+use testkit::{Broker, Database, Product, Rowtide, SqlServer, Target, Tool};
 
 pub const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
 
@@ -21,6 +21,10 @@ fn shared(product: Product, tuning: &[&str]) -> SqlServer {
 
 pub static MYSQL: LazyLock<SqlServer> = LazyLock::new(|| shared(mysql_product(), &GTIDS));
 pub static MARIADB: LazyLock<SqlServer> = LazyLock::new(|| shared(Product::MariaDb, &[]));
+
+pub static KAFKA: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Kafka));
+pub static RABBITMQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::RabbitMq));
+pub static NSQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Nsq));
 
 /// A test's working folder.
 pub struct Scene {

@@ -1,27 +1,10 @@
 use crate::support::{MARIADB, Scene, mysql_product, numbers};
 use testkit::SqlServer;
 
-/// Two authorities, and from the first, certificates for `localhost` and for a client.
-const CERTIFICATES: &str = "
-    new='openssl req -newkey rsa:2048 -nodes'
-    for name in ca other; do $new -x509 -keyout $name.key -out $name.pem -subj /CN=$name; done
-    echo subjectAltName=DNS:localhost > names
-    for name in server client; do
-        $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out $name.pem
-    done";
-
 #[test]
 fn each_ssl_mode_checks_what_it_promises() {
     let scene = Scene::new();
-    assert!(
-        std::process::Command::new("sh")
-            .args(["-ec", CERTIFICATES])
-            .current_dir(scene.path(""))
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    testkit::make_certificates(&scene.path(""));
     let files = [("ca", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")]
         .map(|(option, file)| format!("--ssl-{option}={}", scene.path(file).display()));
     let server = SqlServer::start(mysql_product(), &files.each_ref().map(String::as_str));

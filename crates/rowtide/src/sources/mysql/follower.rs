@@ -165,6 +165,14 @@ impl<'a> Follower<'a> {
         requests.iter().try_for_each(|request| Inbox::of(state).remove(request))
     }
 
+    /// Only other tools' formats say more of a change than its transaction.
+    pub fn note_event(&mut self, start: Option<u64>, thread: Option<u32>) {
+        if self.session.settings.format.is_foreign() {
+            let origin = self.capture.origin_mut();
+            (origin.event_position, origin.thread) = (start, thread);
+        }
+    }
+
     fn follow_cascades(&mut self, at: &Position, map: &TableMap, rows: &RowsEvent<'_>) -> Result<()> {
         if rows.kind == RowsKind::Insert || self.session.settings.ignore_cascades {
             return Ok(());
@@ -252,14 +260,21 @@ impl<'a> Follower<'a> {
 impl Listener for Follower<'_> {
     fn begin(&mut self, Begin { position, time_ms, server_id, gtid }: Begin<'_>) {
         (self.last_commit, self.has_read) = (Duration::from_millis(time_ms), true);
-        *self.capture.origin_mut() =
-            Origin { time_ms, server_id, file: position.file.clone(), position: position.offset, gtid, fields: None };
+        *self.capture.origin_mut() = Origin {
+            time_ms,
+            server_id,
+            file: position.file.clone(),
+            position: position.offset,
+            gtid,
+            ..Origin::default()
+        };
     }
 
     fn rows(&mut self, at: &Position, map: &Arc<TableMap>, rows: &RowsEvent<'_>, sent: bool) -> Result<()> {
         self.follow_cascades(at, map, rows)?;
         let Some(id) = self.bind(at, map)? else { return Ok(()) };
         self.capture.expect_rows(id);
+        self.note_event(rows.start, rows.thread);
         // A compressed or spooled transaction never returns to the loop between its events.
         self.hand_on(at)?;
         self.bindings[&map.name].2.decode(

@@ -72,7 +72,7 @@ pub(super) fn check(
         );
     }
     let new: Vec<_> = tables.iter().filter(|table| !known.contains(table)).cloned().collect();
-    if settings.copies_unasked {
+    if settings.copies_first {
         new.iter().try_for_each(|table| server.check_readable(table))?;
     }
     check_schemas(server, &new, filter)?;

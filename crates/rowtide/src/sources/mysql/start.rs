@@ -36,13 +36,14 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         max_chunk_rows: settings.chunk_rows,
         copies_unasked: settings.copies_unasked,
         accepts_gaps: settings.accept_gap,
+        foreign_format: settings.format.is_foreign(),
         once: settings.once,
     };
     let capture =
         Capture::new(std::mem::take(&mut saved.capture), Clock::start(now.as_secs() as u32, highest), options);
     let (readers, sent_before) = (Readers::new(&server, settings.readers), saved.sent.take());
     let mut follower = Follower::new(session, server, capture, saved);
-    select(&mut follower.capture, settings, &tables);
+    select(&mut follower.capture, settings, &tables)?;
     let requests = follower.read_requests()?;
     if let Some(reason) = &hole {
         for id in follower.capture.ids() {
@@ -91,7 +92,7 @@ fn open_log(server: &mut Server, settings: &Settings, saved: Option<&Bookmark>) 
 }
 
 /// A table that only the state knows may be dropped further on in the log, so it stays until the stream knows.
-fn select(capture: &mut Capture, settings: &Settings, tables: &[TableName]) {
+fn select(capture: &mut Capture, settings: &Settings, tables: &[TableName]) -> Result<()> {
     for id in capture.ids() {
         if !settings.filter.selects(capture.name(id)) {
             log::info!("{} is no longer selected; its target stays as it is", capture.name(id));
@@ -99,6 +100,10 @@ fn select(capture: &mut Capture, settings: &Settings, tables: &[TableName]) {
         }
     }
     for table in tables {
-        capture.track(table);
+        let (is_new, id) = (capture.find(table).is_none(), capture.track(table));
+        if is_new && settings.copies_first {
+            capture.resync(id, "it is new to this sync")?;
+        }
     }
+    Ok(())
 }

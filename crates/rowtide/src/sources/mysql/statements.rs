@@ -3,7 +3,7 @@
 use super::follower::{CascadeCheck, Follower};
 use crate::settings::OnSchemaChange;
 use rowtide_core::capture::Contents;
-use rowtide_core::{Error, Result, Schema, TableName};
+use rowtide_core::{Ddl, Error, Result, Schema, TableName};
 use rowtide_mysql::binlog::{Listener, Loss, Position, Query};
 use rowtide_mysql::catalog;
 use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statement};
@@ -32,9 +32,27 @@ impl Follower<'_> {
         self.follow_keys(&statement);
         self.looked_up.clear();
         self.skipped.clear();
-        let trusted = exact && !query.incomplete;
+        let relayed = statement.subject().filter(|(table, _)| self.session.settings.filter.selects(table));
+        self.note_event(query.start, Some(query.thread));
+        self.apply(at, statement, exact && !query.incomplete, query.session_bound, &session)?;
+        if let Some((table, kind)) = relayed.filter(|_| self.session.settings.format.relays_ddl()) {
+            self.capture.relay(&table, Ddl { kind, text });
+        }
+        Ok(())
+    }
+
+    /// Unless the text is `trusted`, and sure to be about no temporary table, it only says where to look.
+    fn apply(
+        &mut self,
+        at: &Position,
+        statement: Statement,
+        trusted: bool,
+        may_be_temporary: bool,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        let reshaped = self.reshaped_by(&statement);
         match statement {
-            Statement::Truncate(table) if trusted && !query.session_bound => self.truncate(at, &table),
+            Statement::Truncate(table) if trusted && !may_be_temporary => self.truncate(at, &table),
             Statement::Truncate(table) => self.replace(&table, None, "it may have been truncated"),
             Statement::Drop(tables) if trusted => tables.iter().try_for_each(|table| self.drop_table(table)),
             Statement::Drop(tables) => {
@@ -43,11 +61,11 @@ impl Follower<'_> {
             Statement::DropDatabase(_) => reshaped.iter().try_for_each(|table| self.drop_table(table)),
             Statement::Rename(pairs) => self.rename(&pairs),
             Statement::Create { table, if_missing, creation, .. } => {
-                self.create(&table, if_missing, if trusted { &creation } else { &Creation::Unknown }, &session)
+                self.create(&table, if_missing, if trusted { &creation } else { &Creation::Unknown }, session)
             }
             Statement::Alter { table, alterations, renamed, partner, .. } => {
-                let alterations = alterations.filter(|_| trusted && !query.session_bound);
-                self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), &session)?;
+                let alterations = alterations.filter(|_| trusted && !may_be_temporary);
+                self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), session)?;
                 partner.map_or(Ok(()), |partner| {
                     self.replace(&partner, self.schema_of(&partner), "it traded rows with a partition")
                 })

@@ -29,6 +29,23 @@ struct Target {
     database: String,
     dialect: Dialect,
     max_packet: usize,
+    incarnation: Incarnation,
+}
+
+/// Which server it is, and when it started.
+struct Incarnation(String, u64);
+
+impl Incarnation {
+    fn of(connection: &mut Connection) -> Result<Self> {
+        let rows = connection.query("SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port), UNIX_TIMESTAMP(); SHOW GLOBAL STATUS LIKE 'Uptime'")?;
+        let number = |row: usize| rows.get(row).and_then(|row| row.number::<u64>(1)).unwrap_or(0);
+        Ok(Self(rows.first().map(|row| row.text(0)).unwrap_or_default(), number(0).saturating_sub(number(1))))
+    }
+
+    /// The two clocks that give the start may tick between their readings.
+    fn is(&self, other: &Self) -> bool {
+        self.0 == other.0 && self.1.abs_diff(other.1) <= 1
+    }
 }
 
 /// The first host that answers and can be written to.
@@ -51,10 +68,19 @@ pub fn connect(url: &MySqlUrl) -> Result<Connection> {
 pub fn open(url: &MySqlUrl, settings: &Settings) -> Result<Sink> {
     let (mut connection, database) = (connect(url)?, url.database.clone().unwrap_or_default());
     let max_packet = connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX);
-    let target = Arc::new(Target { url: url.clone(), database, dialect: Dialect::fetch(&mut connection)?, max_packet });
+    let incarnation = Incarnation::of(&mut connection)?;
+    let target = Arc::new(Target {
+        incarnation,
+        url: url.clone(),
+        database,
+        dialect: Dialect::fetch(&mut connection)?,
+        max_packet,
+    });
     books::create(&mut connection, &target.database).map_err(|error| target.explain(error))?;
     let store = |connection| MySqlStore { target: target.clone(), connection, ids: HashMap::new() };
-    let writers = (0..settings.writers).map(|_| Box::new(Guard::new(store(None))) as Box<dyn Writer>).collect();
+    let writers = (0..settings.writers)
+        .map(|_| Box::new(Guard::new(store(None), settings.skips_overtaken())) as Box<dyn Writer>)
+        .collect();
     Ok(Sink { writers, ledger: StoreLedger::boxed(store(Some(connection)), settings) })
 }
 
@@ -81,6 +107,11 @@ impl MySqlStore {
         let target = &self.target;
         let fresh = || {
             let mut connection = connect(&target.url)?;
+            // A crash or a failover may have taken commits that were confirmed after the last checkpoint.
+            if !Incarnation::of(&mut connection)?.is(&target.incarnation) {
+                return Err(Error::new(Fault::StartOver, "the target has restarted, or is another server now")
+                    .fix("send the messages again"));
+            }
             connection.execute(format!("USE {}", sql::name(&target.database))).map(|()| connection)
         };
         let mut connection = self.connection.take().map_or_else(fresh, Ok).map_err(|error| target.explain(error))?;

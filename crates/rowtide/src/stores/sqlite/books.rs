@@ -94,6 +94,9 @@ impl Books for Sqlite {
     }
 
     fn marks(&mut self) -> Result<Vec<Mark>> {
+        if has_moved(&self.path, &self.opened) {
+            return Ok(Vec::new());
+        }
         let mark = |row: &Row<'_>| {
             Ok(Mark { state_id: row.get(0)?, checkpoint: version(row, 1)?.0, version: version(row, 2)? })
         };

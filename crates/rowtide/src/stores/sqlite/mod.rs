@@ -87,7 +87,10 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     };
     let opened = path.metadata().map_err(|error| Error::retry(format!("{}: {error}", path.display())))?;
     let store = Sqlite { connection: Arc::new(Mutex::new(connection)), path: path.to_owned(), opened };
-    Ok(Sink { ledger: StoreLedger::boxed(store.clone(), settings), writers: vec![Box::new(Guard::new(store))] })
+    Ok(Sink {
+        ledger: StoreLedger::boxed(store.clone(), settings),
+        writers: vec![Box::new(Guard::new(store, settings.skips_overtaken()))],
+    })
 }
 
 fn connect(path: &Path) -> rusqlite::Result<Connection> {

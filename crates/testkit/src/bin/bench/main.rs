@@ -2,6 +2,7 @@
 
 mod measure;
 mod memory;
+mod queues;
 mod speed;
 
 use measure::Cost;
@@ -11,7 +12,13 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 3] = [("log", speed::log), ("copy", speed::copy), ("memory", memory::run)];
+const PARTS: [(&str, Part); 5] = [
+    ("log", speed::log),
+    ("copy", speed::copy),
+    ("brokers", queues::brokers),
+    ("distant", queues::distant),
+    ("memory", memory::run),
+];
 
 /// A database that has run the workload, and the stretch of the log that holds it.
 pub struct Workload {
@@ -47,13 +54,14 @@ impl Bench {
         self.server.database_named(self.workload.name)
     }
 
+    fn rowtide(&self) -> Rowtide {
+        Rowtide::new(std::env::current_exe().expect("our own path").with_file_name("rowtide"), self.folder.path())
+    }
+
     /// A run with `--once` and no TLS.
     fn sync(&self, source: &Database<'_>, to: &str) -> Rowtide {
-        let program = std::env::current_exe().expect("our own path").with_file_name("rowtide");
         let state = format!("state-{}", fastrand::u64(..));
-        let sync = Rowtide::new(program, self.folder.path())
-            .between(&(source.url() + "?ssl-mode=DISABLED"), to)
-            .with(&["--once"]);
+        let sync = self.rowtide().between(&(source.url() + "?ssl-mode=DISABLED"), to).with(&["--once"]);
         if to == "-" { sync } else { sync.with(&["--state", &state]) }
     }
 

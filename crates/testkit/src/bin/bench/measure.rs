@@ -33,11 +33,16 @@ pub fn peak_mb(process: u32) -> Option<f64> {
 
 /// Runs it with its output going to the null device.
 pub fn measure(command: &mut Command) -> Cost {
+    measure_logged(command).0
+}
+
+/// Also returns its standard error.
+pub fn measure_logged(command: &mut Command) -> (Cost, String) {
     measure_with(command.stdout(Stdio::null()), |_| {})
 }
 
 /// `meanwhile` runs right after the start.
-pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -> Cost {
+pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -> (Cost, String) {
     // rowtide waits for the next second when it starts, so runs that follow each other would all wait alike.
     std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
     let log = tempfile::NamedTempFile::new().expect("a log file");
@@ -54,8 +59,9 @@ pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -
         let status = child.wait().expect("a child");
         let seconds = started.elapsed().as_secs_f64();
         ended.store(true, Relaxed);
-        assert!(status.success(), "{command:?} failed:\n{}", fs::read_to_string(&log).unwrap_or_default());
-        Cost { seconds, cpu_seconds: children_cpu() - cpu_before, peak_mb: watcher.join().expect("no panic") }
+        let log = fs::read_to_string(&log).unwrap_or_default();
+        assert!(status.success(), "{command:?} failed:\n{log}");
+        (Cost { seconds, cpu_seconds: children_cpu() - cpu_before, peak_mb: watcher.join().expect("no panic") }, log)
     })
 }
 

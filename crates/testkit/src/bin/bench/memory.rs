@@ -11,7 +11,7 @@ const LARGE_ROW_MB: u64 = 100;
 
 /// Nobody reads its output for a while.
 fn stalled(what: &str, count: u64, sync: &Rowtide) {
-    let cost = measure_with(sync.command().stdout(Stdio::piped()), |child| {
+    let (cost, _) = measure_with(sync.command().stdout(Stdio::piped()), |child| {
         std::thread::sleep(STALL);
         std::io::copy(child.stdout.as_mut().expect("a pipe"), &mut std::io::sink()).expect("its output");
     });

@@ -1,22 +1,24 @@
 //! rowtide beside MySQL's own programs.
 
-use crate::measure::{Cost, measure, median};
+use crate::measure::{measure, median};
 use crate::{Bench, count_rows, report};
+use std::process::Command;
+use testkit::Rowtide;
 
 const RUNS: usize = 9;
 
-/// Runs both in turn, and reports their medians.
-fn compare(what: &str, count: u64, mut ours: impl FnMut() -> Cost, baseline: &str, mut theirs: impl FnMut() -> Cost) {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..RUNS).map(|_| (ours(), theirs())).unzip();
-    let (slowest, ours, theirs) =
-        (ours.iter().map(|cost| cost.seconds).fold(0.0, f64::max), median(&ours), median(&theirs));
-    report(
-        what,
-        count,
-        ours,
-        &format!("{:.2} times the line below; slowest run {slowest:.2} s", ours.seconds / theirs.seconds),
-    );
-    report(baseline, count, theirs, "");
+/// Runs all in turn, and reports their medians.
+fn compare(what: &str, count: u64, sync: &Rowtide, baselines: &mut [(&str, Command)]) {
+    let mut costs = vec![Vec::new(); 1 + baselines.len()];
+    for _ in 0..RUNS {
+        costs[0].push(measure(&mut sync.command()));
+        baselines.iter_mut().zip(&mut costs[1..]).for_each(|((_, command), costs)| costs.push(measure(command)));
+    }
+    let (ours, slowest) = (median(&costs[0]), costs[0].iter().map(|cost| cost.seconds).fold(0.0, f64::max));
+    report(what, count, ours, &format!("slowest run {slowest:.2} s"));
+    for ((name, _), theirs) in baselines.iter().zip(costs[1..].iter().map(|costs| median(costs))) {
+        report(name, count, theirs, &format!("rowtide takes {:.2} times as long", ours.seconds / theirs.seconds));
+    }
 }
 
 pub fn log(bulk: &Bench) {
@@ -24,19 +26,21 @@ pub fn log(bulk: &Bench) {
         let workload = &bench.workload;
         let sync = bench.sync(&bench.source(), "-").with(&["--start-at", &workload.start]);
         count_rows(&sync, workload.changes);
-        // The download goes to the null device too, by way of a link.
+        // It names its output after the log file, so a link leads that to the null device.
         let file = workload.start.split(':').next().unwrap_or_default();
-        std::os::unix::fs::symlink("/dev/null", bench.folder.path().join(file)).expect("a link");
-        let mut download = bench.tool("mysqlbinlog");
-        download.args(["--read-from-remote-server", "--raw", file]).current_dir(bench.folder.path());
-        let what = format!("Log, \"{}\"", workload.name);
-        compare(
-            &what,
-            workload.changes,
-            || measure(&mut sync.command()),
-            "`mysqlbinlog --raw`",
-            || measure(&mut download),
-        );
+        std::os::unix::fs::symlink("/dev/null", bench.folder.path().join(format!("null-{file}"))).expect("a link");
+        let download = |prefix: &str| {
+            let mut download = bench.tool("mysqlbinlog");
+            download
+                .args(["--read-from-remote-server", "--raw", "--result-file", prefix, file])
+                .current_dir(bench.folder.path());
+            download
+        };
+        let mut baselines = [
+            ("`mysqlbinlog --raw`, to a file", download("file-")),
+            ("`mysqlbinlog --raw`, to the null device", download("null-")),
+        ];
+        compare(&format!("Log, \"{}\"", workload.name), workload.changes, &sync, &mut baselines);
     }
 }
 
@@ -44,5 +48,5 @@ pub fn copy(bench: &Bench) {
     let (sync, mut dump, rows) = (bench.sync(&bench.source(), "-"), bench.tool("mysqldump"), bench.workload.rows);
     count_rows(&sync, rows);
     dump.args(["--single-transaction", "bulk"]);
-    compare("Copy", rows, || measure(&mut sync.command()), "`mysqldump`", || measure(&mut dump));
+    compare("Copy", rows, &sync, &mut [("`mysqldump`", dump)]);
 }

@@ -1,4 +1,6 @@
-//! Tests that take minutes or gigabytes. Only `cargo xtask test --full` runs them.
+//! Tests that take minutes or gigabytes, or need other tools. Only `cargo xtask test --full` runs them.
+
+mod peers;
 
 use crate::support::{MYSQL, Scene, mysql_product, numbers};
 use testkit::SqlServer;

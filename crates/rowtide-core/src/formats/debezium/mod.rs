@@ -1,0 +1,175 @@
+//! Debezium's JSON, as Kafka Connect's converter writes it.
+
+mod ddl;
+mod schemas;
+mod values;
+
+use super::{Emit, Fields, Record, Templates, VERSION_FIELD, member_names, now_micros, write_object};
+use crate::{Batch, Cell, Change, Op, Origin, Result, Schema, Span};
+use serde_json::json;
+use std::io::Write;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Decimals {
+    #[default]
+    Text,
+    /// The unscaled number's bytes. Only the schema has the scale.
+    Precise,
+    Double,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DebeziumOptions {
+    /// Debezium's `topic.prefix`.
+    pub name: String,
+    /// Whether keys and values are wrapped as `schema` and `payload`.
+    pub schemas: bool,
+    pub decimals: Decimals,
+    pub tombstones: bool,
+    pub truncates: bool,
+}
+
+pub struct Debezium {
+    options: DebeziumOptions,
+    fields: Fields,
+    templates: Templates<Template>,
+}
+
+struct Template {
+    names: Vec<Vec<u8>>,
+    /// The members of `source` that depend only on the table.
+    source: String,
+    /// What comes ahead of a key's payload, and of a value's.
+    wrappers: [String; 2],
+}
+
+impl Template {
+    fn new(schema: &Schema, options: &DebeziumOptions, fields: &Fields) -> Self {
+        let wrapper = |described: serde_json::Value| format!("{{\"schema\":{described},\"payload\":");
+        let wrappers = options
+            .schemas
+            .then(|| [schemas::key(schema, options), schemas::envelope(schema, options, fields)].map(wrapper));
+        let (name, database, table) = (json!(options.name), json!(schema.name.database), json!(schema.name.table));
+        let version = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
+        let source = format!(
+            r#""version":"{version}","connector":"mysql","name":{name},"db":{database},"sequence":null,"table":{table},"query":null"#
+        );
+        Self { names: member_names(schema), source, wrappers: wrappers.unwrap_or_default() }
+    }
+
+    fn write_source(&self, out: &mut Vec<u8>, change: &Change, origin: &Origin) {
+        let is_read = change.op == Op::Read;
+        let (server, row) = if is_read { (0, 0) } else { (origin.server_id, change.row) };
+        let (time, position) = (u128::from(origin.time_ms), origin.event_position.unwrap_or(origin.position));
+        let _ = write!(
+            out,
+            r#"{{{},"ts_ms":{time},"ts_us":{},"ts_ns":{},"snapshot":"{is_read}","server_id":{server},"gtid":{},"file":{},"pos":{position},"row":{row},"thread":{}}}"#,
+            self.source,
+            time * 1000,
+            time * 1_000_000,
+            json!(origin.gtid),
+            json!(origin.file),
+            json!(origin.thread),
+        );
+    }
+}
+
+impl Debezium {
+    pub fn new(options: DebeziumOptions, fields: Fields) -> Self {
+        Self { options, fields, templates: Templates::default() }
+    }
+
+    pub(super) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
+        let templates = self.templates.of(batch, |schema| Template::new(schema, &self.options, &self.fields));
+        let (mut key, mut other_key, mut value, now) = (Vec::new(), Vec::new(), Vec::new(), now_micros());
+        for (index, change) in batch.changes.iter().enumerate() {
+            let (table, template) = (&batch.schemas[change.schema].name, &templates[change.schema]);
+            let op = match change.op {
+                Op::Read => 'r',
+                Op::Insert => 'c',
+                Op::Update => 'u',
+                Op::Delete => 'd',
+                Op::Truncate if self.options.truncates => 't',
+                Op::Ddl if let Some([key, value]) = ddl::message(self, batch, change, template) => {
+                    emit(Record { table, change, key: &key, value: Some(&value), header: None })?;
+                    continue;
+                }
+                _ => continue,
+            };
+            self.write_key(&mut key, batch, change, template);
+            self.write_value(&mut value, batch, change, template, op, now);
+            // Each half of a change of the key names the other's key.
+            let other_half =
+                match index.checked_sub(1).map(|before| &batch.changes[before]).filter(|before| before.moves_key) {
+                    Some(delete) => Some(("__debezium.oldkey", delete)),
+                    None => batch
+                        .changes
+                        .get(index + 1)
+                        .filter(|_| change.moves_key)
+                        .map(|insert| ("__debezium.newkey", insert)),
+                };
+            other_half.inspect(|(_, other)| self.write_key(&mut other_key, batch, other, template));
+            let record = Record {
+                table,
+                change,
+                key: &key,
+                value: Some(&value),
+                header: other_half.map(|(name, _)| (name, &other_key[..])),
+            };
+            emit(record)?;
+            if change.op == Op::Delete && self.options.tombstones {
+                emit(Record { value: None, ..record })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_columns(
+        &self,
+        out: &mut Vec<u8>,
+        batch: &Batch,
+        change: &Change,
+        template: &Template,
+        span: Option<Span>,
+        only_key: bool,
+    ) {
+        let Some(span) = span else { return out.extend(b"null") };
+        let (schema, cells) = (&batch.schemas[change.schema], span.row(&batch.bytes).collect::<Vec<Cell<'_>>>());
+        let write = |out: &mut Vec<u8>, place: usize| {
+            values::write(out, cells[place], &schema.columns[place], &self.options, change.op)
+        };
+        match only_key {
+            true => write_object(out, &template.names, schema.key.iter().map(|part| part.column), write),
+            false => write_object(out, &template.names, 0..cells.len(), write),
+        }
+    }
+
+    /// A truncate has no key, which is empty here.
+    fn write_key(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template) {
+        out.clear();
+        if let span @ Some(_) = change.after.or(change.before) {
+            out.extend(template.wrappers[0].bytes());
+            self.write_columns(out, batch, change, template, span, true);
+            out.extend(self.options.schemas.then_some(b'}'));
+        }
+    }
+
+    fn write_value(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template, op: char, now: u64) {
+        let origin = &batch.origins[change.origin];
+        out.clear();
+        out.extend(template.wrappers[1].bytes());
+        for (name, span) in [("{\"before\":", change.before), (",\"after\":", change.after)] {
+            out.extend(name.bytes());
+            self.write_columns(out, batch, change, template, span, false);
+        }
+        out.extend(b",\"source\":");
+        template.write_source(out, change, origin);
+        let (millis, nanos, version) = (now / 1000, u128::from(now) * 1000, change.version);
+        let _ = write!(
+            out,
+            r#","transaction":null,"op":"{op}","ts_ms":{millis},"ts_us":{now},"ts_ns":{nanos},"{VERSION_FIELD}":"{version}""#
+        );
+        self.fields.write(out, origin);
+        out.extend(if self.options.schemas { "}}" } else { "}" }.bytes());
+    }
+}

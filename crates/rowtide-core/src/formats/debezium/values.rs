@@ -1,0 +1,92 @@
+//! Values in Debezium's encodings.
+
+use super::{DebeziumOptions, Decimals};
+use crate::formats::write_float;
+use crate::message::{write_cell, write_json_string};
+use crate::{Cell, Column, ColumnType, Op, write_double};
+use jiff::civil::{DateTime, date};
+
+use num_bigint::BigInt;
+use std::io::Write;
+
+const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
+
+pub(super) fn write(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column, options: &DebeziumOptions, op: Op) {
+    let text = || str::from_utf8(cell.identity()).unwrap_or_default();
+    match (cell, &column.kind) {
+        (Cell::Null | Cell::Absent, _) => out.extend(b"null"),
+        (Cell::Inexact { text, .. }, _) => write_json_string(out, text),
+        (Cell::Number(digits), ColumnType::Float) => write_float(out, digits),
+        (_, ColumnType::Bit(1)) => out.extend((text() != "0").to_string().bytes()),
+        (_, ColumnType::Bit(bits)) => {
+            write_cell(
+                out,
+                Cell::Bytes(&text().parse::<u64>().unwrap_or(0).to_le_bytes()[..usize::from(*bits).div_ceil(8)]),
+            );
+        }
+        (_, ColumnType::Decimal { .. }) => match options.decimals {
+            Decimals::Text => write_cell(out, cell),
+            Decimals::Double => {
+                write_double(out, text().parse().ok().filter(|value: &f64| value.is_finite()).unwrap_or_default())
+            }
+            Decimals::Precise => write_cell(
+                out,
+                Cell::Bytes(&text().replace('.', "").parse::<BigInt>().unwrap_or_default().to_signed_bytes_be()),
+            ),
+        },
+        (_, ColumnType::Time(_)) => out.extend(time_micros(text()).unwrap_or(0).to_string().bytes()),
+        (_, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_)) => write_moment(out, text(), column),
+        (Cell::Bytes(bytes), ColumnType::Geometry(shape)) => write_geometry(out, bytes, *shape == "point"),
+        (Cell::Bytes(bytes), ColumnType::Vector(_)) => {
+            let numbers: Vec<_> = bytes.as_chunks().0.iter().map(|number| f32::from_le_bytes(*number)).collect();
+            let _ = serde_json::to_writer(out, &numbers);
+        }
+        // Debezium passes on the server's text from a copy, and prints the log's documents without spaces.
+        (Cell::Text(json), ColumnType::Json) if op != Op::Read => write_json_string(out, &compact(json)),
+        _ => write_cell(out, cell),
+    }
+}
+
+fn time_micros(text: &str) -> Option<i64> {
+    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
+    let seconds =
+        whole.splitn(3, ':').try_fold(0, |seconds, part| Some(seconds * 60 + i64::from(part.parse::<u16>().ok()?)))?;
+    let micros = seconds * 1_000_000 + format!("{fraction:0<6.6}").parse::<i64>().ok()?;
+    Some(if text.starts_with('-') { -micros } else { micros })
+}
+
+/// What is no real date becomes null, or where the column has no NULL, 1970.
+fn write_moment(out: &mut Vec<u8>, text: &str, column: &Column) {
+    let real = text.parse::<DateTime>().ok();
+    let Some(moment) = real.or(column.traits.required.then_some(EPOCH)) else { return out.extend(b"null") };
+    let micros = moment.duration_since(EPOCH).as_micros();
+    let _ = match column.kind {
+        ColumnType::Date => write!(out, "{}", micros.div_euclid(86_400_000_000)),
+        ColumnType::DateTime(..=3) => write!(out, "{}", micros.div_euclid(1000)),
+        ColumnType::DateTime(_) => write!(out, "{micros}"),
+        _ if real.is_some() => write!(out, "\"{}Z\"", text.replace(' ', "T")),
+        _ => write!(out, "\"1970-01-01T00:00:00Z\""),
+    };
+}
+
+fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
+    let (srid, wkb) = bytes.split_first_chunk().map_or((0, bytes), |(srid, wkb)| (u32::from_le_bytes(*srid), wkb));
+    out.push(b'{');
+    if let (true, [x, y]) = (is_point, wkb.get(5..).unwrap_or_default().as_chunks().0) {
+        let [x, y] = [x, y].map(|number| serde_json::json!(f64::from_le_bytes(*number)));
+        let _ = write!(out, "\"x\":{x},\"y\":{y},");
+    }
+    out.extend(if is_point { "\"wkb\":" } else { "\"extensions\":null,\"wkb\":" }.bytes());
+    write_cell(out, Cell::Bytes(wkb));
+    let _ = write!(out, ",\"srid\":{}}}", serde_json::json!(Some(srid).filter(|srid| *srid != 0)));
+}
+
+fn compact(json: &[u8]) -> Vec<u8> {
+    let (mut in_string, mut escaped) = (false, false);
+    let is_kept = |byte: &u8| {
+        in_string ^= *byte == b'"' && !escaped;
+        escaped = *byte == b'\\' && !escaped;
+        in_string || *byte != b' '
+    };
+    json.iter().copied().filter(is_kept).collect()
+}

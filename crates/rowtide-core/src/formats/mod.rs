@@ -1,0 +1,177 @@
+//! What is written to files and queues: our own messages, or those that another tool's consumers read.
+
+mod canal;
+mod debezium;
+
+pub use canal::{Canal, shift_time};
+pub use debezium::{Debezium, DebeziumOptions, Decimals};
+
+use crate::message::{Encoder, write_json_string};
+use crate::{Batch, Change, ColumnType, Error, Origin, Result, Schema, TableName};
+use foldhash::HashMap;
+use serde_json::{Map, Value};
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+/// The field of another tool's message that holds our version.
+const VERSION_FIELD: &str = "rowtide_version";
+const FLUSH_BYTES: usize = 256 << 10;
+
+/// One message for a queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub table: &'a TableName,
+    pub change: &'a Change,
+    /// The same for all changes to one row.
+    pub key: &'a [u8],
+    /// `None` is Kafka's tombstone.
+    pub value: Option<&'a [u8]>,
+    pub header: Option<(&'static str, &'a [u8])>,
+}
+
+pub type Emit<'a> = dyn FnMut(Record<'_>) -> Result<()> + 'a;
+
+pub enum Format {
+    Rowtide(Encoder),
+    Debezium(Debezium),
+    Canal(Canal),
+}
+
+impl Format {
+    pub fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
+        match self {
+            Format::Rowtide(encoder) => encoder.records(batch, emit),
+            Format::Debezium(debezium) => debezium.records(batch, emit),
+            Format::Canal(canal) => canal.records(batch, emit),
+        }
+    }
+
+    /// Writes the messages as JSON Lines, without their keys.
+    pub fn lines(&mut self, batch: &Batch, sink: &mut dyn Write) -> io::Result<()> {
+        if let Format::Rowtide(encoder) = self {
+            return encoder.encode(batch, sink);
+        }
+        let (mut text, mut outcome) = (Vec::new(), Ok(()));
+        let _ = self.records(batch, &mut |record| {
+            record.value.iter().for_each(|value| text.extend(value.iter().chain(b"\n")));
+            if text.len() >= FLUSH_BYTES {
+                outcome = sink.write_all(&std::mem::take(&mut text));
+            }
+            outcome.as_ref().map(|()| ()).map_err(|error| Error::stop(error.to_string()))
+        });
+        outcome.and_then(|()| sink.write_all(&text))
+    }
+}
+
+/// The user's own fields, which every message carries.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fields(pub Map<String, Value>);
+
+impl Fields {
+    /// Writes them, over those that the message came with, as a further member of an object.
+    pub(crate) fn write(&self, out: &mut Vec<u8>, origin: &Origin) {
+        let _ = match &origin.fields {
+            None if self.0.is_empty() => Ok(()),
+            Some(theirs) if self.0.is_empty() => write!(out, ",\"fields\":{}", theirs.get()),
+            theirs => {
+                let mut all: Map<_, _> = theirs
+                    .iter()
+                    .filter_map(|theirs| serde_json::from_str::<Map<_, _>>(theirs.get()).ok())
+                    .flatten()
+                    .collect();
+                all.extend(self.0.clone());
+                write!(out, ",\"fields\":{}", Value::Object(all))
+            }
+        };
+    }
+}
+
+/// What a format works out once for each schema.
+pub(crate) struct Templates<T>(HashMap<TableName, (Arc<Schema>, Arc<T>)>);
+
+impl<T> Default for Templates<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T> Templates<T> {
+    /// One for each of the batch's schemas.
+    pub fn of(&mut self, batch: &Batch, make: impl Fn(&Schema) -> T) -> Vec<Arc<T>> {
+        let template = |schema: &Arc<Schema>| {
+            if !self.0.get(&schema.name).is_some_and(|(known, _)| Arc::ptr_eq(known, schema)) {
+                self.0.insert(schema.name.clone(), (schema.clone(), Arc::new(make(schema))));
+            }
+            self.0[&schema.name].1.clone()
+        };
+        batch.schemas.iter().map(template).collect()
+    }
+}
+
+/// `"name":` for each column.
+fn member_names(schema: &Schema) -> Vec<Vec<u8>> {
+    let member = |name: &str| {
+        let mut out = Vec::new();
+        write_json_string(&mut out, name.as_bytes());
+        out.push(b':');
+        out
+    };
+    schema.columns.iter().map(|column| member(&column.name)).collect()
+}
+
+/// Writes an object of the columns at `places`.
+fn write_object(
+    out: &mut Vec<u8>,
+    names: &[Vec<u8>],
+    places: impl Iterator<Item = usize>,
+    mut write: impl FnMut(&mut Vec<u8>, usize),
+) {
+    out.push(b'{');
+    for (index, place) in places.enumerate() {
+        out.extend(&b","[..index.min(1)]);
+        out.extend(&names[place]);
+        write(out, place);
+    }
+    out.push(b'}');
+}
+
+fn now_micros() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+}
+
+/// A FLOAT in the fewest digits that give it back as one, as Java prints it.
+fn write_float(out: &mut Vec<u8>, digits: &[u8]) {
+    let value = str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok()).unwrap_or_default();
+    out.extend(zmij::Buffer::new().format(value as f32).bytes());
+}
+
+/// The type's code in `java.sql.Types`.
+fn jdbc_code(kind: &ColumnType) -> i32 {
+    use ColumnType::*;
+    match kind {
+        Int { bytes: 1, .. } => -6,
+        Int { bytes: 2, .. } => 5,
+        Int { bytes: 8, .. } => -5,
+        Int { .. } | Enum { .. } => 4,
+        Decimal { .. } => 3,
+        Float => 7,
+        Double => 8,
+        Bit(_) | Set { .. } => -7,
+        Char { .. } => 1,
+        Date => 91,
+        Time(_) => 92,
+        DateTime(_) | Timestamp(_) => 93,
+        Text { .. } => 2005,
+        Binary(_) | VarBinary(_) | Blob { .. } | Vector(_) => 2004,
+        Geometry(_) => -2,
+        VarChar { .. } | Json | Year | Uuid | Inet4 | Inet6 => 12,
+    }
+}
+
+/// The type as SQL, without its collation.
+fn bare_type(kind: &ColumnType) -> String {
+    let mut text = kind.to_string();
+    text.truncate(kind.collation().and_then(|_| text.rfind(" collate ")).unwrap_or(text.len()));
+    text
+}

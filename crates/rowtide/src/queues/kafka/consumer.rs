@@ -1,0 +1,263 @@
+//! A member of a consumer group.
+//!
+//! A commit cannot pass a sweep that is held. So its metadata says how far the partition is applied apart from
+//! such sweeps, and that is what the holders of other sweeps wait for.
+
+use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
+use crate::queues::{Consumer, Delivery, HeldSweep, Tag, missed};
+use crate::settings::QueueUrl;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::Headers;
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rowtide_core::{Fault, Result};
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+use wildmatch::WildMatch;
+
+const TUNING: [(&str, &str); 10] = [
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "500"),
+    ("topic.metadata.refresh.interval.ms", "5000"),
+    ("fetch.wait.max.ms", "100"),
+    ("fetch.queue.backoff.ms", "5"),
+    // These are sizes after compression, which is about tenfold.
+    ("max.partition.fetch.bytes", "262144"),
+    ("queued.max.messages.kbytes", "16384"),
+    ("receive.message.max.bytes", "2147483647"),
+    ("check.crcs", "true"),
+];
+
+type Partition = (String, i32);
+
+struct Context {
+    complaints: Complaints,
+    accepts_gaps: bool,
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Context {
+    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let (Rebalance::Assign(changed) | Rebalance::Revoke(changed), Ok(assigned)) =
+            (rebalance, consumer.assignment())
+            && changed.count() > 0
+        {
+            log::debug!("now reading {} partitions", assigned.count());
+        }
+    }
+
+    /// A partition that the group has never read starts at its very first offset, so that retention shows there too.
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        let Rebalance::Assign(assigned) = rebalance else { return };
+        if self.accepts_gaps || assigned.count() == 0 {
+            return;
+        }
+        let committed = std::iter::repeat_with(|| consumer.committed_offsets((*assigned).clone(), PATIENCE))
+            .take(6)
+            .flatten()
+            .next();
+        for unread in committed
+            .iter()
+            .flat_map(TopicPartitionList::elements)
+            .filter(|known| known.offset() == Offset::Invalid && known.error().is_ok())
+        {
+            assigned
+                .find_partition(unread.topic(), unread.partition())
+                .map(|mut partition| partition.set_offset(Offset::Offset(0)));
+        }
+    }
+}
+
+struct KafkaConsumer {
+    client: BaseConsumer<Context>,
+    lanes: Vec<Partition>,
+    lane_numbers: HashMap<String, HashMap<i32, usize>>,
+    /// For each lane, the offset past all that is applied, held sweeps apart.
+    applied: BTreeMap<usize, i64>,
+    held: Vec<Tag>,
+    /// Where each partition that had messages ended when we started.
+    ends: BTreeMap<Partition, i64>,
+    had_progress: bool,
+}
+
+pub fn consumer(url: &QueueUrl, group: &str, accepts_gaps: bool) -> Result<Box<dyn Consumer>> {
+    let complaints = Complaints::default();
+    let reset = if accepts_gaps { "earliest" } else { "error" };
+    let safety = [
+        ("group.id", group),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", reset),
+    ];
+    let client: BaseConsumer<Context> =
+        client(url, &TUNING, &safety, Context { complaints: complaints.clone(), accepts_gaps })?;
+    let explain = |error: KafkaError| {
+        // Complaints reach the context only by polling.
+        (0..20).for_each(|_| drop(client.poll(Duration::ZERO)));
+        complaints.explain(error)
+    };
+    let all = client.fetch_metadata(None, PATIENCE).map_err(explain)?;
+    let pattern = WildMatch::new(&url.topic_of("*", "*"));
+    let mut topics: Vec<_> = all
+        .topics()
+        .iter()
+        .filter(|topic| pattern.matches(topic.name()))
+        .map(|topic| (topic.name(), topic.partitions().len()))
+        .collect();
+    topics.retain(|(name, _)| !name.starts_with("__"));
+    if topics.is_empty() && !url.name.contains('{') {
+        Admin::new(url, &complaints)?.topic(&url.name)?;
+    }
+    let mut ends = BTreeMap::new();
+    for (topic, partition) in
+        topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
+    {
+        let (low, high) = client.fetch_watermarks(topic, partition, PATIENCE).map_err(explain)?;
+        ends.extend((high > if accepts_gaps { low } else { 0 }).then(|| ((topic.to_owned(), partition), high)));
+    }
+    let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
+    let (lanes, lane_numbers, applied, held) = Default::default();
+    let mut consumer = KafkaConsumer { client, lanes, lane_numbers, applied, held, ends, had_progress: false };
+    consumer.had_progress = consumer.progress(consumer.ends.keys())?.values().any(|(committed, _)| *committed > 0);
+    consumer
+        .client
+        .subscribe(&[if url.name.contains('{') { &expression } else { &url.name }])
+        .map_err(|error| consumer.explain(error))?;
+    Ok(Box::new(consumer))
+}
+
+impl KafkaConsumer {
+    fn explain(&self, error: KafkaError) -> rowtide_core::Error {
+        self.client.context().complaints.explain(error)
+    }
+
+    /// For each partition, the group's committed offset, and how far it is applied apart from held sweeps.
+    fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, (i64, i64)>> {
+        let mut list = TopicPartitionList::new();
+        partitions.for_each(|(topic, partition)| drop(list.add_partition(topic, *partition)));
+        let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, PATIENCE) };
+        let committed = committed.map_err(|error| self.explain(error))?;
+        let progress = committed.elements().into_iter().map(|known| {
+            let offset = known.offset().to_raw().unwrap_or(0).max(0);
+            ((known.topic().to_owned(), known.partition()), (offset, known.metadata().parse().unwrap_or(offset)))
+        });
+        Ok(progress.collect())
+    }
+
+    /// A commit that fails is made good by the next, or else messages come twice.
+    fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
+        let (assigned, mut list) = (self.client.assignment()?, TopicPartitionList::new());
+        self.applied.retain(|lane, _| assigned.find_partition(&self.lanes[*lane].0, self.lanes[*lane].1).is_some());
+        for (lane, applied) in &self.applied {
+            let first_held = self.held.iter().filter(|tag| tag.lane == *lane).map(|tag| tag.id as i64).min();
+            let mut entry = list.add_partition(&self.lanes[*lane].0, self.lanes[*lane].1);
+            entry.set_offset(Offset::Offset(first_held.unwrap_or(*applied).min(*applied)))?;
+            entry.set_metadata(applied.to_string());
+        }
+        if list.count() == 0 { Ok(()) } else { self.client.commit(&list, mode) }
+    }
+}
+
+impl Consumer for KafkaConsumer {
+    fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
+        let message = match self.client.poll(wait) {
+            None => return Ok(None),
+            Some(Ok(message)) => message,
+            Some(Err(error))
+                if matches!(error.rdkafka_error_code(), Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)) =>
+            {
+                return Err(missed(
+                    "Kafka no longer has the messages that this group would read next: retention has overtaken it",
+                ));
+            }
+            Some(Err(error)) => {
+                let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
+                return Some(self.explain(error))
+                    .filter(|error| is_fatal || error.fault != Fault::Retry)
+                    .map_or(Ok(None), Err);
+            }
+        };
+        let (topic, partition) = (message.topic(), message.partition());
+        let lane = self.lane_numbers.get(topic).and_then(|lanes| lanes.get(&partition)).copied().unwrap_or_else(|| {
+            self.lane_numbers.entry(topic.to_owned()).or_default().insert(partition, self.lanes.len());
+            self.lanes.push((topic.to_owned(), partition));
+            self.lanes.len() - 1
+        });
+        let after =
+            message.headers().and_then(|headers| headers.iter().find(|header| header.key == AFTER_HEADER)?.value);
+        let (tag, after) =
+            (Tag { lane, id: message.offset() as u128 }, after.map(|text| String::from_utf8_lossy(text).into_owned()));
+        Ok(Some(Delivery { tag, body: message.payload().unwrap_or_default().to_vec(), after }))
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<()> {
+        let change = |assigned| if paused { self.client.pause(&assigned) } else { self.client.resume(&assigned) };
+        self.client.assignment().and_then(change).map_err(|error| self.explain(error))
+    }
+
+    fn acknowledge(&mut self, done: &[Tag], held: &[Tag]) -> Result<()> {
+        for tag in done {
+            let applied = self.applied.entry(tag.lane).or_default();
+            *applied = (tag.id as i64 + 1).max(*applied);
+        }
+        self.held = held.to_vec();
+        let _ = self.commit(CommitMode::Async);
+        Ok(())
+    }
+
+    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>> {
+        let needs = |sweep: &&HeldSweep| -> Vec<(Partition, i64)> {
+            let ends: Vec<i64> =
+                sweep.after.as_deref().and_then(|after| serde_json::from_str(after).ok()).unwrap_or_default();
+            let (topic, own) = &self.lanes[sweep.tag.lane];
+            // The window keeps the sweep behind what this process has read, so its own partition needs no look.
+            (0..)
+                .zip(ends)
+                .filter(|(partition, end)| partition != own && *end > 0)
+                .map(|(partition, end)| ((topic.clone(), partition), end))
+                .collect()
+        };
+        let needs: Vec<_> = sweeps.iter().map(needs).collect();
+        let mut partitions: Vec<_> = needs.iter().flatten().map(|(partition, _)| partition).collect();
+        partitions.sort();
+        partitions.dedup();
+        let progress = self.progress(partitions.into_iter())?;
+        // A partition may have nothing more to give: its messages have expired, or it is a mirror's, with other offsets.
+        let is_exhausted = |(topic, partition): &Partition, applied: i64| {
+            self.client.fetch_watermarks(topic, *partition, PATIENCE).is_ok_and(|(low, high)| applied.max(low) >= high)
+        };
+        let mut exhausted = BTreeMap::new();
+        let mut is_met = |(partition, end): &(Partition, i64)| {
+            let applied = progress.get(partition).map_or(0, |(_, applied)| *applied);
+            applied >= *end || *exhausted.entry(partition.clone()).or_insert_with(|| is_exhausted(partition, applied))
+        };
+        Ok(needs.iter().map(|needs| needs.iter().all(&mut is_met)).collect())
+    }
+
+    fn is_drained(&mut self) -> Result<bool> {
+        let progress = self.progress(self.ends.keys())?;
+        Ok(self
+            .ends
+            .iter()
+            .all(|(partition, end)| progress.get(partition).is_some_and(|(committed, _)| committed >= end)))
+    }
+
+    fn place_of(&self, tag: Tag) -> String {
+        format!("topic {}, partition {}, offset {}", self.lanes[tag.lane].0, self.lanes[tag.lane].1, tag.id)
+    }
+
+    fn had_progress(&self) -> bool {
+        self.had_progress
+    }
+}

@@ -1,0 +1,191 @@
+//! Kafka, through librdkafka, which reconnects and retries by itself.
+
+mod consumer;
+mod producer;
+
+pub use consumer::consumer;
+pub use producer::producer;
+
+use crate::lock;
+use crate::settings::{Broker, QueueUrl, host_list};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+use rowtide_core::{Error, Fault, Result};
+use rowtide_mysql::SslMode;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const TOPIC_MESSAGE_BYTES: &str = "67108864";
+/// On a sweep: for each partition, the offset below which its copy's rows lie.
+const AFTER_HEADER: &str = "rowtide-after";
+
+/// Keeps the client's last complaint, which says more than the timeout that follows from it.
+#[derive(Clone, Default)]
+struct Complaints(Arc<Mutex<Option<(Instant, Code, String)>>>);
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        log::debug!("Kafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, mut last) = (error.rdkafka_error_code().unwrap_or(Code::Unknown), lock(&self.0));
+        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > PATIENCE) {
+            log::warn!("Kafka: {reason}");
+            *last = Some((Instant::now(), code, reason.to_owned()));
+        }
+    }
+}
+
+impl Complaints {
+    fn explain(&self, error: KafkaError) -> Error {
+        let complaint = lock(&self.0).clone();
+        let codes = [error.rdkafka_error_code(), complaint.as_ref().map(|(_, code, _)| *code)];
+        let is_refusal = |code: &Code| {
+            matches!(
+                code,
+                Code::Authentication
+                    | Code::SSL
+                    | Code::TopicAuthorizationFailed
+                    | Code::GroupAuthorizationFailed
+                    | Code::ClusterAuthorizationFailed
+            )
+        };
+        let cause =
+            format!("Kafka: {}", complaint.map_or(error.to_string(), |(.., reason)| format!("{error}: {reason}")));
+        match codes.iter().flatten().any(is_refusal) {
+            true => Error::setup(cause)
+                .fix("check the user, the password and the TLS options in the URL, and the user's rights"),
+            false => Error::retry(cause)
+                .fix("check that the broker runs, its host and port, and whether it needs TLS or a password"),
+        }
+    }
+}
+
+/// `ours` come after the URL's options if they are what keeps messages safe, and before them otherwise.
+fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    url: &QueueUrl,
+    tuning: &[(&str, &str)],
+    safety: &[(&str, &str)],
+    context: C,
+) -> Result<T> {
+    let mut config = ClientConfig::new();
+    let (tls, path) = (&url.tls, |path: &std::path::Path| path.display().to_string());
+    let protocol = format!(
+        "{}{}",
+        if url.user.is_some() { "sasl_" } else { "" },
+        if tls.mode > SslMode::Disabled { "ssl" } else { "plaintext" }
+    );
+    config
+        .set("bootstrap.servers", host_list(&url.hosts))
+        .set("security.protocol", protocol)
+        .set("client.id", "rowtide");
+    config
+        .set("reconnect.backoff.max.ms", "1000")
+        .set("enable.ssl.certificate.verification", (tls.mode >= SslMode::VerifyCa).to_string());
+    config.set(
+        "ssl.endpoint.identification.algorithm",
+        if tls.mode == SslMode::VerifyIdentity { "https" } else { "none" },
+    );
+    if let Some(user) = &url.user {
+        config.set("sasl.mechanism", "PLAIN").set("sasl.username", user).set("sasl.password", &url.password);
+    }
+    if let Some(ca) = &tls.ca {
+        config.set("ssl.ca.location", path(ca));
+    }
+    if let Some((certificate, key)) = &tls.identity {
+        config.set("ssl.certificate.location", path(certificate)).set("ssl.key.location", path(key));
+    }
+    let owned = |pairs: &[(&str, &str)]| {
+        pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect::<Vec<_>>()
+    };
+    config.extend(owned(tuning));
+    if let Broker::Kafka { client, .. } = &url.broker {
+        config.extend(client.clone());
+    }
+    config.extend(owned(safety));
+    config.create_with_context(context).map_err(|error| {
+        // The error's own text would show the value.
+        let cause = if let KafkaError::ClientConfig(_, _, name, _) = &error {
+            format!("the option {name} is unknown, or its value is not valid")
+        } else {
+            error.to_string()
+        };
+        Error::setup(format!("Kafka's client: {cause}")).fix("mend the URL; options with a dot are those of librdkafka")
+    })
+}
+
+/// What a topic is like, once it exists.
+struct Topic {
+    partitions: usize,
+    /// `None` if we may not ask.
+    max_bytes: Option<usize>,
+    created: bool,
+}
+
+struct Admin {
+    client: AdminClient<Complaints>,
+    complaints: Complaints,
+    partitions: u16,
+    replicas: Option<u16>,
+}
+
+impl Admin {
+    /// `complaints` come from a client that is polled, as this one is not.
+    fn new(url: &QueueUrl, complaints: &Complaints) -> Result<Self> {
+        let (partitions, replicas) = if let Broker::Kafka { partitions, replicas, .. } = url.broker {
+            (partitions, replicas)
+        } else {
+            (1, None)
+        };
+        let client = client(url, &[], &[("allow.auto.create.topics", "false")], Complaints::default())?;
+        Ok(Self { client, complaints: complaints.clone(), partitions, replicas })
+    }
+
+    fn partitions_of(&self, topic: &str) -> Result<usize> {
+        let metadata = self
+            .client
+            .inner()
+            .fetch_metadata(Some(topic), PATIENCE)
+            .map_err(|error| self.complaints.explain(error))?;
+        Ok(metadata.topics().first().map_or(0, |topic| topic.partitions().len()))
+    }
+
+    /// Creates the topic if it is missing.
+    fn topic(&self, name: &str) -> Result<Topic> {
+        let (options, started) = (AdminOptions::new().request_timeout(Some(PATIENCE)), Instant::now());
+        let created = self.partitions_of(name)? == 0;
+        if created {
+            let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
+            let topic =
+                NewTopic::new(name, self.partitions.into(), replicas).set("max.message.bytes", TOPIC_MESSAGE_BYTES);
+            match pollster::block_on(self.client.create_topics([&topic], &options))
+                .map_err(|error| self.complaints.explain(error))?
+                .pop()
+            {
+                Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
+                    let fault = if code == Code::RequestTimedOut { Fault::Retry } else { Fault::Setup };
+                    return Err(Error::new(fault, format!("cannot create the topic {name}: {code}"))
+                        .fix("create it, or let this user do so"));
+                }
+                _ => log::info!("created the topic {name}"),
+            }
+        }
+        let partitions = loop {
+            match self.partitions_of(name)? {
+                0 if started.elapsed() > PATIENCE => {
+                    return Err(Error::retry(format!("the topic {name} has no partitions yet")));
+                }
+                0 => std::thread::sleep(Duration::from_millis(50)),
+                count => break count,
+            }
+        };
+        let described = pollster::block_on(self.client.describe_configs([&ResourceSpecifier::Topic(name)], &options));
+        let max_bytes =
+            described.ok().and_then(|mut all| all.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok());
+        Ok(Topic { partitions, max_bytes, created })
+    }
+}

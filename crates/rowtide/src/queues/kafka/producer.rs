@@ -1,0 +1,198 @@
+use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
+use crate::lock;
+use crate::queues::{Producer, too_large};
+use crate::settings::{PartitionBy, QueueUrl, Settings};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Message};
+use rowtide_core::formats::Record;
+use rowtide_core::{Error, Op, Result, TableName};
+use std::collections::HashMap;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+const TUNING: [(&str, &str); 5] = [
+    ("linger.ms", "2"),
+    ("compression.type", "lz4"),
+    ("batch.size", "524288"),
+    ("partitioner", "murmur2_random"),
+    ("message.max.bytes", "1000000000"),
+];
+/// Every replica confirms, a retry keeps the order, and nothing is ever given up.
+const SAFETY: [(&str, &str); 3] =
+    [("enable.idempotence", "true"), ("message.timeout.ms", "0"), ("allow.auto.create.topics", "false")];
+/// What Kafka adds to a message.
+const FRAMING_BYTES: usize = 256;
+const RAISE_LIMIT: &str = "raise the topic's max.message.bytes, and run again";
+
+#[derive(Default)]
+struct Deliveries {
+    awaited: usize,
+    failure: Option<KafkaError>,
+    /// For each topic and partition, the offset past all that has been published.
+    ends: Vec<Vec<i64>>,
+}
+
+struct Context {
+    complaints: Complaints,
+    deliveries: Mutex<Deliveries>,
+    all_done: Condvar,
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+impl ProducerContext for Context {
+    /// The topic's number.
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, topic: usize) {
+        let mut deliveries = lock(&self.deliveries);
+        match result {
+            Err((error, _)) => deliveries.failure = deliveries.failure.take().or(Some(error.clone())),
+            Ok(message) => {
+                let (ends, partition) = (&mut deliveries.ends[topic], message.partition().max(0) as usize);
+                ends.resize(ends.len().max(partition + 1), 0);
+                ends[partition] = ends[partition].max(message.offset() + 1);
+            }
+        }
+        deliveries.awaited -= 1;
+        if deliveries.awaited == 0 {
+            self.all_done.notify_all();
+        }
+    }
+}
+
+struct KafkaProducer {
+    client: ThreadedProducer<Context>,
+    admin: Admin,
+    url: QueueUrl,
+    partition_by: PartitionBy,
+    ddl_topic: Option<String>,
+    topics: Vec<(String, super::Topic)>,
+    topic_of: HashMap<TableName, usize>,
+}
+
+pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
+    let complaints = Complaints::default();
+    let context = Context { complaints: complaints.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
+    let mut producer = KafkaProducer {
+        client: client(url, &TUNING, &SAFETY, context)?,
+        admin: Admin::new(url, &complaints)?,
+        url: url.clone(),
+        partition_by: settings.partition_by,
+        ddl_topic: settings.format.ddl_topic(),
+        topics: Vec::new(),
+        topic_of: HashMap::new(),
+    };
+    match url.name.contains('{') {
+        true => producer.admin.partitions_of(&url.topic_of("_", "_")).map(drop)?,
+        false => producer.topic(url.name.clone()).map(drop)?,
+    }
+    Ok(Box::new(producer))
+}
+
+/// A name as it may stand in a topic's.
+fn topic_safe(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character), "_")
+}
+
+impl KafkaProducer {
+    fn explain(&self, error: KafkaError) -> Error {
+        match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => too_large(error.to_string(), RAISE_LIMIT),
+            Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
+                Error::lost("the topic was deleted")
+            }
+            Some(Code::InvalidRecord) => Error::stop(format!("Kafka: {error}"))
+                .fix("a compacted topic needs keys: leave out --partition-by none"),
+            _ => self.client.context().complaints.explain(error),
+        }
+    }
+
+    fn topic(&mut self, name: String) -> Result<usize> {
+        if let Some(number) = self.topics.iter().position(|(known, _)| *known == name) {
+            return Ok(number);
+        }
+        let topic = self.admin.topic(&name)?;
+        // An earlier run may have published part of a copy.
+        let end = |partition: usize| match topic.created {
+            true => Ok(0),
+            false => self.client.client().fetch_watermarks(&name, partition as i32, PATIENCE).map(|(_, high)| high),
+        };
+        let ends = (0..topic.partitions).map(end).collect::<Result<_, _>>().map_err(|error| self.explain(error))?;
+        lock(&self.client.context().deliveries).ends.push(ends);
+        self.topics.push((name, topic));
+        Ok(self.topics.len() - 1)
+    }
+
+    fn topic_for(&mut self, record: &Record<'_>) -> Result<usize> {
+        if let Some(name) = self.ddl_topic.as_deref().filter(|_| record.change.op == Op::Ddl) {
+            return self.topic(topic_safe(name));
+        }
+        if !self.topic_of.contains_key(record.table) {
+            let number =
+                self.topic(self.url.topic_of(&topic_safe(&record.table.database), &topic_safe(&record.table.table)))?;
+            self.topic_of.insert(record.table.clone(), number);
+        }
+        Ok(self.topic_of[record.table])
+    }
+}
+
+impl Producer for KafkaProducer {
+    fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let number = self.topic_for(record)?;
+        let ((name, topic), context) = (&self.topics[number], self.client.context());
+        if let Some(limit) = topic
+            .max_bytes
+            .filter(|limit| record.key.len() + record.value.map_or(0, <[u8]>::len) + FRAMING_BYTES > *limit)
+        {
+            return Err(too_large(format!("the topic {name} takes at most {limit}"), RAISE_LIMIT));
+        }
+        let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number);
+        (message.key, message.payload) = (Some(record.key).filter(|key| !key.is_empty()), record.value);
+        match self.partition_by {
+            PartitionBy::Table => {
+                message.partition =
+                    Some((crc32fast::hash(record.table.to_string().as_bytes()) as usize % topic.partitions) as i32)
+            }
+            PartitionBy::None if record.value.is_none() => return Ok(()),
+            PartitionBy::None => message.key = None,
+            PartitionBy::Key if record.change.op == Op::Ddl => message.partition = Some(0),
+            PartitionBy::Key => {}
+        }
+        let after = (record.change.op == Op::Sweep)
+            .then(|| serde_json::json!(lock(&context.deliveries).ends[number]).to_string());
+        let header = after.as_deref().map(|after| (AFTER_HEADER, after.as_bytes())).or(record.header);
+        message.headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
+        lock(&context.deliveries).awaited += 1;
+        loop {
+            match self.client.send(message) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => message = refused,
+                Err((error, _)) => return Err(self.explain(error)),
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        let context = self.client.context();
+        let done = context.all_done.wait_while(lock(&context.deliveries), |deliveries| deliveries.awaited > 0);
+        let failure = done.unwrap_or_else(PoisonError::into_inner).failure.take();
+        failure.map_or(Ok(()), |error| Err(self.explain(error)))
+    }
+
+    fn found_nothing(&self) -> bool {
+        self.topics.first().is_some_and(|(_, topic)| topic.created)
+    }
+}

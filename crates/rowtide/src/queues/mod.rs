@@ -1,0 +1,121 @@
+//! Kafka, RabbitMQ and NSQ, each as a way to publish and a way to consume.
+
+#[cfg(feature = "kafka")]
+mod kafka;
+mod nsq;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+
+use crate::settings::{Broker, QueueUrl, Settings};
+use rowtide_core::formats::Record;
+use rowtide_core::{Error, Result};
+use std::time::{Duration, Instant};
+
+/// The `code` of an error about a message that is larger than the broker allows.
+pub const TOO_LARGE: u16 = 413;
+/// Where a broker cannot tell what other consumers still hold, a sweep waits this long for them.
+const SWEEP_GRACE: Duration = Duration::from_secs(10);
+
+/// One connection. After any error it is dropped, and all since the last `confirm` is sent again on another.
+pub trait Producer: Send {
+    /// Need not wait for the broker.
+    fn send(&mut self, record: &Record<'_>) -> Result<()>;
+    /// Returns once the broker has answered for everything that was sent.
+    fn confirm(&mut self) -> Result<()>;
+    /// Whether the topic or queue was missing, and so has none of what an earlier run published.
+    fn found_nothing(&self) -> bool;
+}
+
+/// Names a delivery to the consumer that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tag {
+    /// A partition or a connection, by the consumer's own numbering.
+    pub lane: usize,
+    pub id: u128,
+}
+
+pub struct Delivery {
+    pub tag: Tag,
+    pub body: Vec<u8>,
+    /// For a sweep: what must be applied before it, in the broker's own terms.
+    pub after: Option<String>,
+}
+
+/// A sweep that waits for the rows of its copy, which other consumers may still be writing.
+pub struct HeldSweep {
+    pub tag: Tag,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+    pub after: Option<String>,
+    pub since: Instant,
+}
+
+/// What is not acknowledged is delivered again, to this consumer or to another.
+pub trait Consumer {
+    fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>>;
+    /// Stays a member, and keeps what it holds, but takes no more. `receive` may still give what was on its way.
+    fn set_paused(&mut self, paused: bool) -> Result<()>;
+    /// `done` is in the order of delivery. Of all earlier deliveries, only `held` are not done.
+    fn acknowledge(&mut self, done: &[Tag], held: &[Tag]) -> Result<()>;
+    /// For each, whether all consumers have applied what was published before it.
+    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>>;
+    /// Asked only when this consumer holds nothing.
+    fn is_drained(&mut self) -> Result<bool>;
+    /// Where a person would find the message.
+    fn place_of(&self, tag: Tag) -> String;
+    /// Whether the broker knows that this group has consumed something before.
+    fn had_progress(&self) -> bool;
+}
+
+#[allow(dead_code, reason = "a build with every feature has no use for it")]
+fn left_out(feature: &str) -> Error {
+    Error::setup(format!("this rowtide was built without its {feature} feature"))
+        .fix("install it again, with the default features")
+}
+
+pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
+    let _ = settings;
+    match url.broker {
+        #[cfg(feature = "kafka")]
+        Broker::Kafka { .. } => kafka::producer(url, settings),
+        #[cfg(not(feature = "kafka"))]
+        Broker::Kafka { .. } => Err(left_out("kafka")),
+        #[cfg(feature = "rabbitmq")]
+        Broker::RabbitMq { .. } => rabbitmq::producer(url),
+        #[cfg(not(feature = "rabbitmq"))]
+        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Nsq { .. } => nsq::producer(url),
+    }
+}
+
+pub fn consumer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Consumer>> {
+    let group = url.group.clone().unwrap_or_else(|| settings.default_group());
+    let consumer = match url.broker {
+        #[cfg(feature = "kafka")]
+        Broker::Kafka { .. } => kafka::consumer(url, &group, settings.accept_gap),
+        #[cfg(not(feature = "kafka"))]
+        Broker::Kafka { .. } => Err(left_out("kafka")),
+        #[cfg(feature = "rabbitmq")]
+        Broker::RabbitMq { .. } => rabbitmq::consumer(url, &group),
+        #[cfg(not(feature = "rabbitmq"))]
+        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Nsq { .. } => nsq::consumer(url, &group),
+    };
+    consumer.inspect(|_| log::info!("reading {url} as {group}"))
+}
+
+/// A number that changes whenever the broker may have lost messages that it had confirmed.
+pub fn incarnation(url: &QueueUrl) -> Result<u32> {
+    match url.broker {
+        Broker::Nsq { .. } => nsq::incarnation(url),
+        Broker::Kafka { .. } | Broker::RabbitMq { .. } => Ok(0),
+    }
+}
+
+fn too_large(broker_says: impl Into<String>, fix: &str) -> Error {
+    Error { code: Some(TOO_LARGE), ..Error::stop(broker_says).fix(fix) }
+}
+
+/// The ways on for a consumer that has missed messages.
+pub fn missed(cause: impl Into<String>) -> Error {
+    Error::stop(cause).fix("run `rowtide resync '*'` with the flags of the sync that fills the queue, then run this once with --accept-gap")
+}

@@ -1,0 +1,215 @@
+//! NSQ. Messages go over its TCP protocol; its start time and its counts come from its HTTP port.
+
+mod wire;
+
+use super::{Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag};
+use crate::settings::{Broker, QueueUrl};
+use rowtide_core::formats::Record;
+use rowtide_core::{Error, Fault, Result};
+use rowtide_mysql::Host;
+use serde_json::{Value, json};
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+use wire::{Frame, Wire};
+
+/// Well below the server's default limit for one command.
+const BUNDLE_BYTES: usize = 512 << 10;
+const MOST_IN_FLIGHT: u64 = 2500;
+/// What a consumer that died had in flight is delivered again after this long.
+const MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
+
+fn ask(url: &QueueUrl, host: &Host, path: &str) -> Result<Value> {
+    let port = if let Broker::Nsq { http_port: Some(port) } = url.broker { port } else { host.port.saturating_add(1) };
+    let host = Host { port, ..host.clone() };
+    let request =
+        ureq::get(format!("http://{host}/{path}")).config().timeout_global(Some(MESSAGE_TIMEOUT)).proxy(None).build();
+    let text = request.call().and_then(|mut response| response.body_mut().read_to_string()).map_err(|error| {
+        Error::retry(format!("cannot ask nsqd's HTTP port, {host}: {error}"))
+            .fix("check that nsqd runs, and name that port with ?http-port=")
+    })?;
+    Ok(serde_json::from_str(&text).unwrap_or_default())
+}
+
+/// nsqd keeps confirmed messages in memory, and does not say whether it stopped in order.
+pub fn incarnation(url: &QueueUrl) -> Result<u32> {
+    let started = |host: &Host| Ok(ask(url, host, "info")?["start_time"].as_u64().unwrap_or(0) as u32);
+    url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
+}
+
+struct NsqProducer {
+    wire: Wire,
+    topic: String,
+    /// Messages, each behind its length.
+    bundle: Vec<u8>,
+    bundled: u32,
+    awaited: usize,
+}
+
+pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
+    let open = |host: &Host| {
+        // A channel misses what was published before it was made, and subscribing makes it.
+        if let Some(channel) = &url.group {
+            subscribe(url, host, channel)?;
+        }
+        Wire::open(url, host, json!({"heartbeat_interval": -1}))
+    };
+    let mut opened = open(&url.hosts[0]);
+    for host in &url.hosts[1..] {
+        opened = opened.or_else(|error| if error.fault == Fault::Retry { open(host) } else { Err(error) });
+    }
+    Ok(Box::new(NsqProducer { wire: opened?.0, topic: url.name.clone(), bundle: Vec::new(), bundled: 0, awaited: 0 }))
+}
+
+impl NsqProducer {
+    fn publish(&mut self) -> Result<()> {
+        if self.bundled == 0 {
+            return Ok(());
+        }
+        let (count, bundle) = (std::mem::take(&mut self.bundled), std::mem::take(&mut self.bundle));
+        self.wire.command(&format!("MPUB {}", self.topic), &[&count.to_be_bytes(), &bundle]);
+        self.awaited += 1;
+        self.wire.flush().or_else(|error| self.confirm().and(Err(error)))
+    }
+}
+
+impl Producer for NsqProducer {
+    fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let Some(body) = record.value else { return Ok(()) };
+        if self.bundle.len() + body.len() > BUNDLE_BYTES {
+            self.publish()?;
+        }
+        self.bundle.extend((body.len() as u32).to_be_bytes());
+        self.bundle.extend_from_slice(body);
+        self.bundled += 1;
+        Ok(())
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.publish()?;
+        (0..std::mem::take(&mut self.awaited)).try_for_each(|_| self.wire.response().map(drop))
+    }
+
+    fn found_nothing(&self) -> bool {
+        false
+    }
+}
+
+/// Also returns how many messages it may have in flight.
+fn subscribe(url: &QueueUrl, host: &Host, channel: &str) -> Result<(Wire, u64)> {
+    let wishes = json!({"heartbeat_interval": 5000, "msg_timeout": MESSAGE_TIMEOUT.as_millis(), "output_buffer_timeout": 25, "output_buffer_size": 65536});
+    let (mut wire, settings) = Wire::open(url, host, wishes)?;
+    wire.command(&format!("SUB {} {channel}", url.name), &[]);
+    wire.response()?;
+    Ok((wire, settings["max_rdy_count"].as_u64().unwrap_or(1).min(MOST_IN_FLIGHT)))
+}
+
+struct NsqConsumer {
+    url: QueueUrl,
+    channel: String,
+    /// One for each host.
+    wires: Vec<(Wire, u64)>,
+    turn: usize,
+    in_flight: HashSet<Tag>,
+    last_touch: Instant,
+    /// Since when nothing has been waiting in the queue, as seen by a held sweep.
+    empty_since: Option<Instant>,
+}
+
+pub fn consumer(url: &QueueUrl, channel: &str) -> Result<Box<dyn Consumer>> {
+    let wires = url.hosts.iter().map(|host| subscribe(url, host, channel)).collect::<Result<_>>()?;
+    let (url, channel) = (url.clone(), channel.to_owned());
+    let mut consumer = NsqConsumer {
+        url,
+        channel,
+        wires,
+        turn: 0,
+        in_flight: HashSet::new(),
+        last_touch: Instant::now(),
+        empty_since: None,
+    };
+    consumer.set_paused(false).map(|()| Box::new(consumer) as Box<dyn Consumer>)
+}
+
+impl NsqConsumer {
+    fn tell(&mut self, verb: &str, tags: impl IntoIterator<Item = Tag>) -> Result<()> {
+        for tag in tags {
+            self.wires[tag.lane].0.outgoing.extend([verb.as_bytes(), b" ", &tag.id.to_be_bytes(), b"\n"].concat());
+        }
+        self.wires.iter_mut().try_for_each(|(wire, _)| wire.flush())
+    }
+
+    /// How many messages wait, and how many all consumers have in flight.
+    fn counts(&self) -> Result<(u64, u64)> {
+        let path = format!(
+            "stats?format=json&include_clients=false&include_mem=false&topic={}&channel={}",
+            self.url.name, self.channel
+        );
+        self.url.hosts.iter().try_fold((0, 0), |(waiting, in_flight), host| {
+            let topic = &ask(&self.url, host, &path)?["topics"][0];
+            let of_channel = |name: &str| topic["channels"][0][name].as_u64().unwrap_or(0);
+            let here = topic["depth"].as_u64().unwrap_or(0) + of_channel("depth") + of_channel("deferred_count");
+            Ok((waiting + here, in_flight + of_channel("in_flight_count")))
+        })
+    }
+}
+
+impl Consumer for NsqConsumer {
+    fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
+        if self.last_touch.elapsed() > MESSAGE_TIMEOUT / 4 {
+            self.last_touch = Instant::now();
+            self.tell("TOUCH", self.in_flight.clone())?;
+        }
+        let count = self.wires.len();
+        for _ in 0..count {
+            if let Some(Frame::Message { id, body }) = self.wires[self.turn].0.frame(wait / count as u32)? {
+                let tag = Tag { lane: self.turn, id: u128::from_be_bytes(id) };
+                self.in_flight.insert(tag);
+                return Ok(Some(Delivery { tag, body, after: None }));
+            }
+            self.turn = (self.turn + 1) % count;
+        }
+        Ok(None)
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<()> {
+        self.wires.iter_mut().try_for_each(|(wire, most)| {
+            wire.command(&format!("RDY {}", if paused { 0 } else { *most }), &[]);
+            wire.flush()
+        })
+    }
+
+    fn acknowledge(&mut self, done: &[Tag], _: &[Tag]) -> Result<()> {
+        let done: Vec<_> = done.iter().copied().filter(|tag| self.in_flight.remove(tag)).collect();
+        self.tell("FIN", done)
+    }
+
+    /// NSQ keeps no order, so a sweep waits until the queue has run empty behind it.
+    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>> {
+        let (waiting, in_flight) = self.counts()?;
+        let newest = sweeps.iter().map(|sweep| sweep.since).max();
+        let others_hold_nothing = waiting == 0 && in_flight <= self.in_flight.len() as u64;
+        let is_overdue = |since: &Instant| since.elapsed() > SWEEP_GRACE + MESSAGE_TIMEOUT;
+        let overdue = self.empty_since.take_if(|since| is_overdue(since));
+        if waiting == 0 && self.empty_since.is_none_or(|since| sweeps.iter().all(|sweep| sweep.since > since)) {
+            self.empty_since = newest.map(|_| Instant::now());
+        }
+        Ok(sweeps.iter().map(|sweep| others_hold_nothing || overdue.is_some_and(|since| sweep.since < since)).collect())
+    }
+
+    fn is_drained(&mut self) -> Result<bool> {
+        Ok(self.counts()? == (0, 0))
+    }
+
+    fn place_of(&self, tag: Tag) -> String {
+        format!(
+            "topic {}, channel {}, id {}",
+            self.url.name,
+            self.channel,
+            String::from_utf8_lossy(&tag.id.to_be_bytes())
+        )
+    }
+
+    fn had_progress(&self) -> bool {
+        false
+    }
+}

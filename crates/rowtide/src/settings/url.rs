@@ -1,0 +1,98 @@
+//! A server's URL past its `://`. Unlike a web URL it may list several hosts, and its password may hold any
+//! character as it is.
+
+use super::likely_word;
+use percent_encoding::percent_decode_str;
+use rowtide_core::{Error, Result};
+use rowtide_mysql::{Host, SslMode, TlsOptions};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Has no `Debug`, so that the password cannot reach a log.
+#[derive(Clone, PartialEq)]
+pub struct Url {
+    pub user: Option<String>,
+    pub password: String,
+    pub hosts: Vec<Host>,
+    pub path: String,
+    /// Those that have not been taken yet.
+    pub options: BTreeMap<String, String>,
+    taken: Vec<&'static str>,
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+impl Url {
+    pub fn parse(text: &str, default_port: u16) -> Result<Self> {
+        let (credentials, rest) = text.rsplit_once('@').unwrap_or(("", text));
+        let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let host = |text: &str| {
+            let (name, port) = text.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((text, ""));
+            let port = if port.is_empty() { default_port } else { port.parse().ok()? };
+            Some(Host { name: name.trim().trim_matches(['[', ']']).to_ascii_lowercase(), port })
+                .filter(|host| !host.name.is_empty())
+        };
+        // With the `@` forgotten, what stands here is a password, so it is not shown.
+        let hosts = hosts.split(',').map(host).collect::<Option<_>>();
+        let hosts = hosts.ok_or_else(|| {
+            Error::setup("the URL's host or port cannot be read").fix("write them as USER:PASSWORD@HOST:PORT")
+        })?;
+        let option = |pair: &str| {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let name = decoded(name).to_ascii_lowercase();
+            (if name.contains('.') { name } else { name.replace('_', "-") }, decoded(value))
+        };
+        Ok(Self {
+            user: Some(decoded(user)).filter(|user| !user.is_empty()),
+            password: decoded(password),
+            hosts,
+            path: decoded(path.trim_end_matches('/')),
+            options: query.split('&').filter(|pair| !pair.is_empty()).map(option).collect(),
+            taken: Vec::new(),
+        })
+    }
+
+    /// An empty value is as good as none.
+    pub fn take(&mut self, name: &'static str) -> Option<String> {
+        self.taken.push(name);
+        self.options.remove(name).filter(|value| !value.is_empty())
+    }
+
+    pub fn take_count(&mut self, name: &'static str) -> Result<Option<u16>> {
+        let bad =
+            || Error::setup(format!("the URL's {name} is no number from 1 to 65535")).fix("mend it, or leave it out");
+        self.take(name).map(|text| text.parse().ok().filter(|count| *count > 0).ok_or_else(bad)).transpose()
+    }
+
+    pub fn take_tls(&mut self, usual: SslMode) -> Result<TlsOptions> {
+        let [mode, ca, certificate, key] = ["ssl-mode", "ssl-ca", "ssl-cert", "ssl-key"].map(|name| self.take(name));
+        if certificate.is_some() != key.is_some() {
+            return Err(Error::setup("ssl-cert and ssl-key go together").fix("give both"));
+        }
+        let implied = if ca.is_some() { usual.max(SslMode::VerifyCa) } else { usual };
+        Ok(TlsOptions {
+            mode: mode.map_or(Ok(implied), |mode| SslMode::parse(&mode))?,
+            ca: ca.map(PathBuf::from),
+            identity: certificate.map(PathBuf::from).zip(key.map(PathBuf::from)),
+        })
+    }
+
+    /// Refuses any option that has not been taken.
+    pub fn finish(&self) -> Result<()> {
+        let Some(unknown) = self.options.keys().next() else { return Ok(()) };
+        Err(Error::setup(format!("the URL has no option {unknown}")).fix(
+            match likely_word(unknown, self.taken.iter().copied()) {
+                Some(likely) => format!("did you mean {likely}?"),
+                None => format!("use one of {}", self.taken.join(", ")),
+            },
+        ))
+    }
+}
+
+pub fn host_list(hosts: &[Host]) -> String {
+    hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,125 @@
+//! What Canal's rows and statements mean for the selected tables.
+
+use super::protocol::{Column, Header, RowChange};
+use super::{Stream, values};
+use jiff::tz::TimeZone;
+use rowtide_core::capture::{Contents, TableId};
+use rowtide_core::{ColumnType, Ddl, Error, Result, Schema, Span, TableName};
+use rowtide_mysql::Dialect;
+use rowtide_mysql::ddl::{self, Creation, Followed, Session, Statement};
+
+const STRICT_SQL_MODE: u64 = 1 << 22;
+
+fn partial_rows(name: &TableName) -> Error {
+    Error::stop(format!("Canal gives only part of a row of {name}, and cannot read the rest"))
+        .fix("set binlog_row_image=FULL on its source")
+}
+
+impl Stream<'_> {
+    pub(super) fn take_rows(&mut self, header: &Header, change: &RowChange) -> Result<()> {
+        let name = TableName::new(&header.database, &header.table);
+        let images = || change.rows.iter().flat_map(|row| [&row.before, &row.after]).filter(|image| !image.is_empty());
+        let Some(first) = images().next().filter(|_| self.session.settings.filter.selects(&name)) else {
+            return Ok(());
+        };
+        if !images().all(|image| image.iter().map(|column| column.index).eq(0..first.len() as u32)) {
+            return Err(partial_rows(&name));
+        }
+        let id = self.bind(&name, first)?;
+        let Some(schema) = self.capture.schema(id).cloned() else { return Ok(()) };
+        let zone = self.zone_for(&schema)?;
+        self.capture.expect_rows(id);
+        self.hand_on();
+        for row in &change.rows {
+            let mut image = |columns: &[Column]| {
+                (!columns.is_empty())
+                    .then(|| Span::of(self.capture.images(), |out| values::push_row(out, columns, &schema, &zone)))
+                    .transpose()
+            };
+            let (before, after) = (image(&row.before)?, image(&row.after)?);
+            self.capture.change(id, before, after, true);
+        }
+        Ok(())
+    }
+
+    /// Each row names its columns and their types, and that has the last word on the table's schema.
+    fn bind(&mut self, name: &TableName, columns: &[Column]) -> Result<TableId> {
+        let (id, given) = (self.capture.track(name), values::schema_of(name, columns)?);
+        match self.capture.schema(id) {
+            Some(known) if known.same_shape(&given) => {}
+            // Taking that for a dropped column would drop it in the target.
+            Some(known) if given.columns.len() < known.columns.len() && !self.session.settings.accept_gap => {
+                return Err(partial_rows(name)
+                    .fix("if columns were dropped and Canal filters DDL out, run once with --accept-gap"));
+            }
+            _ => self.capture.regenerate(
+                id,
+                given,
+                Contents::Unknown("its schema has changed in a way that Canal does not spell out"),
+            )?,
+        }
+        Ok(id)
+    }
+
+    fn zone_for(&self, schema: &Schema) -> Result<TimeZone> {
+        match (&self.url.zone, schema.columns.iter().find(|column| matches!(column.kind, ColumnType::Timestamp(_)))) {
+            (Some(zone), _) => Ok(zone.clone()),
+            (None, None) => Ok(TimeZone::UTC),
+            (None, Some(column)) => Err(Error::setup(format!(
+                "{}.{} is a TIMESTAMP, which Canal prints in a zone that it does not name",
+                schema.name, column.name
+            ))
+            .fix("add the zone of Canal's process to the URL, like ?timezone=UTC or ?timezone=Asia/Shanghai")),
+        }
+    }
+
+    pub(super) fn follow_statement(&mut self, change: &RowChange) -> Result<()> {
+        let dialect = Dialect::default();
+        let session = Session { sql_mode: STRICT_SQL_MODE, ..Session::plain(&dialect, &change.ddl_database) };
+        let statement = Statement::parse(&change.sql, &session);
+        let Some((table, kind)) =
+            statement.subject().filter(|(table, _)| change.is_ddl && self.session.settings.filter.selects(table))
+        else {
+            return Ok(());
+        };
+        let id = self.capture.track(&table);
+        let known = self.capture.schema(id).map(|schema| Schema::clone(schema));
+        match statement {
+            Statement::Truncate(_) => {
+                self.capture.truncate(id);
+                self.hand_on();
+            }
+            Statement::Create { if_missing: true, .. } if known.is_some() => {}
+            Statement::Create { creation: Creation::Columns(elements), .. }
+                if let Some(schema) = created(&table, &elements, &session) =>
+            {
+                self.capture.regenerate(id, schema, Contents::Empty)?;
+            }
+            Statement::Alter { alterations: Some(alterations), renamed: None, .. }
+                if let Some(Followed { schema, rewritten }) =
+                    known.and_then(|known| ddl::follow(&known, &alterations, &session)) =>
+            {
+                match rewritten {
+                    true => {
+                        self.capture.regenerate(id, schema, Contents::Unknown("an ALTER TABLE has changed its rows"))?
+                    }
+                    false => self.capture.revise(id, schema),
+                }
+            }
+            _ => self.capture.lose_track(id, "DDL has changed it"),
+        }
+        if self.session.settings.format.relays_ddl() {
+            self.capture.relay(&table, Ddl { kind, text: change.sql.clone() });
+        }
+        Ok(())
+    }
+}
+
+/// As Canal will describe it: with the key's columns in the table's order.
+fn created(table: &TableName, elements: &[ddl::Alteration], session: &Session<'_>) -> Option<Schema> {
+    let mut empty = Schema { name: table.clone(), ..Schema::default() };
+    empty.traits.collation = values::collation();
+    let mut schema = ddl::follow(&empty, elements, session)?.schema;
+    schema.key.sort_by_key(|part| part.column);
+    Some(schema)
+}

@@ -1,0 +1,107 @@
+//! Canal's columns, which are all strings, as our schemas and cells.
+
+use super::protocol;
+use jiff::tz::TimeZone;
+use rowtide_core::formats::shift_time;
+use rowtide_core::{
+    Cell, Collation, Column, ColumnType, Encoding, Error, KeyPart, Result, RowWriter, Schema, TableName, is_number,
+    write_double,
+};
+use rowtide_mysql::{Dialect, ddl};
+
+/// Canal tells no collation. Under this one, keys that the source tells apart stay apart.
+pub(super) fn collation() -> Option<Collation> {
+    Collation::new("utf8mb4_0900_bin")
+}
+
+pub(super) fn schema_of(name: &TableName, columns: &[protocol::Column]) -> Result<Schema> {
+    let column = |(id, column): (u32, &protocol::Column)| {
+        let kind = ddl::parse_catalog_type(&column.mysql_type, collation(), &Dialect::default()).ok_or_else(|| {
+            Error::stop(format!(
+                "Canal gives {name}.{} the type {:?}, which rowtide does not know",
+                column.name, column.mysql_type
+            ))
+            .fix(format!("leave the table out with --exclude {}", name.table))
+        })?;
+        Ok(Column { id, name: column.name.clone(), kind, fill: None, traits: Default::default() })
+    };
+    let mut schema = Schema {
+        name: name.clone(),
+        columns: (1..).zip(columns).map(column).collect::<Result<_>>()?,
+        ..Schema::default()
+    };
+    // Canal does not give the length of a key's prefix, so the longest that a target allows stands in.
+    let prefix = |place: usize| {
+        matches!(schema.columns[place].kind, ColumnType::Text { .. } | ColumnType::Blob { .. }).then_some(700)
+    };
+    schema.key = (0..columns.len())
+        .filter(|place| columns[*place].is_key)
+        .map(|column| KeyPart { column, prefix: prefix(column) })
+        .collect();
+    schema.traits.collation = collation();
+    Ok(schema)
+}
+
+pub(super) fn push_row(out: &mut Vec<u8>, values: &[protocol::Column], schema: &Schema, zone: &TimeZone) -> Result<()> {
+    values.iter().zip(&schema.columns).try_for_each(|(value, column)| {
+        let pushed = if value.is_null { Some(out.push_cell(Cell::Null)) } else { push_value(out, &value.value, &column.kind, zone) };
+        pushed.ok_or_else(|| {
+            Error::stop(format!("Canal gives a value for {}.{} that is no {}", schema.name, column.name, column.kind))
+                .fix("turn Canal's canal.instance.tsdb.enable on, so that it has the schema that the row was written under")
+        })
+    })
+}
+
+/// Gives the fraction exactly `digits` digits.
+fn with_fraction(text: &str, digits: u8) -> String {
+    let ((whole, fraction), digits) = (text.split_once('.').unwrap_or((text, "")), usize::from(digits));
+    format!("{whole}{}{fraction:0<digits$.digits$}", if digits > 0 { "." } else { "" })
+}
+
+fn push_value(out: &mut Vec<u8>, text: &str, kind: &ColumnType, zone: &TimeZone) -> Option<()> {
+    let printed = match kind {
+        ColumnType::Float | ColumnType::Double => {
+            let value =
+                if *kind == ColumnType::Float { text.parse::<f32>().ok()?.into() } else { text.parse::<f64>().ok()? };
+            return value.is_finite().then(|| out.push_number(|out| write_double(out, value)));
+        }
+        ColumnType::Bit(_) => (text.parse::<i128>().ok()? as u64).to_string(),
+        ColumnType::Int { .. } | ColumnType::Year => text.parse::<i128>().ok()?.to_string(),
+        ColumnType::Decimal { scale, .. } => {
+            with_fraction(Some(text).filter(|text| is_number(text.as_bytes()) && !text.contains(['e', 'E']))?, *scale)
+        }
+        ColumnType::Time(digits) | ColumnType::DateTime(digits) => with_fraction(text, *digits),
+        ColumnType::Timestamp(digits) => {
+            let local = with_fraction(text, *digits);
+            shift_time(local.as_bytes(), zone, &TimeZone::UTC).map_or(Some(local), |utc| String::from_utf8(utc).ok())?
+        }
+        ColumnType::Enum { labels, .. } => text
+            .parse::<usize>()
+            .ok()?
+            .checked_sub(1)
+            .map_or(Some(String::new()), |place| labels.get(place).cloned())?,
+        ColumnType::Set { labels, .. } => {
+            let mask = text.parse::<i128>().ok()?;
+            (0..)
+                .zip(labels)
+                .filter(|(bit, _)| mask >> bit & 1 == 1)
+                .map(|(_, label)| label.as_str())
+                .collect::<Vec<_>>()
+                .join(",")
+        }
+        _ if kind.encoding() == Encoding::Bytes => {
+            // Each character stands for one byte.
+            let mut bytes = text.chars().map(|character| u8::try_from(character).ok()).collect::<Option<Vec<_>>>()?;
+            if let ColumnType::Binary(length) = kind {
+                bytes.resize(*length as usize, 0);
+            }
+            return Some(out.push_cell(Cell::Bytes(&bytes)));
+        }
+        _ => return Some(out.push_cell(Cell::Text(text.as_bytes()))),
+    };
+    Some(out.push_cell(if kind.encoding() == Encoding::Number {
+        Cell::Number(printed.as_bytes())
+    } else {
+        Cell::Text(printed.as_bytes())
+    }))
+}

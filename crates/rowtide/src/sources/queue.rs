@@ -1,0 +1,187 @@
+//! Messages from any queue. Each is acknowledged only once the target has it.
+
+use super::{Bookmark, Source};
+use crate::pipeline::Session;
+use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag};
+use crate::settings::{QueueUrl, Settings};
+use crate::transports::dead_letter::DeadLetter;
+use rowtide_core::message::{self, Decoder};
+use rowtide_core::{Batch, Op, Result, Step};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+const LINGER: Duration = Duration::from_millis(1);
+const MAX_BATCH_AGE: Duration = Duration::from_millis(20);
+const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// How often the broker is asked about held sweeps, and whether it is drained.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+/// A target that takes nothing for this long is waited for with the consumer paused.
+const STALL: Duration = Duration::from_secs(1);
+
+struct QueueSource {
+    consumer: Box<dyn Consumer>,
+    dead_letter: Option<DeadLetter>,
+    decoder: Decoder,
+    batch: Batch,
+    /// The deliveries that the open batch stands for.
+    tags: Vec<Tag>,
+    /// Those of earlier batches, each with the number of the checkpoint behind it.
+    unacknowledged: VecDeque<(u64, Vec<Tag>)>,
+    checkpoints: u64,
+    sweeps: Vec<(HeldSweep, Batch)>,
+    /// Sweeps that are held, or on their way to the target.
+    held: Vec<Tag>,
+}
+
+pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Source>> {
+    let (dead_letter, consumer) = (DeadLetter::open(settings)?, queues::consumer(url, settings)?);
+    let (decoder, batch, tags, unacknowledged, sweeps, held) = Default::default();
+    Ok(Box::new(QueueSource {
+        consumer,
+        dead_letter,
+        decoder,
+        batch,
+        tags,
+        unacknowledged,
+        checkpoints: 0,
+        sweeps,
+        held,
+    }))
+}
+
+impl Source for QueueSource {
+    fn run(mut self: Box<Self>, session: Session<'_>) -> Result<()> {
+        let target = &session.target;
+        let is_emptied = target.lists_all && target.generations.is_empty() && self.consumer.had_progress();
+        if (!target.intact || is_emptied) && !session.settings.accept_gap {
+            return Err(queues::missed(
+                "the target was deleted or restored, and lacks messages that were acknowledged",
+            ));
+        }
+        let outcome = self.consume(&session);
+        self.hand_on(&session);
+        session.outlet.drain()?;
+        outcome.and(self.acknowledge(&session))
+    }
+}
+
+impl QueueSource {
+    fn consume(&mut self, session: &Session<'_>) -> Result<()> {
+        let (mut last_review, mut last_delivery) = (Instant::now(), Instant::now());
+        while !session.control.is_interrupted() {
+            self.wait_for_room(session)?;
+            if self.gather(session)? {
+                last_delivery = Instant::now();
+            }
+            self.hand_on(session);
+            self.acknowledge(session)?;
+            if last_review.elapsed() >= REVIEW_INTERVAL {
+                last_review = Instant::now();
+                self.review_sweeps(session)?;
+                // This also makes good a commit that has failed.
+                self.consumer.acknowledge(&[], &self.held)?;
+                let is_idle = self.unacknowledged.is_empty()
+                    && self.held.is_empty()
+                    && last_delivery.elapsed() >= REVIEW_INTERVAL;
+                if session.settings.once && is_idle && self.consumer.is_drained()? && !self.gather(session)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// While the target is down, the consumer must go on talking to the broker, or lose its place.
+    fn wait_for_room(&mut self, session: &Session<'_>) -> Result<()> {
+        if session.outlet.has_room(STALL)? {
+            return Ok(());
+        }
+        while !session.outlet.has_room(IDLE_WAIT)? && !session.control.is_interrupted() {
+            // Again each time, since a rebalance may have brought partitions that are not paused.
+            self.consumer.set_paused(true)?;
+            self.gather(session)?;
+            self.hand_on(session);
+            self.acknowledge(session)?;
+        }
+        self.consumer.set_paused(false)
+    }
+
+    /// Receives until the batch is full or old, or the queue pauses. False if nothing came.
+    fn gather(&mut self, session: &Session<'_>) -> Result<bool> {
+        let Some(first) = self.consumer.receive(if self.unacknowledged.is_empty() { IDLE_WAIT } else { LINGER })?
+        else {
+            return Ok(false);
+        };
+        let (started, mut next) = (Instant::now(), Some(first));
+        while let Some(delivery) = next {
+            self.take(session, delivery)?;
+            next = if self.batch.is_full() || started.elapsed() > MAX_BATCH_AGE {
+                None
+            } else {
+                self.consumer.receive(LINGER)?
+            };
+        }
+        Ok(true)
+    }
+
+    fn take(&mut self, session: &Session<'_>, Delivery { tag, body, after }: Delivery) -> Result<()> {
+        let count = self.batch.changes.len();
+        if let Err(error) =
+            self.decoder.decode(message::text_of(&body), &mut self.batch, |name| session.settings.filter.admits(name))
+        {
+            let error = error.context(format!("a message in {}", self.consumer.place_of(tag)));
+            let Some(dead_letter) = &mut self.dead_letter else {
+                return Err(error.fix("add --dead-letter URL, with a file or a queue, to move such messages there"));
+            };
+            dead_letter.put(&body, &error)?;
+        }
+        if self.batch.changes.get(count).is_some_and(|change| change.op == Op::Sweep) {
+            self.held.push(tag);
+            self.sweeps.push((HeldSweep { tag, after, since: Instant::now() }, self.batch.split_off_last()));
+        } else {
+            self.tags.push(tag);
+        }
+        Ok(())
+    }
+
+    fn review_sweeps(&mut self, session: &Session<'_>) -> Result<()> {
+        if self.sweeps.is_empty() {
+            return Ok(());
+        }
+        let mut verdicts =
+            self.consumer.may_apply(&self.sweeps.iter().map(|(sweep, _)| sweep).collect::<Vec<_>>())?.into_iter();
+        for (sweep, batch) in self.sweeps.extract_if(.., |_| verdicts.next() == Some(true)) {
+            session.outlet.push(Step::Batch(batch));
+            self.tags.push(sweep.tag);
+        }
+        self.sweeps
+            .first()
+            .inspect(|(_, batch)| log::debug!("the sweep of {} waits for other consumers", batch.schemas[0].name));
+        self.hand_on(session);
+        Ok(())
+    }
+
+    fn hand_on(&mut self, session: &Session<'_>) {
+        let batch = std::mem::take(&mut self.batch);
+        if !batch.changes.is_empty() {
+            session.outlet.push(Step::Batch(batch));
+        }
+        if !self.tags.is_empty() {
+            self.checkpoints += 1;
+            self.unacknowledged.push_back((self.checkpoints, std::mem::take(&mut self.tags)));
+            session.outlet.push(Step::Checkpoint(Bookmark::Queue(self.checkpoints)));
+        }
+    }
+
+    fn acknowledge(&mut self, session: &Session<'_>) -> Result<()> {
+        let saved = session.outlet.saved_number();
+        let done: Vec<_> = std::iter::from_fn(|| self.unacknowledged.pop_front_if(|(number, _)| *number <= saved))
+            .flat_map(|(_, tags)| tags)
+            .collect();
+        if done.is_empty() {
+            return Ok(());
+        }
+        self.held.retain(|tag| !done.contains(tag));
+        self.consumer.acknowledge(&done, &self.held)
+    }
+}

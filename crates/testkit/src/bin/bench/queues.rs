@@ -1,0 +1,82 @@
+//! Each broker in both directions, and a target that is far away.
+
+use crate::measure::{Cost, measure, median};
+use crate::{Bench, count_rows, report};
+use std::process::Command;
+use std::time::Duration;
+use testkit::java::{java, output_of};
+use testkit::{Broker, Proxy, Target, Tool};
+
+const RUNS: usize = 3;
+const ROUND_TRIP: Duration = Duration::from_millis(50);
+
+/// Its own figure: the seconds from its first message to its last.
+fn debezium(bench: &Bench) -> f64 {
+    let (workload, folder) = (&bench.workload, tempfile::tempdir().expect("a temporary folder"));
+    let mut peer = java(
+        Tool::Debezium,
+        &["-XX:+UseParallelGC", "-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"],
+        "Debezium",
+    );
+    peer.args(["/dev/null", &workload.changes.to_string(), "tombstones.on.delete=false"]).current_dir(folder.path());
+    peer.args([
+        format!("database.port={}", bench.server.port),
+        format!("database.include.list={}", workload.name),
+        format!("start={}", workload.start),
+    ]);
+    output_of(&mut peer).lines().next().and_then(|seconds| seconds.parse().ok()).expect("its time")
+}
+
+fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
+    let changes = bench.workload.changes;
+    let publish =
+        |topic: &str| bench.sync(&bench.source(), &broker.url(topic)).with(&["--start-at", &bench.workload.start]);
+    let consume = |topic: &str| bench.rowtide().between(&broker.url(topic), "-").with(&["--once"]);
+    let (mut published, mut consumed) = (Vec::new(), Vec::new());
+    for topic in (0..runs).map(|run| format!("timed{run}")) {
+        published.push(measure(&mut publish(&topic).command()));
+        let (cost, log) = crate::measure::measure_logged(&mut consume(&topic).command());
+        assert!(log.contains("done: 2,000,000 changes"), "{log}");
+        consumed.push(cost);
+    }
+    report(&format!("Log to {name}, \"bulk\""), changes, median(&published), "");
+    report(&format!("{name} to JSON Lines"), changes, median(&consumed), "");
+    median(&published)
+}
+
+pub fn brokers(bench: &Bench) {
+    let ours = both_ways(bench, "Kafka", &Broker::start(Tool::Kafka), RUNS);
+    let theirs = debezium(bench);
+    let (rate, times) = (bench.workload.changes as f64 / theirs, theirs / ours.seconds);
+    println!(
+        "| Debezium, log to the null device | {theirs:.2} | {rate:.0} | | | {times:.1} times as long as the log to Kafka |"
+    );
+    // These two are slow enough for one run to tell.
+    both_ways(bench, "NSQ", &Broker::start(Tool::Nsq), 1);
+    both_ways(bench, "RabbitMQ", &Broker::start(Tool::RabbitMq), 1);
+}
+
+pub fn distant(bench: &Bench) {
+    const CHANGES: u64 = 200_000;
+    let (kafka, proxy) = (Broker::start(Tool::Kafka), Proxy::delaying(bench.server.port, ROUND_TRIP / 2));
+    let spread = "CALL fill(100000, 100); CALL churn(100000, 100)".to_owned();
+    let hot = format!("CALL fill(100, 100); {}", "UPDATE orders SET total = total + 1;".repeat(1999));
+    for (shape, writes) in [("spread over 100,000 rows", spread), ("on 100 hot rows", hot)] {
+        let source = bench.server.extra_database();
+        source.run(include_str!("workload.sql"));
+        let start = bench.server.log_end();
+        source.run(writes);
+        count_rows(&bench.sync(&source, "-").with(&["--start-at", &start]), CHANGES);
+        for (name, queue) in [("a file", format!("{}.jsonl", source.name)), ("Kafka", kafka.url(&source.name))] {
+            bench.sync(&source, &queue).with(&["--start-at", &start]).run().ok();
+            let target = bench.server.extra_database();
+            let mut apply: Command = bench
+                .rowtide()
+                .between(&queue, &format!("mysql://root@{}/{}?ssl-mode=DISABLED", proxy.address, target.name))
+                .with(&["--once"])
+                .command();
+            report(&format!("From {name} to MySQL 50 ms away, {shape}"), CHANGES, measure(&mut apply), "");
+            Target::MySql(target).assert_equals(&source);
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Kafka, RabbitMQ, NSQ and Canal on loopback.
+
+use crate::java::{LEAN, java, output_of};
+use crate::{Daemon, Database, eventually, free_port, make_certificates};
+use provision::Tool;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, RwLock};
+
+pub struct Broker {
+    pub tool: Tool,
+    pub port: u16,
+    /// Takes only TLS, and for Kafka also only the user `reader`.
+    pub secure_port: u16,
+    /// For whatever else it listens on.
+    spare_ports: [u16; 2],
+    pub folder: PathBuf,
+    arguments: Vec<String>,
+    daemon: Mutex<Option<Daemon>>,
+    /// Held for writing by a test that kills it.
+    pub calm: RwLock<()>,
+}
+
+impl Broker {
+    pub fn start(tool: Tool) -> Self {
+        Self::start_with(tool, Vec::new())
+    }
+
+    /// Canal, following this database from now on, and printing times at +05:45.
+    pub fn canal(source: &Database<'_>) -> Self {
+        let start = source.server.log_end();
+        Self::start_with(
+            Tool::Canal,
+            [source.server.port.to_string(), source.name.clone()]
+                .into_iter()
+                .chain(start.split(':').map(str::to_owned))
+                .collect(),
+        )
+    }
+
+    fn start_with(tool: Tool, arguments: Vec<String>) -> Self {
+        let folder = tempfile::Builder::new().prefix("rowtide-").tempdir().expect("a temporary folder").keep();
+        let [port, secure_port, spare_ports @ ..] = [(); 4].map(|()| free_port());
+        make_certificates(&folder);
+        let broker = Self {
+            tool,
+            port,
+            secure_port,
+            spare_ports,
+            folder,
+            arguments,
+            daemon: Mutex::new(None),
+            calm: RwLock::new(()),
+        };
+        broker.restart();
+        broker
+    }
+
+    /// `kill -9`, if it runs, and a start on its old data.
+    pub fn restart(&self) {
+        self.kill();
+        let (command, ready) = match self.tool {
+            Tool::Kafka => (self.kafka(), "Kafka Server started"),
+            Tool::RabbitMq => (self.rabbitmq(), "Server startup complete"),
+            Tool::Nsq => (self.nsq(), "HTTP: listening"),
+            _ => (self.canal_server(), "find start position successfully"),
+        };
+        let log = self.folder.join("log");
+        let _ = std::fs::remove_file(&log);
+        *self.daemon.lock().expect("no panic") = Some(Daemon::spawn(&command, &self.folder));
+        eventually(|| {
+            let log = std::fs::read_to_string(&log).unwrap_or_default();
+            let is_ready = log.contains(ready) && std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok();
+            if is_ready {
+                Ok(())
+            } else {
+                Err(log[log.floor_char_boundary(log.len().saturating_sub(3000))..].to_owned())
+            }
+        });
+    }
+
+    pub fn kill(&self) {
+        self.daemon.lock().expect("no panic").take().into_iter().for_each(Daemon::kill);
+    }
+
+    /// The URL of a topic or a queue. It has a `?`, so options can follow behind `&`.
+    pub fn url(&self, name: &str) -> String {
+        match self.tool {
+            Tool::Kafka => format!("kafka://127.0.0.1:{}/{name}?", self.port),
+            Tool::RabbitMq => format!("amqp://reader:hunter2-secret@127.0.0.1:{}/?queue={name}", self.port),
+            Tool::Nsq => format!("nsq://127.0.0.1:{}/{name}?http-port={}", self.port, self.spare_ports[0]),
+            _ => format!("canal://reader:hunter2-secret@127.0.0.1:{}/{name}?timezone=+05:45", self.port),
+        }
+    }
+
+    /// The same through TLS, with the certificate and the host's name checked against this authority.
+    pub fn secure_url(&self, name: &str, authority: &str) -> String {
+        let (plain, port) =
+            (format!("127.0.0.1:{}", self.port), if self.tool == Tool::Nsq { self.port } else { self.secure_port });
+        let url = self
+            .url(name)
+            .replace(&plain, &format!("localhost:{port}"))
+            .replace("kafka://", "kafka://reader:hunter2-secret@");
+        format!("{url}&ssl-mode=VERIFY_IDENTITY&ssl-ca={}/{authority}.pem", self.folder.display())
+    }
+
+    /// Runs one of Kafka's own tools, such as `consumer.ConsoleConsumer`.
+    pub fn kafka_tool(&self, class: &str, arguments: &[&str]) -> String {
+        let mut tool = java(Tool::Kafka, &LEAN, &format!("org.apache.kafka.tools.{class}"));
+        output_of(tool.args(["--bootstrap-server", &format!("127.0.0.1:{}", self.port)]).args(arguments))
+    }
+
+    fn write(&self, name: &str, text: String) -> PathBuf {
+        std::fs::write(self.folder.join(name), text).expect("a file in its folder");
+        self.folder.join(name)
+    }
+
+    fn kafka(&self) -> Command {
+        let (Self { port, secure_port, spare_ports: [controller, _], .. }, folder) = (self, self.folder.display());
+        let settings = format!(
+            "process.roles=broker,controller\nnode.id=1\nlog.dirs={folder}/data
+            controller.quorum.voters=1@127.0.0.1:{controller}\ncontroller.listener.names=CONTROLLER
+            listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},SASL_SSL://localhost:{secure_port}
+            listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+            ssl.keystore.type=PEM\nssl.keystore.location={folder}/server.both\nsasl.enabled.mechanisms=PLAIN
+            listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_reader=\"hunter2-secret\";
+            offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
+            transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1
+            broker.session.timeout.ms=5000\nbroker.heartbeat.interval.ms=500\nlog.cleaner.dedupe.buffer.size=16777216"
+        );
+        let settings = self.write("server.properties", settings);
+        if !self.folder.join("data").exists() {
+            output_of(
+                java(Tool::Kafka, &LEAN, "kafka.tools.StorageTool")
+                    .args(["format", "-t", "cm93dGlkZS10ZXN0LTAwMQ", "-c"])
+                    .arg(&settings),
+            );
+        }
+        let mut command = java(Tool::Kafka, &LEAN, "kafka.Kafka");
+        command.arg(settings);
+        command
+    }
+
+    fn rabbitmq(&self) -> Command {
+        let (Self { port, secure_port, spare_ports: [mapper, distribution], .. }, folder) =
+            (self, self.folder.display());
+        let settings = format!(
+            "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{secure_port}\ndefault_user = reader\ndefault_pass = hunter2-secret
+            ssl_options.certfile = {folder}/server.pem\nssl_options.keyfile = {folder}/server.key\nssl_options.verify = verify_none\n"
+        );
+        let home = Tool::RabbitMq.install().unwrap_or_else(|lack| panic!("{lack}"));
+        // It is several processes, so they get a group, which is killed as one.
+        let mut command = Command::new("setsid");
+        command
+            .args([
+                "sh",
+                "-c",
+                r#""$0"/lib/erlang/erts-*/bin/epmd & PATH="$0/bin:$PATH" exec "$0/lib/rabbitmq/sbin/rabbitmq-server""#,
+            ])
+            .arg(home);
+        command
+            .env("RABBITMQ_CONFIG_FILE", self.write("rabbitmq.conf", settings))
+            .env("RABBITMQ_ENABLED_PLUGINS_FILE", self.write("plugins", "[].".into()));
+        command.envs(
+            [("HOME", ""), ("RABBITMQ_LOG_BASE", ""), ("RABBITMQ_MNESIA_BASE", "data"), ("RABBITMQ_PID_FILE", "pid")]
+                .map(|(name, path)| (name, self.folder.join(path))),
+        );
+        command.env("ERL_EPMD_PORT", mapper.to_string()).env("RABBITMQ_DIST_PORT", distribution.to_string());
+        command.envs([
+            ("ERL_EPMD_ADDRESS", "127.0.0.1"),
+            ("RABBITMQ_NODENAME", "rabbit@localhost"),
+            ("RABBITMQ_LOGS", "-"),
+            ("LANG", "C.UTF-8"),
+        ]);
+        command.envs([
+            ("RABBITMQ_SCHEDULER_BIND_TYPE", "u"),
+            ("ERL_AFLAGS", "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1}"),
+        ]);
+        command
+    }
+
+    fn nsq(&self) -> Command {
+        let (mut command, folder) = (
+            Command::new(Tool::Nsq.install().unwrap_or_else(|lack| panic!("{lack}")).join("nsqd")),
+            self.folder.display(),
+        );
+        command.args([
+            format!("--tcp-address=127.0.0.1:{}", self.port),
+            format!("--http-address=127.0.0.1:{}", self.spare_ports[0]),
+        ]);
+        command.args([
+            format!("--data-path={folder}"),
+            format!("--tls-cert={folder}/server.pem"),
+            format!("--tls-key={folder}/server.key"),
+        ]);
+        command.args(["--https-address=", "--broadcast-address=127.0.0.1"]);
+        command
+    }
+
+    fn canal_server(&self) -> Command {
+        let opens = ["java.nio", "sun.nio.ch", "java.lang", "java.util"]
+            .map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED"));
+        let flags: Vec<_> = opens.iter().map(String::as_str).chain(LEAN).chain(["-Duser.timezone=GMT+05:45"]).collect();
+        let mut command = java(Tool::Canal, &flags, "CanalServer");
+        command.arg(&self.folder).arg(self.port.to_string()).args(&self.arguments);
+        command
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = std::fs::remove_dir_all(&self.folder);
+    }
+}

@@ -1,0 +1,40 @@
+//! Runs the programs in `java/`, and those that come with a tool.
+
+use provision::Tool;
+use std::path::Path;
+use std::process::Command;
+
+/// `main` is a class of the tool's, or the name of one of our source files, which is then compiled strictly.
+pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
+    let installed = tool.install().unwrap_or_else(|lack| panic!("{lack}"));
+    let (jars, classes) = (format!("{}/lib/*", installed.display()), installed.join("classes"));
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("java").join(main).with_extension("java");
+    let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
+    if !main.contains('.') && modified(&source) > modified(&classes.join(main).with_extension("class")) {
+        let mut javac = Command::new("javac");
+        javac
+            .args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jars, "-d"])
+            .arg(&classes)
+            .arg(source);
+        provision::run(&mut javac).expect("it compiles");
+    }
+    let mut command = Command::new("java");
+    command.args(["-Djava.net.preferIPv4Stack=true", "-Dfile.encoding=UTF-8"]).args(flags);
+    command.arg("-cp").arg(format!("{}:{jars}", classes.display())).arg(main);
+    command
+}
+
+/// For a JVM that should start fast and stay small.
+pub const LEAN: [&str; 3] = ["-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+
+/// Runs it to its end, which must be a success, and returns its output.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().expect("the program runs");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success(),
+        "{command:?}:\n{}",
+        &errors[errors.floor_char_boundary(errors.len().saturating_sub(4000))..]
+    );
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
