@@ -22,10 +22,15 @@ impl<S: Store + Send> Writer for Guard<S> {
 /// How far a target had come at a checkpoint. A target that is short of it was deleted or restored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
-    /// Checkpoints recorded in a store, or bytes in a file.
+    /// Checkpoints recorded in a store, bytes in a file, or one more than the number of a broker's topics.
     pub count: u64,
-    /// A checksum of a file's last bytes.
+    /// A checksum of a file's last bytes, or a broker's incarnation.
     pub seal: u32,
+}
+
+impl Receipt {
+    /// No target lives up to it.
+    pub const LOST: Self = Self { count: u64::MAX, seal: 0 };
 }
 
 /// A target's own account of what it has taken.

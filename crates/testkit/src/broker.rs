@@ -3,6 +3,8 @@
 use crate::java::{LEAN, java, output_of};
 use crate::{Daemon, Database, eventually, free_port, make_certificates};
 use provision::Tool;
+use std::io::Write;
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, RwLock};
@@ -70,7 +72,7 @@ impl Broker {
         *self.daemon.lock().expect("no panic") = Some(Daemon::spawn(&command, &self.folder));
         eventually(|| {
             let log = std::fs::read_to_string(&log).unwrap_or_default();
-            let is_ready = log.contains(ready) && std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok();
+            let is_ready = log.contains(ready) && TcpStream::connect(("127.0.0.1", self.port)).is_ok();
             if is_ready {
                 Ok(())
             } else {
@@ -102,6 +104,27 @@ impl Broker {
             .replace(&plain, &format!("localhost:{port}"))
             .replace("kafka://", "kafka://reader:hunter2-secret@");
         format!("{url}&ssl-mode=VERIFY_IDENTITY&ssl-ca={}/{authority}.pem", self.folder.display())
+    }
+
+    /// Deletes a topic or a queue, with its messages.
+    pub fn delete(&self, name: &str) {
+        match self.tool {
+            Tool::Kafka => drop(self.kafka_tool("TopicCommand", &["--delete", "--topic", name])),
+            Tool::RabbitMq => {
+                let home = Tool::RabbitMq.install().unwrap_or_else(|lack| panic!("{lack}"));
+                let mut control = Command::new("sh");
+                control
+                    .args(["-c", r#"PATH="$0/bin:$PATH" exec "$0/lib/rabbitmq/sbin/rabbitmqctl" delete_queue "$1""#]);
+                let server = self.rabbitmq();
+                control.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
+                output_of(control.arg(home).arg(name));
+            }
+            _ => {
+                let mut http = TcpStream::connect(("127.0.0.1", self.spare_ports[0])).expect("nsqd runs");
+                write!(http, "POST /topic/delete?topic={name} HTTP/1.0\r\n\r\n").expect("nsqd listens");
+                assert!(std::io::read_to_string(http).is_ok_and(|answer| answer.contains("200 OK")));
+            }
+        }
     }
 
     /// Runs one of Kafka's own tools, such as `consumer.ConsoleConsumer`.

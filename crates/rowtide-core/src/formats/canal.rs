@@ -15,6 +15,8 @@ pub struct Canal {
     /// Canal prints a TIMESTAMP in the zone of its own process.
     zone: TimeZone,
     fields: Fields,
+    /// Whether a truncate needs a statement of our own making, since the source passes none on.
+    spells_truncates: bool,
     templates: Templates<Template>,
     batches: u64,
 }
@@ -49,8 +51,8 @@ impl Template {
 }
 
 impl Canal {
-    pub fn new(zone: TimeZone, fields: Fields) -> Self {
-        Self { zone, fields, templates: Templates::default(), batches: 0 }
+    pub fn new(zone: TimeZone, fields: Fields, spells_truncates: bool) -> Self {
+        Self { zone, fields, spells_truncates, templates: Templates::default(), batches: 0 }
     }
 
     pub(super) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
@@ -73,12 +75,17 @@ impl Canal {
                 (Op::Update, _) => "UPDATE",
                 (Op::Delete, _) => "DELETE",
                 (Op::Ddl, Some(ddl)) => ddl_type(ddl.kind),
+                (Op::Truncate, _) if self.spells_truncates => ddl_type(DdlKind::Truncate),
                 _ => continue,
             };
-            match origin.ddl.as_ref().filter(|_| change.op == Op::Ddl) {
-                Some(ddl) => {
+            let statement = match change.op {
+                Op::Truncate => Some(format!("TRUNCATE TABLE `{}`", schema.name.table.replace('`', "``"))),
+                _ => origin.ddl.as_ref().filter(|_| change.op == Op::Ddl).map(|ddl| ddl.text.clone()),
+            };
+            match statement {
+                Some(statement) => {
                     let none = r#""data":null,"old":null,"mysqlType":null,"sqlType":null,"pkNames":null"#;
-                    let _ = write!(value, ",{none},\"isDdl\":true,\"sql\":{}", json!(ddl.text));
+                    let _ = write!(value, ",{none},\"isDdl\":true,\"sql\":{}", json!(statement));
                 }
                 None => self.write_rows(&mut key, &mut value, batch, change, template),
             }

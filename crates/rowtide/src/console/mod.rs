@@ -44,7 +44,19 @@ fn without_passwords(text: &str) -> String {
         let colon = start + line[start..at].find(':')?;
         (&line[colon..at] != ":PASSWORD").then(|| format!("{}:***{}", &line[..colon], &line[at..]))
     };
-    text.split('\n').map(|line| mask(line).unwrap_or_else(|| line.to_owned())).collect::<Vec<_>>().join("\n")
+    let masked = |line: &str| without_secret_option(mask(line).unwrap_or_else(|| line.to_owned()));
+    text.split('\n').map(masked).collect::<Vec<_>>().join("\n")
+}
+
+/// Masks the rest of a line from a URL's option such as `sasl.password=`.
+fn without_secret_option(line: String) -> String {
+    let is_secret =
+        |name: &str| ["password", "secret", "key.pem", "jaas", "passphrase"].iter().any(|word| name.contains(word));
+    let value_start = line.match_indices(['?', '&']).find_map(|(mark, _)| {
+        let end = mark + 1 + line[mark + 1..].find(['=', ' ', '?', '&'])?;
+        (line[end..].starts_with('=') && is_secret(&line[mark..end].to_lowercase())).then_some(end + 1)
+    });
+    value_start.map(|start| format!("{}***", &line[..start])).unwrap_or(line)
 }
 
 struct Logger;
@@ -82,6 +94,7 @@ mod tests {
     #[test]
     fn passwords_are_masked_in_any_shape_of_url() {
         assert_eq!(without_passwords("bad 'mysql://u:p@s s/x@db/shop'"), "bad 'mysql://u:***@db/shop'");
+        assert_eq!(without_passwords("bad kafka://b/t?a=1&sasl.Password=s x"), "bad kafka://b/t?a=1&sasl.Password=***");
         assert_eq!(without_passwords("bad u:secret@db"), "bad u:***@db");
         assert_eq!(without_passwords("db:3306: denied for 'u'@'%'"), "db:3306: denied for 'u'@'%'");
     }

@@ -6,7 +6,7 @@ pub use outlet::Outlet;
 
 use crate::control::Control;
 use crate::settings::{self, Endpoint, Settings};
-use crate::sink::Sink;
+use crate::sink::{Receipt, Sink};
 use crate::state::{self, Document, State};
 use crate::status::Status;
 use crate::{console, sources};
@@ -102,14 +102,26 @@ impl Run {
         let mut sink = Sink::open(settings)?;
         let saved = state.document().clone();
         let target = sink.ledger.survey(&saved.id, saved.receipt)?;
+        // A queue that we have made anew would pass for whole the next time.
+        let remember_loss = |state: &mut State| match settings.to {
+            Endpoint::Queue(_) => state.save(Document { receipt: Receipt::LOST, ..state.document().clone() }),
+            _ => Ok(()),
+        };
+        if !target.intact {
+            remember_loss(state)?;
+        }
         let after_loss = self.losses > 0;
         self.established = true;
         // Under its old id, a target that has lost writes would soon pass for whole again.
         let id = if target.intact { saved.id.clone() } else { state::new_id() };
         let next = Document { id, selection: settings.filter.selection().clone(), bookmark: None, ..saved };
-        Outlet::serve(sink, state, next, control, status, |outlet| {
+        let outcome = Outlet::serve(sink, state, next, control, status, |outlet| {
             source.run(Session { settings, control, status, outlet, saved, target, after_loss })
-        })
+        });
+        if outcome.as_ref().is_err_and(|error| error.fault == Fault::Lost) {
+            remember_loss(state)?;
+        }
+        outcome
     }
 }
 

@@ -22,8 +22,16 @@ pub trait Producer: Send {
     fn send(&mut self, record: &Record<'_>) -> Result<()>;
     /// Returns once the broker has answered for everything that was sent.
     fn confirm(&mut self) -> Result<()>;
-    /// Whether the topic or queue was missing, and so has none of what an earlier run published.
-    fn found_nothing(&self) -> bool;
+    fn census(&self) -> Census;
+}
+
+/// Counts the topics or queues that a URL names. If fewer are found than were known, messages went with them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    /// When the producer connected.
+    pub found: u64,
+    /// With those that it has made since.
+    pub known: u64,
 }
 
 /// Names a delivery to the consumer that made it.
@@ -49,6 +57,21 @@ pub struct HeldSweep {
     pub since: Instant,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// All consumers have applied what was published before the sweep.
+    Apply,
+    Hold,
+    /// It was handed back to make room, and will be delivered again.
+    Returned,
+}
+
+impl Verdict {
+    fn apply_if(is_safe: bool) -> Self {
+        if is_safe { Self::Apply } else { Self::Hold }
+    }
+}
+
 /// What is not acknowledged is delivered again, to this consumer or to another.
 pub trait Consumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>>;
@@ -56,14 +79,18 @@ pub trait Consumer {
     fn set_paused(&mut self, paused: bool) -> Result<()>;
     /// `done` is in the order of delivery. Of all earlier deliveries, only `held` are not done.
     fn acknowledge(&mut self, done: &[Tag], held: &[Tag]) -> Result<()>;
-    /// For each, whether all consumers have applied what was published before it.
-    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>>;
-    /// Asked only when this consumer holds nothing.
-    fn is_drained(&mut self) -> Result<bool>;
+    /// One verdict for each.
+    fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>>;
+    /// `is_idle` says that this consumer holds nothing, and has had nothing for a while.
+    fn is_drained(&mut self, is_idle: bool) -> Result<bool>;
     /// Where a person would find the message.
     fn place_of(&self, tag: Tag) -> String;
-    /// Whether the broker knows that this group has consumed something before.
-    fn had_progress(&self) -> bool;
+    /// Whether the broker remembers that this group has written to its target.
+    fn has_fed(&self) -> bool {
+        false
+    }
+    /// Asks it to remember that, with the next acknowledgement.
+    fn note_fed(&mut self) {}
 }
 
 #[allow(dead_code, reason = "a build with every feature has no use for it")]
@@ -87,20 +114,21 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
     }
 }
 
-pub fn consumer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Consumer>> {
+/// `None` if the topic, queue or channel is missing, unless it `creates` that.
+pub fn consumer(url: &QueueUrl, settings: &Settings, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let group = url.group.clone().unwrap_or_else(|| settings.default_group());
     let consumer = match url.broker {
         #[cfg(feature = "kafka")]
-        Broker::Kafka { .. } => kafka::consumer(url, &group, settings.accept_gap),
+        Broker::Kafka { .. } => kafka::consumer(url, &group, creates, settings.accept_gap),
         #[cfg(not(feature = "kafka"))]
         Broker::Kafka { .. } => Err(left_out("kafka")),
         #[cfg(feature = "rabbitmq")]
-        Broker::RabbitMq { .. } => rabbitmq::consumer(url, &group),
+        Broker::RabbitMq { .. } => rabbitmq::consumer(url, &group, creates),
         #[cfg(not(feature = "rabbitmq"))]
         Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
-        Broker::Nsq { .. } => nsq::consumer(url, &group),
+        Broker::Nsq { .. } => nsq::consumer(url, &group, creates),
     };
-    consumer.inspect(|_| log::info!("reading {url} as {group}"))
+    Ok(consumer?.inspect(|_| log::info!("reading {url} as {group}")))
 }
 
 /// A number that changes whenever the broker may have lost messages that it had confirmed.

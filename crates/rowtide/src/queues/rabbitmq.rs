@@ -1,6 +1,6 @@
 //! RabbitMQ, through lapin.
 
-use super::{Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, too_large};
+use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict, too_large};
 use crate::settings::{Broker, QueueUrl};
 use futures_core::Stream;
 use lapin::options::{BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
@@ -45,11 +45,10 @@ fn wait<T>(work: impl Future<Output = lapin::Result<T>>) -> Result<T> {
     RUNTIME.block_on(work).map_err(explain)
 }
 
-/// A connection, closed when dropped, with the exchange and the queue in place.
+/// A connection, closed when dropped.
 struct Link {
     connection: Connection,
     channel: Channel,
-    created: bool,
 }
 
 impl Drop for Link {
@@ -95,19 +94,22 @@ fn connect(url: &QueueUrl, host: &Host) -> Result<Connection> {
 }
 
 impl Link {
-    fn open(url: &QueueUrl, queue: Option<&str>) -> Result<Self> {
+    fn open(url: &QueueUrl) -> Result<Self> {
         let mut connection = connect(url, &url.hosts[0]);
         for host in &url.hosts[1..] {
             connection =
                 connection.or_else(|error| if error.fault == Fault::Retry { connect(url, host) } else { Err(error) });
         }
         let connection = connection?;
-        let mut link = Self { channel: wait(connection.create_channel())?, connection, created: false };
-        if let Some(queue) = queue {
-            link.created = link.ensure(|channel, passive| declare_queue(channel, queue, passive).map(drop))?;
-        }
+        Ok(Self { channel: wait(connection.create_channel())?, connection })
+    }
+
+    /// Puts the queue and the exchange in place. True if the queue had to be made.
+    fn prepare(&mut self, url: &QueueUrl, queue: Option<&str>) -> Result<bool> {
+        let ensure_queue = |queue| self.ensure(|channel, passive| declare_queue(channel, queue, passive).map(drop));
+        let created = queue.map_or(Ok(false), ensure_queue)?;
         if let Broker::RabbitMq { exchange: Some(exchange), .. } = &url.broker {
-            link.ensure(|channel, passive| {
+            self.ensure(|channel, passive| {
                 let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
                 wait(channel.exchange_declare(
                     exchange.as_str().into(),
@@ -117,7 +119,7 @@ impl Link {
                 ))
             })?;
             if let Some(queue) = queue {
-                wait(link.channel.queue_bind(
+                wait(self.channel.queue_bind(
                     queue.into(),
                     exchange.as_str().into(),
                     "#".into(),
@@ -126,7 +128,7 @@ impl Link {
                 ))?;
             }
         }
-        Ok(link)
+        Ok(created)
     }
 
     /// What exists is taken as it is, whatever its kind. True if it had to be made.
@@ -157,13 +159,21 @@ struct RabbitProducer {
     exchange: Option<String>,
     queue: String,
     confirms: Vec<PublisherConfirm>,
+    census: Census,
 }
 
 pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
-    let link = Link::open(url, url.group.as_deref())?;
+    let (mut link, known) = (Link::open(url)?, u64::from(url.group.is_some()));
+    let census = Census { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
     wait(link.channel.confirm_select(Default::default()))?;
     let exchange = if let Broker::RabbitMq { exchange, .. } = &url.broker { exchange.clone() } else { None };
-    Ok(Box::new(RabbitProducer { link, exchange, queue: url.group.clone().unwrap_or_default(), confirms: Vec::new() }))
+    Ok(Box::new(RabbitProducer {
+        link,
+        exchange,
+        queue: url.group.clone().unwrap_or_default(),
+        confirms: Vec::new(),
+        census,
+    }))
 }
 
 impl Producer for RabbitProducer {
@@ -197,8 +207,8 @@ impl Producer for RabbitProducer {
         })
     }
 
-    fn found_nothing(&self) -> bool {
-        self.link.created
+    fn census(&self) -> Census {
+        self.census
     }
 }
 
@@ -208,14 +218,18 @@ struct RabbitConsumer {
     deliveries: lapin::Consumer,
 }
 
-pub fn consumer(url: &QueueUrl, queue: &str) -> Result<Box<dyn Consumer>> {
-    let link = Link::open(url, Some(queue))?;
+pub fn consumer(url: &QueueUrl, queue: &str, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
+    let mut link = Link::open(url)?;
+    match (!creates).then(|| declare_queue(&link.channel, queue, true)).transpose() {
+        Err(error) if error.code == Some(NOT_FOUND) => return Ok(None),
+        found => found.and_then(|_| link.prepare(url, Some(queue)))?,
+    };
     if let Broker::RabbitMq { prefetch, .. } = url.broker {
         wait(link.channel.basic_qos(prefetch, Default::default()))?;
     }
     let deliveries =
         wait(link.channel.basic_consume(queue.into(), "".into(), Default::default(), FieldTable::default()))?;
-    Ok(Box::new(RabbitConsumer { link, queue: queue.to_owned(), deliveries }))
+    Ok(Some(Box::new(RabbitConsumer { link, queue: queue.to_owned(), deliveries })))
 }
 
 impl Consumer for RabbitConsumer {
@@ -241,20 +255,16 @@ impl Consumer for RabbitConsumer {
     }
 
     /// A queue delivers in order, so all earlier messages are with some consumer already.
-    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>> {
+    fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
         let is_alone = declare_queue(&self.link.channel, &self.queue, true)?.consumer_count() <= 1;
-        Ok(sweeps.iter().map(|sweep| is_alone || sweep.since.elapsed() > SWEEP_GRACE).collect())
+        Ok(sweeps.iter().map(|sweep| Verdict::apply_if(is_alone || sweep.since.elapsed() > SWEEP_GRACE)).collect())
     }
 
-    fn is_drained(&mut self) -> Result<bool> {
-        Ok(declare_queue(&self.link.channel, &self.queue, true)?.message_count() == 0)
+    fn is_drained(&mut self, is_idle: bool) -> Result<bool> {
+        Ok(is_idle && declare_queue(&self.link.channel, &self.queue, true)?.message_count() == 0)
     }
 
     fn place_of(&self, _: Tag) -> String {
         format!("the queue {}, where it is now the first message", self.queue)
-    }
-
-    fn had_progress(&self) -> bool {
-        false
     }
 }

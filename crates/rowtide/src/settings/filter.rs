@@ -19,6 +19,13 @@ impl Selection {
     pub fn is_empty(&self) -> bool {
         self.tables.is_empty() && self.exclude.is_empty()
     }
+
+    /// Whether the patterns alone show that `other` selects no table which this does not.
+    pub fn covers(&self, other: &Selection) -> bool {
+        let is_among = |some: &[String], all: &[String]| some.iter().all(|pattern| all.contains(pattern));
+        (self.tables.is_empty() || (!other.tables.is_empty() && is_among(&other.tables, &self.tables)))
+            && is_among(&self.exclude, &other.exclude)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

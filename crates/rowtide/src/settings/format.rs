@@ -14,6 +14,7 @@ pub struct FormatSettings {
     debezium: DebeziumOptions,
     zone: TimeZone,
     ddl: bool,
+    source_has_ddl: bool,
 }
 
 fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
@@ -37,7 +38,7 @@ pub(super) fn time_zone(text: &str) -> Result<TimeZone> {
 }
 
 impl FormatSettings {
-    pub(super) fn new(name: FormatName, options: &[String], fields: &[String]) -> Result<Self> {
+    pub(super) fn new(name: FormatName, options: &[String], fields: &[String], source_has_ddl: bool) -> Result<Self> {
         let field = |text: &String| pair("field", text).map(|(name, value)| (name.to_owned(), value.into()));
         let debezium = DebeziumOptions {
             name: "rowtide".into(),
@@ -52,6 +53,7 @@ impl FormatSettings {
             debezium,
             zone: TimeZone::UTC,
             ddl: true,
+            source_has_ddl,
         };
         for option in options {
             let (option, value) = pair("format-option", option)?;
@@ -121,7 +123,7 @@ impl FormatSettings {
         match self.name {
             FormatName::Rowtide => Format::Rowtide(Encoder::new(fields)),
             FormatName::Debezium => Format::Debezium(Debezium::new(self.debezium.clone(), fields)),
-            FormatName::Canal => Format::Canal(Canal::new(self.zone.clone(), fields)),
+            FormatName::Canal => Format::Canal(Canal::new(self.zone.clone(), fields, self.ddl && !self.source_has_ddl)),
         }
     }
 }

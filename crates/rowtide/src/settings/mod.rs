@@ -91,7 +91,9 @@ impl Settings {
         check_pair(&from, &to, &flags)?;
         let home = if let Endpoint::MySql(url) = &from { url.database.clone() } else { None };
         let keeps_state = !matches!(from, Endpoint::Standard | Endpoint::Queue(_)) && to != Endpoint::Standard;
-        let format = FormatSettings::new(flags.format.unwrap_or_default(), &flags.format_option, &flags.field)?;
+        let has_ddl = matches!(from, Endpoint::MySql(_) | Endpoint::Canal(_));
+        let format =
+            FormatSettings::new(flags.format.unwrap_or_default(), &flags.format_option, &flags.field, has_ddl)?;
         let copies_first = !flags.no_snapshot && flags.start_at.is_none();
         let dead_letter =
             flags.dead_letter.as_ref().map(|_| endpoint("dead-letter", &flags.dead_letter, "")).transpose()?;
@@ -122,7 +124,17 @@ impl Settings {
     fn check_messages(&self) -> Result<()> {
         let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
         let is_kafka = matches!(self.to, Endpoint::Queue(QueueUrl { broker: Broker::Kafka { .. }, .. }));
+        let is_read_back = |end: &Endpoint| match (&self.from, end) {
+            (Endpoint::Queue(from), Endpoint::Queue(to)) if from.name.contains('{') => {
+                from.hosts.iter().any(|host| to.hosts.contains(host)) && from.names_topic(&to.topic_of("a", "a"))
+            }
+            _ => false,
+        };
         match &self.dead_letter {
+            dead if dead.iter().chain([&self.to]).any(is_read_back) => refuse(
+                "what is written would be read again, since the source's name matches that topic too",
+                "write to a topic whose name begins otherwise",
+            ),
             _ if matches!(self.to, Endpoint::MySql(_) | Endpoint::Sqlite(_)) && !self.format.is_default() => refuse(
                 "--format and --field are about messages, and this target takes rows",
                 "leave them out: only rowtide's own format is read",

@@ -96,6 +96,11 @@ impl QueueUrl {
     pub fn topic_of(&self, database: &str, table: &str) -> String {
         self.name.replace("{database}", database).replace("{table}", table)
     }
+
+    /// Whether this is one of the topics that it names. Those with two underscores are Kafka's own.
+    pub fn names_topic(&self, topic: &str) -> bool {
+        wildmatch::WildMatch::new(&self.topic_of("*", "*")).matches(topic) && !topic.starts_with("__")
+    }
 }
 
 /// Never shows a user or a password.

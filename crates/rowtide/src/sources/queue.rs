@@ -2,7 +2,7 @@
 
 use super::{Bookmark, Source};
 use crate::pipeline::Session;
-use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag};
+use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag, Verdict};
 use crate::settings::{QueueUrl, Settings};
 use crate::transports::dead_letter::DeadLetter;
 use rowtide_core::message::{self, Decoder};
@@ -19,6 +19,12 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 const STALL: Duration = Duration::from_secs(1);
 
 struct QueueSource {
+    url: QueueUrl,
+    /// `None` if its queue is missing.
+    consumer: Option<Box<dyn Consumer>>,
+}
+
+struct Stream {
     consumer: Box<dyn Consumer>,
     dead_letter: Option<DeadLetter>,
     decoder: Decoder,
@@ -28,44 +34,70 @@ struct QueueSource {
     /// Those of earlier batches, each with the number of the checkpoint behind it.
     unacknowledged: VecDeque<(u64, Vec<Tag>)>,
     checkpoints: u64,
+    /// The number of the first checkpoint that has changes before it.
+    first_fed: Option<u64>,
     sweeps: Vec<(HeldSweep, Batch)>,
     /// Sweeps that are held, or on their way to the target.
     held: Vec<Tag>,
 }
 
 pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Source>> {
-    let (dead_letter, consumer) = (DeadLetter::open(settings)?, queues::consumer(url, settings)?);
-    let (decoder, batch, tags, unacknowledged, sweeps, held) = Default::default();
-    Ok(Box::new(QueueSource {
-        consumer,
-        dead_letter,
-        decoder,
-        batch,
-        tags,
-        unacknowledged,
-        checkpoints: 0,
-        sweeps,
-        held,
-    }))
+    Ok(Box::new(QueueSource { url: url.clone(), consumer: queues::consumer(url, settings, false)? }))
 }
 
-impl Source for QueueSource {
-    fn run(mut self: Box<Self>, session: Session<'_>) -> Result<()> {
-        let target = &session.target;
-        let is_emptied = target.lists_all && target.generations.is_empty() && self.consumer.had_progress();
-        if (!target.intact || is_emptied) && !session.settings.accept_gap {
+impl QueueSource {
+    fn check_for_gaps(&self, session: &Session<'_>) -> Result<()> {
+        let (Session { target, saved, settings, .. }, url) = (session, &self.url);
+        let has_fed = self.consumer.as_ref().is_some_and(|consumer| consumer.has_fed());
+        if !target.intact || (target.lists_all && target.generations.is_empty() && has_fed) {
             return Err(queues::missed(
                 "the target was deleted or restored, and lacks messages that were acknowledged",
             ));
         }
-        let outcome = self.consume(&session);
-        self.hand_on(&session);
-        session.outlet.drain()?;
-        outcome.and(self.acknowledge(&session))
+        // Were it made anew here, the capture would never know.
+        if self.consumer.is_none() && target.generations.keys().any(|name| settings.filter.admits(name)) {
+            return Err(queues::missed(format!("the target has been fed before, but its queue at {url} is missing"))
+                .fix("if no queue was deleted and this one is new, --accept-gap alone will do"));
+        }
+        // A default group is named after its tables, and so starts afresh.
+        if url.group.is_some() && saved.bookmark.is_some() && !saved.selection.covers(settings.filter.selection()) {
+            return Err(queues::missed("more tables are selected than before, and their earlier messages are gone"));
+        }
+        Ok(())
     }
 }
 
-impl QueueSource {
+impl Source for QueueSource {
+    fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
+        if !session.settings.accept_gap {
+            self.check_for_gaps(&session)?;
+        }
+        let consumer = match self.consumer {
+            Some(consumer) => consumer,
+            None => queues::consumer(&self.url, session.settings, true)?.expect("what is missing is made"),
+        };
+        let dead_letter = DeadLetter::open(session.settings)?;
+        let (decoder, batch, tags, unacknowledged, checkpoints, first_fed, sweeps, held) = Default::default();
+        let mut stream = Stream {
+            consumer,
+            dead_letter,
+            decoder,
+            batch,
+            tags,
+            unacknowledged,
+            checkpoints,
+            first_fed,
+            sweeps,
+            held,
+        };
+        let outcome = stream.consume(&session);
+        stream.hand_on(&session);
+        session.outlet.drain()?;
+        outcome.and(stream.acknowledge(&session))
+    }
+}
+
+impl Stream {
     fn consume(&mut self, session: &Session<'_>) -> Result<()> {
         let (mut last_review, mut last_delivery) = (Instant::now(), Instant::now());
         while !session.control.is_interrupted() {
@@ -83,7 +115,7 @@ impl QueueSource {
                 let is_idle = self.unacknowledged.is_empty()
                     && self.held.is_empty()
                     && last_delivery.elapsed() >= REVIEW_INTERVAL;
-                if session.settings.once && is_idle && self.consumer.is_drained()? && !self.gather(session)? {
+                if session.settings.once && self.consumer.is_drained(is_idle)? && !(is_idle && self.gather(session)?) {
                     break;
                 }
             }
@@ -148,11 +180,16 @@ impl QueueSource {
         if self.sweeps.is_empty() {
             return Ok(());
         }
-        let mut verdicts =
-            self.consumer.may_apply(&self.sweeps.iter().map(|(sweep, _)| sweep).collect::<Vec<_>>())?.into_iter();
-        for (sweep, batch) in self.sweeps.extract_if(.., |_| verdicts.next() == Some(true)) {
-            session.outlet.push(Step::Batch(batch));
-            self.tags.push(sweep.tag);
+        let verdicts = self.consumer.review(&self.sweeps.iter().map(|(sweep, _)| sweep).collect::<Vec<_>>())?;
+        for ((sweep, batch), verdict) in std::mem::take(&mut self.sweeps).into_iter().zip(verdicts) {
+            match verdict {
+                Verdict::Apply => {
+                    session.outlet.push(Step::Batch(batch));
+                    self.tags.push(sweep.tag);
+                }
+                Verdict::Hold => self.sweeps.push((sweep, batch)),
+                Verdict::Returned => self.held.retain(|tag| *tag != sweep.tag),
+            }
         }
         self.sweeps
             .first()
@@ -164,6 +201,7 @@ impl QueueSource {
     fn hand_on(&mut self, session: &Session<'_>) {
         let batch = std::mem::take(&mut self.batch);
         if !batch.changes.is_empty() {
+            self.first_fed.get_or_insert(self.checkpoints + 1);
             session.outlet.push(Step::Batch(batch));
         }
         if !self.tags.is_empty() {
@@ -180,6 +218,9 @@ impl QueueSource {
             .collect();
         if done.is_empty() {
             return Ok(());
+        }
+        if self.first_fed.is_some_and(|number| number <= saved) {
+            self.consumer.note_fed();
         }
         self.held.retain(|tag| !done.contains(tag));
         self.consumer.acknowledge(&done, &self.held)

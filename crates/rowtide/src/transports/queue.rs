@@ -6,25 +6,40 @@ use crate::sink::{Ledger, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
 use rowtide_core::formats::Format;
 use rowtide_core::{Batch, Change, Error, Op, Result, Version};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A producer that is made again after any error.
 pub struct Reconnecting {
     url: QueueUrl,
     settings: Settings,
     producer: Option<Box<dyn Producer>>,
+    /// How many topics or queues hold what was confirmed.
+    known: Arc<AtomicU64>,
 }
 
 impl Reconnecting {
     pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Self> {
-        Ok(Self { url: url.clone(), settings: settings.clone(), producer: Some(queues::producer(url, settings)?) })
+        let producer = queues::producer(url, settings)?;
+        let known = Arc::new(producer.census().known.into());
+        Ok(Self { url: url.clone(), settings: settings.clone(), producer: Some(producer), known })
     }
 
     /// Returns once the broker has confirmed all that `send` has sent.
     pub fn publish(&mut self, send: impl FnOnce(&mut dyn Producer) -> Result<()>) -> Result<()> {
-        let mut producer = self.producer.take().map_or_else(|| queues::producer(&self.url, &self.settings), Ok)?;
+        let mut producer = self.producer.take().map_or_else(|| self.reconnect(), Ok)?;
         send(&mut *producer).and_then(|()| producer.confirm())?;
+        self.known.store(producer.census().known, Relaxed);
         self.producer = Some(producer);
         Ok(())
+    }
+
+    fn reconnect(&self) -> Result<Box<dyn Producer>> {
+        let producer = queues::producer(&self.url, &self.settings)?;
+        match producer.census().found < self.known.load(Relaxed) {
+            true => Err(Error::lost(format!("{} was deleted", self.url))),
+            false => Ok(producer),
+        }
     }
 }
 
@@ -35,14 +50,15 @@ struct Publisher {
 
 struct QueueLedger {
     url: QueueUrl,
-    found_nothing: bool,
+    found: u64,
+    known: Arc<AtomicU64>,
     incarnation: u32,
 }
 
 pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Sink> {
     let (incarnation, queue) = (queues::incarnation(url)?, Reconnecting::open(url, settings)?);
-    let found_nothing = queue.producer.as_ref().is_some_and(|producer| producer.found_nothing());
-    let ledger = Box::new(QueueLedger { url: url.clone(), found_nothing, incarnation });
+    let found = queue.producer.as_ref().map_or(0, |producer| producer.census().found);
+    let ledger = Box::new(QueueLedger { url: url.clone(), found, known: queue.known.clone(), incarnation });
     Ok(Sink { writers: vec![Box::new(Publisher { queue, format: settings.format.build() })], ledger })
 }
 
@@ -81,13 +97,13 @@ impl Writer for Publisher {
 impl Ledger for QueueLedger {
     fn survey(&mut self, _: &str, receipt: Receipt) -> Result<Survey> {
         Ok(Survey {
-            intact: receipt.count == 0 || (receipt.seal == self.incarnation && !self.found_nothing),
+            intact: receipt.count == 0 || (receipt.seal == self.incarnation && self.found + 1 >= receipt.count),
             ..Survey::default()
         })
     }
 
     fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
-        self.check().map(|()| Receipt { count: 1, seal: self.incarnation })
+        self.check().map(|()| Receipt { count: self.known.load(Relaxed) + 1, seal: self.incarnation })
     }
 
     fn check(&mut self) -> Result<()> {

@@ -44,4 +44,6 @@ fn canal_feeds_mysql_through_a_restart_of_either() {
     source.run("TRUNCATE t; INSERT INTO t VALUES (1, 1)");
     target.await_equal(&source, &running);
     running.stop().expect(0, &["changes only"]);
+    source.run("SET binlog_format = STATEMENT, transaction_isolation = SERIALIZABLE; UPDATE t SET v = 2");
+    sync.spawn().wait().expect(1, &["logged as a statement", "binlog_format=ROW"]);
 }

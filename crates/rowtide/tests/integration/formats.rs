@@ -113,3 +113,11 @@ fn the_example_consumer_converges_in_any_order() {
     wanted.sort();
     assert_eq!(rows, wanted);
 }
+
+#[test]
+fn canal_gets_a_truncate_that_comes_without_its_statement() {
+    let scene = Scene::new();
+    scene.write_lines("own.jsonl", &history(&[]).iter().map(Value::to_string).collect::<Vec<_>>());
+    scene.rowtide.between("own.jsonl", "canal.jsonl").with(&["--format", "canal"]).once();
+    assert_eq!(scene.messages("canal.jsonl").last().unwrap()["sql"], "TRUNCATE TABLE `t`");
+}

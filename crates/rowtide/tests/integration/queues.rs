@@ -98,6 +98,24 @@ fn a_message_over_the_limit_stops_the_sync_and_loses_nothing(broker: &Broker) {
     target.assert_equals(&source);
 }
 
+fn a_deleted_queue_is_never_passed_in_silence(broker: &Broker) {
+    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (url, target) = (broker.url(&name), scene.sqlite());
+    let (capture, consume) = (scene.capture(&source, &url), scene.rowtide.between(&url, &target.url()));
+    capture.once();
+    consume.once();
+    source.run("DELETE FROM t WHERE id < 5");
+    capture.once();
+    broker.delete(&name);
+    (0..2).for_each(|_| drop(consume.run().expect(1, &["is missing", "--accept-gap"])));
+    // These may not copy, and the first makes the queue anew.
+    (0..2).for_each(|_| drop(capture.with(&["--no-snapshot"]).run().expect(1, &["was deleted"])));
+    capture.once();
+    consume.with(&["--accept-gap"]).once();
+    target.assert_equals(&source);
+}
+
 fn tls_and_passwords(broker: &Broker) {
     let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
     numbers(&source, "t", 20);
@@ -114,6 +132,7 @@ macro_rules! suite {
     ($($name:ident: $broker:ident;)*) => {$(
         mod $name {
             suite!(@each $broker: everything_is_killed_along_the_way once_drains_the_queue_and_a_resync_sweeps tls_and_passwords
+                a_deleted_queue_is_never_passed_in_silence
                 a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters a_message_over_the_limit_stops_the_sync_and_loses_nothing);
         }
     )*};
@@ -146,6 +165,55 @@ fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
         running.into_iter().for_each(|sync| drop(sync.wait().ok()));
         targets.iter().for_each(|target| target.assert_equals(&source));
     }
+}
+
+#[test]
+fn the_loss_of_one_topic_among_many_is_noticed() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    ["a", "b"].iter().for_each(|table| numbers(&source, table, 5));
+    let (url, target) = (KAFKA.url(&format!("{name}.{{table}}")), scene.sqlite());
+    scene.capture(&source, &url).once();
+    scene.capture(&source, &url).once().expect(0, &["done: 0 changes"]);
+    KAFKA.delete(&format!("{name}.b"));
+    scene.capture(&source, &url).once();
+    let consume = scene.rowtide.between(&url, &target.url());
+    consume.with(&["--dead-letter", &KAFKA.url(&format!("{name}.dead"))]).run().expect(2, &["read again"]);
+    consume.once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_group_that_has_passed_a_table_over_cannot_take_it_up() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 5);
+    scene.capture(&source, &KAFKA.url(&name)).once();
+    let consume = scene.rowtide.between(&(KAFKA.url(&name) + "group=" + &name), &scene.sqlite().url());
+    let consume = consume.with(&["--state", "consumer"]);
+    // That its target is still empty is no sign of a loss.
+    (0..2).for_each(|_| drop(consume.with(&["--tables", "other"]).once()));
+    consume.run().expect(1, &["more tables are selected", "--accept-gap"]);
+}
+
+#[test]
+fn once_ends_on_a_busy_topic() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 100);
+    let (load, capture) = (source.load(1, gentle_churn("t", 100)), scene.capture(&source, &KAFKA.url(&name)).spawn());
+    capture.await_log("following");
+    load.wait_for_more(200);
+    assert!(!scene.rowtide.between(&KAFKA.url(&name), "-").once().log.contains("done: 0 changes"));
+}
+
+#[test]
+fn more_sweeps_than_nsq_keeps_in_flight_are_all_applied() {
+    let ((name, _calm), scene, source) = (new_queue(&NSQ), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 1);
+    scene.capture(&source, "all.jsonl").once();
+    let sweep = scene.lines("all.jsonl").into_iter().find(|line| line.contains(r#""sweep""#)).unwrap();
+    scene.write_lines("sweeps.jsonl", &vec![sweep; 3000]);
+    scene.rowtide.between("sweeps.jsonl", &NSQ.url(&name)).once();
+    scene.rowtide.between(&NSQ.url(&name), "out.jsonl").once();
+    assert_eq!(scene.lines("out.jsonl").len(), 3000);
 }
 
 #[test]
@@ -208,6 +276,22 @@ fn a_consumer_that_retention_has_overtaken_stops() {
     let Target::Sqlite(path) = &target else { unreachable!() };
     std::fs::remove_file(path).unwrap();
     consume.run().expect(1, &["the target was deleted"]);
+}
+
+#[test]
+fn an_accepted_gap_stays_passed_in_a_partition_that_gets_nothing_more() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let url = KAFKA.url(&name) + "partitions=1";
+    scene.capture(&source, &url).once();
+    let plan = format!(r#"{{"version":1,"partitions":[{{"topic":"{name}","partition":0,"offset":-1}}]}}"#);
+    let plan = scene.write_lines("plan.json", &[plan]);
+    KAFKA.kafka_tool("DeleteRecordsCommand", &["--offset-json-file", plan.to_str().unwrap()]);
+    let consume = scene.rowtide.between(&url, "-");
+    consume.with(&["--accept-gap"]).once();
+    source.run("DELETE FROM t WHERE id = 1");
+    scene.capture(&source, &url).once();
+    consume.once().expect(0, &["done: 1 change"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@
 //! such sweeps, and that is what the holders of other sweeps wait for.
 
 use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
-use crate::queues::{Consumer, Delivery, HeldSweep, Tag, missed};
+use crate::queues::{Consumer, Delivery, HeldSweep, Tag, Verdict, missed};
 use crate::settings::QueueUrl;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
@@ -14,7 +14,6 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use rowtide_core::{Fault, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
-use wildmatch::WildMatch;
 
 const TUNING: [(&str, &str); 10] = [
     ("partition.assignment.strategy", "cooperative-sticky"),
@@ -29,6 +28,9 @@ const TUNING: [(&str, &str); 10] = [
     ("receive.message.max.bytes", "2147483647"),
     ("check.crcs", "true"),
 ];
+
+/// Ends the metadata of a commit, once the group has written to its target.
+const FED: &str = " fed";
 
 type Partition = (String, i32);
 
@@ -49,6 +51,10 @@ impl ClientContext for Context {
 
 impl ConsumerContext for Context {
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        // One that was taken away while it was paused comes back paused.
+        if let Rebalance::Assign(assigned) = rebalance {
+            let _ = consumer.resume(assigned);
+        }
         if let (Rebalance::Assign(changed) | Rebalance::Revoke(changed), Ok(assigned)) =
             (rebalance, consumer.assignment())
             && changed.count() > 0
@@ -88,10 +94,22 @@ struct KafkaConsumer {
     held: Vec<Tag>,
     /// Where each partition that had messages ended when we started.
     ends: BTreeMap<Partition, i64>,
-    had_progress: bool,
+    /// With `--accept-gap`: where each partition begins whose unread messages have expired. It may get no more,
+    /// and so must be committed without any.
+    past_gaps: BTreeMap<Partition, i64>,
+    has_fed: bool,
 }
 
-pub fn consumer(url: &QueueUrl, group: &str, accepts_gaps: bool) -> Result<Box<dyn Consumer>> {
+/// What the group has committed for a partition.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    committed: i64,
+    /// How far it is applied, apart from held sweeps.
+    applied: i64,
+    has_fed: bool,
+}
+
+pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) -> Result<Option<Box<dyn Consumer>>> {
     let complaints = Complaints::default();
     let reset = if accepts_gaps { "earliest" } else { "error" };
     let safety = [
@@ -108,33 +126,37 @@ pub fn consumer(url: &QueueUrl, group: &str, accepts_gaps: bool) -> Result<Box<d
         complaints.explain(error)
     };
     let all = client.fetch_metadata(None, PATIENCE).map_err(explain)?;
-    let pattern = WildMatch::new(&url.topic_of("*", "*"));
-    let mut topics: Vec<_> = all
+    let topics: Vec<_> = all
         .topics()
         .iter()
-        .filter(|topic| pattern.matches(topic.name()))
+        .filter(|topic| url.names_topic(topic.name()))
         .map(|topic| (topic.name(), topic.partitions().len()))
         .collect();
-    topics.retain(|(name, _)| !name.starts_with("__"));
     if topics.is_empty() && !url.name.contains('{') {
+        if !creates {
+            return Ok(None);
+        }
         Admin::new(url, &complaints)?.topic(&url.name)?;
     }
-    let mut ends = BTreeMap::new();
+    let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
     for (topic, partition) in
         topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
     {
         let (low, high) = client.fetch_watermarks(topic, partition, PATIENCE).map_err(explain)?;
-        ends.extend((high > if accepts_gaps { low } else { 0 }).then(|| ((topic.to_owned(), partition), high)));
+        ends.extend((high > 0).then(|| ((topic.to_owned(), partition), high)));
+        past_gaps.extend((accepts_gaps && low > 0).then(|| ((topic.to_owned(), partition), low)));
     }
     let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
     let (lanes, lane_numbers, applied, held) = Default::default();
-    let mut consumer = KafkaConsumer { client, lanes, lane_numbers, applied, held, ends, had_progress: false };
-    consumer.had_progress = consumer.progress(consumer.ends.keys())?.values().any(|(committed, _)| *committed > 0);
+    let mut consumer = KafkaConsumer { client, lanes, lane_numbers, applied, held, ends, past_gaps, has_fed: false };
+    let progress = consumer.progress(consumer.ends.keys())?;
+    consumer.has_fed = progress.values().any(|known| known.has_fed);
+    consumer.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
     consumer
         .client
         .subscribe(&[if url.name.contains('{') { &expression } else { &url.name }])
         .map_err(|error| consumer.explain(error))?;
-    Ok(Box::new(consumer))
+    Ok(Some(Box::new(consumer)))
 }
 
 impl KafkaConsumer {
@@ -142,15 +164,18 @@ impl KafkaConsumer {
         self.client.context().complaints.explain(error)
     }
 
-    /// For each partition, the group's committed offset, and how far it is applied apart from held sweeps.
-    fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, (i64, i64)>> {
+    fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
         let mut list = TopicPartitionList::new();
         partitions.for_each(|(topic, partition)| drop(list.add_partition(topic, *partition)));
         let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, PATIENCE) };
         let committed = committed.map_err(|error| self.explain(error))?;
         let progress = committed.elements().into_iter().map(|known| {
-            let offset = known.offset().to_raw().unwrap_or(0).max(0);
-            ((known.topic().to_owned(), known.partition()), (offset, known.metadata().parse().unwrap_or(offset)))
+            let (committed, metadata) = (known.offset().to_raw().unwrap_or(0).max(0), known.metadata());
+            let applied = metadata.trim_end_matches(FED).parse().unwrap_or(committed);
+            (
+                (known.topic().to_owned(), known.partition()),
+                Progress { committed, applied, has_fed: metadata.ends_with(FED) },
+            )
         });
         Ok(progress.collect())
     }
@@ -159,11 +184,21 @@ impl KafkaConsumer {
     fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
         let (assigned, mut list) = (self.client.assignment()?, TopicPartitionList::new());
         self.applied.retain(|lane, _| assigned.find_partition(&self.lanes[*lane].0, self.lanes[*lane].1).is_some());
+        let mut offsets = BTreeMap::new();
         for (lane, applied) in &self.applied {
             let first_held = self.held.iter().filter(|tag| tag.lane == *lane).map(|tag| tag.id as i64).min();
-            let mut entry = list.add_partition(&self.lanes[*lane].0, self.lanes[*lane].1);
-            entry.set_offset(Offset::Offset(first_held.unwrap_or(*applied).min(*applied)))?;
-            entry.set_metadata(applied.to_string());
+            offsets.insert(&self.lanes[*lane], (first_held.unwrap_or(*applied).min(*applied), *applied));
+            self.past_gaps.remove(&self.lanes[*lane]);
+        }
+        let gaps = self
+            .past_gaps
+            .iter()
+            .filter(|((topic, partition), _)| assigned.find_partition(topic, *partition).is_some());
+        offsets.extend(gaps.map(|(partition, low)| (partition, (*low, *low))));
+        for ((topic, partition), (offset, applied)) in offsets {
+            let mut entry = list.add_partition(topic, *partition);
+            entry.set_offset(Offset::Offset(offset))?;
+            entry.set_metadata(format!("{applied}{}", if self.has_fed { FED } else { "" }));
         }
         if list.count() == 0 { Ok(()) } else { self.client.commit(&list, mode) }
     }
@@ -216,7 +251,7 @@ impl Consumer for KafkaConsumer {
         Ok(())
     }
 
-    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>> {
+    fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
         let needs = |sweep: &&HeldSweep| -> Vec<(Partition, i64)> {
             let ends: Vec<i64> =
                 sweep.after.as_deref().and_then(|after| serde_json::from_str(after).ok()).unwrap_or_default();
@@ -239,25 +274,30 @@ impl Consumer for KafkaConsumer {
         };
         let mut exhausted = BTreeMap::new();
         let mut is_met = |(partition, end): &(Partition, i64)| {
-            let applied = progress.get(partition).map_or(0, |(_, applied)| *applied);
+            let applied = progress.get(partition).map_or(0, |known| known.applied);
             applied >= *end || *exhausted.entry(partition.clone()).or_insert_with(|| is_exhausted(partition, applied))
         };
-        Ok(needs.iter().map(|needs| needs.iter().all(&mut is_met)).collect())
+        Ok(needs.iter().map(|needs| Verdict::apply_if(needs.iter().all(&mut is_met))).collect())
     }
 
-    fn is_drained(&mut self) -> Result<bool> {
+    /// What came after our start is left to the next run, so a busy topic has an end too.
+    fn is_drained(&mut self, _: bool) -> Result<bool> {
         let progress = self.progress(self.ends.keys())?;
         Ok(self
             .ends
             .iter()
-            .all(|(partition, end)| progress.get(partition).is_some_and(|(committed, _)| committed >= end)))
+            .all(|(partition, end)| progress.get(partition).is_some_and(|known| known.committed >= *end)))
     }
 
     fn place_of(&self, tag: Tag) -> String {
         format!("topic {}, partition {}, offset {}", self.lanes[tag.lane].0, self.lanes[tag.lane].1, tag.id)
     }
 
-    fn had_progress(&self) -> bool {
-        self.had_progress
+    fn has_fed(&self) -> bool {
+        self.has_fed
+    }
+
+    fn note_fed(&mut self) {
+        self.has_fed = true;
     }
 }

@@ -1,6 +1,6 @@
 use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
 use crate::lock;
-use crate::queues::{Producer, too_large};
+use crate::queues::{Census, Producer, too_large};
 use crate::settings::{PartitionBy, QueueUrl, Settings};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -80,23 +80,27 @@ struct KafkaProducer {
     ddl_topic: Option<String>,
     topics: Vec<(String, super::Topic)>,
     topic_of: HashMap<TableName, usize>,
+    census: Census,
 }
 
 pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
     let complaints = Complaints::default();
     let context = Context { complaints: complaints.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
+    let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &complaints)?);
+    let all = admin.client.inner().fetch_metadata(None, PATIENCE).map_err(|error| complaints.explain(error))?;
+    let found = all.topics().iter().filter(|topic| url.names_topic(topic.name())).count() as u64;
     let mut producer = KafkaProducer {
-        client: client(url, &TUNING, &SAFETY, context)?,
-        admin: Admin::new(url, &complaints)?,
+        client,
+        admin,
+        census: Census { found, known: found },
         url: url.clone(),
         partition_by: settings.partition_by,
         ddl_topic: settings.format.ddl_topic(),
         topics: Vec::new(),
         topic_of: HashMap::new(),
     };
-    match url.name.contains('{') {
-        true => producer.admin.partitions_of(&url.topic_of("_", "_")).map(drop)?,
-        false => producer.topic(url.name.clone()).map(drop)?,
+    if !url.name.contains('{') {
+        producer.topic(url.name.clone())?;
     }
     Ok(Box::new(producer))
 }
@@ -124,6 +128,7 @@ impl KafkaProducer {
             return Ok(number);
         }
         let topic = self.admin.topic(&name)?;
+        self.census.known += u64::from(topic.created && self.url.names_topic(&name));
         // An earlier run may have published part of a copy.
         let end = |partition: usize| match topic.created {
             true => Ok(0),
@@ -192,7 +197,7 @@ impl Producer for KafkaProducer {
         failure.map_or(Ok(()), |error| Err(self.explain(error)))
     }
 
-    fn found_nothing(&self) -> bool {
-        self.topics.first().is_some_and(|(_, topic)| topic.created)
+    fn census(&self) -> Census {
+        self.census
     }
 }

@@ -2,7 +2,7 @@
 
 mod wire;
 
-use super::{Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag};
+use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict};
 use crate::settings::{Broker, QueueUrl};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Fault, Result};
@@ -17,6 +17,8 @@ const BUNDLE_BYTES: usize = 512 << 10;
 const MOST_IN_FLIGHT: u64 = 2500;
 /// What a consumer that died had in flight is delivered again after this long.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A sweep for which there is no room comes again after this long.
+const RETURN_DELAY_MS: u32 = 2000;
 
 fn ask(url: &QueueUrl, host: &Host, path: &str) -> Result<Value> {
     let port = if let Broker::Nsq { http_port: Some(port) } = url.broker { port } else { host.port.saturating_add(1) };
@@ -28,6 +30,14 @@ fn ask(url: &QueueUrl, host: &Host, path: &str) -> Result<Value> {
             .fix("check that nsqd runs, and name that port with ?http-port=")
     })?;
     Ok(serde_json::from_str(&text).unwrap_or_default())
+}
+
+/// What each host says of the topic, if it has that, and with `channel`, that too.
+fn statistics(url: &QueueUrl, channel: Option<&str>) -> Result<Vec<Value>> {
+    let channel = channel.map(|name| format!("&channel={name}")).unwrap_or_default();
+    let path = format!("stats?format=json&include_clients=false&include_mem=false&topic={}{channel}", url.name);
+    let topic = |host: &Host| ask(url, host, &path).map(|answer| answer["topics"].get(0).cloned());
+    url.hosts.iter().filter_map(|host| topic(host).transpose()).collect()
 }
 
 /// nsqd keeps confirmed messages in memory, and does not say whether it stopped in order.
@@ -43,9 +53,11 @@ struct NsqProducer {
     bundle: Vec<u8>,
     bundled: u32,
     awaited: usize,
+    census: Census,
 }
 
 pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
+    let found = u64::from(!statistics(url, None)?.is_empty());
     let open = |host: &Host| {
         // A channel misses what was published before it was made, and subscribing makes it.
         if let Some(channel) = &url.group {
@@ -57,7 +69,14 @@ pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
     for host in &url.hosts[1..] {
         opened = opened.or_else(|error| if error.fault == Fault::Retry { open(host) } else { Err(error) });
     }
-    Ok(Box::new(NsqProducer { wire: opened?.0, topic: url.name.clone(), bundle: Vec::new(), bundled: 0, awaited: 0 }))
+    Ok(Box::new(NsqProducer {
+        wire: opened?.0,
+        topic: url.name.clone(),
+        bundle: Vec::new(),
+        bundled: 0,
+        awaited: 0,
+        census: Census { found, known: found },
+    }))
 }
 
 impl NsqProducer {
@@ -68,6 +87,7 @@ impl NsqProducer {
         let (count, bundle) = (std::mem::take(&mut self.bundled), std::mem::take(&mut self.bundle));
         self.wire.command(&format!("MPUB {}", self.topic), &[&count.to_be_bytes(), &bundle]);
         self.awaited += 1;
+        self.census.known = 1;
         self.wire.flush().or_else(|error| self.confirm().and(Err(error)))
     }
 }
@@ -89,8 +109,8 @@ impl Producer for NsqProducer {
         (0..std::mem::take(&mut self.awaited)).try_for_each(|_| self.wire.response().map(drop))
     }
 
-    fn found_nothing(&self) -> bool {
-        false
+    fn census(&self) -> Census {
+        self.census
     }
 }
 
@@ -115,7 +135,10 @@ struct NsqConsumer {
     empty_since: Option<Instant>,
 }
 
-pub fn consumer(url: &QueueUrl, channel: &str) -> Result<Box<dyn Consumer>> {
+pub fn consumer(url: &QueueUrl, channel: &str, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
+    if !creates && statistics(url, Some(channel))?.iter().all(|topic| topic["channels"][0].is_null()) {
+        return Ok(None);
+    }
     let wires = url.hosts.iter().map(|host| subscribe(url, host, channel)).collect::<Result<_>>()?;
     let (url, channel) = (url.clone(), channel.to_owned());
     let mut consumer = NsqConsumer {
@@ -127,29 +150,30 @@ pub fn consumer(url: &QueueUrl, channel: &str) -> Result<Box<dyn Consumer>> {
         last_touch: Instant::now(),
         empty_since: None,
     };
-    consumer.set_paused(false).map(|()| Box::new(consumer) as Box<dyn Consumer>)
+    consumer.set_paused(false)?;
+    Ok(Some(Box::new(consumer)))
 }
 
 impl NsqConsumer {
-    fn tell(&mut self, verb: &str, tags: impl IntoIterator<Item = Tag>) -> Result<()> {
+    fn tell(&mut self, verb: &str, tags: impl IntoIterator<Item = Tag>, argument: &str) -> Result<()> {
         for tag in tags {
-            self.wires[tag.lane].0.outgoing.extend([verb.as_bytes(), b" ", &tag.id.to_be_bytes(), b"\n"].concat());
+            self.wires[tag.lane]
+                .0
+                .outgoing
+                .extend([verb.as_bytes(), b" ", &tag.id.to_be_bytes(), argument.as_bytes(), b"\n"].concat());
         }
         self.wires.iter_mut().try_for_each(|(wire, _)| wire.flush())
     }
 
-    /// How many messages wait, and how many all consumers have in flight.
-    fn counts(&self) -> Result<(u64, u64)> {
-        let path = format!(
-            "stats?format=json&include_clients=false&include_mem=false&topic={}&channel={}",
-            self.url.name, self.channel
-        );
-        self.url.hosts.iter().try_fold((0, 0), |(waiting, in_flight), host| {
-            let topic = &ask(&self.url, host, &path)?["topics"][0];
-            let of_channel = |name: &str| topic["channels"][0][name].as_u64().unwrap_or(0);
-            let here = topic["depth"].as_u64().unwrap_or(0) + of_channel("depth") + of_channel("deferred_count");
-            Ok((waiting + here, in_flight + of_channel("in_flight_count")))
-        })
+    /// How many messages wait, how many all consumers have in flight, and how many sweeps they have returned.
+    fn counts(&self) -> Result<[u64; 3]> {
+        let topics = statistics(&self.url, Some(&self.channel))?;
+        let sum = |path: &str| topics.iter().filter_map(|topic| topic.pointer(path)?.as_u64()).sum::<u64>();
+        Ok([
+            sum("/depth") + sum("/channels/0/depth"),
+            sum("/channels/0/in_flight_count"),
+            sum("/channels/0/deferred_count"),
+        ])
     }
 }
 
@@ -157,7 +181,7 @@ impl Consumer for NsqConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
         if self.last_touch.elapsed() > MESSAGE_TIMEOUT / 4 {
             self.last_touch = Instant::now();
-            self.tell("TOUCH", self.in_flight.clone())?;
+            self.tell("TOUCH", self.in_flight.clone(), "")?;
         }
         let count = self.wires.len();
         for _ in 0..count {
@@ -180,12 +204,12 @@ impl Consumer for NsqConsumer {
 
     fn acknowledge(&mut self, done: &[Tag], _: &[Tag]) -> Result<()> {
         let done: Vec<_> = done.iter().copied().filter(|tag| self.in_flight.remove(tag)).collect();
-        self.tell("FIN", done)
+        self.tell("FIN", done, "")
     }
 
     /// NSQ keeps no order, so a sweep waits until the queue has run empty behind it.
-    fn may_apply(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<bool>> {
-        let (waiting, in_flight) = self.counts()?;
+    fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
+        let [waiting, in_flight, _] = self.counts()?;
         let newest = sweeps.iter().map(|sweep| sweep.since).max();
         let others_hold_nothing = waiting == 0 && in_flight <= self.in_flight.len() as u64;
         let is_overdue = |since: &Instant| since.elapsed() > SWEEP_GRACE + MESSAGE_TIMEOUT;
@@ -193,11 +217,25 @@ impl Consumer for NsqConsumer {
         if waiting == 0 && self.empty_since.is_none_or(|since| sweeps.iter().all(|sweep| sweep.since > since)) {
             self.empty_since = newest.map(|_| Instant::now());
         }
-        Ok(sweeps.iter().map(|sweep| others_hold_nothing || overdue.is_some_and(|since| sweep.since < since)).collect())
+        // Held sweeps count as in flight. If they took all the room, the queue would never run empty.
+        let (room, mut returned) =
+            (self.wires.iter().map(|(_, most)| *most as usize / 2).min().unwrap_or(0), Vec::new());
+        let verdict = |(place, sweep): (usize, &&HeldSweep)| {
+            if others_hold_nothing || overdue.is_some_and(|since| sweep.since < since) {
+                Verdict::Apply
+            } else if waiting > 0 && place >= room {
+                returned.extend(self.in_flight.take(&sweep.tag));
+                Verdict::Returned
+            } else {
+                Verdict::Hold
+            }
+        };
+        let verdicts = sweeps.iter().enumerate().map(verdict).collect();
+        self.tell("REQ", returned, &format!(" {RETURN_DELAY_MS}")).map(|()| verdicts)
     }
 
-    fn is_drained(&mut self) -> Result<bool> {
-        Ok(self.counts()? == (0, 0))
+    fn is_drained(&mut self, is_idle: bool) -> Result<bool> {
+        Ok(is_idle && self.counts()? == [0; 3])
     }
 
     fn place_of(&self, tag: Tag) -> String {
@@ -207,9 +245,5 @@ impl Consumer for NsqConsumer {
             self.channel,
             String::from_utf8_lossy(&tag.id.to_be_bytes())
         )
-    }
-
-    fn had_progress(&self) -> bool {
-        false
     }
 }

@@ -73,7 +73,16 @@ impl Stream<'_> {
         }
     }
 
-    pub(super) fn follow_statement(&mut self, change: &RowChange) -> Result<()> {
+    pub(super) fn follow_statement(&mut self, header: &Header, change: &RowChange) -> Result<()> {
+        let is_selected = self.session.settings.filter.selects(&TableName::new(&header.database, &header.table));
+        if change.is_write() && is_selected && !change.sql.is_empty() && !self.session.settings.accept_gap {
+            let place = format!("{}:{}", header.file, header.offset);
+            return Err(Error::stop(format!(
+                "the write at {place} was logged as a statement, and Canal cannot give its rows"
+            ))
+            .fix("set binlog_format=ROW on its source, and go on without those rows by running once with --accept-gap")
+            .fix("sync from MySQL itself, which can copy the table"));
+        }
         let dialect = Dialect::default();
         let session = Session { sql_mode: STRICT_SQL_MODE, ..Session::plain(&dialect, &change.ddl_database) };
         let statement = Statement::parse(&change.sql, &session);

@@ -35,6 +35,7 @@ pub struct Bookmark {
 struct Place {
     server_id: u64,
     offset: LogOffset,
+    /// The latest of all up to it. Times in the log go back: DDL has that of its start.
     time_ms: u64,
 }
 
@@ -70,6 +71,7 @@ struct Stream<'a> {
     client: Client,
     capture: Capture,
     last: Option<Place>,
+    latest_ms: u64,
     /// Whether all entries so far were repeats.
     repeating: bool,
     batches: u64,
@@ -100,6 +102,7 @@ impl Source for CanalSource {
             client,
             capture,
             last: saved.last,
+            latest_ms: saved.last.map_or(0, |last| last.time_ms),
             repeating: true,
             batches: 0,
             unacknowledged: VecDeque::new(),
@@ -167,12 +170,13 @@ impl Stream<'_> {
             .then(|| protocol::decode::<protocol::RowChange>(&entry.value))
             .transpose()?;
         match &change {
-            Some(change) if change.rows.is_empty() => self.follow_statement(change)?,
+            Some(change) if change.rows.is_empty() => self.follow_statement(header, change)?,
             Some(change) => self.take_rows(header, change)?,
             None => {}
         }
+        self.latest_ms = self.latest_ms.max(time_ms);
         if entry.kind == entry_type::TRANSACTION_END || change.is_some_and(|change| change.is_ddl) {
-            self.last = Some(place);
+            self.last = Some(Place { time_ms: self.latest_ms, ..place });
         }
         Ok(())
     }

@@ -117,6 +117,8 @@ pub struct Header {
 
 #[derive(Message)]
 pub struct RowChange {
+    #[prost(int32, tag = 2)]
+    kind: i32,
     #[prost(bool, tag = 10)]
     pub is_ddl: bool,
     #[prost(string, tag = 11)]
@@ -126,6 +128,13 @@ pub struct RowChange {
     /// The session's default database.
     #[prost(string, tag = 14)]
     pub ddl_database: String,
+}
+
+impl RowChange {
+    /// An insert, an update or a delete. The text that a server may log before its rows is of another kind.
+    pub fn is_write(&self) -> bool {
+        (1..=3).contains(&self.kind)
+    }
 }
 
 #[derive(Message)]
