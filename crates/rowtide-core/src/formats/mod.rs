@@ -58,7 +58,7 @@ impl Format {
             if text.len() >= FLUSH_BYTES {
                 outcome = sink.write_all(&std::mem::take(&mut text));
             }
-            outcome.as_ref().map(|()| ()).map_err(|error| Error::stop(error.to_string()))
+            outcome.as_ref().copied().map_err(|error| Error::stop(error.to_string()))
         });
         outcome.and_then(|()| sink.write_all(&text))
     }

@@ -8,16 +8,18 @@ use std::cmp::Reverse;
 pub(super) struct Folder<'a> {
     meta: Meta,
     entries: Vec<Entry<'a>>,
+    had_late: bool,
 }
 
 impl<'a> Folder<'a> {
     pub fn new(meta: Meta) -> Self {
-        Self { meta, entries: Vec::new() }
+        Self { meta, entries: Vec::new(), had_late: false }
     }
 
     /// `schema` is the target's, or an older revision of it.
     pub fn add(&mut self, schema: &Schema, version: Version, row: Row<'a>, deleted: bool) {
         if version < self.meta.floor {
+            self.had_late = true;
             return;
         }
         let current = &self.meta.schema;
@@ -32,7 +34,7 @@ impl<'a> Folder<'a> {
     pub fn finish(mut self) -> Folded<'a> {
         self.entries.sort_by(|a, b| (&a.key, Reverse(a.version)).cmp(&(&b.key, Reverse(b.version))));
         self.entries.dedup_by(|later, first| later.key == first.key);
-        Folded { meta: self.meta, entries: self.entries }
+        Folded { meta: self.meta, entries: self.entries, had_late: self.had_late }
     }
 }
 

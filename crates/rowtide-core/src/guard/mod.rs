@@ -47,14 +47,19 @@ impl<S: Store> Guard<S> {
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
             self.reach(schema)?;
         }
-        let tables = self.fold(batches)?;
+        let mut tables = self.fold(batches)?;
+        // An earlier try may have written these, and died before it could mend.
+        for table in tables.iter().filter(|table| table.had_late && !S::IS_FENCED) {
+            self.store.remove_below(&table.meta.schema.name, table.meta.floor)?;
+        }
+        tables.retain(|table| !table.entries.is_empty());
         if tables.is_empty() {
             return Ok(true);
         }
         match self.store.write(&tables)? {
-            Written::Fenced => Ok(true),
+            Written::Done if S::IS_FENCED => Ok(true),
             Written::Outdated => Ok(false),
-            Written::Unfenced => tables.iter().try_fold(true, |held, table| Ok(self.mend(table)? && held)),
+            Written::Done => tables.iter().try_fold(true, |held, table| Ok(self.mend(table)? && held)),
         }
     }
 
@@ -87,7 +92,7 @@ impl<S: Store> Guard<S> {
                 }
             }
         }
-        Ok(folders.into_values().map(Folder::finish).filter(|table| !table.entries.is_empty()).collect())
+        Ok(folders.into_values().map(Folder::finish).collect())
     }
 
     /// A sweep raises the floor and then removes; a writer writes and then reads the floor. So whichever

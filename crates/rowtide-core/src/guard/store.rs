@@ -54,16 +54,15 @@ impl Entry<'_> {
 pub struct Folded<'a> {
     pub meta: Meta,
     pub entries: Vec<Entry<'a>>,
+    /// Whether changes were left out for being below the floor.
+    pub had_late: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
-    /// Written in one transaction with a check that every `meta` still held.
-    Fenced,
+    Done,
     /// Nothing was written, because some `meta` no longer holds.
     Outdated,
-    /// Written by a store that cannot check `meta` in the same step.
-    Unfenced,
 }
 
 /// All that a target implements.
@@ -71,6 +70,9 @@ pub enum Written {
 /// Every call is idempotent, is durable when it returns, and may run at the same time as any other, from
 /// any process.
 pub trait Store {
+    /// Whether `write` checks, in the same transaction, that every `meta` still holds.
+    const IS_FENCED: bool;
+
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>>;
 
     /// Creates the table, or moves it to `Meta::raised_to`. Returns what holds then.

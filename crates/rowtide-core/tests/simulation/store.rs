@@ -27,6 +27,8 @@ impl Interleaved<'_> {
 }
 
 impl Store for Interleaved<'_> {
+    const IS_FENCED: bool = false;
+
     fn meta(&mut self, _: &TableName) -> Result<Option<Meta>> {
         self.step(|memory| memory.meta.clone())
     }
@@ -59,7 +61,7 @@ impl Store for Interleaved<'_> {
                 }
             })?;
         }
-        Ok(Written::Unfenced)
+        Ok(Written::Done)
     }
 
     fn remove_below(&mut self, _: &TableName, floor: Version) -> Result<()> {

@@ -79,6 +79,7 @@ pub struct World {
     /// What a consumer of the ordered stream holds.
     consumed: BTreeMap<Key, Vec<u8>>,
     had_steady_row: bool,
+    first_copy_is_sent: bool,
 }
 
 impl World {
@@ -111,6 +112,7 @@ impl World {
             versions: BTreeSet::new(),
             consumed: BTreeMap::new(),
             had_steady_row: false,
+            first_copy_is_sent: false,
         }
     }
 
@@ -120,8 +122,10 @@ impl World {
                 0..12 => self.source.write(&mut self.random, self.climate.wild),
                 12 if self.climate.crashes => self.crash()?,
                 13 if self.climate.clock_jumps => self.now -= self.random.u32(..20),
-                14 if self.climate.queued => self.crash_consumer(),
-                15 if self.climate.wild && self.random.u8(..4) == 0 => self.resync_wanted = true,
+                14..20 if self.climate.queued => self.crash_consumer(),
+                20 if (self.climate.wild || self.first_copy_is_sent) && self.random.u8(..4) == 0 => {
+                    self.resync_wanted = true
+                }
                 _ => self.step()?,
             }
         }
@@ -147,7 +151,7 @@ impl World {
         STEPS[index](self, &mut process)?;
         process.hand_on();
         self.process = Some(process);
-        self.check_steady_row()
+        self.check_steady_row().and_then(|()| self.check_floor())
     }
 
     fn start(&mut self) -> Result<Process, String> {
@@ -327,7 +331,11 @@ impl World {
         let mut text = Vec::new();
         for batch in batches {
             Encoder::default().encode(batch, &mut text).unwrap();
-            for change in batch.changes.iter().filter(|change| change.op != Op::Sweep) {
+            for change in &batch.changes {
+                if change.op == Op::Sweep {
+                    self.first_copy_is_sent = true;
+                    continue;
+                }
                 if !self.versions.insert(change.version) {
                     return Err(format!("the version {} was sent twice", change.version));
                 }
@@ -337,8 +345,10 @@ impl World {
                 let is_exact =
                     !self.climate.crashes && !self.climate.wild && schema.columns[0].kind.collation().is_none();
                 if let Some(key) = batch.keyed_row(change).filter(|_| is_exact).map(|row| schema.key_of(row)) {
-                    if self.consumed.remove(&key) != image(change.before) {
-                        return Err(format!("a consumer of the first copy does not hold what comes before {change:?}"));
+                    // A later copy holds nothing back, and so brings nothing new.
+                    let is_repeat = change.op == Op::Read && self.first_copy_is_sent;
+                    if self.consumed.remove(&key) != image(if is_repeat { change.after } else { change.before }) {
+                        return Err(format!("a consumer in order does not hold what comes before {change:?}"));
                     }
                     self.consumed.extend(image(change.after).map(|after| (key, after)));
                 }
@@ -397,6 +407,22 @@ impl World {
             Err("a live row went missing".into())
         } else {
             Ok(())
+        }
+    }
+
+    /// Whatever raises the floor, or writes below it, has cleaned up by the time that it is acknowledged.
+    fn check_floor(&self) -> Outcome {
+        let memory = self.memory.borrow();
+        let is_calm = self.queue.is_empty() && self.writers.iter().all(|(_, busy)| busy.is_none());
+        // What an older generation has left is for the sweep that the new one still owes.
+        let floor = memory
+            .meta
+            .as_ref()
+            .filter(|meta| is_calm && meta.floor > meta.schema.generation)
+            .map_or(Version::ZERO, |meta| meta.floor);
+        match memory.rows.iter().find(|(_, (version, _))| *version < floor) {
+            Some((key, _)) => Err(format!("the row {key:?} stays below the floor")),
+            None => Ok(()),
         }
     }
 

@@ -166,7 +166,9 @@ impl KafkaConsumer {
 
     fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
         let mut list = TopicPartitionList::new();
-        partitions.for_each(|(topic, partition)| drop(list.add_partition(topic, *partition)));
+        for (topic, partition) in partitions {
+            list.add_partition(topic, *partition);
+        }
         let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, PATIENCE) };
         let committed = committed.map_err(|error| self.explain(error))?;
         let progress = committed.elements().into_iter().map(|known| {

@@ -44,8 +44,11 @@ pub(super) fn schema_of(name: &TableName, columns: &[protocol::Column]) -> Resul
 
 pub(super) fn push_row(out: &mut Vec<u8>, values: &[protocol::Column], schema: &Schema, zone: &TimeZone) -> Result<()> {
     values.iter().zip(&schema.columns).try_for_each(|(value, column)| {
-        let pushed = if value.is_null { Some(out.push_cell(Cell::Null)) } else { push_value(out, &value.value, &column.kind, zone) };
-        pushed.ok_or_else(|| {
+        if value.is_null {
+            out.push_cell(Cell::Null);
+            return Ok(());
+        }
+        push_value(out, &value.value, &column.kind, zone).ok_or_else(|| {
             Error::stop(format!("Canal gives a value for {}.{} that is no {}", schema.name, column.name, column.kind))
                 .fix("turn Canal's canal.instance.tsdb.enable on, so that it has the schema that the row was written under")
         })
@@ -95,13 +98,15 @@ fn push_value(out: &mut Vec<u8>, text: &str, kind: &ColumnType, zone: &TimeZone)
             if let ColumnType::Binary(length) = kind {
                 bytes.resize(*length as usize, 0);
             }
-            return Some(out.push_cell(Cell::Bytes(&bytes)));
+            out.push_cell(Cell::Bytes(&bytes));
+            return Some(());
         }
-        _ => return Some(out.push_cell(Cell::Text(text.as_bytes()))),
+        _ => text.to_owned(),
     };
-    Some(out.push_cell(if kind.encoding() == Encoding::Number {
+    out.push_cell(if kind.encoding() == Encoding::Number {
         Cell::Number(printed.as_bytes())
     } else {
         Cell::Text(printed.as_bytes())
-    }))
+    });
+    Some(())
 }

@@ -139,6 +139,8 @@ impl MySqlStore {
 }
 
 impl Store for MySqlStore {
+    const IS_FENCED: bool = true;
+
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
         let found = self.with(|connection, _| books::entry(connection, table))?;
         let Some(books::Entry { registration, pending: None }) = found else { return Ok(None) };

@@ -47,7 +47,7 @@ pub(super) fn write(
         table.remove(&mut script, |entry| entry.row.is_none() || is_covered(entry))?;
     }
     script.sql.extend(b"COMMIT");
-    script.send().map(|()| Written::Fenced)
+    script.send().map(|()| Written::Done)
 }
 
 /// Share-locks each table's registration, so that no floor or schema moves before we commit.
@@ -99,7 +99,7 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn new(id: u32, Folded { meta, entries }: &'a Folded<'a>, target: &Target) -> Self {
+    fn new(id: u32, Folded { meta, entries, .. }: &'a Folded<'a>, target: &Target) -> Self {
         let schema = &*meta.schema;
         Self { id, name: sql::name(&schema.name.table), schema, held: types::columns(schema, &target.dialect), entries }
     }

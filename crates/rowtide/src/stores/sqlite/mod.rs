@@ -121,6 +121,8 @@ impl Sqlite {
 }
 
 impl Store for Sqlite {
+    const IS_FENCED: bool = true;
+
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
         self.with_connection(|connection| {
             Ok(books::registration(connection, table)?.map_or(Ok(None), |found| found.meta())?)
@@ -152,7 +154,7 @@ impl Store for Sqlite {
                 tables.iter().map(|table| books::fence(connection, &table.meta)).collect::<Result<_, _>>()?;
             let Some(fences) = fences else { return Ok(Written::Outdated) };
             tables.iter().zip(fences).try_for_each(|(table, fence)| write_table(connection, table, fence))?;
-            Ok(Written::Fenced)
+            Ok(Written::Done)
         })
     }
 
