@@ -11,6 +11,17 @@ pub trait Writer: Send {
     /// Returns when the batches are durable, or will be once `Ledger::record` has returned. After a
     /// `Fault::Retry` it is called again with the same batches.
     fn write(&mut self, batches: &[Batch]) -> Result<()>;
+
+    fn as_overlapping(&mut self) -> Option<&mut dyn Overlapping> {
+        None
+    }
+}
+
+/// A writer that keeps the order, and need not stand idle while it waits for an answer.
+pub trait Overlapping: Writer {
+    /// Sends the batches, and returns when those of the call before are durable. After a `Fault::Retry`,
+    /// both are given to `write`.
+    fn write_ahead(&mut self, batches: &[Batch]) -> Result<()>;
 }
 
 impl<S: Store + Send> Writer for Guard<S> {

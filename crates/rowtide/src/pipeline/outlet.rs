@@ -6,7 +6,7 @@ use crate::sink::{Ledger, Sink, Writer};
 use crate::sources::Bookmark;
 use crate::state::{Document, State};
 use crate::status::Status;
-use rowtide_core::{Duty, Error, Fault, Result, Step, Version, Window};
+use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Version, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -147,13 +147,31 @@ impl Outlet {
     }
 
     fn write(&self, mut writer: Box<dyn Writer>, control: &Control, status: &Status) -> Result<()> {
-        while let Some((ticket, batches)) = self.next(|window| window.take_batches(JOIN_BYTES)) {
-            self.persist(control, || writer.write(&batches))?;
+        let take = |window: &mut Window<Bookmark>| window.take_batches(JOIN_BYTES);
+        let finish = |(ticket, batches): (Ticket, Vec<Batch>)| {
             status.add_written(&batches);
             drop(batches);
             self.update(|shared| shared.window.finish(ticket));
+        };
+        let mut unconfirmed = None;
+        loop {
+            let next =
+                if unconfirmed.is_some() { self.next(|window| Some(take(window))).flatten() } else { self.next(take) };
+            if next.is_none() && unconfirmed.is_none() {
+                return Ok(());
+            }
+            let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
+            match writer.as_overlapping().map(|writer| writer.write_ahead(batches)) {
+                Some(Ok(())) => std::mem::replace(&mut unconfirmed, next).into_iter().for_each(finish),
+                Some(Err(error)) if error.fault != Fault::Retry => return Err(error),
+                _ => {
+                    for work in unconfirmed.take().into_iter().chain(next) {
+                        self.persist(control, || writer.write(&work.1))?;
+                        finish(work);
+                    }
+                }
+            }
         }
-        Ok(())
     }
 
     /// Tries again in place, so that the source need not send anything twice.

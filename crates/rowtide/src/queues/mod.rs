@@ -22,6 +22,10 @@ pub trait Producer: Send {
     fn send(&mut self, record: &Record<'_>) -> Result<()>;
     /// Returns once the broker has answered for everything that was sent.
     fn confirm(&mut self) -> Result<()>;
+    /// Returns once it has answered for all that was sent before the last call of this.
+    fn confirm_earlier(&mut self) -> Result<()> {
+        self.confirm()
+    }
     fn census(&self) -> Census;
 }
 

@@ -2,7 +2,7 @@
 
 use crate::queues::{self, Producer, TOO_LARGE};
 use crate::settings::{QueueUrl, Settings};
-use crate::sink::{Ledger, Receipt, Sink, Writer};
+use crate::sink::{Ledger, Overlapping, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
 use rowtide_core::formats::Format;
 use rowtide_core::{Batch, Change, Error, Op, Result, Version};
@@ -27,8 +27,12 @@ impl Reconnecting {
 
     /// Returns once the broker has confirmed all that `send` has sent.
     pub fn publish(&mut self, send: impl FnOnce(&mut dyn Producer) -> Result<()>) -> Result<()> {
+        self.with_producer(|producer| send(producer).and_then(|()| producer.confirm()))
+    }
+
+    fn with_producer(&mut self, work: impl FnOnce(&mut dyn Producer) -> Result<()>) -> Result<()> {
         let mut producer = self.producer.take().map_or_else(|| self.reconnect(), Ok)?;
-        send(&mut *producer).and_then(|()| producer.confirm())?;
+        work(&mut *producer)?;
         self.known.store(producer.census().known, Relaxed);
         self.producer = Some(producer);
         Ok(())
@@ -46,6 +50,8 @@ impl Reconnecting {
 struct Publisher {
     queue: Reconnecting,
     format: Format,
+    /// The size and the row of the largest message in the call before, which the broker may yet refuse.
+    earlier_largest: Option<(usize, String)>,
 }
 
 struct QueueLedger {
@@ -59,13 +65,32 @@ pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Sink> {
     let (incarnation, queue) = (queues::incarnation(url)?, Reconnecting::open(url, settings)?);
     let found = queue.producer.as_ref().map_or(0, |producer| producer.census().found);
     let ledger = Box::new(QueueLedger { url: url.clone(), found, known: queue.known.clone(), incarnation });
-    Ok(Sink { writers: vec![Box::new(Publisher { queue, format: settings.format.build() })], ledger })
+    Ok(Sink {
+        writers: vec![Box::new(Publisher { queue, format: settings.format.build(), earlier_largest: None })],
+        ledger,
+    })
 }
 
 impl Writer for Publisher {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        self.send(batches, |producer| producer.confirm())
+    }
+
+    fn as_overlapping(&mut self) -> Option<&mut dyn Overlapping> {
+        Some(self)
+    }
+}
+
+impl Overlapping for Publisher {
+    fn write_ahead(&mut self, batches: &[Batch]) -> Result<()> {
+        self.send(batches, |producer| producer.confirm_earlier())
+    }
+}
+
+impl Publisher {
+    fn send(&mut self, batches: &[Batch], confirm: fn(&mut dyn Producer) -> Result<()>) -> Result<()> {
         let mut largest: Option<(usize, &Batch, Change)> = None;
-        let published = self.queue.publish(|producer| {
+        let published = self.queue.with_producer(|producer| {
             batches.iter().try_for_each(|batch| {
                 self.format.records(batch, &mut |record| {
                     let size = record.value.map_or(0, <[u8]>::len);
@@ -78,16 +103,18 @@ impl Writer for Publisher {
                     }
                     producer.send(&record)
                 })
-            })
+            })?;
+            confirm(producer)
         });
-        published.map_err(|error| match largest.filter(|_| error.code == Some(TOO_LARGE)) {
-            Some((size, batch, change)) => {
-                let schema = &batch.schemas[change.schema];
-                let key = batch.keyed_row(&change).map(|row| schema.key_of(row)).unwrap_or_default();
-                error.context(format!(
-                    "the message for the row {key:?} of {} has {size} bytes, too many for the broker",
-                    schema.name
-                ))
+        let largest = largest.map(|(size, batch, change)| {
+            let schema = &batch.schemas[change.schema];
+            let key = batch.keyed_row(&change).map(|row| schema.key_of(row)).unwrap_or_default();
+            (size, format!("{key:?} of {}", schema.name))
+        });
+        let suspect = std::mem::replace(&mut self.earlier_largest, largest.clone()).max(largest);
+        published.map_err(|error| match suspect.filter(|_| error.code == Some(TOO_LARGE)) {
+            Some((size, row)) => {
+                error.context(format!("the message for the row {row} has {size} bytes, too many for the broker"))
             }
             None => error,
         })

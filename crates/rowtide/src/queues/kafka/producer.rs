@@ -29,7 +29,8 @@ const RAISE_LIMIT: &str = "raise the topic's max.message.bytes, and run again";
 
 #[derive(Default)]
 struct Deliveries {
-    awaited: usize,
+    /// For the present round of messages and the one before, which take turns at the two places.
+    awaited: [usize; 2],
     failure: Option<KafkaError>,
     /// For each topic and partition, the offset past all that has been published.
     ends: Vec<Vec<i64>>,
@@ -52,11 +53,11 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext for Context {
-    /// The topic's number.
+    /// Twice the topic's number, plus the round's place.
     type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, topic: usize) {
-        let mut deliveries = lock(&self.deliveries);
+    fn delivery(&self, result: &DeliveryResult<'_>, label: usize) {
+        let (mut deliveries, topic, round) = (lock(&self.deliveries), label / 2, label % 2);
         match result {
             Err((error, _)) => deliveries.failure = deliveries.failure.take().or(Some(error.clone())),
             Ok(message) => {
@@ -65,8 +66,8 @@ impl ProducerContext for Context {
                 ends[partition] = ends[partition].max(message.offset() + 1);
             }
         }
-        deliveries.awaited -= 1;
-        if deliveries.awaited == 0 {
+        deliveries.awaited[round] -= 1;
+        if deliveries.awaited[round] == 0 {
             self.all_done.notify_all();
         }
     }
@@ -81,6 +82,7 @@ struct KafkaProducer {
     topics: Vec<(String, super::Topic)>,
     topic_of: HashMap<TableName, usize>,
     census: Census,
+    round: usize,
 }
 
 pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
@@ -96,6 +98,7 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
         url: url.clone(),
         partition_by: settings.partition_by,
         ddl_topic: settings.format.ddl_topic(),
+        round: 0,
         topics: Vec::new(),
         topic_of: HashMap::new(),
     };
@@ -121,6 +124,13 @@ impl KafkaProducer {
                 .fix("a compacted topic needs keys: leave out --partition-by none"),
             _ => self.client.context().complaints.explain(error),
         }
+    }
+
+    fn await_answers(&self, round: usize) -> Result<()> {
+        let context = self.client.context();
+        let done = context.all_done.wait_while(lock(&context.deliveries), |deliveries| deliveries.awaited[round] > 0);
+        let failure = done.unwrap_or_else(PoisonError::into_inner).failure.take();
+        failure.map_or(Ok(()), |error| Err(self.explain(error)))
     }
 
     fn topic(&mut self, name: String) -> Result<usize> {
@@ -163,7 +173,7 @@ impl Producer for KafkaProducer {
         {
             return Err(too_large(format!("the topic {name} takes at most {limit}"), RAISE_LIMIT));
         }
-        let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number);
+        let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number * 2 + self.round);
         (message.key, message.payload) = (Some(record.key).filter(|key| !key.is_empty()), record.value);
         match self.partition_by {
             PartitionBy::Table => {
@@ -179,7 +189,7 @@ impl Producer for KafkaProducer {
             .then(|| serde_json::json!(lock(&context.deliveries).ends[number]).to_string());
         let header = after.as_deref().map(|after| (AFTER_HEADER, after.as_bytes())).or(record.header);
         message.headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
-        lock(&context.deliveries).awaited += 1;
+        lock(&context.deliveries).awaited[self.round] += 1;
         loop {
             match self.client.send(message) {
                 Ok(()) => return Ok(()),
@@ -191,10 +201,12 @@ impl Producer for KafkaProducer {
     }
 
     fn confirm(&mut self) -> Result<()> {
-        let context = self.client.context();
-        let done = context.all_done.wait_while(lock(&context.deliveries), |deliveries| deliveries.awaited > 0);
-        let failure = done.unwrap_or_else(PoisonError::into_inner).failure.take();
-        failure.map_or(Ok(()), |error| Err(self.explain(error)))
+        self.await_answers(0).and_then(|()| self.await_answers(1))
+    }
+
+    fn confirm_earlier(&mut self) -> Result<()> {
+        self.round = 1 - self.round;
+        self.await_answers(self.round)
     }
 
     fn census(&self) -> Census {
