@@ -240,9 +240,10 @@ fn no_live_row_is_missing_during_a_resync_with_a_lagging_partition() {
     });
 
     lagging.signal("STOP");
-    let holds = quick.log().matches("waits for other consumers").count();
     source.run("SET sql_log_bin = 0; UPDATE t0 SET v = 1");
     capture.verb(&["resync", "*"]).run().ok();
+    wait_until("the new copy of each table has begun to arrive", || swept() == Ok(0));
+    let holds = quick.log().matches("waits for other consumers").count();
     quick.await_log_times("waits for other consumers", holds + 3);
     assert_eq!((sum("COUNT(*)"), swept()), (Ok(800), Ok(0)));
     lagging.signal("CONT");
