@@ -14,6 +14,7 @@ use std::{env, fmt};
 
 pub type Result<T> = std::result::Result<T, String>;
 
+pub const BROWSERS: [&str; 3] = ["chromium", "chromium-browser", "google-chrome"];
 const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

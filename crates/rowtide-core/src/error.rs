@@ -61,6 +61,13 @@ impl Error {
         self
     }
 
+    /// One error that tells of them all.
+    pub fn of_all(mut errors: Vec<Error>) -> Option<Self> {
+        let mut last = errors.pop()?;
+        last.cause = errors.iter().map(|error| format!("{error}\nerror: ")).chain([last.cause]).collect();
+        Some(last)
+    }
+
     pub fn into_fault(self, fault: Fault) -> Self {
         Self { fault, ..self }
     }

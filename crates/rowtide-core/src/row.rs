@@ -30,6 +30,11 @@ pub enum Cell<'a> {
 }
 
 impl<'a> Cell<'a> {
+    /// What a store holds that has only UTF-8.
+    pub fn as_plain(self) -> Self {
+        if let Cell::Inexact { text, .. } = self { Cell::Text(text) } else { self }
+    }
+
     /// The bytes that tell this value from others of its column.
     pub fn identity(self) -> &'a [u8] {
         match self {
@@ -145,6 +150,16 @@ pub struct Key(pub Vec<u8>);
 impl Key {
     pub fn cells(&self) -> Row<'_> {
         Row(&self.0)
+    }
+
+    /// The bytes that tell it from other keys: each part behind its length.
+    pub fn identity(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.0.len());
+        for part in self.cells().map(Cell::identity) {
+            bytes.extend_from_slice(&(part.len() as u32).to_be_bytes());
+            bytes.extend_from_slice(part);
+        }
+        bytes
     }
 }
 

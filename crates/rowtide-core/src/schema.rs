@@ -1,6 +1,6 @@
 use crate::{Cell, Collation, ColumnType, Error, Key, Result, Row, RowWriter, Version};
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
 /// The column in which a SQL target keeps each row's version.
@@ -73,6 +73,8 @@ pub struct TableTraits {
     pub row_end: Option<usize>,
     /// Whether logged rows may end in columns that no query shows.
     pub hidden_columns: bool,
+    /// All names of the columns that it has lost.
+    pub dropped_names: BTreeSet<String>,
 }
 
 /// What only the capture needs to know of a column. Messages do not carry it.
@@ -84,6 +86,8 @@ pub struct ColumnTraits {
     pub auto_increment: bool,
     /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
     pub logged_as: Option<ColumnType>,
+    /// What it was, or may have been, called before. A masked column must stay masked under a new name.
+    pub former_names: BTreeSet<String>,
 }
 
 impl Column {
@@ -94,6 +98,11 @@ impl Column {
     /// Column names ignore case in MySQL and in SQLite.
     pub fn is_named(&self, name: &str) -> bool {
         self.name == name || self.name.to_lowercase() == name.to_lowercase()
+    }
+
+    /// Its name, and then its former ones.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        [&self.name].into_iter().chain(&self.traits.former_names)
     }
 
     /// Appends a cell of this column as the column `wider` holds it.
@@ -145,6 +154,22 @@ impl Schema {
         self.key_cells(row).collect()
     }
 
+    /// The table as if it had no other columns.
+    pub fn of_key_alone(&self) -> Schema {
+        let key = self.key.iter().enumerate().map(|(column, part)| KeyPart { column, ..*part }).collect();
+        Schema { columns: self.key_columns().cloned().collect(), key, indexes: Vec::new(), ..self.clone() }
+    }
+
+    /// A row that has only its key.
+    pub fn row_of_key(&self, key: &Key) -> Vec<u8> {
+        let mut row = Vec::new();
+        for column in 0..self.columns.len() {
+            let part = self.key.iter().position(|part| part.column == column);
+            row.push_cell(part.map_or(Cell::Absent, |part| key.cells().cell(part)));
+        }
+        row
+    }
+
     /// Whether rows keep their identity from this schema to `newer`. `same` says which columns correspond.
     pub fn key_survives(&self, newer: &Schema, same: impl Fn(&Column, &Column) -> bool) -> bool {
         self.key.len() == newer.key.len()
@@ -179,6 +204,22 @@ impl Schema {
             }
         }
         self.key_survives(&newer, |old, new| old.id == new.id).then_some(newer)
+    }
+
+    /// Notes what its columns were called in `earlier`. Unless their ids tell, a column with a new name may be any
+    /// of those that are gone.
+    pub fn remember_names(&mut self, earlier: &Schema, ids_tell: bool) {
+        let same = |old: &Column, new: &Column| if ids_tell { old.id == new.id } else { old.is_named(&new.name) };
+        let gone: Vec<_> =
+            earlier.columns.iter().filter(|old| !self.columns.iter().any(|new| same(old, new))).collect();
+        let dropped = gone.iter().flat_map(|column| column.names()).chain(&earlier.traits.dropped_names);
+        self.traits.dropped_names.extend(dropped.cloned());
+        for column in &mut self.columns {
+            let kept = earlier.columns.iter().find(|old| same(old, column));
+            let ancestors = kept.into_iter().chain(gone.iter().copied().filter(|_| kept.is_none() && !ids_tell));
+            let names = ancestors.flat_map(Column::names).filter(|name| **name != column.name);
+            column.traits.former_names.extend(names.cloned());
+        }
     }
 
     /// Refuses a table that no target could hold.

@@ -48,6 +48,12 @@ impl Cascades {
         Ok(Self(links))
     }
 
+    /// Each parent, with a child whose rows it can change.
+    pub fn pairs(&self) -> BTreeSet<(&TableName, &TableName)> {
+        let cascading = self.0.iter().filter(|link| link.effect(true).or(link.effect(false)).is_some());
+        cascading.map(|link| (&link.parent, &link.child)).collect()
+    }
+
     /// Adds the links of `newer`, which may not hold yet. The places of their columns may not either.
     pub fn anticipate(&mut self, newer: &Cascades) {
         newer.0.iter().for_each(|link| self.insert(Link { columns: None, ..link.clone() }));

@@ -12,10 +12,18 @@ const MAX_NAMES: usize = 100;
 
 /// The base tables that the account can see, in the databases that are `wanted`.
 pub fn list_tables(server: &mut Server, wanted: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
+    list(server, wanted, BASE_TABLES)
+}
+
+pub fn list_views(server: &mut Server, wanted: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
+    list(server, wanted, "TABLE_TYPE = 'VIEW'")
+}
+
+fn list(server: &mut Server, wanted: impl Fn(&str) -> bool, kind: &str) -> Result<Vec<TableName>> {
     let mut tables = Vec::new();
     for database in list_databases(server)?.into_iter().filter(|database| wanted(database)) {
         let query = format!(
-            "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND {BASE_TABLES}",
+            "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND {kind}",
             sql::string(&database)
         );
         tables.extend(server.connection.query(query)?.iter().map(|record| TableName::new(&database, record.text(0))));
@@ -96,7 +104,7 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
             required: record.text(3) == "NO",
             generated: !record.text(5).is_empty(),
             auto_increment: record.text(4).contains("auto_increment"),
-            logged_as: None,
+            ..ColumnTraits::default()
         };
         schema.columns.push(with_plain_labels(Column { id, name: record.text(0), kind, fill: None, traits }));
     }

@@ -65,7 +65,7 @@ impl Server {
     }
 
     /// Gives a function that makes this server's twin, on any thread.
-    pub fn connector(&self) -> impl Fn() -> Result<Server> + Clone + Send + use<> {
+    pub(crate) fn connector(&self) -> impl Fn() -> Result<Server> + Clone + Send + use<> {
         let (host, login, identity) = (self.host.clone(), self.login.clone(), self.identity.clone());
         let (server_id, has_gtids, dialect, charsets) =
             (self.server_id, self.has_gtids, self.dialect.clone(), self.charsets.clone());
@@ -91,45 +91,69 @@ impl Server {
         }
     }
 
-    /// Refuses a server whose log would not tell of every change in these databases.
-    pub fn check_fitness(&mut self, databases: &[&str]) -> Result<()> {
-        let (host, mariadb) = (self.host.clone(), self.dialect.mariadb);
+    /// Why the log would not tell of every change in these databases, or could not be read.
+    pub fn problems(&mut self, databases: &[&str]) -> Result<Vec<Error>> {
+        let (host, mariadb, mut problems) = (self.host.clone(), self.dialect.mariadb, Vec::new());
         if self.connection.series() < if mariadb { [10, 6] } else { [8, 0] } {
-            return Err(Error::setup(format!("{host} runs version {}", self.connection.version()))
-                .fix("use MySQL 8.0 or MariaDB 10.6, or a later one"));
+            let problem = Error::setup(format!("{host} runs version {}", self.connection.version()));
+            return Ok(vec![problem.fix("use MySQL 8.0 or MariaDB 10.6, or a later one")]);
         }
         if self.variable("log_bin")?.as_deref() != Some("1") {
-            return Err(Error::setup(format!("the binlog of {host} is off"))
-                .fix("set log_bin=binlog and binlog_format=ROW in the server's configuration, and restart it"));
-        }
-        if let Some(format) = self.variable("binlog_format")?.filter(|format| format != "ROW") {
-            let set = if mariadb {
-                "SET GLOBAL binlog_format = 'ROW'; and the same in its configuration"
-            } else {
-                "SET PERSIST binlog_format = 'ROW';"
-            };
-            return Err(
-                Error::setup(format!("{host} has binlog_format={format}, so its log does not hold the rows")).fix(set)
+            problems.push(
+                Error::setup(format!("the binlog of {host} is off"))
+                    .fix("set log_bin=binlog and binlog_format=ROW in the server's configuration, and restart it"),
             );
         }
-        let status = self.log_status()?;
+        if let Some(format) = self.variable("binlog_format")?.filter(|format| format != "ROW") {
+            problems.push(
+                Error::setup(format!("{host} has binlog_format={format}, so its log does not hold the rows"))
+                    .fix(self.setting("binlog_format = 'ROW'")),
+            );
+        }
+        let status = match self.log_status() {
+            Err(error) if error.fault == Fault::Setup => return Ok([problems, vec![error]].concat()),
+            status => status?,
+        };
         let (only, never) = (status.text(2), status.text(3));
         let listed = |list: &str, database: &str| list.split(',').any(|listed| listed == database);
-        if let Some(database) =
-            databases.iter().find(|name| listed(&never, name) || !(only.is_empty() || listed(&only, name)))
+        for database in
+            databases.iter().filter(|name| listed(&never, name) || !(only.is_empty() || listed(&only, name)))
         {
-            return Err(Error::setup(format!("{host} leaves the database {database} out of its binlog"))
-                .fix("remove binlog-do-db and binlog-ignore-db from the server's configuration"));
+            problems.push(
+                Error::setup(format!("{host} leaves the database {database} out of its binlog"))
+                    .fix("remove binlog-do-db and binlog-ignore-db from the server's configuration"),
+            );
         }
         if self.variable("log_slave_updates")?.or(self.variable("log_replica_updates")?).as_deref() == Some("0")
             && self.is_replica()?
         {
             let setting = if mariadb { "log_slave_updates" } else { "log_replica_updates" };
-            return Err(Error::setup(format!("{host} is a replica that does not log the changes it applies"))
-                .fix(format!("set {setting}=ON in its configuration, and restart it"))
-                .fix("read from its primary"));
+            problems.push(
+                Error::setup(format!("{host} is a replica that does not log the changes it applies"))
+                    .fix(format!("set {setting}=ON in its configuration, and restart it"))
+                    .fix("read from its primary"),
+            );
         }
-        Ok(())
+        Ok(problems)
+    }
+
+    /// The statement that changes a setting for good.
+    pub fn setting(&self, assignment: &str) -> String {
+        match self.dialect.mariadb {
+            true => format!("SET GLOBAL {assignment}; and the same in its configuration"),
+            false => format!("SET PERSIST {assignment};"),
+        }
+    }
+
+    /// Asks for a log file that no server has. An account that may read the log is refused for that reason only.
+    pub fn check_dump_grant(&mut self) -> Result<()> {
+        const COM_BINLOG_DUMP: u8 = 0x12;
+        let request = [&4_u32.to_le_bytes()[..], &1_u16.to_le_bytes(), &0_u32.to_le_bytes(), b"rowtide-check"].concat();
+        let mut connection = self.connect_again()?;
+        match connection.command(COM_BINLOG_DUMP, &request).and_then(|()| connection.packet().map(drop)) {
+            Err(error) if error.fault == Fault::Setup => Err(self.lacks_grant(error)),
+            _ => Ok(()),
+        }
     }
 
     fn is_replica(&mut self) -> Result<bool> {
@@ -158,6 +182,12 @@ impl Server {
         let micros =
             self.connection.first("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.number(0);
         micros.map(Duration::from_micros).ok_or_else(|| Error::stop("the server's clock is before 1970").fix("set it"))
+    }
+
+    /// What the server's clock showed at that moment, or a little more.
+    pub fn now_at(&mut self, moment: Instant) -> Result<Duration> {
+        let since = moment.elapsed();
+        self.now().map(|now| now.saturating_sub(since))
     }
 
     fn log_status(&mut self) -> Result<Record> {

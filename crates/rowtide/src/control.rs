@@ -1,11 +1,12 @@
-//! Requests to stop, from signals and from a changed config file.
+//! What tells a run to stop or hold back: signals, a changed config file, and its lease.
 
+use crate::lock;
 use crate::status::Status;
 use rowtide_core::{Error, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(20);
@@ -16,6 +17,8 @@ const STALL: Duration = Duration::from_secs(5);
 pub struct Control {
     stopping: AtomicBool,
     reloading: AtomicBool,
+    /// When the lease on the state ends, if it has one.
+    writes_until: Mutex<Option<Instant>>,
 }
 
 impl Control {
@@ -47,6 +50,18 @@ impl Control {
     /// Whether the source should finish its transaction and return.
     pub fn is_interrupted(&self) -> bool {
         self.is_stopping() || self.reloading.load(Relaxed)
+    }
+
+    pub fn allow_writes_until(&self, end: Instant) {
+        *lock(&self.writes_until) = Some(end);
+    }
+
+    /// Versions make a former leader's writes harmless in a store, but a queue or a file would keep them.
+    pub fn check_lease(&self) -> Result<()> {
+        match lock(&self.writes_until).is_some_and(|end| Instant::now() > end) {
+            true => Err(Error::retry("the lease on the state has run out")),
+            false => Ok(()),
+        }
     }
 
     pub fn request_reload(&self) {

@@ -3,30 +3,32 @@
 mod commands;
 mod console;
 mod control;
+mod monitor;
+mod periodic;
 mod pipeline;
+mod preflight;
 mod queues;
 mod settings;
+mod shape;
 mod sink;
 mod sources;
 mod state;
 mod status;
 mod stores;
 mod transports;
+mod verify;
 
-use rowtide_core::Fault;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 fn main() -> ExitCode {
     console::install();
-    match commands::run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.fault == Fault::Closed => ExitCode::SUCCESS,
-        Err(error) => {
-            console::print(&format!("error: {error}"));
-            ExitCode::from(if error.fault == Fault::Setup { 2 } else { 1 })
-        }
-    }
+    commands::run().unwrap_or_else(|error| console::report_failure(&error).into())
+}
+
+/// This host's clock.
+fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// A panic ends the process (see `console::install`), so a poisoned lock is never seen for long.

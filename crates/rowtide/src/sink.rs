@@ -12,6 +12,11 @@ pub trait Writer: Send {
     /// `Fault::Retry` it is called again with the same batches.
     fn write(&mut self, batches: &[Batch]) -> Result<()>;
 
+    /// How many changes have lost to a higher version since the last call.
+    fn take_stale(&mut self) -> u64 {
+        0
+    }
+
     fn as_overlapping(&mut self) -> Option<&mut dyn Overlapping> {
         None
     }
@@ -27,6 +32,10 @@ pub trait Overlapping: Writer {
 impl<S: Store + Send> Writer for Guard<S> {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
         self.apply(batches)
+    }
+
+    fn take_stale(&mut self) -> u64 {
+        Guard::take_stale(self)
     }
 }
 
@@ -51,10 +60,16 @@ pub trait Ledger: Send {
     fn survey(&mut self, state_id: &str, receipt: Receipt) -> Result<Survey>;
 
     /// Makes all that was written durable, and notes that no version above `highest` will come before the next call.
-    fn record(&mut self, state_id: &str, highest: Version) -> Result<Receipt>;
+    /// `reach_ms` is the commit time that the writing has got to.
+    fn record(&mut self, state_id: &str, highest: Version, reach_ms: Option<u64>) -> Result<Receipt>;
 
-    /// Fails with `Fault::Lost` if the target no longer holds what was last recorded. It writes nothing.
-    fn check(&mut self) -> Result<()>;
+    /// Fails with `Fault::Lost` if the target no longer holds what was last recorded.
+    fn check(&mut self, reach_ms: Option<u64>) -> Result<()>;
+
+    /// Called last, if all is written.
+    fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {
+        self.check(reach_ms)
+    }
 }
 
 /// One writer takes batches in their order. Several take them in any.
@@ -66,13 +81,12 @@ pub struct Sink {
 impl Sink {
     pub fn open(settings: &Settings) -> Result<Self> {
         match &settings.to {
-            Endpoint::MySql(url) => stores::mysql::open(url, settings),
-            Endpoint::Sqlite(path) => stores::sqlite::open(path, settings),
+            to if let Some(store) = stores::of(to) => store.sink(settings),
+            _ if settings.is_tail => Ok(transports::tail::open()),
             Endpoint::Lines(path) => transports::file::open(path, settings),
             Endpoint::Standard => transports::stream::standard_output(settings),
             Endpoint::Queue(url) => transports::queue::open(url, settings),
-            Endpoint::Canal(_) => Err(Error::setup("Canal can only be a source")
-                .fix("for its format, add --format canal to a queue or a file")),
+            to => Err(Error::setup(format!("{to} can only be a source"))),
         }
     }
 }

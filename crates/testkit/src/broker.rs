@@ -1,7 +1,8 @@
 //! Kafka, RabbitMQ, NSQ and Canal on loopback.
 
 use crate::java::{LEAN, java, output_of};
-use crate::{Daemon, Database, eventually, free_port, make_certificates};
+use crate::process::{await_ready, new_folder};
+use crate::{Daemon, Database, free_port, make_certificates};
 use provision::Tool;
 use std::io::Write;
 use std::net::TcpStream;
@@ -41,7 +42,7 @@ impl Broker {
     }
 
     fn start_with(tool: Tool, arguments: Vec<String>) -> Self {
-        let folder = tempfile::Builder::new().prefix("rowtide-").tempdir().expect("a temporary folder").keep();
+        let folder = new_folder();
         let [port, secure_port, spare_ports @ ..] = [(); 4].map(|()| free_port());
         make_certificates(&folder);
         let broker = Self {
@@ -70,15 +71,7 @@ impl Broker {
         let log = self.folder.join("log");
         let _ = std::fs::remove_file(&log);
         *self.daemon.lock().expect("no panic") = Some(Daemon::spawn(&command, &self.folder));
-        eventually(|| {
-            let log = std::fs::read_to_string(&log).unwrap_or_default();
-            let is_ready = log.contains(ready) && TcpStream::connect(("127.0.0.1", self.port)).is_ok();
-            if is_ready {
-                Ok(())
-            } else {
-                Err(log[log.floor_char_boundary(log.len().saturating_sub(3000))..].to_owned())
-            }
-        });
+        await_ready(&self.folder, ready, self.port);
     }
 
     pub fn kill(&self) {

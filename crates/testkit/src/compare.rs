@@ -1,15 +1,69 @@
 //! Compares targets with their source. The servers print every value themselves, so none of rowtide's
 //! decoding is trusted here.
 
-use crate::{Client, Database, eventually};
+use crate::{Client, Database, HBase, Search, eventually};
 use rowtide_mysql::{Record, sql};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::{PoisonError, RwLockReadGuard};
 
 pub enum Target<'a> {
     Sqlite(PathBuf),
     MySql(Database<'a>),
+    /// With its prefix.
+    Search(&'a Search, String, Calm<'a>),
+    /// With its namespace.
+    HBase(&'a HBase, String, Calm<'a>),
+}
+
+/// Keeps other tests from killing the server.
+pub type Calm<'a> = Option<RwLockReadGuard<'a, ()>>;
+
+fn new_name() -> String {
+    format!("n{:08x}_", fastrand::u32(..))
+}
+
+impl Search {
+    /// For a test that has the server to itself, or holds another target on it.
+    pub fn extra_target(&self) -> Target<'_> {
+        Target::Search(self, new_name(), None)
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        Target::Search(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+impl HBase {
+    pub fn extra_target(&self) -> Target<'_> {
+        Target::HBase(self, new_name(), None)
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        Target::HBase(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+/// Rows whose values go by name, and may be missing for NULL. Also returns the names that they have, with the columns'.
+fn named_rows<T>(
+    rows: Vec<HashMap<String, T>>,
+    columns: &[Column],
+    value: impl Fn(&T, bool) -> Option<Vec<u8>>,
+) -> (Vec<String>, Vec<Vec<String>>) {
+    let names =
+        rows.iter().flat_map(HashMap::keys).chain(columns.iter().map(|column| &column.name)).map(String::as_str);
+    let names: std::collections::BTreeSet<_> =
+        names.filter(|name| *name != "_rowtide").chain(["_version"]).map(str::to_owned).collect();
+    let kinds: Vec<_> = columns.iter().map(|column| column.printed(false).0).collect();
+    let cell = |row: &HashMap<String, T>, column: &Column, kind: char| {
+        let held = row.get(&column.name).and_then(|held| value(held, kind == 'b'));
+        shown(kind, held.map(|bytes| if kind == 'b' { hex::encode_upper(bytes).into() } else { bytes }).as_deref())
+    };
+    let rows =
+        rows.iter().map(|row| columns.iter().zip(&kinds).map(|(column, kind)| cell(row, column, *kind)).collect());
+    (names.into_iter().collect(), rows.collect())
 }
 
 struct Column {
@@ -129,7 +183,14 @@ impl Target<'_> {
         match self {
             Target::Sqlite(path) => format!("sqlite:{}", path.display()),
             Target::MySql(database) => database.root_url(),
+            Target::Search(server, prefix, _) => server.url(prefix),
+            Target::HBase(server, namespace, _) => server.url(namespace),
         }
+    }
+
+    /// The prefix, or the namespace.
+    pub fn name(&self) -> &str {
+        if let Target::Search(_, name, _) | Target::HBase(_, name, _) = self { name } else { "" }
     }
 
     fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
@@ -142,6 +203,7 @@ impl Target<'_> {
         match self {
             Target::Sqlite(path) => Self::sqlite(path).and_then(|connection| connection.execute_batch(sql)).expect(sql),
             Target::MySql(database) => database.run(sql),
+            _ => panic!("it has no SQL"),
         }
     }
 
@@ -153,6 +215,7 @@ impl Target<'_> {
             Target::MySql(database) => {
                 database.client().0.first(sql).map_err(|error| error.to_string())?.number(0).ok_or("no number".into())
             }
+            _ => panic!("it has no SQL"),
         }
     }
 
@@ -167,6 +230,20 @@ impl Target<'_> {
                 names = self::columns(&mut other, table).into_iter().map(|column| column.name).collect();
                 wanted = mysql_rows(&mut client, table, &columns, as_stored)?;
                 found = mysql_rows(&mut other, table, &columns, as_stored)?;
+            }
+            Target::Search(server, prefix, _) => {
+                let column = |field: String| field.replace("%2E", ".").replace("%5F", "_").replace("%25", "%");
+                let documents = server.documents(&format!("{prefix}{table}"))?.into_iter();
+                let rows = documents
+                    .map(|fields| fields.into_iter().map(|(field, json)| (column(field), json)).collect())
+                    .collect();
+                (names, found) =
+                    named_rows(rows, &columns, |json: &Box<_>, is_binary| Search::value_of(json, is_binary));
+                wanted = mysql_rows(&mut client, table, &columns, false)?;
+            }
+            Target::HBase(server, namespace, _) => {
+                (names, found) = named_rows(server.rows(namespace, table)?, &columns, |bytes, _| Some(bytes.clone()));
+                wanted = mysql_rows(&mut client, table, &columns, false)?;
             }
             Target::Sqlite(path) => {
                 let read = |connection: Connection| -> rusqlite::Result<(Vec<String>, _)> {

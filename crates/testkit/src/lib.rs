@@ -3,18 +3,22 @@
 mod broker;
 mod compare;
 mod database;
+mod hbase;
 pub mod java;
 mod process;
 mod proxy;
+mod search;
 mod server;
 mod sync;
 
 pub use broker::Broker;
 pub use compare::Target;
 pub use database::{Client, Database, Load};
-pub use process::{Daemon, free_port};
+pub use hbase::HBase;
+pub use process::{Daemon, free_port, peak_mb};
 pub use provision::{Product, Tool};
 pub use proxy::Proxy;
+pub use search::{Search, http};
 pub use server::SqlServer;
 pub use sync::{Finished, Rowtide, Running};
 
@@ -51,4 +55,22 @@ pub fn make_certificates(folder: &std::path::Path) {
         done
         cat server.key server.pem > server.both";
     java::output_of(std::process::Command::new("sh").args(["-ec", SCRIPT]).current_dir(folder));
+}
+
+/// The page as Chromium has it once its scripts have run for a while.
+pub fn browse(url: &str) -> String {
+    let browser = provision::BROWSERS.iter().find_map(|name| provision::on_path(name)).expect("Chromium on PATH");
+    let (profile, mut command) =
+        (tempfile::tempdir().expect("a temporary folder"), std::process::Command::new(browser));
+    command.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    command.args(["--disable-component-update", "--disable-sync", "--virtual-time-budget=3000", "--dump-dom"]);
+    // Its sandbox cannot run as root.
+    command.args(process::is_root().then_some("--no-sandbox"));
+    java::output_of(command.arg(format!("--user-data-dir={}", profile.path().display())).arg(url))
 }

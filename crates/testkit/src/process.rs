@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 /// Runs the server, and kills it, with its group if it has one, when its own input ends, which happens however we die. If no line came
@@ -38,8 +38,33 @@ impl Drop for Daemon {
     }
 }
 
+pub fn new_folder() -> PathBuf {
+    tempfile::Builder::new().prefix("rowtide-").tempdir().expect("a temporary folder").keep()
+}
+
+/// Waits until the server that logs to this folder has said `ready`, and listens.
+pub fn await_ready(folder: &Path, ready: &str, port: u16) {
+    crate::eventually(|| {
+        let log = std::fs::read_to_string(folder.join("log")).unwrap_or_default();
+        match log.contains(ready) && TcpStream::connect(("127.0.0.1", port)).is_ok() {
+            true => Ok(()),
+            false => Err(log[log.floor_char_boundary(log.len().saturating_sub(3000))..].to_owned()),
+        }
+    });
+}
+
 /// Below the ports that the system gives to outgoing connections, so that none of those takes it meanwhile.
 pub fn free_port() -> u16 {
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
     std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).expect("a free port")
+}
+
+/// It reads `/proc`, and so needs Linux.
+pub fn peak_mb(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+pub fn is_root() -> bool {
+    Path::new("/proc/self").metadata().is_ok_and(|process| std::os::unix::fs::MetadataExt::uid(&process) == 0)
 }

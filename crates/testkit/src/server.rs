@@ -26,7 +26,7 @@ impl SqlServer {
     /// `options` come after ours, and so win.
     pub fn start(product: Product, options: &[&str]) -> Self {
         let installation = product.install().unwrap_or_else(|lack| panic!("{lack}"));
-        let folder = tempfile::Builder::new().prefix("rowtide-").tempdir().expect("a temporary folder").keep();
+        let folder = crate::process::new_folder();
         let options = options.iter().map(|option| (*option).to_owned()).collect();
         let server = Self {
             product,

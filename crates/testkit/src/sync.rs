@@ -15,6 +15,7 @@ pub struct Rowtide {
     folder: PathBuf,
     verb: Vec<String>,
     arguments: Vec<OsString>,
+    variables: Vec<(String, String)>,
     input: Option<PathBuf>,
 }
 
@@ -25,6 +26,7 @@ impl Rowtide {
             folder: folder.to_owned(),
             verb: vec!["sync".into()],
             arguments: Vec::new(),
+            variables: Vec::new(),
             input: None,
         }
     }
@@ -45,13 +47,17 @@ impl Rowtide {
         Self { verb: words.iter().map(|word| (*word).to_owned()).collect(), ..self.clone() }
     }
 
+    pub fn with_variable(&self, name: &str, value: &str) -> Self {
+        Self { variables: [&self.variables[..], &[(name.into(), value.into())]].concat(), ..self.clone() }
+    }
+
     pub fn reading(&self, input: &Path) -> Self {
         Self { input: Some(input.to_owned()), ..self.clone() }
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(&self.verb).args(&self.arguments).current_dir(&self.folder);
+        command.args(&self.verb).args(&self.arguments).current_dir(&self.folder).envs(self.variables.clone());
         command.stdin(self.input.as_ref().map_or(Stdio::null(), |path| File::open(path).expect("the input").into()));
         command
     }
@@ -104,6 +110,15 @@ impl Running {
         String::from_utf8_lossy(&fs::read(&self.log).expect("the log")).into_owned()
     }
 
+    pub fn output(&self) -> String {
+        self.output.as_ref().map(|file| fs::read_to_string(file).expect("UTF-8 output")).unwrap_or_default()
+    }
+
+    /// The most memory that it has held so far.
+    pub fn peak_mb(&self) -> f64 {
+        crate::peak_mb(self.id()).expect("it runs")
+    }
+
     pub fn exit_code(&self) -> Option<i32> {
         let status = self.child.lock().expect("no panic").try_wait().expect("a child");
         status.map(|status| status.code().unwrap_or(-1))
@@ -144,11 +159,18 @@ impl Running {
         self.log()
     }
 
+    /// For a run that may take longer than tests usually wait.
+    pub fn wait_for(self, patience: std::time::Duration) -> Finished {
+        let started = std::time::Instant::now();
+        while self.exit_code().is_none() && started.elapsed() < patience {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        self.wait()
+    }
+
     pub fn wait(self) -> Finished {
         let code = eventually(|| self.exit_code().ok_or_else(|| format!("rowtide has not ended:\n{}", self.log())));
-        let output =
-            self.output.as_ref().map(|file| fs::read_to_string(file).expect("UTF-8 output")).unwrap_or_default();
-        Finished { code, log: self.log(), output }
+        Finished { code, log: self.log(), output: self.output() }
     }
 }
 

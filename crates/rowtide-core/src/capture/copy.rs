@@ -3,7 +3,7 @@
 use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
 use super::table::{Check, CopyRun, Table, Unsent};
 use super::{Capture, KeyRange, TableId};
-use crate::{Cell, Key, Op, Result, RowWriter, Schema, Span};
+use crate::{Key, Op, Result, Span};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ const KEYS_PER_CHUNK: usize = 1000;
 /// Paced copies rest this many times as long as they ran, and so take at most a twentieth of the time.
 const REST_FACTOR: u32 = 19;
 const LEAST_REST: Duration = Duration::from_secs(1);
+/// How much unused time a copy with a rate may make up for.
+const RATE_CREDIT: Duration = Duration::from_millis(250);
 
 /// The catalog's row size is a rough guess, so the first chunks are small.
 pub(super) fn first_chunk_rows(row_bytes: u64) -> usize {
@@ -110,7 +112,8 @@ impl Capture {
         log::info!("copied {}: {} rows", saved.name, copy.rows);
         saved.rows = copy.rows;
         self.out.send_at(copy.sweep, schema, Op::Sweep, None, None);
-        self.tables[id.0].refusals = 0;
+        let table = &mut self.tables[id.0];
+        (table.refusals, table.noted_copies) = (0, table.noted_copies.saturating_sub(1));
     }
 
     fn rest_after_paced_copies(&mut self) {
@@ -130,7 +133,7 @@ impl Capture {
     }
 
     fn may_read(&self, id: TableId) -> bool {
-        self.chunks.len() < self.options.max_jobs && self.schema(id).is_some()
+        self.chunks.len() < self.options.max_jobs && self.now >= self.reads_not_before && self.schema(id).is_some()
     }
 
     fn request_keys(&mut self, id: TableId, jobs: &mut Vec<Job>) {
@@ -235,6 +238,10 @@ impl Capture {
         let schema = chunk.job.schema.clone();
         self.announce_if_new(chunk.table);
         self.adapt(chunk.table, &rows);
+        if let Some(rate) = self.options.copy_rate {
+            let since = self.reads_not_before.max(self.now.saturating_sub(RATE_CREDIT));
+            self.reads_not_before = since + Duration::from_secs(rows.spans.len() as u64) / rate;
+        }
         let mut missing = Vec::new();
         if let Task::Keys(asked) = chunk.job.task.clone() {
             if rows.cut_short {
@@ -243,7 +250,11 @@ impl Capture {
             chunk.correct(&mut rows);
             let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
             let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));
-            missing = asked.iter().filter(is_missing).map(|key| key_only_row(&schema, key, &mut rows.bytes)).collect();
+            missing = asked
+                .iter()
+                .filter(is_missing)
+                .map(|key| Span::append(&mut rows.bytes, &schema.row_of_key(key)))
+                .collect();
             // A collation may take a missing key for one that was inserted since, so those follow the deletes.
             chunk.add_kept(&mut rows, |_| !missing.is_empty());
         } else {
@@ -285,13 +296,4 @@ fn take_range(copy: &mut CopyRun, place: usize, last: Option<Key>) -> KeyRange {
         }
         None => copy.unsent.remove(place).unwrap_or_default().range,
     }
-}
-
-fn key_only_row(schema: &Schema, key: &Key, bytes: &mut Vec<u8>) -> Span {
-    let mut row = Vec::new();
-    for column in 0..schema.columns.len() {
-        let part = schema.key.iter().position(|part| part.column == column);
-        row.push_cell(part.map_or(Cell::Absent, |part| key.cells().cell(part)));
-    }
-    Span::append(bytes, &row)
 }

@@ -52,6 +52,8 @@ pub struct Options {
     /// How many jobs may be out, or wait for the stream, at once.
     pub max_jobs: usize,
     pub max_chunk_rows: usize,
+    /// The most rows that copies read in a second.
+    pub copy_rate: Option<u32>,
     /// False with `--no-snapshot` and `--start-at`, from Canal, and in a format that has no sweeps.
     pub copies_unasked: bool,
     /// Go on, without a copy, where the log cannot say what a table holds.
@@ -63,7 +65,7 @@ pub struct Options {
 }
 
 /// One copy in progress, for people to look at.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CopyStatus {
     pub name: TableName,
     pub rows: u64,
@@ -87,10 +89,15 @@ pub struct Capture {
     closed: bool,
     paced_since: Option<Duration>,
     paced_not_before: Duration,
+    /// Until then, the rows that were read have used up the copy rate.
+    reads_not_before: Duration,
 }
 
 impl Capture {
-    pub fn new(progress: Progress, clock: Clock, options: Options) -> Self {
+    pub fn new(progress: Progress, clock: Clock, mut options: Options) -> Self {
+        // All jobs may be out before the first is counted against the rate.
+        let paced_rows = options.copy_rate.map_or(usize::MAX, |rate| (rate as usize).div_ceil(20));
+        options.max_chunk_rows = options.max_chunk_rows.min(paced_rows);
         let tables: Vec<_> = progress.tables.into_iter().map(Table::new).collect();
         Self {
             options,
@@ -105,6 +112,7 @@ impl Capture {
             closed: false,
             paced_since: None,
             paced_not_before: Duration::ZERO,
+            reads_not_before: Duration::ZERO,
         }
     }
 
@@ -114,6 +122,10 @@ impl Capture {
 
     pub fn ids(&self) -> Vec<TableId> {
         self.ids.values().copied().collect()
+    }
+
+    pub fn names(&self) -> Vec<TableName> {
+        self.ids.keys().cloned().collect()
     }
 
     pub fn name(&self, id: TableId) -> &TableName {
@@ -236,14 +248,15 @@ impl Capture {
         }
     }
 
-    fn owe_key(&mut self, id: TableId, key: Key) {
+    /// Has the row with this key read from the source and sent, or else deleted.
+    pub fn owe_key(&mut self, id: TableId, key: Key) {
         let table = &mut self.tables[id.0];
         let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
         self.quiet = false;
         if keys.len() > MAX_OWED_KEYS {
             keys.clear();
-            self.owe_copy(id, "the log holds only part of very many changed rows", true);
+            self.owe_copy(id, "very many of its rows must be read again", true);
         }
     }
 
@@ -326,6 +339,29 @@ impl Capture {
     /// Whether it has nothing to do until the log brings more.
     pub fn is_idle(&self) -> bool {
         self.quiet && self.chunks.is_empty()
+    }
+
+    /// Notes the copies and reads that the log has made due so far.
+    pub fn note_debts(&mut self) {
+        for table in &mut self.tables {
+            (table.noted_copies, table.noted_keys) = (table.owed_copies(), true);
+        }
+    }
+
+    /// Whether all that was noted has been sent since, whatever else is owed by now.
+    pub fn has_paid_debts(&mut self) -> bool {
+        let mut paid = true;
+        for id in self.ids.values() {
+            let table = &mut self.tables[id.0];
+            let reads_keys = |chunk: &Chunk| chunk.table == *id && matches!(chunk.job.task, Task::Keys(_));
+            let owes_keys = !table.saved.keys.is_empty() || self.chunks.iter().any(reads_keys);
+            // Keys that are no longer owed may have been left to a copy.
+            let copies = if table.noted_keys && !owes_keys { u8::MAX } else { table.noted_copies };
+            table.noted_copies = copies.min(table.owed_copies());
+            table.noted_keys &= owes_keys;
+            paid &= table.noted_copies == 0 && !table.noted_keys;
+        }
+        paid
     }
 
     /// Sends the open batch, however small.

@@ -3,7 +3,7 @@
 use super::table::{Check, CopyRun, Table};
 use super::{Capture, Described, LogOffset, SavedTable, TableId, Task, range};
 use crate::{Ddl, Error, Op, Result, Schema, TableName, Version};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// After this many misfits in a row, another copy is not going to help.
@@ -27,6 +27,8 @@ pub struct Survey {
     pub generations: BTreeMap<TableName, Version>,
     /// Whether it lacks the tables that `generations` lacks.
     pub lists_all: bool,
+    /// The tables that were given to it under other names, columns or masks than they will be now.
+    pub reshaped: BTreeSet<TableName>,
 }
 
 impl Capture {
@@ -137,6 +139,7 @@ impl Capture {
             let (held, announced) =
                 (target.generations.get(&saved.name).copied(), saved.announced.map(|(generation, _)| generation));
             let reason = match held {
+                _ if announced.is_some() && target.reshaped.contains(&saved.name) => "its shaping has changed",
                 Some(held) if held > schema.generation => "another sync has fed the target",
                 _ if announced.is_some() && !target.intact => "the target was deleted or restored",
                 _ if target.lists_all && held < announced => "the target has lost the table",
@@ -204,20 +207,21 @@ impl Capture {
     }
 
     /// Takes over the indexes and traits of a schema of the same shape.
-    fn refresh(&mut self, id: TableId, schema: Schema) {
+    fn refresh(&mut self, id: TableId, mut schema: Schema) {
+        self.schema(id).inspect(|known| schema.remember_names(known, false));
         if let Some(revised) = self.schema(id).and_then(|known| known.revised_by_name(schema)) {
             self.set_revision(id, revised);
         }
     }
 
     /// Gives the table a schema that does not follow from the one before.
-    pub fn adopt(&mut self, id: TableId, schema: Schema, contents: Contents<'_>) -> Result<()> {
+    pub fn adopt(&mut self, id: TableId, mut schema: Schema, contents: Contents<'_>) -> Result<()> {
         if let Err(error) = schema.validate() {
-            if !self.will_copy(id) {
+            if !self.will_copy(id) && !self.options.accepts_gaps {
                 return Err(error);
             }
             // It may be between two statements that change its key, so the other tables go on.
-            if matches!(self.tables[id.0].check, Check::Done) {
+            if matches!(self.tables[id.0].check, Check::Done) || !self.will_copy(id) {
                 log::error!("{error}\n  Until then the table is not synced.");
                 self.tables[id.0].unfit = Some(error);
             }
@@ -226,6 +230,7 @@ impl Capture {
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
+        earlier.as_ref().inspect(|earlier| schema.remember_names(earlier, false));
         match (contents, earlier) {
             (Contents::Empty, _) => {
                 self.cancel_chunks(id);

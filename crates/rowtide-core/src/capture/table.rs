@@ -118,6 +118,9 @@ pub(super) struct Table {
     /// Why the table cannot be synced as it is now.
     pub unfit: Option<crate::Error>,
     pub last_report: Option<Duration>,
+    /// What is left of the debts that the capture last noted.
+    pub noted_copies: u8,
+    pub noted_keys: bool,
 }
 
 impl Table {
@@ -139,7 +142,13 @@ impl Table {
             refusals: 0,
             unfit: None,
             last_report: None,
+            noted_copies: 0,
+            noted_keys: false,
         }
+    }
+
+    pub fn owed_copies(&self) -> u8 {
+        u8::from(self.saved.mark.is_some()) + u8::from(self.saved.copy.is_some())
     }
 
     pub fn readable_schema(&self) -> Option<&Arc<Schema>> {

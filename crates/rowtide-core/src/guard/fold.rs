@@ -1,25 +1,24 @@
 //! Turns a table's changes into one entry a key, under the schema that the target has now.
 
 use super::{Entry, Folded, Meta};
-use crate::{Column, KeyPart, Row, RowWriter, Schema, Version};
+use crate::{Cell, Change, Column, KeyPart, Op, Row, RowWriter, Schema, Version};
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
 pub(super) struct Folder<'a> {
     meta: Meta,
     entries: Vec<Entry<'a>>,
-    had_late: bool,
+    late: u64,
 }
 
 impl<'a> Folder<'a> {
     pub fn new(meta: Meta) -> Self {
-        Self { meta, entries: Vec::new(), had_late: false }
+        Self { meta, entries: Vec::new(), late: 0 }
     }
 
-    /// `schema` is the target's, or an older revision of it.
-    pub fn add(&mut self, schema: &Schema, version: Version, row: Row<'a>, deleted: bool) {
-        if version < self.meta.floor {
-            self.had_late = true;
+    pub fn add(&mut self, schema: &Schema, version: Version, row: Row<'a>, deleted: bool, clears: bool) {
+        if version < self.meta.floor || schema.generation != self.meta.schema.generation {
+            self.late += 1;
             return;
         }
         let current = &self.meta.schema;
@@ -27,14 +26,29 @@ impl<'a> Folder<'a> {
             true => Cow::Borrowed(row.0),
             false => Cow::Owned(upgrade(row, schema, current)),
         };
-        self.entries.push(Entry { key: schema.key_of(row), version, row: (!deleted).then(whole) });
+        self.entries.push(Entry { key: schema.key_of(row), version, row: (!deleted).then(whole), clears });
     }
 
     /// Writers that lock keys in the same order do not deadlock.
     pub fn finish(mut self) -> Folded<'a> {
         self.entries.sort_by(|a, b| (&a.key, Reverse(a.version)).cmp(&(&b.key, Reverse(b.version))));
-        self.entries.dedup_by(|later, first| later.key == first.key);
-        Folded { meta: self.meta, entries: self.entries, had_late: self.had_late }
+        self.entries.dedup_by(|older, newest| {
+            let is_same = older.key == newest.key;
+            newest.clears |= is_same && older.clears;
+            is_same
+        });
+        Folded { meta: self.meta, entries: self.entries, late: self.late }
+    }
+}
+
+/// Whether the change may have turned a value into NULL.
+pub(super) fn clears(change: &Change, bytes: &[u8]) -> bool {
+    match (change.op, change.before, change.after) {
+        (Op::Insert, ..) => false,
+        (Op::Update, Some(before), Some(after)) => {
+            before.row(bytes).zip(after.row(bytes)).any(|(old, new)| new == Cell::Null && old != Cell::Null)
+        }
+        _ => true,
     }
 }
 

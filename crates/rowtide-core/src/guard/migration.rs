@@ -1,4 +1,4 @@
-use crate::{Column, Schema};
+use crate::{Cell, Column, RowWriter, Schema};
 
 /// What becomes of a target's table when it moves to a newer schema.
 #[derive(Debug)]
@@ -30,6 +30,27 @@ impl<'a> Heritage<'a> {
 }
 
 impl<'a> Migration<'a> {
+    /// Whether a store that keeps each row under its columns' names, and takes a missing one for NULL, must
+    /// write its rows again.
+    pub fn changes_rows(&self) -> bool {
+        let changes = |(column, heritage): &(&Column, Heritage<'_>)| match heritage {
+            Heritage::Added => column.fill.is_some(),
+            Heritage::Kept { from, gain } => from.name != column.name || !gain.is_empty(),
+            Heritage::Replaced { .. } => true,
+        };
+        !self.dropped.is_empty() || self.columns.iter().any(changes)
+    }
+
+    /// Appends a row of the newer schema. `old` gives the cell of a column of the older one.
+    pub fn carry<'c>(&self, old: impl Fn(&Column) -> Cell<'c>, out: &mut Vec<u8>) {
+        for (column, heritage) in &self.columns {
+            match heritage.earlier() {
+                Some(from) => from.push_widened(old(from), column, out),
+                None => out.push_cell(column.fill_cell()),
+            }
+        }
+    }
+
     pub fn between(old: &'a Schema, new: &'a Schema) -> Self {
         let by_id = old.generation == new.generation;
         let same = |old: &Column, new: &Column| if by_id { old.id == new.id } else { old.is_named(&new.name) };

@@ -7,7 +7,7 @@ mod store;
 pub use migration::{Heritage, Migration};
 pub use store::{Entry, Folded, Meta, Store, Written};
 
-use crate::{Batch, Change, Error, Op, Result, Schema, TableName, Version};
+use crate::{Batch, Change, Column, Error, Op, Result, Schema, TableName, Version};
 use fold::Folder;
 use foldhash::HashMap;
 use std::collections::BTreeMap;
@@ -20,11 +20,17 @@ pub struct Guard<S> {
     known: HashMap<TableName, Meta>,
     /// Whether changes from a state that another has overtaken are passed over, in place of being an error.
     accepts_gaps: bool,
+    stale: u64,
 }
 
 impl<S: Store> Guard<S> {
     pub fn new(store: S, accepts_gaps: bool) -> Self {
-        Self { store, known: HashMap::default(), accepts_gaps }
+        Self { store, known: HashMap::default(), accepts_gaps, stale: 0 }
+    }
+
+    /// How many changes have lost to what the target held, since the last call.
+    pub fn take_stale(&mut self) -> u64 {
+        std::mem::take(&mut self.stale)
     }
 
     /// Returns when the batches are durable. After an error it may be called again with the same ones.
@@ -49,18 +55,17 @@ impl<S: Store> Guard<S> {
         }
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could mend.
-        for table in tables.iter().filter(|table| table.had_late && !S::IS_FENCED) {
+        for table in tables.iter().filter(|table| table.late > 0 && !S::IS_FENCED) {
             self.store.remove_below(&table.meta.schema.name, table.meta.floor)?;
         }
+        self.stale += tables.iter().map(|table| table.late).sum::<u64>();
         tables.retain(|table| !table.entries.is_empty());
         if tables.is_empty() {
             return Ok(true);
         }
-        match self.store.write(&tables)? {
-            Written::Done if S::IS_FENCED => Ok(true),
-            Written::Outdated => Ok(false),
-            Written::Done => tables.iter().try_fold(true, |held, table| Ok(self.mend(table)? && held)),
-        }
+        let Written::Done { stale } = self.store.write(&tables)? else { return Ok(false) };
+        self.stale += stale;
+        tables.iter().filter(|_| !S::IS_FENCED).try_fold(true, |held, table| Ok(self.mend(table)? && held))
     }
 
     /// Makes sure that the target is at `schema` or past it.
@@ -73,7 +78,7 @@ impl<S: Store> Guard<S> {
             };
             self.known.insert(schema.name.clone(), meta);
         }
-        Ok(())
+        check_same_shaping(schema, &self.known[&schema.name].schema)
     }
 
     fn fold<'a>(&self, batches: &'a [Batch]) -> Result<Vec<Folded<'a>>> {
@@ -84,10 +89,10 @@ impl<S: Store> Guard<S> {
                 let meta = &self.known[&schema.name];
                 let folder = folders.entry(&schema.name).or_insert_with(|| Folder::new(meta.clone()));
                 for change in run {
-                    if let (true, Some(row)) =
-                        (is_current(change, schema, meta, self.accepts_gaps)?, batch.keyed_row(change))
-                    {
-                        folder.add(schema, change.version, row, change.op == Op::Delete);
+                    is_current(change, schema, meta, self.accepts_gaps)?;
+                    if let Some(row) = batch.keyed_row(change) {
+                        let clears = !S::IS_FENCED && fold::clears(change, &batch.bytes);
+                        folder.add(schema, change.version, row, change.op == Op::Delete, clears);
                     }
                 }
             }
@@ -114,11 +119,26 @@ impl<S: Store> Guard<S> {
         self.known.insert(schema.name.clone(), meta.clone());
         match change.op {
             _ if !is_current(change, schema, &meta, self.accepts_gaps)? => Ok(()),
-            Op::Schema if schema.indexes.is_empty() => Ok(()),
-            Op::Schema => self.store.add_indexes(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
+            Op::Schema => self.store.complete(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
             _ => self.store.remove_below(&schema.name, meta.floor),
         }
     }
+}
+
+/// Rows are written by their columns' places, so one age must stand for one list of columns.
+fn check_same_shaping(ours: &Schema, held: &Schema) -> Result<()> {
+    let same = |(a, b): (&Column, &Column)| a.id == b.id && a.name == b.name;
+    if ours.age() != held.age()
+        || ours.columns.len() == held.columns.len() && ours.columns.iter().zip(&held.columns).all(same)
+    {
+        return Ok(());
+    }
+    Err(Error::setup(format!(
+        "the target's {} was filled with other columns renamed, left out or masked",
+        ours.name.table
+    ))
+    .fix("give every sync that writes it the same flags for that")
+    .fix("to change them, drop the table in the target and have it copied again"))
 }
 
 /// False for a late change of an older generation.

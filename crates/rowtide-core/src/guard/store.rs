@@ -29,22 +29,21 @@ pub struct Entry<'a> {
     pub version: Version,
     /// The whole row, packed. `None` for a delete.
     pub row: Option<Cow<'a, [u8]>>,
+    /// Whether an older version of the row may have a value where this has NULL, with no other entry to clear it.
+    /// Only worked out for a store that is not fenced.
+    pub clears: bool,
 }
 
 impl Entry<'_> {
     /// The longest `tombstone_key`.
     pub const MAX_TOMBSTONE_KEY: usize = 200;
 
-    /// The key as stores keep it in a tombstone: each part behind its length, or a hash if that is long.
+    /// The key as stores keep it in a tombstone: its identity, or a hash if that is long.
     ///
     /// Bytes are enough even under a collation that takes `'a'` for `'A'`, since the source sends a delete
     /// for every spelling that a key loses.
     pub fn tombstone_key(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.key.0.len());
-        for part in self.key.cells().map(|cell| cell.identity()) {
-            bytes.extend_from_slice(&(part.len() as u32).to_be_bytes());
-            bytes.extend_from_slice(part);
-        }
+        let bytes = self.key.identity();
         if bytes.len() > Self::MAX_TOMBSTONE_KEY { [&[0xff], &Sha256::digest(&bytes)[..]].concat() } else { bytes }
     }
 }
@@ -54,14 +53,15 @@ impl Entry<'_> {
 pub struct Folded<'a> {
     pub meta: Meta,
     pub entries: Vec<Entry<'a>>,
-    /// Whether changes were left out for being below the floor.
-    pub had_late: bool,
+    /// How many changes were left out for being below the floor, or of an older generation.
+    pub late: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
-    Done,
-    /// Nothing was written, because some `meta` no longer holds.
+    /// With the number of entries that lost to a higher version, as far as the store can tell.
+    Done { stale: u64 },
+    /// It must be done again, because some `meta` no longer holds.
     Outdated,
 }
 
@@ -84,6 +84,7 @@ pub trait Store {
     /// Removes the table's rows and tombstones below `floor`.
     fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()>;
 
-    /// Adds the plain indexes that the table lacks. Their parts refer to the columns of `meta`.
-    fn add_indexes(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()>;
+    /// Does what `raise` may leave for later, once for each schema: bringing older rows up to date, and adding
+    /// the plain indexes that the table lacks. Their parts refer to the columns of `meta`.
+    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()>;
 }

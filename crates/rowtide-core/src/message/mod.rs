@@ -8,8 +8,7 @@ mod value;
 pub use decode::{Decoder, text_of};
 pub use encode::{Encoder, peek};
 pub use schema::{schema_from_json, schema_to_json};
-pub(crate) use value::write_cell;
-pub use value::write_json_string;
+pub use value::{read_cell, write_cell, write_json_string};
 
 /// The number in every message's `v`.
 pub const FORMAT: u32 = 1;

@@ -70,7 +70,7 @@ pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 #[inline(always)]
-pub(crate) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
+pub fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
     match cell {
         Cell::Null | Cell::Absent => out.extend_from_slice(b"null"),
         Cell::Number(digits) => out.extend_from_slice(digits),
@@ -101,7 +101,7 @@ struct Inexact {
 }
 
 /// Appends the cell that `json` stands for. `None` if it is no value of that type.
-pub(super) fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()> {
+pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()> {
     let string = || serde_json::from_str::<Str<'_>>(json).ok().map(|string| string.0);
     match (kind.encoding(), kind) {
         _ if json == "null" => out.push_cell(Cell::Null),

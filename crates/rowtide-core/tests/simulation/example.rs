@@ -48,6 +48,7 @@ fn a_change_corrects_its_chunk_or_follows_it() {
     let options = Options {
         max_jobs: 6,
         max_chunk_rows: 10,
+        copy_rate: None,
         copies_unasked: true,
         accepts_gaps: false,
         foreign_format: false,

@@ -61,15 +61,15 @@ impl Store for Interleaved<'_> {
                 }
             })?;
         }
-        Ok(Written::Done)
+        Ok(Written::Done { stale: 0 })
     }
 
     fn remove_below(&mut self, _: &TableName, floor: Version) -> Result<()> {
         self.step(|memory| memory.rows.retain(|_, (version, _)| *version >= floor))
     }
 
-    fn add_indexes(&mut self, _: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
-        unreachable!("the model has no indexes")
+    fn complete(&mut self, _: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -165,6 +165,7 @@ impl World {
         let options = Options {
             max_jobs: 3,
             max_chunk_rows: self.random.usize(2..8),
+            copy_rate: None,
             copies_unasked: true,
             accepts_gaps: false,
             foreign_format: false,

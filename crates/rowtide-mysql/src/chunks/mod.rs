@@ -6,7 +6,7 @@ mod text_row;
 use crate::client::Next;
 use crate::{Charset, Server, Watermark};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
-use rowtide_core::{ColumnType, Fault, Key, Result, Span};
+use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
 use select::Select;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
@@ -38,15 +38,15 @@ impl Drop for LargeRowPermit {
 }
 
 /// One reader, with a connection of its own that is made when first needed.
-pub struct ChunkReader<C> {
-    connect: C,
+pub struct ChunkReader {
+    connect: Box<dyn Fn() -> Result<Server> + Send>,
     server: Option<Server>,
     large_rows: LargeRows,
 }
 
-impl<C: Fn() -> Result<Server>> ChunkReader<C> {
-    pub fn new(connect: C, large_rows: LargeRows) -> Self {
-        Self { connect, server: None, large_rows }
+impl ChunkReader {
+    pub fn new(server: &Server, large_rows: LargeRows) -> Self {
+        Self { connect: Box::new(server.connector()), server: None, large_rows }
     }
 
     /// `read` is how far the stream had read when the job was made.
@@ -58,7 +58,7 @@ impl<C: Fn() -> Result<Server>> ChunkReader<C> {
             server.await_visible(read)?;
         }
         let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
-        let found = match reading.perform(job, &charsets) {
+        let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
             Err(error) if error.fault == Fault::Stop || error.code == Some(1049) => Found::Refusal(error),
             Err(error) if error.fault == Fault::Setup => {
@@ -76,6 +76,30 @@ impl<C: Fn() -> Result<Server>> ChunkReader<C> {
         let high = server.log_end()?;
         self.server = Some(server);
         Ok((Answer { id: job.id, low, high, found }, permit))
+    }
+
+    /// Reads what the table holds now, with no regard to the log.
+    pub fn read_now(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
+        let mut server = self.server()?;
+        let charsets = server.charsets_of(schema)?;
+        let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
+        let found = reading.perform(schema, task, &charsets)?;
+        self.server = (!reading.midway).then_some(server);
+        Ok(found)
+    }
+
+    /// The row that has each of these very keys now. A collation may find others too.
+    pub fn rows_of(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        let Found::Rows(Rows { bytes, spans, cut_short }) = self.read_now(schema, &Task::Keys(keys.to_vec()))? else {
+            return Ok(vec![None; keys.len()]);
+        };
+        if cut_short && keys.len() > 1 {
+            let (front, back) = keys.split_at(keys.len() / 2);
+            return Ok([self.rows_of(schema, front)?, self.rows_of(schema, back)?].concat());
+        }
+        let rows = spans.iter().map(|span| span.row(&bytes));
+        let found: foldhash::HashMap<_, _> = rows.map(|row| (schema.key_of(row).identity(), row)).collect();
+        Ok(keys.iter().map(|key| found.get(&key.identity()).map(|row| row.0.to_vec())).collect())
     }
 
     fn server(&mut self) -> Result<Server> {
@@ -99,10 +123,10 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
-    fn perform(&mut self, job: &Job, charsets: &[Charset]) -> Result<Found> {
-        let (schema, select) = (&job.schema, Select::new(&job.schema));
+    fn perform(&mut self, schema: &Schema, task: &Task, charsets: &[Charset]) -> Result<Found> {
+        let select = Select::new(schema);
         let columns: Vec<_> = schema.columns.iter().map(|column| &column.kind).zip(charsets).collect();
-        Ok(match &job.task {
+        Ok(match task {
             Task::Keys(keys) => Found::Rows(self.read(&select.rows_with_keys(keys), &columns)?),
             Task::Range { range, rows: limit } => {
                 let mut rows = self.read(&select.rows(range, *limit), &columns)?;

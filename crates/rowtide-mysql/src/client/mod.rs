@@ -20,7 +20,7 @@ const MORE_RESULTS: u64 = 8;
 
 /// Makes a session the same whatever the server's defaults are. All SQL that we write assumes it.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
-    sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES,STRICT_ALL_TABLES', \
+    sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', \
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
     sql_quote_show_create = 1, wait_timeout = 2147483, net_write_timeout = 2147483";
 
@@ -67,6 +67,15 @@ impl Record {
 pub struct Connection {
     wire: Wire,
     version: String,
+    outcomes: Vec<Outcome>,
+}
+
+/// What a statement without a result has done.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub affected: u64,
+    /// The server's own account, such as `Records: 3  Duplicates: 1  Warnings: 0`.
+    pub summary: String,
 }
 
 impl Connection {
@@ -77,7 +86,7 @@ impl Connection {
             Some(1045 | 1698) => error.context(host).fix("check the user and the password in the URL"),
             _ => error.context(host),
         })?;
-        let mut connection = Self { wire, version };
+        let mut connection = Self { wire, version, outcomes: Vec::new() };
         let no_time_limit = if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
         connection.execute(format!(
             "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
@@ -130,6 +139,11 @@ impl Connection {
         Ok(records)
     }
 
+    /// One for each statement of the last query that had no result.
+    pub fn outcomes(&self) -> &[Outcome] {
+        &self.outcomes
+    }
+
     /// The first row, or an empty one.
     pub fn first(&mut self, sql: impl AsRef<[u8]>) -> Result<Record> {
         Ok(self.query(sql)?.into_iter().next().unwrap_or_default())
@@ -142,6 +156,7 @@ impl Connection {
     }
 
     fn send_query(&mut self, sql: &[u8]) -> Result<()> {
+        self.outcomes.clear();
         self.wire.command(COM_QUERY, sql)
     }
 
@@ -150,8 +165,10 @@ impl Connection {
         let columns = match self.packet()? {
             [0x00, fields @ ..] => {
                 let mut fields = Cursor(fields);
-                let (_affected, _insert_id) = (fields.packed()?, fields.packed()?);
-                return Ok(Some(fields.le(2)?));
+                let (affected, _insert_id, status) = (fields.packed()?, fields.packed()?, fields.le(2)?);
+                let summary = lossy(fields.0.get(2..).unwrap_or_default());
+                self.outcomes.push(Outcome { affected, summary });
+                return Ok(Some(status));
             }
             packet => Cursor(packet).packed()?,
         };
@@ -211,6 +228,15 @@ pub fn connect(host: &Host) -> Result<TcpStream> {
     open_socket(host).map_err(|error| {
         Error::retry(format!("cannot reach {host}: {error}")).fix("check that the server runs, and its host and port")
     })
+}
+
+/// Tries each host in turn, until one answers.
+pub fn first_to_answer<T>(hosts: &[Host], mut open: impl FnMut(&Host) -> Result<T>) -> Result<T> {
+    let mut outcome = Err(Error::retry("the URL names no host"));
+    for host in hosts {
+        outcome = outcome.or_else(|error| if error.fault == Fault::Retry { open(host) } else { Err(error) });
+    }
+    outcome
 }
 
 fn open_socket(host: &Host) -> std::io::Result<TcpStream> {

@@ -1,7 +1,7 @@
 use rowtide_core::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -56,27 +56,42 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 impl TlsOptions {
+    #[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes to each build")]
+    pub fn provider() -> Arc<CryptoProvider> {
+        Arc::new(rustls::crypto::ring::default_provider())
+    }
+
+    /// None in a mode that checks nothing.
+    pub fn authorities(&self) -> Result<Vec<CertificateDer<'static>>> {
+        match &self.ca {
+            _ if self.mode < SslMode::VerifyCa => Ok(Vec::new()),
+            Some(path) => certificates(path),
+            None => Ok(rustls_native_certs::load_native_certs().certs),
+        }
+    }
+
+    pub fn client_identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
+        let Some((certificate, key)) = &self.identity else { return Ok(None) };
+        Ok(Some((
+            certificates(certificate)?,
+            PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?,
+        )))
+    }
+
     pub fn client(&self, host: &str) -> Result<ClientConnection> {
         let failed = |error: &dyn Display| Error::setup(format!("cannot set up TLS for {host}: {error}"));
         let mut roots = RootCertStore::empty();
-        if self.mode >= SslMode::VerifyCa {
-            let system = || Ok(rustls_native_certs::load_native_certs().certs);
-            roots.add_parsable_certificates(self.ca.as_deref().map_or_else(system, certificates)?);
-        }
-        #[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes to each build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        roots.add_parsable_certificates(self.authorities()?);
+        let provider = Self::provider();
         let verifier = Verifier { mode: self.mode, roots, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| failed(&error))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match &self.identity {
+        let config = match self.client_identity()? {
             None => builder.with_no_client_auth(),
-            Some((certificate, key)) => {
-                let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-                builder.with_client_auth_cert(certificates(certificate)?, secret).map_err(|error| failed(&error))?
-            }
+            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(|error| failed(&error))?,
         };
         let name = ServerName::try_from(host.to_owned()).map_err(|error| failed(&error))?;
         ClientConnection::new(Arc::new(config), name).map_err(|error| failed(&error))

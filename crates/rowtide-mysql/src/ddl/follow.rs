@@ -35,7 +35,9 @@ pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -
     // The server first changes the old columns, all under their old names, and then places and adds columns.
     alterations.iter().try_for_each(|alteration| follower.alter_old_column(alteration))?;
     alterations.iter().try_for_each(|alteration| follower.place_column(alteration))?;
-    follower.finish()
+    let mut followed = follower.finish()?;
+    followed.schema.remember_names(old, true);
+    Some(followed)
 }
 
 impl Follower<'_> {

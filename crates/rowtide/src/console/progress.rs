@@ -1,15 +1,14 @@
 //! Bars on a terminal, and plain lines elsewhere.
 
-use super::BARS;
-use crate::status::{SourceStatus, Status};
+use super::{BARS, is_watched};
+use crate::periodic::Periodic;
+use crate::status::{Phase, Report, Status};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use rowtide_core::TableName;
 use rowtide_core::capture::CopyStatus;
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 const BAR_INTERVAL: Duration = Duration::from_millis(200);
@@ -18,35 +17,18 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SHOWN: usize = 8;
 
 /// Shows progress until it is dropped.
-pub struct Display(Option<(Sender<()>, JoinHandle<()>)>);
-
-impl Display {
-    pub fn start(status: Arc<Status>, data_on_stdout: bool) -> Self {
-        let bars = std::io::stderr().is_terminal() && !(data_on_stdout && std::io::stdout().is_terminal());
-        let (sender, closed) = channel();
-        let thread = std::thread::spawn(move || {
-            let mut view = View { summary: bars.then(|| BARS.add(ProgressBar::new_spinner())), ..View::default() };
-            let interval = if bars { BAR_INTERVAL } else { LINE_INTERVAL };
-            while closed.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                view.show(&status.source(), status.written());
-            }
-            view.copies
-                .values()
-                .filter_map(|copy| copy.bar.as_ref())
-                .chain(&view.summary)
-                .for_each(ProgressBar::finish_and_clear);
-        });
-        Self(Some((sender, thread)))
-    }
-}
-
-impl Drop for Display {
-    fn drop(&mut self) {
-        if let Some((sender, thread)) = self.0.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
-    }
+pub fn show_progress(status: Arc<Status>, data_on_stdout: bool) -> Periodic {
+    let bars = is_watched() && !(data_on_stdout && std::io::stdout().is_terminal());
+    let mut view = View { summary: bars.then(|| BARS.add(ProgressBar::new_spinner())), ..View::default() };
+    Periodic::start(if bars { BAR_INTERVAL } else { LINE_INTERVAL }, move |is_last| match is_last {
+        false => view.show(&status.report()),
+        true => view
+            .copies
+            .values()
+            .filter_map(|copy| copy.bar.as_ref())
+            .chain(&view.summary)
+            .for_each(ProgressBar::finish_and_clear),
+    })
 }
 
 /// A count's growth a second, over the last few seconds.
@@ -80,7 +62,8 @@ struct View {
 }
 
 impl View {
-    fn show(&mut self, source: &SourceStatus, written: u64) {
+    fn show(&mut self, source: &Report) {
+        let written = source.written;
         let shown = &source.copies[..source.copies.len().min(MAX_SHOWN)];
         for (_, ended) in self.copies.extract_if(.., |name, _| !shown.iter().any(|copy| copy.name == *name)) {
             ended.bar.inspect(|bar| {
@@ -91,7 +74,8 @@ impl View {
         shown.iter().for_each(|copy| self.show_copy(copy));
         let mut parts = vec![format!("{} changes written", HumanCount(written))];
         parts.extend(self.rate.update(written).map(|rate| format!("{}/s", HumanCount(rate))));
-        parts.extend(source.lag.map(|lag| format!("lag {:.1} s", lag.as_secs_f64())));
+        parts.extend(source.lag_seconds.map(|lag| format!("lag {lag:.1} s")));
+        parts.extend(matches!(source.phase, Phase::Standby | Phase::Waiting).then(|| source.phase.name()));
         parts.extend(
             (source.copies.len() > MAX_SHOWN)
                 .then(|| format!("{} more tables to copy", source.copies.len() - MAX_SHOWN)),

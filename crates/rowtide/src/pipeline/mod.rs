@@ -1,18 +1,21 @@
 //! Joins a source to a sink, and starts over from the state whenever either has to.
 
 mod outlet;
+mod reporter;
+mod saver;
 
 pub use outlet::Outlet;
+use outlet::Surroundings;
 
 use crate::control::Control;
-use crate::settings::{self, Endpoint, Settings};
+use crate::settings::{self, Endpoint, Place, Settings};
 use crate::sink::{Receipt, Sink};
 use crate::state::{self, Document, State};
-use crate::status::Status;
-use crate::{console, sources};
+use crate::status::{Phase, Status};
+use crate::{console, monitor, preflight, sources};
 use indicatif::HumanCount;
 use rowtide_core::capture::Survey;
-use rowtide_core::{Fault, Result};
+use rowtide_core::{Fault, Result, TableName};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,6 +23,7 @@ use std::time::{Duration, Instant};
 const MAX_LOSSES: u32 = 3;
 /// After a session this long, earlier failures no longer count.
 const CALM: Duration = Duration::from_secs(60);
+const STANDBY_POLL: Duration = Duration::from_millis(500);
 const CONFIG_POLL: Duration = Duration::from_millis(500);
 
 /// One stretch of a run, from opening source and target until either must be opened again.
@@ -33,6 +37,20 @@ pub struct Session<'a> {
     pub target: Survey,
     /// Whether the session before ended because the target was lost.
     pub after_loss: bool,
+    /// Since when no other process can have made versions with this state.
+    pub since: Instant,
+}
+
+impl Session<'_> {
+    /// What the target says of these tables, under their names in the source.
+    pub fn survey_of(&self, tables: &[TableName]) -> Survey {
+        let (shape, held) = (&self.settings.shape, &self.target.generations);
+        let generations =
+            tables.iter().filter_map(|table| Some((table.clone(), *held.get(&shape.name_of(table))?))).collect();
+        let reshaped = shape.changed_since(&self.saved.shaping, tables.iter()).into_iter().collect();
+        self.status.add_tables(tables.iter().map(|table| shape.name_of(table)));
+        Survey { generations, reshaped, ..self.target.clone() }
+    }
 }
 
 struct Run {
@@ -43,29 +61,82 @@ struct Run {
     /// Whether a session has got going. From then on, servers are waited for.
     established: bool,
     losses: u32,
+    since: Instant,
 }
 
-pub fn run(state: State, settings: Settings) -> Result<()> {
-    let (status, started) = (Arc::new(Status::default()), Instant::now());
+pub fn run(settings: Settings) -> Result<()> {
+    let status = Arc::new(Status::default());
     let control = Control::on_signals(status.clone())?;
+    status.describe(&settings);
+    settings.listen.iter().try_for_each(|address| monitor::start(address, &status, &settings.shape))?;
+    let Some(state) = await_state(&settings, &control, &status)? else { return Ok(()) };
     if settings.config.is_some() && !settings.once && settings.from != Endpoint::Standard {
         watch_filter(&settings, control.clone());
     }
-    let display = console::Display::start(status.clone(), settings.to == Endpoint::Standard);
-    Run { settings, state, control: control.clone(), status: status.clone(), established: false, losses: 0 }
-        .until_done()?;
-    drop(display);
+    run_with(state, settings, control, status)
+}
+
+/// For a command that has the sync do some work. False if another process holds the state.
+pub fn run_if_free(settings: Settings) -> Result<bool> {
+    let (control, status) = (Arc::new(Control::default()), Arc::new(Status::default()));
+    status.describe(&settings);
+    let state = settings.state.as_ref().map_or(Ok(None), |place| State::take(&mut *state::home(place), &control))?;
+    state.map_or(Ok(false), |state| run_with(state, settings, control, status).map(|()| true))
+}
+
+/// Stands by while another process holds a state that is in a database. `None` if told to stop meanwhile.
+fn await_state(settings: &Settings, control: &Arc<Control>, status: &Status) -> Result<Option<State>> {
+    let Some(place) = &settings.state else { return Ok(Some(State::unkept())) };
+    let (mut home, mut stands_by) = (state::home(place), false);
+    while !control.is_stopping() {
+        match State::take(&mut *home, control) {
+            Ok(Some(state)) if stands_by => return Ok(Some(state)).inspect(|_| log::info!("taking over")),
+            Ok(Some(state)) => return Ok(Some(state)),
+            Ok(None) if matches!(place, Place::Folder(_)) => return Err(state::in_use(place)),
+            Ok(None) if std::mem::replace(&mut stands_by, true) => {}
+            Ok(None) => {
+                // Better to learn now that it could not take over.
+                let problems = preflight::examine(settings, &home.peek()?.unwrap_or_default()).problems;
+                problems.iter().for_each(|problem| log::warn!("{problem}"));
+                log::info!("standing by: another process holds the state in {place}");
+                status.set_phase(Phase::Standby);
+            }
+            Err(error) if error.fault == Fault::Retry && stands_by => log::warn!("{}; trying again", error.cause),
+            Err(error) => return Err(error.into_fault(Fault::Setup)),
+        }
+        std::thread::sleep(STANDBY_POLL);
+    }
+    Ok(None)
+}
+
+fn run_with(state: State, settings: Settings, control: Arc<Control>, status: Arc<Status>) -> Result<()> {
+    let since = Instant::now();
+    // A standby that takes over waits for servers, as its leader would have.
+    let established = status.report().phase == Phase::Standby;
+    status.set_phase(Phase::Starting);
+    let reporter = settings.state.as_ref().map(|place| reporter::start(state::home(place), status.clone()));
+    let display =
+        (!settings.is_tail).then(|| console::show_progress(status.clone(), settings.to == Endpoint::Standard));
+    let mut run =
+        Run { settings, state, control: control.clone(), status: status.clone(), established, losses: 0, since };
+    let outcome = run.until_done();
+    outcome.as_ref().err().inspect(|error| console::remember(&error.to_string()));
+    status.set_phase(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed });
+    drop((display, reporter));
     let (ending, written) = (if control.is_stopping() { "stopped" } else { "done" }, HumanCount(status.written()));
-    log::info!("{ending}: {written} changes written in {:.1} s", started.elapsed().as_secs_f64());
-    Ok(())
+    outcome.inspect(|()| log::info!("{ending}: {written} changes written in {:.1} s", since.elapsed().as_secs_f64()))
 }
 
 impl Run {
     fn until_done(&mut self) -> Result<()> {
+        if !self.established {
+            preflight::examine(&self.settings, self.state.document()).conclude()?;
+        }
         let mut failures = 0;
         while !self.control.is_stopping() {
             let started = Instant::now();
             let outcome = self.session();
+            self.since = Instant::now();
             if started.elapsed() > CALM {
                 (failures, self.losses) = (0, 0);
             }
@@ -73,8 +144,7 @@ impl Run {
                 if !self.control.take_reload() {
                     break;
                 }
-                self.settings.filter =
-                    settings::from_command_line().map_or(self.settings.filter.clone(), |(_, new)| new.filter);
+                self.settings.filter = settings::reread().map_or(self.settings.filter.clone(), |new| new.filter);
                 continue;
             };
             let can_start_over = self.settings.from != Endpoint::Standard;
@@ -91,6 +161,8 @@ impl Run {
                 _ => return Err(error),
             }
             failures += 1;
+            self.status.add_retry();
+            self.status.set_phase(Phase::Waiting);
             self.control.back_off(failures + 2);
         }
         Ok(())
@@ -98,7 +170,7 @@ impl Run {
 
     fn session(&mut self) -> Result<()> {
         let Self { settings, state, control, status, .. } = self;
-        let source = sources::open(settings, state.document(), self.established)?;
+        let source = sources::open(settings, state.document())?;
         let mut sink = Sink::open(settings)?;
         let saved = state.document().clone();
         let target = sink.ledger.survey(&saved.id, saved.receipt)?;
@@ -110,14 +182,17 @@ impl Run {
         if !target.intact {
             remember_loss(state)?;
         }
-        let after_loss = self.losses > 0;
+        let (after_loss, since) = (self.losses > 0, self.since);
         self.established = true;
         // Under its old id, a target that has lost writes would soon pass for whole again.
         let id = if target.intact { saved.id.clone() } else { state::new_id() };
-        let next = Document { id, selection: settings.filter.selection().clone(), bookmark: None, ..saved };
-        let outcome = Outlet::serve(sink, state, next, control, status, |outlet| {
-            source.run(Session { settings, control, status, outlet, saved, target, after_loss })
-        });
+        let (selection, shaping) = (settings.filter.selection().clone(), settings.shape.rules().clone());
+        let next = Document { id, destination: settings.to.identity(), selection, shaping, bookmark: None, ..saved };
+        status.set_phase(Phase::Streaming);
+        let outcome =
+            Outlet::serve(sink, state, next, Surroundings { control, status, shape: &settings.shape }, |outlet| {
+                source.run(Session { settings, control, status, outlet, saved, target, after_loss, since })
+            });
         if outcome.as_ref().is_err_and(|error| error.fault == Fault::Lost) {
             remember_loss(state)?;
         }
@@ -131,9 +206,9 @@ fn watch_filter(settings: &Settings, control: Arc<Control>) {
     std::thread::spawn(move || {
         loop {
             std::thread::sleep(CONFIG_POLL);
-            match settings::from_command_line() {
-                Ok((_, new)) if new.filter.selection() == filter.selection() => {}
-                Ok((_, new)) => {
+            match settings::reread() {
+                Ok(new) if new.filter.selection() == filter.selection() => {}
+                Ok(new) => {
                     log::info!("the config file now selects other tables");
                     filter = new.filter;
                     control.request_reload();

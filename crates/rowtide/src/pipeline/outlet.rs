@@ -1,12 +1,14 @@
-//! The threads that work off a `Window`: writers, and one that saves the state.
+//! The threads that work off a `Window`.
 
+use super::saver::Saver;
 use crate::control::Control;
 use crate::lock;
-use crate::sink::{Ledger, Sink, Writer};
+use crate::shape::{Shape, Shaper};
+use crate::sink::{Sink, Writer};
 use crate::sources::Bookmark;
 use crate::state::{Document, State};
 use crate::status::Status;
-use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Version, Window};
+use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,8 +17,6 @@ const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_STEPS: usize = 256;
 /// A writer that finds small batches waiting takes them together, up to this size.
 const JOIN_BYTES: usize = 1 << 20;
-/// While nothing is written, the target is asked this often whether it still holds what it had.
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Deadlocks and the like are over by this try, and not worth a word.
 const QUIET_RETRIES: u32 = 3;
 
@@ -31,6 +31,13 @@ struct Shared {
     source_clock: Option<(Instant, Duration)>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings<'a> {
+    pub control: &'a Control,
+    pub status: &'a Status,
+    pub shape: &'a Shape,
+}
+
 /// Where a source hands on its steps.
 #[derive(Default)]
 pub struct Outlet {
@@ -41,29 +48,19 @@ pub struct Outlet {
 impl Outlet {
     /// Runs `source`, and then waits until all that it handed on is written and saved. The state takes the
     /// id and the selection of `next` with the first checkpoint.
-    pub fn serve(
+    pub(super) fn serve(
         sink: Sink,
         state: &mut State,
         next: Document,
-        control: &Control,
-        status: &Status,
+        around: Surroundings<'_>,
         source: impl FnOnce(&Outlet) -> Result<()>,
     ) -> Result<()> {
-        let outlet = &Outlet::default();
+        let (outlet, shaper) = (&Outlet::default(), &Shaper::new(around.shape));
         std::thread::scope(|threads| {
             for writer in sink.writers {
-                threads.spawn(move || outlet.fail_on(outlet.write(writer, control, status)));
+                threads.spawn(move || outlet.fail_on(outlet.write(writer, shaper, around)));
             }
-            let saver = Saver {
-                outlet,
-                ledger: sink.ledger,
-                state,
-                next,
-                control,
-                status,
-                recorded: None,
-                last_check: Instant::now(),
-            };
+            let saver = Saver::new(outlet, sink.ledger, state, next, around);
             threads.spawn(move || outlet.fail_on(saver.run()));
             let outcome = source(outlet);
             let drained = outlet.drain();
@@ -109,6 +106,17 @@ impl Outlet {
         lock(&self.shared).source_clock.map_or(Duration::ZERO, |(instant, then)| then + instant.elapsed())
     }
 
+    pub(super) fn next_duty(&self) -> Option<Duty<Bookmark>> {
+        self.next(Window::take_duty)
+    }
+
+    pub(super) fn saved(&self, number: Option<u64>) {
+        self.update(|shared| {
+            shared.window.saved();
+            shared.saved_number = number.unwrap_or(shared.saved_number);
+        });
+    }
+
     fn update(&self, change: impl FnOnce(&mut Shared)) {
         change(&mut lock(&self.shared));
         self.changed.notify_all();
@@ -146,28 +154,30 @@ impl Outlet {
         None
     }
 
-    fn write(&self, mut writer: Box<dyn Writer>, control: &Control, status: &Status) -> Result<()> {
+    fn write(&self, mut writer: Box<dyn Writer>, shaper: &Shaper<'_>, around: Surroundings<'_>) -> Result<()> {
         let take = |window: &mut Window<Bookmark>| window.take_batches(JOIN_BYTES);
-        let finish = |(ticket, batches): (Ticket, Vec<Batch>)| {
-            status.add_written(&batches);
+        let finish = |(ticket, batches): (Ticket, Vec<Batch>), stale: u64| {
+            around.status.add_written(&batches, stale);
             drop(batches);
             self.update(|shared| shared.window.finish(ticket));
         };
         let mut unconfirmed = None;
         loop {
-            let next =
+            let mut next =
                 if unconfirmed.is_some() { self.next(|window| Some(take(window))).flatten() } else { self.next(take) };
             if next.is_none() && unconfirmed.is_none() {
                 return Ok(());
             }
+            next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| shaper.apply(batch))?;
             let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
-            match writer.as_overlapping().map(|writer| writer.write_ahead(batches)) {
-                Some(Ok(())) => std::mem::replace(&mut unconfirmed, next).into_iter().for_each(finish),
+            let ahead = writer.as_overlapping().filter(|_| around.control.check_lease().is_ok());
+            match ahead.map(|writer| around.status.during_write(|| writer.write_ahead(batches))) {
+                Some(Ok(())) => std::mem::replace(&mut unconfirmed, next).into_iter().for_each(|work| finish(work, 0)),
                 Some(Err(error)) if error.fault != Fault::Retry => return Err(error),
                 _ => {
                     for work in unconfirmed.take().into_iter().chain(next) {
-                        self.persist(control, || writer.write(&work.1))?;
-                        finish(work);
+                        self.persist(around, || writer.write(&work.1))?;
+                        finish(work, writer.take_stale());
                     }
                 }
             }
@@ -175,74 +185,27 @@ impl Outlet {
     }
 
     /// Tries again in place, so that the source need not send anything twice.
-    fn persist<T>(&self, control: &Control, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let mut failures = 0;
-        loop {
-            let is_over = || control.is_stopping() && failures >= QUIET_RETRIES || lock(&self.shared).failure.is_some();
-            match attempt() {
-                Err(error) if error.fault == Fault::Retry && !is_over() => {
-                    let level = if failures < QUIET_RETRIES { log::Level::Debug } else { log::Level::Warn };
-                    log::log!(level, "the target: {}; trying again", error.cause);
-                    control.back_off(failures);
-                    failures += 1;
+    pub(super) fn persist<T>(&self, around: Surroundings<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let (Surroundings { control, status, .. }, mut failures) = (around, 0);
+        status.during_write(|| {
+            loop {
+                let is_over =
+                    || control.is_stopping() && failures >= QUIET_RETRIES || lock(&self.shared).failure.is_some();
+                match control.check_lease().and_then(|()| attempt()) {
+                    Err(error) if error.fault == Fault::Retry && !is_over() => {
+                        let level = if failures < QUIET_RETRIES { log::Level::Debug } else { log::Level::Warn };
+                        log::log!(level, "the target: {}; trying again", error.cause);
+                        status.add_retry();
+                        control.back_off(failures);
+                        failures += 1;
+                    }
+                    outcome => return outcome,
                 }
-                outcome => return outcome,
             }
-        }
+        })
     }
 }
 
 fn is_roomy(window: &Window<Bookmark>) -> bool {
     window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS
-}
-
-struct Saver<'a> {
-    outlet: &'a Outlet,
-    ledger: Box<dyn Ledger>,
-    state: &'a mut State,
-    /// What the next checkpoint saves.
-    next: Document,
-    control: &'a Control,
-    status: &'a Status,
-    /// The tick, and the count of writes, that the target's ledger last heard of.
-    recorded: Option<(u32, u64)>,
-    last_check: Instant,
-}
-
-impl Saver<'_> {
-    fn run(mut self) -> Result<()> {
-        while let Some(duty) = self.outlet.next(Window::take_duty) {
-            let number = if let Duty::Checkpoint(bookmark) = &duty { bookmark.number() } else { None };
-            self.save(duty, number.is_some())?;
-            self.outlet.update(|shared| {
-                shared.window.saved();
-                shared.saved_number = number.unwrap_or(shared.saved_number);
-            });
-        }
-        Ok(())
-    }
-
-    /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
-    fn save(&mut self, duty: Duty<Bookmark>, acknowledges: bool) -> Result<()> {
-        if let Duty::Tick(tick) = duty {
-            let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
-            std::thread::sleep(not_before.saturating_sub(self.outlet.source_clock()));
-            self.next.tick = tick.seconds;
-        }
-        let Document { id, tick, receipt, .. } = &mut self.next;
-        // A target on the source's own server would otherwise feed the log, and so itself, for ever.
-        let news = Some((*tick, self.status.batches()));
-        if news != self.recorded && (self.state.is_kept() || acknowledges) {
-            let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
-            *receipt = self.outlet.persist(self.control, || self.ledger.record(id, highest))?;
-            self.recorded = news;
-        } else if self.last_check.elapsed() >= CHECK_INTERVAL {
-            self.last_check = Instant::now();
-            self.outlet.persist(self.control, || self.ledger.check())?;
-        }
-        self.state.save(match duty {
-            Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
-            Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },
-        })
-    }
 }

@@ -103,6 +103,21 @@ fn left_out(feature: &str) -> Error {
         .fix("install it again, with the default features")
 }
 
+/// Connects and logs in, and makes nothing.
+pub fn probe(url: &QueueUrl) -> Result<()> {
+    match url.broker {
+        #[cfg(feature = "kafka")]
+        Broker::Kafka { .. } => kafka::probe(url),
+        #[cfg(not(feature = "kafka"))]
+        Broker::Kafka { .. } => Err(left_out("kafka")),
+        #[cfg(feature = "rabbitmq")]
+        Broker::RabbitMq { .. } => rabbitmq::probe(url),
+        #[cfg(not(feature = "rabbitmq"))]
+        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Nsq { .. } => nsq::probe(url),
+    }
+}
+
 pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
     let _ = settings;
     match url.broker {

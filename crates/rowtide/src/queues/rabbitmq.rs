@@ -9,7 +9,7 @@ use lapin::types::FieldTable;
 use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind, ExchangeKind, PublisherConfirm, Queue};
 use rowtide_core::formats::Record;
-use rowtide_core::{Error, Fault, Result};
+use rowtide_core::{Error, Result};
 use rowtide_mysql::{Host, SslMode};
 use std::pin::Pin;
 use std::sync::LazyLock;
@@ -93,14 +93,13 @@ fn connect(url: &QueueUrl, host: &Host) -> Result<Connection> {
         .map_err(|error| error.context(host))
 }
 
+pub fn probe(url: &QueueUrl) -> Result<()> {
+    Link::open(url).map(drop)
+}
+
 impl Link {
     fn open(url: &QueueUrl) -> Result<Self> {
-        let mut connection = connect(url, &url.hosts[0]);
-        for host in &url.hosts[1..] {
-            connection =
-                connection.or_else(|error| if error.fault == Fault::Retry { connect(url, host) } else { Err(error) });
-        }
-        let connection = connection?;
+        let connection = rowtide_mysql::first_to_answer(&url.hosts, |host| connect(url, host))?;
         Ok(Self { channel: wait(connection.create_channel())?, connection })
     }
 

@@ -55,7 +55,7 @@ fn as_flag(name: &str, key: &str, value: &Value) -> Result<Vec<String>> {
         }));
     };
     let with_value = |value: &Value| match value {
-        Value::String(text) => Ok(format!("--{name}={text}")),
+        Value::String(text) => Ok(format!("--{name}={}", super::secrets::expand(text)?)),
         Value::Integer(number) => Ok(format!("--{name}={number}")),
         _ => Err(Error::setup(format!("{key} cannot be a {}", value.type_str()))
             .fix("give text in quotes, or a whole number")),

@@ -1,6 +1,7 @@
 //! The URLs of sources and targets.
 
 use super::queue_url::{CanalUrl, QueueUrl};
+use super::store_url::{HBaseUrl, SearchUrl};
 use super::url::{Url, host_list};
 use rowtide_core::{Error, Result};
 use rowtide_mysql::{Host, Login, SslMode};
@@ -11,6 +12,8 @@ use std::path::{Path, PathBuf};
 pub enum Endpoint {
     MySql(MySqlUrl),
     Sqlite(PathBuf),
+    Search(SearchUrl),
+    HBase(HBaseUrl),
     Queue(QueueUrl),
     Canal(CanalUrl),
     Lines(PathBuf),
@@ -31,6 +34,9 @@ impl Endpoint {
         match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
             _ if text == "-" => Ok(Self::Standard),
             ("mysql" | "mariadb", Some(rest)) => MySqlUrl::new(Url::parse(rest, 3306)?).map(Self::MySql),
+            ("elasticsearch" | "opensearch", Some(rest)) => SearchUrl::parse(rest, false).map(Self::Search),
+            ("elasticsearch+https" | "opensearch+https", Some(rest)) => SearchUrl::parse(rest, true).map(Self::Search),
+            ("hbase", Some(rest)) => HBaseUrl::parse(rest).map(Self::HBase),
             ("canal", Some(rest)) => CanalUrl::parse(rest).map(Self::Canal),
             (scheme, Some(rest)) if let Some(queue) = QueueUrl::parse(scheme, rest) => queue.map(Self::Queue),
             ("sqlite", path) => match path.unwrap_or(rest) {
@@ -42,7 +48,7 @@ impl Endpoint {
                 let cause =
                     slashes.map_or("it is no URL and no .jsonl file".into(), |_| format!("rowtide has no {scheme}://"));
                 Err(Error::setup(cause)
-                    .fix("use mysql://USER:PASSWORD@HOST:PORT/DATABASE, sqlite:PATH, PATH.jsonl, -, kafka://, amqp://, nsq:// or canal://"))
+                    .fix("use mysql://USER:PASSWORD@HOST:PORT/DATABASE, sqlite:PATH, PATH.jsonl, -, elasticsearch://, hbase://, kafka://, amqp://, nsq:// or canal://"))
             }
         }
     }
@@ -59,6 +65,8 @@ impl Endpoint {
             Self::Lines(path) => Self::Lines(tidy(path)),
             Self::Queue(url) => Self::Queue(QueueUrl { hosts: url.hosts[..1].to_vec(), ..url.clone() }),
             Self::Canal(url) => Self::Canal(CanalUrl { hosts: url.hosts[..1].to_vec(), ..url.clone() }),
+            Self::Search(url) => Self::Search(SearchUrl { hosts: url.hosts[..1].to_vec(), ..url.clone() }),
+            Self::HBase(url) => Self::HBase(HBaseUrl { hosts: url.hosts[..1].to_vec(), ..url.clone() }),
             Self::Standard => Self::Standard,
         }
         .to_string()
@@ -72,6 +80,8 @@ impl fmt::Display for Endpoint {
             Self::MySql(url) => {
                 write!(f, "mysql://{}/{}", host_list(&url.hosts), url.database.as_deref().unwrap_or_default())
             }
+            Self::Search(url) => url.fmt(f),
+            Self::HBase(url) => url.fmt(f),
             Self::Queue(url) => url.fmt(f),
             Self::Canal(url) => write!(f, "canal://{}/{}", host_list(&url.hosts), url.destination),
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
@@ -82,7 +92,7 @@ impl fmt::Display for Endpoint {
 }
 
 impl MySqlUrl {
-    fn new(mut url: Url) -> Result<Self> {
+    pub(super) fn new(mut url: Url) -> Result<Self> {
         let tls = url.take_tls(SslMode::Preferred)?;
         url.finish()?;
         let user = url

@@ -5,21 +5,27 @@ mod endpoint;
 mod filter;
 mod flags;
 mod format;
+mod place;
 mod queue_url;
+mod secrets;
+mod store_url;
 mod url;
 
 pub use endpoint::{Endpoint, MySqlUrl};
 pub use filter::{Filter, Pattern, Selection};
-pub use flags::{Command, OnSchemaChange, PartitionBy};
+pub use flags::{Command, LogFormat, OnSchemaChange, PartitionBy};
+pub use place::Place;
 pub use queue_url::{Broker, CanalUrl, QueueUrl};
+pub use store_url::{HBaseUrl, SearchUrl};
 #[cfg(feature = "kafka")]
 pub use url::host_list;
 
+use crate::shape::{Rules, Shape};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, Parser};
-use flags::{CommandLine, Flags};
+use flags::{CommandLine, Flags, Tail};
 use format::FormatSettings;
-use rowtide_core::{Error, Result, TableName};
+use rowtide_core::{Error, Result, TableName, VERSION_COLUMN};
 use rowtide_mysql::binlog::StartAt;
 use sha2::{Digest, Sha256};
 use std::ffi::OsString;
@@ -34,7 +40,8 @@ pub struct Settings {
     pub to: Endpoint,
     pub config: Option<PathBuf>,
     pub filter: Filter,
-    pub state: Option<PathBuf>,
+    pub shape: Shape,
+    pub state: Option<Place>,
     pub once: bool,
     /// Whether a table is copied when it is new to the sync.
     pub copies_first: bool,
@@ -51,22 +58,48 @@ pub struct Settings {
     pub readers: usize,
     pub writers: usize,
     pub chunk_rows: usize,
-    pub verbose: bool,
+    pub copy_rate: Option<u32>,
+    pub adopt: bool,
+    pub version_column: String,
+    pub listen: Option<String>,
+    pub is_tail: bool,
 }
 
 /// Reads the process's arguments, and the config file as it is now.
-pub fn from_command_line() -> Result<(Command, Settings)> {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+pub fn command_line() -> Result<Command> {
+    let expanded = |argument: OsString| {
+        argument.to_str().map_or(Ok(argument.clone()), |text| secrets::expand(text).map(OsString::from))
+    };
+    let mut arguments = std::env::args_os().map(expanded).collect::<Result<Vec<_>>>()?;
     let matches = CommandLine::command().try_get_matches_from(&arguments).map_err(usage_error)?;
     if let Some((_, given)) = matches.subcommand()
-        && let Some(path) = given.get_one::<PathBuf>("config")
+        && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
     {
         let is_given = |name: &str| given.value_source(&name.replace('-', "_")) == Some(ValueSource::CommandLine);
         let from_file = config::read(path)?.into_iter().filter(|(name, _)| !is_given(name));
         arguments.splice(2..2, from_file.flat_map(|(_, flags)| flags).map(OsString::from));
     }
-    let command = CommandLine::try_parse_from(arguments).map_err(usage_error)?.command;
-    Settings::new(command.flags().clone()).map(|settings| (command, settings))
+    Ok(CommandLine::try_parse_from(arguments).map_err(usage_error)?.command)
+}
+
+pub fn reread() -> Result<Settings> {
+    Settings::new(command_line()?.flags().cloned().unwrap_or_default())
+}
+
+pub fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "rowtide", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+/// `--state` alone will do.
+pub fn state_place(flags: Flags) -> Result<Place> {
+    if let (Some(state), None) = (&flags.state, flags.from.as_ref().and(flags.to.as_ref())) {
+        return Place::parse(state, None);
+    }
+    Settings::new(flags)?
+        .state
+        .ok_or_else(|| Error::setup("this sync keeps no state").fix("give it a --state, or watch it with --listen"))
 }
 
 /// Help and the version are printed as they are. Errors may quote a URL, so they go the way of all errors.
@@ -78,7 +111,25 @@ fn usage_error(error: clap::Error) -> Error {
 }
 
 impl Settings {
-    fn new(flags: Flags) -> Result<Self> {
+    pub fn for_tail(Tail { url, tables, exclude }: Tail) -> Result<Self> {
+        if !matches!(Endpoint::parse(&url)?, Endpoint::MySql(_)) {
+            return Err(Error::setup("tail watches MySQL").fix("give it mysql://USER:PASSWORD@HOST/DATABASE"));
+        }
+        let (from, to) = (Some(url), Some("-".into()));
+        let flags = Flags {
+            from,
+            to,
+            tables,
+            exclude,
+            no_snapshot: true,
+            accept_gap: true,
+            ignore_cascades: true,
+            ..Flags::default()
+        };
+        Ok(Self { is_tail: true, ..Self::new(flags)? })
+    }
+
+    pub fn new(flags: Flags) -> Result<Self> {
         let endpoint = |name: &str, text: &Option<String>, example: &str| {
             let missing = || Error::setup("it is missing").fix(format!("add it, like --{name} {example}"));
             text.as_deref()
@@ -97,8 +148,13 @@ impl Settings {
         let copies_first = !flags.no_snapshot && flags.start_at.is_none();
         let dead_letter =
             flags.dead_letter.as_ref().map(|_| endpoint("dead-letter", &flags.dead_letter, "")).transpose()?;
+        let state = flags.state.as_deref().map(|text| Place::parse(text, Some((&from, &to)))).transpose()?;
+        let Flags { rename_table, rename_column, exclude_columns, mask_columns, .. } = flags;
+        let mask_key = flags.mask_key_file.as_deref().map(secrets::read).transpose()?.or(flags.mask_key);
+        let rules = Rules { rename_table, rename_column, exclude_columns, mask_columns, ..Rules::default() };
         let settings = Self {
-            state: flags.state.or_else(|| keeps_state.then(|| default_state(&from, &to))),
+            shape: Shape::new(rules, mask_key.as_deref())?,
+            state: state.or_else(|| keeps_state.then(|| Place::default_for(&from, &to))),
             from,
             to,
             config: flags.config,
@@ -116,7 +172,11 @@ impl Settings {
             readers: flags.readers.unwrap_or(DEFAULT_READERS) as usize,
             writers: flags.writers.unwrap_or(DEFAULT_WRITERS) as usize,
             chunk_rows: flags.chunk_rows.unwrap_or(u32::MAX) as usize,
-            verbose: flags.verbose,
+            copy_rate: flags.copy_rate,
+            adopt: flags.adopt,
+            version_column: flags.version_column.filter(|name| !name.is_empty()).unwrap_or(VERSION_COLUMN.into()),
+            listen: flags.listen,
+            is_tail: false,
         };
         settings.check_messages().map(|()| settings)
     }
@@ -135,7 +195,15 @@ impl Settings {
                 "what is written would be read again, since the source's name matches that topic too",
                 "write to a topic whose name begins otherwise",
             ),
-            _ if matches!(self.to, Endpoint::MySql(_) | Endpoint::Sqlite(_)) && !self.format.is_default() => refuse(
+            _ if (self.adopt || self.version_column != VERSION_COLUMN)
+                && !matches!(self.to, Endpoint::MySql(_) | Endpoint::Sqlite(_) | Endpoint::HBase(_)) =>
+            {
+                refuse(
+                    "--adopt and --version-column are for a table in MySQL, SQLite or HBase",
+                    "leave them out. In place of an index of your own, fill a new one with --rename-table, and move your alias",
+                )
+            }
+            _ if crate::stores::of(&self.to).is_some() && !self.format.is_default() => refuse(
                 "--format and --field are about messages, and this target takes rows",
                 "leave them out: only rowtide's own format is read",
             ),
@@ -163,14 +231,19 @@ impl Settings {
         self.accept_gap && matches!(self.from, Endpoint::Queue(_))
     }
 
-    /// The same for all consumers that fill one target with the same tables, and for no others.
+    /// The same for all consumers that fill one target with the same tables in the same shape, and for no others.
     pub fn default_group(&self) -> String {
         let is_local = |hosts: &[rowtide_mysql::Host]| {
             hosts[0].name == "localhost" || hosts[0].name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
         };
         let machine = gethostname::gethostname();
         let place = match &self.to {
-            Endpoint::MySql(MySqlUrl { hosts, .. }) | Endpoint::Queue(QueueUrl { hosts, .. }) if !is_local(hosts) => {
+            Endpoint::MySql(MySqlUrl { hosts, .. })
+            | Endpoint::Queue(QueueUrl { hosts, .. })
+            | Endpoint::Search(SearchUrl { hosts, .. })
+            | Endpoint::HBase(HBaseUrl { hosts, .. })
+                if !is_local(hosts) =>
+            {
                 String::new()
             }
             Endpoint::Sqlite(path) | Endpoint::Lines(path) => {
@@ -186,7 +259,7 @@ impl Settings {
         format!(
             "rowtide-{}-{}",
             label(&target),
-            short_hash(&format!("{place}\n{known_by}\n{}\n{}", tables.join(","), exclude.join(",")))
+            short_hash(&serde_json::json!([place, known_by, tables, exclude, self.shape.rules()]).to_string())
         )
     }
 }
@@ -196,7 +269,12 @@ fn check_pair(from: &Endpoint, to: &Endpoint, flags: &Flags) -> Result<()> {
     let steers_log =
         flags.no_snapshot || flags.start_at.is_some() || flags.on_schema_change == Some(OnSchemaChange::Stop);
     match (from, to) {
-        (Endpoint::Sqlite(_), _) => refuse("SQLite can only be a target", "swap --from and --to"),
+        (Endpoint::Sqlite(_) | Endpoint::Search(_) | Endpoint::HBase(_), _) => {
+            refuse(&format!("{from} can only be a target"), "swap --from and --to")
+        }
+        (_, Endpoint::Canal(_)) => {
+            refuse("Canal can only be a source", "for its format, add --format canal to a queue or a file")
+        }
         (Endpoint::MySql(MySqlUrl { database: None, .. }), _) if flags.tables.is_empty() => {
             refuse("--from names no database", "add it after the host, like /shop, or give --tables 'shop.*'")
         }
@@ -222,11 +300,6 @@ fn label(identity: &str) -> String {
 
 fn short_hash(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..6])
-}
-
-fn default_state(from: &Endpoint, to: &Endpoint) -> PathBuf {
-    let (from, to) = (from.identity(), to.identity());
-    PathBuf::from(".rowtide").join(format!("{}-{}-{}", label(&from), label(&to), short_hash(&format!("{from}\n{to}"))))
 }
 
 /// The word that was probably meant.

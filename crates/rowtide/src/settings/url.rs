@@ -46,14 +46,23 @@ impl Url {
             let name = decoded(name).to_ascii_lowercase();
             (if name.contains('.') { name } else { name.replace('_', "-") }, decoded(value))
         };
-        Ok(Self {
+        let mut url = Self {
             user: Some(decoded(user)).filter(|user| !user.is_empty()),
             password: decoded(password),
             hosts,
             path: decoded(path.trim_end_matches('/')),
             options: query.split('&').filter(|pair| !pair.is_empty()).map(option).collect(),
             taken: Vec::new(),
-        })
+        };
+        if let Some(path) = url.take("password-file") {
+            url.password = super::secrets::read(path.as_ref())?;
+        }
+        Ok(url)
+    }
+
+    pub fn take_secret(&mut self, name: &'static str, in_file: &'static str) -> Result<Option<String>> {
+        let (given, path) = (self.take(name), self.take(in_file));
+        path.map_or(Ok(given), |path| super::secrets::read(path.as_ref()).map(Some))
     }
 
     /// An empty value is as good as none.

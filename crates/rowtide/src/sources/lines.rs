@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(20);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     read: Receipt,
-    lines: u64,
+    pub(super) lines: u64,
     /// Whether the target also holds messages of an earlier file at this path.
     follows_another: bool,
 }
@@ -197,9 +197,13 @@ impl LinesFile {
             ))
             .fix("run `rowtide resync '*'` with the flags of the sync that writes it, then delete this sync's state"));
         }
-        if !session.target.intact || session.saved.selection != *session.settings.filter.selection() {
+        let (saved, settings) = (&session.saved, session.settings);
+        if !session.target.intact
+            || saved.selection != *settings.filter.selection()
+            || saved.shaping != *settings.shape.rules()
+        {
             log::info!(
-                "the target, or the choice of tables, is not as it was, so {name} is read again from its first line"
+                "the target, or the choice or shaping of tables, is not as it was, so {name} is read again from its first line"
             );
             (self.saved.read, self.saved.lines) = (Receipt::default(), 0);
         }

@@ -6,6 +6,7 @@ pub mod mysql;
 mod queue;
 
 use crate::pipeline::Session;
+use crate::preflight::Findings;
 use crate::settings::{Endpoint, Settings};
 use crate::state::Document;
 use rowtide_core::{Error, Fault, Result};
@@ -34,6 +35,21 @@ impl Bookmark {
             Bookmark::MySql(_) | Bookmark::Lines(_) => None,
         }
     }
+
+    /// For people. A broker keeps its own.
+    pub fn position(&self) -> Option<String> {
+        match self {
+            Bookmark::MySql(bookmark) => Some(format!("{}:{}", bookmark.position.file, bookmark.position.offset)),
+            Bookmark::Lines(bookmark) => Some(format!("line {}", bookmark.lines)),
+            Bookmark::Canal(bookmark) => bookmark.position(),
+            Bookmark::Queue(_) => None,
+        }
+    }
+
+    /// For a source that can tell: the commit time up to which all lies before this checkpoint, once there is one.
+    pub fn take_completeness(&mut self) -> Option<Option<u64>> {
+        if let Bookmark::MySql(bookmark) = self { Some(bookmark.complete_ms.take()) } else { None }
+    }
 }
 
 pub trait Source {
@@ -41,13 +57,20 @@ pub trait Source {
     fn run(self: Box<Self>, session: Session<'_>) -> Result<()>;
 }
 
-/// Checks the source, and changes nothing. `established` says that this run has read from it before.
-pub fn open(settings: &Settings, saved: &Document, established: bool) -> Result<Box<dyn Source>> {
+/// Adds what is wrong with the source, and changes nothing. Fails if it cannot even look.
+pub fn examine(settings: &Settings, saved: &Document, findings: &mut Findings) -> Result<()> {
+    match &settings.from {
+        Endpoint::MySql(url) => mysql::examine(url, settings, saved, findings),
+        Endpoint::Queue(url) => crate::queues::probe(url),
+        Endpoint::Canal(url) => canal::probe(url),
+        _ => open(settings, saved).map(drop),
+    }
+}
+
+pub fn open(settings: &Settings, saved: &Document) -> Result<Box<dyn Source>> {
     match (&settings.from, &saved.bookmark) {
-        (Endpoint::MySql(url), None) => mysql::open(url, settings, None, established),
-        (Endpoint::MySql(url), Some(Bookmark::MySql(saved))) => {
-            mysql::open(url, settings, Some(*saved.clone()), established)
-        }
+        (Endpoint::MySql(url), None) => mysql::open(url, settings, None),
+        (Endpoint::MySql(url), Some(Bookmark::MySql(saved))) => mysql::open(url, settings, Some(*saved.clone())),
         (Endpoint::Lines(path), None) => lines::open(path, Default::default()),
         (Endpoint::Lines(path), Some(Bookmark::Lines(saved))) => lines::open(path, saved.clone()),
         (Endpoint::Canal(url), None) => canal::open(url, Default::default()),

@@ -55,13 +55,20 @@ impl QueueSource {
             ));
         }
         // Were it made anew here, the capture would never know.
-        if self.consumer.is_none() && target.generations.keys().any(|name| settings.filter.admits(name)) {
+        if self.consumer.is_none()
+            && target.generations.keys().any(|name| settings.filter.admits(name) || !settings.shape.is_empty())
+        {
             return Err(queues::missed(format!("the target has been fed before, but its queue at {url} is missing"))
                 .fix("if no queue was deleted and this one is new, --accept-gap alone will do"));
         }
         // A default group is named after its tables, and so starts afresh.
         if url.group.is_some() && saved.bookmark.is_some() && !saved.selection.covers(settings.filter.selection()) {
             return Err(queues::missed("more tables are selected than before, and their earlier messages are gone"));
+        }
+        if url.group.is_some() && saved.bookmark.is_some() && saved.shaping != *settings.shape.rules() {
+            return Err(queues::missed(
+                "the tables are shaped otherwise than before, and their earlier messages are gone",
+            ));
         }
         Ok(())
     }

@@ -1,109 +1,142 @@
 //! Keeps the state in a folder, under a lock that ends with the process.
 
-use super::{Document, Keeper};
-use rowtide_core::{Error, Result};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use std::fmt::Display;
+use super::{Document, Home, Keeper, Request, envelope};
+use crate::control::Control;
+use crate::status::Report;
+use rowtide_core::{Error, Fault, Result};
+use serde::de::DeserializeOwned;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-const FORMAT: u32 = 1;
-const FILE_NAME: &str = "state.json";
+const DOCUMENT: &str = "state.json";
+const REPORT: &str = "status.json";
+const INBOX: &str = "inbox";
+const LOCK: &str = "lock";
 /// Reaches past the checksum, and so tells one saving from another.
 const HEAD_BYTES: usize = 64;
 
-#[derive(Serialize, Deserialize)]
-struct Envelope<'a> {
-    format: u32,
-    crc32: u32,
-    #[serde(borrow)]
-    state: &'a RawValue,
-}
+#[derive(Clone)]
+pub(super) struct Folder(pub PathBuf);
 
-pub(super) struct Folder {
-    path: PathBuf,
+struct Held {
+    folder: Folder,
     _lock: File,
     head: Vec<u8>,
 }
 
-pub(super) fn unusable(path: &Path, error: impl Display) -> Error {
-    Error::stop(format!("cannot use the state in {}: {error}", path.display()))
-        .fix("make the folder writable and free some space there, or name another with --state")
-}
-
-/// The file's first bytes. Empty if there is no file.
-fn read_up_to(folder: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+/// `None` if there is no such file.
+fn read_up_to(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
-    match File::open(folder.join(FILE_NAME)) {
+    match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         file => file?.take(limit).read_to_end(&mut bytes).map(|_| Some(bytes)),
     }
 }
 
-/// Reads the state without taking it.
-pub fn peek(folder: &Path) -> Result<Option<Document>> {
-    let Some(bytes) = read_up_to(folder, u64::MAX).map_err(|error| unusable(folder, error))? else { return Ok(None) };
-    let file = folder.join(FILE_NAME);
-    let damaged = |why: &dyn Display| {
-        Error::setup(format!("the state in {} is damaged: {why}", file.display()))
-            .fix("restore that file from a backup, however old")
-            .fix("delete it, and rowtide copies the tables again")
-    };
-    let envelope: Envelope<'_> = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
-    if envelope.format != FORMAT {
-        let cause =
-            format!("{} has format {}, and this rowtide reads format {FORMAT}", file.display(), envelope.format);
-        return Err(Error::setup(cause).fix("upgrade rowtide"));
+/// A reader sees all of the text or none.
+fn replace(path: &Path, text: &str, durably: bool) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = File::create(&draft)?;
+    file.write_all(text.as_bytes())?;
+    if !durably {
+        return fs::rename(draft, path);
     }
-    if crc32fast::hash(envelope.state.get().as_bytes()) != envelope.crc32 {
-        return Err(damaged(&"it fails its checksum"));
-    }
-    serde_json::from_str(envelope.state.get()).map(Some).map_err(|error| damaged(&error))
+    file.sync_data()?;
+    fs::rename(draft, path)?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
 impl Folder {
-    /// `None` if another process holds it.
-    pub fn open(path: &Path) -> Result<Option<(Self, Option<Document>)>> {
-        let failed = |error: io::Error| unusable(path, error).into_fault(rowtide_core::Fault::Setup);
-        let lock = fs::create_dir_all(path).and_then(|()| File::create(path.join("lock"))).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(failed(error)),
-        }
-        let head = read_up_to(path, HEAD_BYTES as u64).map_err(failed)?.unwrap_or_default();
-        Ok(Some((Self { path: path.to_owned(), _lock: lock, head }, peek(path)?)))
+    fn unusable(&self, error: io::Error) -> Error {
+        let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        Error::new(
+            if is_full { Fault::Retry } else { Fault::Stop },
+            format!("cannot use the state in {}: {error}", self.0.display()),
+        )
+        .fix("make the folder writable and free some space there, or name another with --state")
     }
 
-    fn write(&mut self, document: &Document) -> io::Result<()> {
-        let state = serde_json::value::to_raw_value(document)?;
-        let bytes = serde_json::to_vec(&Envelope {
-            format: FORMAT,
-            crc32: crc32fast::hash(state.get().as_bytes()),
-            state: &state,
-        })?;
-        let draft = self.path.join("state.new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&bytes)?;
-        file.sync_data()?;
-        fs::rename(draft, self.path.join(FILE_NAME))?;
-        self.head = bytes[..HEAD_BYTES].to_vec();
-        File::open(&self.path)?.sync_all()
+    fn read<T: DeserializeOwned>(&self, name: impl AsRef<Path>) -> Result<Option<T>> {
+        let path = self.0.join(name);
+        let bytes = read_up_to(&path, u64::MAX).map_err(|error| self.unusable(error))?;
+        bytes.map(|bytes| envelope::open(&bytes, path.display())).transpose()
+    }
+
+    fn head(&self) -> io::Result<Vec<u8>> {
+        read_up_to(&self.0.join(DOCUMENT), HEAD_BYTES as u64).map(Option::unwrap_or_default)
+    }
+
+    fn lock(&self) -> io::Result<Option<Held>> {
+        fs::create_dir_all(&self.0)?;
+        let lock = File::create(self.0.join(LOCK))?;
+        // Whoever looks whether it is held holds it for a moment.
+        for _ in 0..5 {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Some(Held { folder: self.clone(), _lock: lock, head: self.head()? })),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+                Err(TryLockError::Error(error)) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 }
 
-impl Keeper for Folder {
+impl Home for Folder {
+    fn peek(&mut self) -> Result<Option<Document>> {
+        self.read(DOCUMENT)
+    }
+
+    fn take(&mut self, _: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>> {
+        let held = self.lock().map_err(|error| self.unusable(error).into_fault(Fault::Setup))?;
+        Ok(held.map(|held| Box::new(held) as Box<dyn Keeper>))
+    }
+
+    fn is_held(&mut self) -> Result<bool> {
+        Ok(File::open(self.0.join(LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))))
+    }
+
+    fn post(&mut self, request: &Request) -> Result<()> {
+        let (inbox, name) = (self.0.join(INBOX), format!("{:016x}.json", fastrand::u64(..)));
+        let posted =
+            fs::create_dir_all(&inbox).and_then(|()| replace(&inbox.join(name), &envelope::seal(request), true));
+        posted.map_err(|error| self.unusable(error))
+    }
+
+    fn requests(&mut self) -> Result<Vec<(String, Request)>> {
+        let files = fs::read_dir(self.0.join(INBOX)).into_iter().flatten().flatten();
+        let names = files
+            .map(|entry| format!("{INBOX}/{}", entry.file_name().display()))
+            .filter(|name| name.ends_with(".json"));
+        names.filter_map(|name| Some(self.read(&name).transpose()?.map(|request| (name, request)))).collect()
+    }
+
+    fn remove(&mut self, request: &str) -> Result<()> {
+        fs::remove_file(self.0.join(request)).map_err(|error| self.unusable(error))
+    }
+
+    fn put_report(&mut self, report: &Report) -> Result<()> {
+        replace(&self.0.join(REPORT), &envelope::seal(report), false).map_err(|error| self.unusable(error))
+    }
+
+    /// It is not written durably, so a crash may leave it damaged.
+    fn report(&mut self) -> Result<Option<Report>> {
+        Ok(self.read(REPORT).unwrap_or_default())
+    }
+}
+
+impl Keeper for Held {
     fn swap(&mut self, document: &Document) -> Result<()> {
-        let head = read_up_to(&self.path, HEAD_BYTES as u64).map_err(|error| unusable(&self.path, error))?;
-        if head.unwrap_or_default() != self.head {
-            return Err(Error::stop(format!(
-                "the state in {} was changed or removed while in use",
-                self.path.display()
-            ))
-            .fix("start the sync again"));
+        let (folder, text) = (&self.folder, envelope::seal(document));
+        if folder.head().map_err(|error| folder.unusable(error))? != self.head {
+            let cause = format!("the state in {} was changed or removed while in use", folder.0.display());
+            return Err(Error::stop(cause).fix("start the sync again"));
         }
-        self.write(document).map_err(|error| unusable(&self.path, error))
+        let saved = replace(&folder.0.join(DOCUMENT), &text, true);
+        self.head = folder.head().unwrap_or_default();
+        saved.map_err(|error| folder.unusable(error))
     }
 }

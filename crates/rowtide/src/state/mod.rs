@@ -1,16 +1,18 @@
-//! The one document in which a sync keeps its progress. `docs/formats.md` describes it.
+//! The one document in which a sync keeps its progress, and what lies beside it. `docs/formats.md` describes them.
 
+mod database;
+mod envelope;
 mod folder;
-mod inbox;
 
-pub use folder::peek;
-pub use inbox::Inbox;
-
-use crate::settings::{Selection, Settings};
+use crate::control::Control;
+use crate::settings::{Place, Selection};
+use crate::shape::Rules;
 use crate::sink::Receipt;
 use crate::sources::Bookmark;
-use rowtide_core::{Error, Result};
+use crate::status::Report;
+use rowtide_core::{Error, Key, Result, TableName};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Document {
@@ -19,14 +21,48 @@ pub struct Document {
     /// The seconds of the last tick.
     pub tick: u32,
     pub receipt: Receipt,
+    /// The target's identity.
+    pub destination: String,
     pub selection: Selection,
+    pub shaping: Rules,
     pub bookmark: Option<Bookmark>,
 }
 
-/// Where the document is kept.
-trait Keeper: Send {
-    /// Saves it durably, unless what is kept is no longer what this keeper last read or wrote.
+/// What another process wants of the one that holds the state.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Request {
+    pub resync: Vec<TableName>,
+    /// Rows to read from the source and send again.
+    pub keys: Vec<(TableName, Vec<Key>)>,
+}
+
+/// Where a state is kept. Any process may do all of this, whoever holds the state.
+pub trait Home: Send {
+    fn peek(&mut self) -> Result<Option<Document>>;
+    /// `None` if another process holds it.
+    fn take(&mut self, control: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>>;
+    fn is_held(&mut self) -> Result<bool>;
+
+    fn post(&mut self, request: &Request) -> Result<()>;
+    /// Each with its name. Remove one only once a checkpoint holds its effect.
+    fn requests(&mut self) -> Result<Vec<(String, Request)>>;
+    fn remove(&mut self, request: &str) -> Result<()>;
+
+    fn put_report(&mut self, report: &Report) -> Result<()>;
+    fn report(&mut self) -> Result<Option<Report>>;
+}
+
+/// The right to save the document. It ends when this is dropped.
+pub trait Keeper: Send {
+    /// Saves it durably, unless the state is no longer this keeper's.
     fn swap(&mut self, document: &Document) -> Result<()>;
+}
+
+pub fn home(place: &Place) -> Box<dyn Home> {
+    match place {
+        Place::Folder(path) => Box::new(folder::Folder(path.clone())),
+        Place::MySql { url, name } => Box::new(database::Database::new(url, name)),
+    }
 }
 
 /// The document, held by this process alone.
@@ -36,27 +72,32 @@ pub struct State {
     keeper: Option<Box<dyn Keeper>>,
 }
 
-/// `None` if another process holds it.
-pub fn open(settings: &Settings) -> Result<Option<State>> {
-    let fresh = || Document { id: new_id(), ..Document::default() };
-    let Some(path) = &settings.state else { return Ok(Some(State { document: fresh(), keeper: None })) };
-    let opened = folder::Folder::open(path)?;
-    Ok(opened
-        .map(|(folder, document)| State { document: document.unwrap_or_else(fresh), keeper: Some(Box::new(folder)) }))
-}
-
 pub fn new_id() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
-pub fn in_use(settings: &Settings) -> Error {
-    let path = settings.state.clone().unwrap_or_default();
-    Error::setup(format!("another rowtide process is using the state in {}", path.display()))
+pub fn in_use(place: &Place) -> Error {
+    Error::setup(format!("another rowtide process is using the state in {place}"))
         .fix("stop that one first")
         .fix("if this is meant to be another sync, give it a --state of its own")
 }
 
+pub fn missing(place: &Place) -> Error {
+    Error::setup(format!("no sync has kept its state in {place}"))
+        .fix("give the same --from, --to and --state as the sync has, in the same working folder")
+}
+
 impl State {
+    pub fn unkept() -> Self {
+        Self { document: Document { id: new_id(), ..Document::default() }, keeper: None }
+    }
+
+    /// `None` if another process holds it.
+    pub fn take(home: &mut dyn Home, control: &Arc<Control>) -> Result<Option<Self>> {
+        let Some(keeper) = home.take(control)? else { return Ok(None) };
+        Ok(Some(Self { document: home.peek()?.unwrap_or(Self::unkept().document), keeper: Some(keeper) }))
+    }
+
     pub fn document(&self) -> &Document {
         &self.document
     }

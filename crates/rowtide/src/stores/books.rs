@@ -1,17 +1,19 @@
-//! What all SQL stores record about their tables and their writers, and the rules for that.
+//! What all stores record about their tables and their writers, and the rules for that.
 
+use super::OWN_PREFIX;
+use crate::now_ms;
 use crate::settings::{Endpoint, Settings};
 use crate::sink::{Ledger, Receipt};
 use rowtide_core::capture::Survey;
 use rowtide_core::guard::Meta;
 use rowtide_core::message::schema_from_json;
-use rowtide_core::{Error, KeyPart, Result, Schema, TableName, Version};
+use rowtide_core::{Error, KeyPart, Result, Schema, TableName, VERSION_COLUMN, Version};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 
 /// The number of the layout of rowtide's own tables.
 pub const FORMAT: u32 = 1;
-pub const OWN_PREFIX: &str = "_rowtide";
 
 /// A row of `_rowtide_tables`.
 #[derive(Clone, Debug)]
@@ -22,17 +24,32 @@ pub struct Registration {
     /// `None` until the table has been created.
     pub definition: Option<String>,
     pub floor: Version,
+    pub version_column: String,
+    /// Whether the user has made the table.
+    pub is_adopted: bool,
+}
+
+pub fn check_format(format: u32) -> Result<()> {
+    let cause = format!("the target has records in format {format}, and this rowtide reads format {FORMAT}");
+    if format == FORMAT { Ok(()) } else { Err(Error::setup(cause).fix("upgrade rowtide")) }
 }
 
 impl Registration {
-    pub fn schema(&self, json: &str) -> Result<Arc<Schema>> {
-        if self.format != FORMAT {
-            let cause = format!(
-                "the target keeps {} in format {}, and this rowtide reads format {FORMAT}",
-                self.source, self.format
-            );
-            return Err(Error::setup(cause).fix("upgrade rowtide"));
+    /// For a store that has no such row.
+    pub fn of(source: TableName, definition: Option<String>, floor: Version) -> Self {
+        Self {
+            id: 0,
+            format: FORMAT,
+            source,
+            definition,
+            floor,
+            version_column: VERSION_COLUMN.into(),
+            is_adopted: false,
         }
+    }
+
+    pub fn schema(&self, json: &str) -> Result<Arc<Schema>> {
+        check_format(self.format)?;
         schema_from_json(self.source.clone(), json).map(Arc::new).map_err(|error| {
             error
                 .context(format!("the target's record of {} is damaged", self.source))
@@ -46,29 +63,42 @@ impl Registration {
 
     /// Refuses a second source table for the same target table.
     pub fn claim(self, table: &TableName) -> Result<Self> {
-        if self.source == *table {
-            return Ok(self);
-        }
-        Err(Error::setup(format!("{table} and {} would both land in the target's table {}", self.source, table.table))
-            .fix("leave one out with --exclude, and give it a target of its own")
-            .fix(format!("if {} is no longer synced, drop its table in the target", self.source)))
+        if self.source == *table { Ok(self) } else { Err(collision(table, &self.source, &table.table)) }
     }
 }
 
-pub fn not_ours(table: &TableName) -> Error {
-    Error::setup(format!("the target has a table {} that rowtide did not create, so it is left alone", table.table))
-        .fix("drop or rename it there, or choose another target")
+pub fn collision(table: &TableName, other: &TableName, place: &str) -> Error {
+    Error::setup(format!("{table} and {other} would both land in the target's table {place}"))
+        .fix("give each a name of its own with --rename-table, such as '{database}_{table}'")
+        .fix(format!("leave one out with --exclude, and if {other} is no longer synced, drop its table in the target"))
+}
+
+pub fn not_ours(table: &TableName, place: &str) -> Error {
+    Error::setup(format!("the target has a table {place} that rowtide did not create, so it is left alone"))
+        .fix("drop or rename it there, fill another with --rename-table, or let rowtide take it over with --adopt")
         .fix(format!("leave it out with --exclude {}", table.table))
 }
 
-pub fn check_name(table: &TableName, reserved: &[&str]) -> Result<()> {
-    match reserved.iter().find(|prefix| table.table.to_lowercase().starts_with(**prefix)) {
-        Some(prefix) => Err(Error::setup(format!(
-            "{table} cannot be synced: the target keeps names that begin with {prefix} for itself"
-        ))
-        .fix(format!("leave it out with --exclude {}", table.table))),
-        None => Ok(()),
-    }
+pub fn reserved(table: &TableName, name: &str) -> Error {
+    Error::setup(format!("{table} cannot be synced: the target keeps the name {name} for itself"))
+        .fix(format!("give it another with --rename-table, or leave it out with --exclude {}", table.table))
+}
+
+pub fn check_name(table: &TableName, prefixes: &[&str]) -> Result<()> {
+    let prefix = prefixes.iter().find(|prefix| table.table.to_lowercase().starts_with(**prefix));
+    prefix.map_or(Ok(()), |prefix| Err(reserved(table, &format!("{prefix}*"))))
+}
+
+pub fn check_version_column(schema: &Schema, name: &str) -> Result<()> {
+    let cause = format!("{} has a column named {name}, which rowtide needs itself in the target", schema.name);
+    schema.position(name).map_or(Ok(()), |_| Err(Error::setup(cause).fix("give it another name with --rename-column")))
+}
+
+/// What an adopted table's rows must not exceed, or they would outlast the first copy.
+pub fn highest_foreign_version(schema: &Schema) -> Version {
+    Some(schema.generation)
+        .filter(|first| *first > Version::ZERO)
+        .unwrap_or(Version::start_of((now_ms() / 1000) as u32 + 60))
 }
 
 /// The same for the same table and columns, so that an index is never made twice.
@@ -81,10 +111,23 @@ pub fn index_name(schema: &Schema, parts: &[KeyPart]) -> String {
 }
 
 /// A row of `_rowtide_progress`.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Mark {
     pub state_id: String,
     pub checkpoint: u64,
     pub version: Version,
+    pub reach: Reach,
+}
+
+/// How far a writer has come in the source's time.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reach {
+    /// Empty unless the writer reads MySQL itself.
+    pub source: String,
+    /// With a source, all that was committed by then is written. Without, it is only the time of the last change.
+    pub time_ms: Option<u64>,
+    /// By the writer's own clock.
+    pub noted_ms: u64,
 }
 
 pub trait Books: Send {
@@ -93,25 +136,39 @@ pub trait Books: Send {
     /// Removes the registration and the tombstones, and the mark of every state but `spared`.
     fn forget(&mut self, table: &Registration, spared: &str) -> Result<()>;
     fn marks(&mut self) -> Result<Vec<Mark>>;
-    /// Stores the mark durably. False if the state's last one, whose checkpoint was `at_least`, is gone.
+    /// Stores the mark durably, unless a successor has stored a later one. False if the state's last one, whose checkpoint was `at_least`, is gone.
     fn raise_mark(&mut self, mark: &Mark, at_least: u64) -> Result<bool>;
+    /// Has readers see all that was written.
+    fn close(&mut self) -> Result<()>;
 }
 
 pub struct StoreLedger<B> {
     books: B,
-    checkpoint: u64,
+    /// The last that was recorded.
+    mark: Mark,
     /// A capture finds out by itself which table is lost. Other sources must take the whole target for lost.
     for_capture: bool,
     /// A queue's consumer can mend nothing, so a lost table must stay on record until the user has dealt with it.
     may_forget: bool,
-    state_id: String,
 }
 
 impl<B: Books + 'static> StoreLedger<B> {
     pub fn boxed(books: B, settings: &Settings) -> Box<dyn Ledger> {
         let for_capture = matches!(settings.from, Endpoint::MySql(_) | Endpoint::Canal(_));
         let may_forget = settings.accept_gap || !matches!(settings.from, Endpoint::Queue(_));
-        Box::new(Self { books, checkpoint: 0, for_capture, may_forget, state_id: String::new() })
+        let source = if matches!(settings.from, Endpoint::MySql(_)) { settings.from.identity() } else { String::new() };
+        let mark = Mark { reach: Reach { source, ..Reach::default() }, ..Mark::default() };
+        Box::new(Self { books, mark, for_capture, may_forget })
+    }
+}
+
+impl<B: Books> StoreLedger<B> {
+    fn store(&mut self, mark: Mark) -> Result<()> {
+        if !self.books.raise_mark(&mark, self.mark.checkpoint)? {
+            return Err(Error::lost("the target was deleted or restored"));
+        }
+        self.mark = mark;
+        Ok(())
     }
 }
 
@@ -135,24 +192,27 @@ impl<B: Books> Ledger for StoreLedger<B> {
         survey.highest = marks.iter().map(|mark| mark.version).fold(survey.highest, Version::max);
         let checkpoint = marks.iter().find(|mark| mark.state_id == state_id).map_or(0, |mark| mark.checkpoint);
         survey.intact = checkpoint >= receipt.count;
-        self.checkpoint = if survey.intact { checkpoint } else { 0 };
+        self.mark.checkpoint = if survey.intact { checkpoint } else { 0 };
         Ok(survey)
     }
 
-    fn record(&mut self, state_id: &str, version: Version) -> Result<Receipt> {
-        let mark = Mark { state_id: state_id.to_owned(), checkpoint: self.checkpoint + 1, version };
-        if !self.books.raise_mark(&mark, self.checkpoint)? {
-            return Err(Error::lost("the target was deleted or restored"));
-        }
-        (self.checkpoint, self.state_id) = (mark.checkpoint, mark.state_id);
-        Ok(Receipt { count: self.checkpoint, seal: 0 })
+    fn record(&mut self, state_id: &str, version: Version, reach_ms: Option<u64>) -> Result<Receipt> {
+        let checkpoint = self.mark.checkpoint + 1;
+        let reach = Reach { time_ms: reach_ms, noted_ms: now_ms(), ..self.mark.reach.clone() };
+        self.store(Mark { state_id: state_id.to_owned(), checkpoint, version, reach })?;
+        Ok(Receipt { count: checkpoint, seal: 0 })
     }
 
-    fn check(&mut self) -> Result<()> {
-        let is_ours = |mark: &Mark| mark.state_id == self.state_id && mark.checkpoint >= self.checkpoint;
-        match self.state_id.is_empty() || self.books.marks()?.iter().any(is_ours) {
-            true => Ok(()),
-            false => Err(Error::lost("the target was deleted or restored")),
+    fn check(&mut self, reach_ms: Option<u64>) -> Result<()> {
+        let mut mark = self.mark.clone();
+        // An idle reader of messages must not pass for one that lags, so its mark stays as it is.
+        if !mark.reach.source.is_empty() {
+            (mark.reach.time_ms, mark.reach.noted_ms) = (reach_ms, now_ms());
         }
+        if mark.state_id.is_empty() { Ok(()) } else { self.store(mark) }
+    }
+
+    fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {
+        self.check(reach_ms).and_then(|()| self.books.close())
     }
 }

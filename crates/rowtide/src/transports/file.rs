@@ -145,13 +145,13 @@ impl Ledger for Appender {
         Ok(survey)
     }
 
-    fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
-        self.check()?;
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
+        self.check(None)?;
         let receipt = self.locked(|Self { file, .. }| receipt_at(file, file.metadata()?.len()))?;
         self.file.sync_data().map(|()| receipt).map_err(|error| failed(&self.path, error))
     }
 
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, _: Option<u64>) -> Result<()> {
         let metadata = self.file.metadata().map_err(|error| failed(&self.path, error))?;
         match has_moved(&self.path, &metadata) || metadata.len() < self.length {
             true => Err(Error::lost(format!("{} was removed or cut short", self.path.display()))),

@@ -4,3 +4,4 @@ pub mod dead_letter;
 pub mod file;
 pub mod queue;
 pub mod stream;
+pub mod tail;

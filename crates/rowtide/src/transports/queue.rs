@@ -129,11 +129,11 @@ impl Ledger for QueueLedger {
         })
     }
 
-    fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
-        self.check().map(|()| Receipt { count: self.known.load(Relaxed) + 1, seal: self.incarnation })
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
+        self.check(None).map(|()| Receipt { count: self.known.load(Relaxed) + 1, seal: self.incarnation })
     }
 
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, _: Option<u64>) -> Result<()> {
         match queues::incarnation(&self.url)? == self.incarnation {
             true => Ok(()),
             false => Err(Error::lost("the broker has restarted, and may have lost messages that it had confirmed")),

@@ -22,10 +22,14 @@ pub fn standard_output(settings: &Settings) -> Result<Sink> {
 }
 
 pub(super) fn open(output: File, settings: &Settings) -> Sink {
-    Sink { writers: vec![Box::new(Stream { output, format: settings.format.build() })], ledger: Box::new(NoLedger) }
+    unrecorded(Box::new(Stream { output, format: settings.format.build() }))
 }
 
-fn failed(error: io::Error) -> Error {
+pub(super) fn unrecorded(writer: Box<dyn Writer>) -> Sink {
+    Sink { writers: vec![writer], ledger: Box::new(NoLedger) }
+}
+
+pub fn failed(error: io::Error) -> Error {
     let fault = if error.kind() == ErrorKind::BrokenPipe { Fault::Closed } else { Fault::Stop };
     Error::new(fault, format!("cannot write the output: {error}")).fix("check where it goes, and that there is room")
 }
@@ -41,11 +45,11 @@ impl Ledger for NoLedger {
         Ok(Survey { intact: true, ..Survey::default() })
     }
 
-    fn record(&mut self, _: &str, _: Version) -> Result<Receipt> {
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
         Ok(Receipt::default())
     }
 
-    fn check(&mut self) -> Result<()> {
+    fn check(&mut self, _: Option<u64>) -> Result<()> {
         Ok(())
     }
 }

@@ -36,6 +36,7 @@ fn run(name: &str, server: &SqlServer) {
     source.run(second);
     logs += &once();
     late.iter().for_each(|target| target.assert_equals(&source));
+    late.iter().for_each(|target| drop(sync(target.url()).verb(&["verify"]).run().ok()));
     alongside.iter().zip(&running).for_each(|(target, sync)| target.await_equal(&source, sync));
     logs.extend(running.into_iter().map(Running::stop).map(|run| run.log));
     if ["type_", "key_", "columns_"].iter().any(|kind| name.starts_with(kind)) || text.contains("\n-- one copy\n") {
@@ -50,6 +51,25 @@ fn run(name: &str, server: &SqlServer) {
         scene.apply(&shuffled(scene.lines("all.jsonl"), 7), &target);
         target.assert_equals(&source);
     }
+}
+
+/// For a target without SQL: straight from the source, and through a shuffled file.
+pub fn run_into(name: &str, [direct, from_file]: [Target; 2]) {
+    let (text, scene) = (read(name), Scene::new());
+    let server = if text.contains("\n-- needs: mariadb") { &MARIADB } else { &MYSQL };
+    let source = if text.contains("\n-- alone\n") { server.database_alone() } else { server.database() };
+    let sync = scene.sync(&source, &direct).with(&["--chunk-rows", "20"]);
+    for part in text.split("\n-- stream\n") {
+        source.run(part);
+        [&sync, &scene.capture(&source, "all.jsonl")]
+            .map(|sync| sync.spawn_once())
+            .into_iter()
+            .for_each(|run| drop(run.wait().ok()));
+        direct.assert_equals(&source);
+    }
+    sync.verb(&["verify"]).run().ok();
+    scene.apply(&shuffled(scene.lines("all.jsonl"), 7), &from_file);
+    from_file.assert_equals(&source);
 }
 
 macro_rules! cases {

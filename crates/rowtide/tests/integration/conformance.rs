@@ -1,6 +1,6 @@
 //! What every target must pass. A new one joins with a line at the end.
 
-use crate::support::{MARIADB, MYSQL, Scene, numbers, shuffled};
+use crate::support::{HBASE, MARIADB, MYSQL, SEARCH, Scene, numbers, shuffled};
 use testkit::Target;
 
 type NewTarget = fn(&Scene) -> Target<'static>;
@@ -78,6 +78,53 @@ fn late_writes_lose(new_target: NewTarget) {
     target.assert_equals(&source);
 }
 
+/// Stores that go by names must not take a column for the one that had its name before.
+fn names_are_used_again(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, a INT, b VARCHAR(9)); INSERT INTO t VALUES (1, 1, NULL), (2, NULL, 'two'), (3, 3, 'three'), (4, 4, '4')");
+    let capture = scene.capture(&source, "all.jsonl");
+    capture.once();
+    source.run(
+        "UPDATE t SET a = 30 WHERE id = 3; DELETE FROM t WHERE id = 3; UPDATE t SET b = 'x' WHERE id = 4; UPDATE t SET b = NULL WHERE id = 4;
+         ALTER TABLE t CHANGE a b INT, CHANGE b a VARCHAR(9); INSERT INTO t VALUES (5, 5, 'five');
+         ALTER TABLE t DROP b; INSERT INTO t VALUES (6, 'six'); ALTER TABLE t ADD b DECIMAL(4, 1) DEFAULT 1.5; UPDATE t SET b = NULL WHERE id = 5;
+         ALTER TABLE t MODIFY b DECIMAL(6, 2), RENAME COLUMN a TO c; INSERT INTO t VALUES (7, 'seven', 7);
+         ALTER TABLE t RENAME COLUMN c TO a; INSERT INTO t VALUES (8, 'eight', 8)",
+    );
+    capture.once();
+    let (lines, target) = (scene.lines("all.jsonl"), new_target(&scene));
+    let (late, early): (Vec<_>, Vec<_>) = lines
+        .iter()
+        .cloned()
+        .partition(|line| line.contains(r#""a":30,"b":"three"},"source"#) || line.contains(r#""b":"x"},"source"#));
+    assert_eq!(late.len(), 2);
+    early.chunk_by(|_, next| !next.contains(r#""op":"schema""#)).for_each(|revision| scene.apply(revision, &target));
+    target.assert_equals(&source);
+    for again in [late, shuffled(lines, 3)] {
+        scene.apply(&again, &target);
+        target.assert_equals(&source);
+    }
+}
+
+fn differences_are_mended(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run("CREATE TABLE t (k VARCHAR(9), n INT, j JSON, f DOUBLE, PRIMARY KEY (k, n)); INSERT INTO t VALUES ('', 1, '[1]', 0.1), ('a|b', 2, NULL, NULL)");
+    let target = new_target(&scene);
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    sync.verb(&["verify"]).run().expect(0, &["compared 2 rows", "no difference"]);
+    source.run("SET sql_log_bin = 0; UPDATE t SET f = 2, j = 'null' WHERE n = 1; DELETE FROM t WHERE n = 2; INSERT INTO t VALUES ('c', 3, NULL, 3)");
+    let found = sync
+        .verb(&["verify", "--repair"])
+        .run()
+        .expect(0, &["3 differences", "done: 3 changes", "all are mended"])
+        .output;
+    let mut found: Vec<_> = found.lines().map(|line| line.split_once(": ").unwrap().1).collect();
+    found.sort();
+    assert_eq!(found, [r#"different "",1 in j, f"#, r#"extra "a|b",2"#, r#"missing "c",3"#]);
+    target.assert_equals(&source);
+}
+
 macro_rules! conformance {
     ($($name:ident: $new_target:expr;)*) => {$(
         mod $name {
@@ -97,6 +144,16 @@ macro_rules! conformance {
             fn late_writes_lose_to_rows_tombstones_and_floors() {
                 late_writes_lose($new_target);
             }
+
+            #[test]
+            fn names_of_columns_are_used_again() {
+                names_are_used_again($new_target);
+            }
+
+            #[test]
+            fn verify_finds_and_mends_differences() {
+                differences_are_mended($new_target);
+            }
         }
     )*};
 }
@@ -105,4 +162,6 @@ conformance! {
     sqlite: Scene::sqlite;
     mysql: |_| Target::MySql(MYSQL.extra_database());
     mariadb: |_| Target::MySql(MARIADB.extra_database());
+    search: |_| SEARCH.target();
+    hbase: |_| HBASE.target();
 }

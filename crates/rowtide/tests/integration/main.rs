@@ -1,5 +1,6 @@
 //! rowtide against real servers. `cargo xtask test` runs these.
 
+mod adoption;
 mod canal;
 mod cases;
 mod conformance;
@@ -8,13 +9,19 @@ mod crashes;
 mod errors;
 mod failover;
 mod formats;
+mod hbase;
 mod log_only;
 mod long;
 mod messages;
+mod operations;
 mod queues;
 mod random;
 mod recovery;
 mod schema_changes;
+mod search;
 mod selection;
+mod shaping;
+mod standby;
 mod support;
 mod tls;
+mod verify;

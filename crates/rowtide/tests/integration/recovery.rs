@@ -8,6 +8,7 @@ fn delete(target: &Target) {
     match target {
         Target::Sqlite(path) => fs::remove_file(path).unwrap(),
         Target::MySql(database) => database.run(format!("DROP DATABASE {0}; CREATE DATABASE {0}", database.name)),
+        _ => unreachable!("only SQL targets are used here"),
     }
 }
 

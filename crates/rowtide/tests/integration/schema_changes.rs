@@ -10,6 +10,7 @@ fn index_count(target: &Target, name: &str) -> Result<i64, String> {
         Target::MySql(_) => format!(
             "SELECT COUNT(DISTINCT INDEX_NAME) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = 't' AND INDEX_NAME LIKE '{name}'"
         ),
+        _ => unreachable!("only SQL targets are used here"),
     })
 }
 

@@ -1,7 +1,7 @@
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use testkit::{Broker, Database, Product, Rowtide, SqlServer, Target, Tool};
+use testkit::{Broker, Database, HBase, Product, Rowtide, Search, SqlServer, Target, Tool};
 
 pub const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
 
@@ -25,6 +25,14 @@ pub static MARIADB: LazyLock<SqlServer> = LazyLock::new(|| shared(Product::Maria
 pub static KAFKA: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Kafka));
 pub static RABBITMQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::RabbitMq));
 pub static NSQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Nsq));
+
+pub static HBASE: LazyLock<HBase> = LazyLock::new(HBase::start);
+/// `cargo xtask test --full` also names others, like `elasticsearch-8.19.21`.
+pub static SEARCH: LazyLock<Search> = LazyLock::new(|| {
+    let product = std::env::var("ROWTIDE_TEST_SEARCH").unwrap_or("opensearch-3.5.0".into()).leak();
+    let (name, version) = product.split_once('-').unwrap();
+    Search::start(if name == "opensearch" { Tool::OpenSearch(version) } else { Tool::Elasticsearch(version) })
+});
 
 /// A test's working folder.
 pub struct Scene {

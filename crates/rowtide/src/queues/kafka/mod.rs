@@ -10,6 +10,7 @@ use crate::lock;
 use crate::settings::{Broker, QueueUrl, host_list};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Fault, Result};
@@ -39,6 +40,8 @@ impl ClientContext for Complaints {
         }
     }
 }
+
+impl ConsumerContext for Complaints {}
 
 impl Complaints {
     fn explain(&self, error: KafkaError) -> Error {
@@ -115,6 +118,16 @@ fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
             error.to_string()
         };
         Error::setup(format!("Kafka's client: {cause}")).fix("mend the URL; options with a dot are those of librdkafka")
+    })
+}
+
+pub fn probe(url: &QueueUrl) -> Result<()> {
+    let complaints = Complaints::default();
+    let asker: BaseConsumer<Complaints> = client(url, &[], &[], complaints.clone())?;
+    asker.fetch_metadata(None, PATIENCE).map(drop).map_err(|error| {
+        // Complaints reach the context only by polling.
+        (0..20).for_each(|_| drop(asker.poll(Duration::ZERO)));
+        complaints.explain(error)
     })
 }
 

@@ -5,7 +5,7 @@ mod wire;
 use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict};
 use crate::settings::{Broker, QueueUrl};
 use rowtide_core::formats::Record;
-use rowtide_core::{Error, Fault, Result};
+use rowtide_core::{Error, Result};
 use rowtide_mysql::Host;
 use serde_json::{Value, json};
 use std::collections::HashSet;
@@ -46,6 +46,11 @@ pub fn incarnation(url: &QueueUrl) -> Result<u32> {
     url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
 }
 
+pub fn probe(url: &QueueUrl) -> Result<()> {
+    incarnation(url)?;
+    url.hosts.iter().try_for_each(|host| Wire::open(url, host, json!({"heartbeat_interval": -1})).map(drop))
+}
+
 struct NsqProducer {
     wire: Wire,
     topic: String,
@@ -65,12 +70,8 @@ pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
         }
         Wire::open(url, host, json!({"heartbeat_interval": -1}))
     };
-    let mut opened = open(&url.hosts[0]);
-    for host in &url.hosts[1..] {
-        opened = opened.or_else(|error| if error.fault == Fault::Retry { open(host) } else { Err(error) });
-    }
     Ok(Box::new(NsqProducer {
-        wire: opened?.0,
+        wire: rowtide_mysql::first_to_answer(&url.hosts, open)?.0,
         topic: url.name.clone(),
         bundle: Vec::new(),
         bundled: 0,

@@ -108,7 +108,8 @@ impl Stream<'_> {
                 if let Some(Followed { schema, rewritten }) =
                     known.and_then(|known| ddl::follow(&known, &alterations, &session)) =>
             {
-                match rewritten {
+                let masks_anew = |old: &std::sync::Arc<Schema>| self.session.settings.shape.masks_anew(old, &schema);
+                match rewritten || self.capture.schema(id).is_some_and(masks_anew) {
                     true => {
                         self.capture.regenerate(id, schema, Contents::Unknown("an ALTER TABLE has changed its rows"))?
                     }

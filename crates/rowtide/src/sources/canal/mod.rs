@@ -30,6 +30,12 @@ pub struct Bookmark {
     capture: Progress,
 }
 
+impl Bookmark {
+    pub fn position(&self) -> Option<String> {
+        self.last.map(|place| place.offset.to_string())
+    }
+}
+
 /// The end of a transaction, or a statement.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Place {
@@ -61,6 +67,10 @@ pub fn open(url: &CanalUrl, saved: Bookmark) -> Result<Box<dyn Source>> {
     Ok(Box::new(CanalSource { url: url.clone(), client: Client::open(url)?, saved }))
 }
 
+pub fn probe(url: &CanalUrl) -> Result<()> {
+    Client::log_in(url).map(drop)
+}
+
 fn host_clock() -> Duration {
     UNIX_EPOCH.elapsed().unwrap_or_default()
 }
@@ -88,13 +98,14 @@ impl Source for CanalSource {
         let options = Options {
             max_jobs: 0,
             max_chunk_rows: 1,
+            copy_rate: None,
             copies_unasked: false,
             accepts_gaps,
             foreign_format,
             once: false,
         };
         let mut capture = Capture::new(saved.capture, Clock::start(host_clock().as_secs() as u32, highest), options);
-        capture.reconcile(&session.target).map_err(without_resync)?;
+        capture.reconcile(&session.survey_of(&capture.names())).map_err(without_resync)?;
         log::info!("following Canal's {}: changes only, nothing is copied", url.destination);
         let mut stream = Stream {
             session: &session,

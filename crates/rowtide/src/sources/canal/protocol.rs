@@ -181,15 +181,18 @@ fn dropped(error: io::Error) -> Error {
 impl Client {
     /// Subscribes, and has all that was never acknowledged sent again.
     pub fn open(url: &CanalUrl) -> Result<Self> {
-        let mut opened = Self::open_at(url, &url.hosts[0]);
-        for host in &url.hosts[1..] {
-            opened =
-                opened.or_else(|error| if error.fault == Fault::Retry { Self::open_at(url, host) } else { Err(error) });
-        }
-        opened
+        let mut client = Self::log_in(url)?;
+        client.request(packet::SUBSCRIPTION, 0, None)?;
+        client.receive().map_err(|error| error.fix("check the destination in the URL, and that its instance runs"))?;
+        client.request(packet::ROLLBACK, 0, None).map(|()| client)
     }
 
-    fn open_at(url: &CanalUrl, host: &rowtide_mysql::Host) -> Result<Self> {
+    /// This alone disturbs no other client.
+    pub fn log_in(url: &CanalUrl) -> Result<Self> {
+        rowtide_mysql::first_to_answer(&url.hosts, |host| Self::log_in_at(url, host))
+    }
+
+    fn log_in_at(url: &CanalUrl, host: &rowtide_mysql::Host) -> Result<Self> {
         let mut client = Self {
             tcp: rowtide_mysql::connect(host)?,
             destination: url.destination.clone(),
@@ -208,9 +211,7 @@ impl Client {
             Some(_) => error.into_fault(Fault::Setup).fix("check the user and the password in the URL"),
             None => error,
         })?;
-        client.request(packet::SUBSCRIPTION, 0, None)?;
-        client.receive().map_err(|error| error.fix("check the destination in the URL, and that its instance runs"))?;
-        client.request(packet::ROLLBACK, 0, None).map(|()| client)
+        Ok(client)
     }
 
     pub fn fetch(&mut self, wait: Duration) -> Result<Messages> {

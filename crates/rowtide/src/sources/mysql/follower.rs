@@ -3,7 +3,7 @@
 use super::Bookmark;
 use crate::pipeline::Session;
 use crate::sources;
-use crate::state::Inbox;
+use crate::state::{self, Home};
 use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
 use rowtide_mysql::binlog::{
@@ -11,7 +11,6 @@ use rowtide_mysql::binlog::{
 };
 use rowtide_mysql::{Cascades, Server, catalog};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +40,8 @@ pub(super) struct Follower<'a> {
     pub lists_tables: bool,
     pub last_commit: Duration,
     pub has_read: bool,
+    pub complete_ms: Option<u64>,
+    home: Option<Box<dyn Home>>,
     bindings: HashMap<TableName, Binding>,
     start_at: Option<String>,
 }
@@ -60,6 +61,8 @@ impl<'a> Follower<'a> {
             lists_tables: true,
             last_commit: Duration::ZERO,
             has_read: false,
+            complete_ms: None,
+            home: session.settings.state.as_ref().map(state::home),
             bindings: HashMap::new(),
             start_at: saved.start_at,
         }
@@ -68,7 +71,15 @@ impl<'a> Follower<'a> {
     pub fn bookmark(&self, position: &Position, capture: Progress, sent: Option<GtidSet>) -> sources::Bookmark {
         let guessed = self.guessed.clone().into_iter().collect();
         let (position, start_at, cascades) = (position.clone(), self.start_at.clone(), self.cascades.clone());
-        sources::Bookmark::MySql(Box::new(Bookmark { position, sent, start_at, cascades, guessed, capture }))
+        sources::Bookmark::MySql(Box::new(Bookmark {
+            position,
+            complete_ms: self.complete_ms,
+            sent,
+            start_at,
+            cascades,
+            guessed,
+            capture,
+        }))
     }
 
     /// Hands the capture's steps on, and waits until the target has room for more.
@@ -144,25 +155,30 @@ impl<'a> Follower<'a> {
         self.clear_requests(&requests)
     }
 
-    pub fn read_requests(&mut self) -> Result<Vec<PathBuf>> {
-        let requests =
-            self.session.settings.state.as_deref().map_or(Ok(Vec::new()), |state| Inbox::of(state).read())?;
-        for table in requests.iter().flat_map(|(_, tables)| tables) {
-            match self.capture.find(table) {
-                Some(id) => self.capture.resync(id, "a resync was asked for")?,
-                None => log::warn!("a resync of {table} was asked for, but this sync does not have it"),
+    pub fn read_requests(&mut self) -> Result<Vec<String>> {
+        let (names, requests): (_, Vec<_>) =
+            self.home.as_mut().map_or(Ok(Vec::new()), |home| home.requests())?.into_iter().unzip();
+        for request in requests {
+            let whole = request.resync.into_iter().map(|table| (table, None));
+            for (table, keys) in whole.chain(request.keys.into_iter().map(|(table, keys)| (table, Some(keys)))) {
+                match (self.capture.find(&table), keys) {
+                    (Some(id), None) => self.capture.resync(id, "a resync was asked for")?,
+                    (Some(id), Some(keys)) => {
+                        log::info!("copying {} rows of {table} again: a repair was asked for", keys.len());
+                        keys.into_iter().for_each(|key| self.capture.owe_key(id, key));
+                    }
+                    (None, _) => log::warn!("a copy of {table} was asked for, but this sync does not have it"),
+                }
             }
         }
-        Ok(requests.into_iter().map(|(file, _)| file).collect())
+        Ok(names)
     }
 
     /// Call it behind a checkpoint.
-    pub fn clear_requests(&self, requests: &[PathBuf]) -> Result<()> {
-        let Some(state) = self.session.settings.state.as_deref().filter(|_| !requests.is_empty()) else {
-            return Ok(());
-        };
+    pub fn clear_requests(&mut self, requests: &[String]) -> Result<()> {
+        let Some(home) = self.home.as_mut().filter(|_| !requests.is_empty()) else { return Ok(()) };
         self.session.outlet.drain()?;
-        requests.iter().try_for_each(|request| Inbox::of(state).remove(request))
+        requests.iter().try_for_each(|request| home.remove(request))
     }
 
     /// Only other tools' formats say more of a change than its transaction.
@@ -253,7 +269,9 @@ impl<'a> Follower<'a> {
             id,
             schema,
             Contents::Unknown("its schema changed in a way that the log does not spell out"),
-        )
+        )?;
+        self.skipped.extend(self.capture.schema(id).is_none().then_some(name));
+        Ok(())
     }
 }
 

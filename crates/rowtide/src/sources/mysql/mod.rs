@@ -1,17 +1,19 @@
 //! MySQL and MariaDB as the source: the loop that joins the log, the readers and the capture.
 
+mod completeness;
 mod follower;
 mod preflight;
 mod readers;
 mod start;
 mod statements;
 
-pub use preflight::resolve;
+pub use preflight::{describe, examine, resolve};
 
 use super::Source;
 use crate::pipeline::Session;
 use crate::settings::{MySqlUrl, Settings};
 use crate::status::SourceStatus;
+use completeness::Completeness;
 use follower::Follower;
 use readers::Readers;
 use rowtide_core::capture::{LogOffset, Progress};
@@ -32,7 +34,10 @@ const CATALOG_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
-    position: Position,
+    pub(super) position: Position,
+    /// All that was committed by then lies before this.
+    #[serde(skip)]
+    pub(super) complete_ms: Option<u64>,
     /// Every transaction that may have been sent. Only a session that ends in order knows that.
     sent: Option<GtidSet>,
     /// The `--start-at` with which this state began.
@@ -50,14 +55,9 @@ struct MySqlSource {
     saved: Option<Bookmark>,
 }
 
-pub fn open(
-    url: &MySqlUrl,
-    settings: &Settings,
-    saved: Option<Bookmark>,
-    established: bool,
-) -> Result<Box<dyn Source>> {
+pub fn open(url: &MySqlUrl, settings: &Settings, saved: Option<Bookmark>) -> Result<Box<dyn Source>> {
     let mut server = preflight::connect(url, saved.as_ref().map(|saved| &saved.position))?;
-    let tables = preflight::check(&mut server, settings, saved.as_ref(), established)?;
+    let tables = preflight::selected(&mut server, &settings.filter)?;
     Ok(Box::new(MySqlSource { server, tables, saved }))
 }
 
@@ -102,9 +102,11 @@ struct Stream<'a> {
     sent_before: Option<GtidSet>,
     /// Whether the server had nothing more to send when we last looked.
     caught_up: bool,
+    completeness: Completeness,
     tick: Every,
     flush: Every,
     checkpoint: Every,
+    inbox: Every,
     catalog: Every,
     status: Every,
 }
@@ -191,11 +193,21 @@ impl Stream<'_> {
         let jobs = follower.capture.plan(now - self.started)?;
         follower.hand_on(position)?;
         self.readers.assign(jobs, position, &follower.capture);
-        if self.checkpoint.is_due(now) {
-            follower.take_requests(position)?;
+        let (once, outlet) = (self.session.settings.once, self.session.outlet);
+        let is_done = self.session.control.is_interrupted() || (once && follower.capture.is_finished()?);
+        if self.checkpoint.is_due(now) || is_done {
+            let look = || Ok((outlet.source_clock(), follower.server.log_end()?));
+            follower.complete_ms = self.completeness.advance(
+                &mut follower.capture,
+                (position.log_offset(), follower.last_commit),
+                look,
+            )?;
             follower.capture.checkpoint();
         }
-        Ok(self.session.control.is_interrupted() || (self.session.settings.once && follower.capture.is_finished()?))
+        if !is_done && self.inbox.is_due(now) {
+            follower.take_requests(position)?;
+        }
+        follower.hand_on(position).map(|()| is_done)
     }
 
     /// The last checkpoint also says what was sent, so that another server can be checked against that.

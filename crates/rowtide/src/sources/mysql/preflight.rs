@@ -1,12 +1,18 @@
 //! Chooses the server, and checks that it and its tables can be synced.
 
 use super::Bookmark;
+use crate::preflight::Findings;
 use crate::settings::{Endpoint, Filter, MySqlUrl, Pattern, Settings, likely_word, name_list};
+use crate::sources;
+use crate::state::Document;
 use crate::stores;
-use rowtide_core::{Error, Fault, Result, TableName};
+use rowtide_core::{Error, Fault, Result, Schema, TableName};
 use rowtide_mysql::binlog::Position;
-use rowtide_mysql::{Server, catalog, sql};
-use std::collections::BTreeSet;
+use rowtide_mysql::{Cascades, Server, catalog, sql};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A sync that is stopped for longer than the log is kept must copy everything again.
+const SHORT_RETENTION_SECONDS: u64 = 3 * 24 * 3600;
 
 /// Of several hosts: the one that we followed, or else one that has all that we read, a writable one first.
 pub(super) fn connect(url: &MySqlUrl, position: Option<&Position>) -> Result<Server> {
@@ -29,31 +35,57 @@ pub(super) fn connect(url: &MySqlUrl, position: Option<&Position>) -> Result<Ser
     best.map(|(_, server)| server).ok_or_else(|| failure.unwrap_or_else(|| Error::setup("the URL names no host")))
 }
 
-/// Returns the selected tables. A run that is `established` goes on whatever has become of single tables.
-pub(super) fn check(
+fn bookmark(saved: &Document) -> Option<&Bookmark> {
+    if let Some(sources::Bookmark::MySql(bookmark)) = &saved.bookmark { Some(bookmark) } else { None }
+}
+
+fn server_problems(server: &mut Server, filter: &Filter) -> Result<Vec<Error>> {
+    let databases = catalog::list_databases(server)?;
+    server
+        .problems(&databases.iter().map(String::as_str).filter(|database| filter.covers(database)).collect::<Vec<_>>())
+}
+
+/// For each session. It may be on another server than the last, and goes on whatever has become of single tables.
+pub(super) fn selected(server: &mut Server, filter: &Filter) -> Result<Vec<TableName>> {
+    Error::of_all(server_problems(server, filter)?).map_or(Ok(()), Err)?;
+    Ok(list(server, filter)?.into_iter().filter(|table| filter.selects(table)).collect())
+}
+
+pub fn examine(url: &MySqlUrl, settings: &Settings, saved: &Document, findings: &mut Findings) -> Result<()> {
+    let (filter, saved) = (&settings.filter, bookmark(saved));
+    let mut server = connect(url, saved.map(|saved| &saved.position))?;
+    findings.problems.extend(server_problems(&mut server, filter)?);
+    if findings.problems.iter().all(|problem| problem.code.is_none()) {
+        findings.keep(server.check_dump_grant());
+    }
+    findings.keep(check_start(settings, saved));
+    // A target that cannot be reached is a finding of its own.
+    findings.problems.extend(check_apart(&mut server, settings).unwrap_or_default());
+    examine_tables(&mut server, settings, saved, findings)?;
+    if settings.is_tail { Ok(()) } else { advise(&mut server, settings, findings) }
+}
+
+/// The selected tables as they are now, for `verify`.
+pub fn describe(url: &MySqlUrl, settings: &Settings, saved: &Document) -> Result<(Server, Vec<Schema>)> {
+    let (saved, mut findings) = (bookmark(saved), Findings::default());
+    let mut server =
+        connect(url, saved.map(|saved| &saved.position)).map_err(|error| error.into_fault(Fault::Setup))?;
+    examine_tables(&mut server, settings, saved, &mut findings)?;
+    Ok((server, findings.conclude()?))
+}
+
+fn examine_tables(
     server: &mut Server,
     settings: &Settings,
     saved: Option<&Bookmark>,
-    established: bool,
-) -> Result<Vec<TableName>> {
+    findings: &mut Findings,
+) -> Result<()> {
     let filter = &settings.filter;
+    let known = saved.iter().flat_map(|saved| &saved.capture.tables);
+    let known: BTreeMap<_, _> =
+        known.filter_map(|table| Some((&table.name, (table.schema.as_deref()?, table.readable)))).collect();
+    let is_new = |table: &TableName| !known.get(table).is_some_and(|(_, readable)| *readable);
     let databases = catalog::list_databases(server)?;
-    server.check_fitness(
-        &databases.iter().map(String::as_str).filter(|database| filter.covers(database)).collect::<Vec<_>>(),
-    )?;
-    let all = list(server, filter)?;
-    let tables: Vec<_> = all.iter().filter(|table| filter.selects(table)).cloned().collect();
-    if established {
-        return Ok(tables);
-    }
-    check_start(settings, saved)?;
-    check_apart(server, settings)?;
-    let known: BTreeSet<_> = saved
-        .iter()
-        .flat_map(|saved| &saved.capture.tables)
-        .filter(|table| table.readable)
-        .map(|table| &table.name)
-        .collect();
     if let Some(home) =
         filter.home().filter(|home| known.is_empty() && !databases.iter().any(|database| database == home))
     {
@@ -63,20 +95,78 @@ pub(super) fn check(
             .fold(error, |error, likely| error.fix(format!("did you mean {likely}?")));
         return Err(error.fix(format!("GRANT SELECT ON {}.* TO {};", sql::name(home), sql::string(server.user()))));
     }
-    check_patterns(filter, &all, saved.is_none())?;
-    let skipped: Vec<_> = all.iter().filter(|table| filter.admits(table) && !filter.selects(table)).cloned().collect();
+    let mut all = list(server, filter)?;
+    check_patterns(filter, &all, saved.is_none(), findings);
+    let skipped: Vec<_> = all
+        .iter()
+        .filter(|table| filter.admits(table) && !filter.selects(table) && !table.table.starts_with("_rowtide"))
+        .cloned()
+        .collect();
     if !skipped.is_empty() {
-        log::info!(
-            "leaving out {}, which look like a tool's work tables; name them in --tables to sync them",
-            name_list(&skipped)
+        findings.notes.push(
+            Error::setup(format!("leaving out {}, which look like a tool's work tables", name_list(&skipped)))
+                .fix("name them in --tables to sync them"),
         );
     }
-    let new: Vec<_> = tables.iter().filter(|table| !known.contains(table)).cloned().collect();
-    if settings.copies_first {
-        new.iter().try_for_each(|table| server.check_readable(table))?;
+    all.retain(|table| filter.selects(table));
+    for table in all.iter().filter(|table| settings.copies_first && is_new(table)) {
+        findings.keep(server.check_readable(table));
     }
-    check_schemas(server, &new, filter)?;
-    Ok(tables)
+    let mut unfit = Vec::new();
+    for (name, mut table) in catalog::describe(server, &all)? {
+        known.get(&name).inspect(|(earlier, _)| table.schema.remember_names(earlier, false));
+        match table.schema.validate() {
+            Ok(()) => findings.tables.push(table.schema),
+            Err(error) if is_new(&name) && !settings.is_tail => unfit.push((name, error)),
+            Err(error) => findings.notes.push(error),
+        }
+    }
+    findings.problems.extend(refusal_of(&unfit, filter));
+    Ok(())
+}
+
+/// What does not stop a sync, but may surprise.
+fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> Result<()> {
+    let filter = &settings.filter;
+    let views: Vec<_> = catalog::list_views(server, |database| filter.covers(database))?
+        .into_iter()
+        .filter(|view| filter.selects(view))
+        .collect();
+    if !views.is_empty() {
+        findings.notes.push(
+            Error::setup(format!("views are not synced: {}", name_list(&views)))
+                .fix("make them again in the target, or name them in --exclude to hear no more of this"),
+        );
+    }
+    let selected: BTreeSet<_> = findings.tables.iter().map(|table| table.name.clone()).collect();
+    let cascades =
+        if settings.ignore_cascades { Cascades::default() } else { Cascades::read(server, selected.iter().cloned())? };
+    let pairs: Vec<_> = cascades
+        .pairs()
+        .iter()
+        .filter(|(_, child)| selected.contains(child))
+        .map(|(parent, child)| format!("from {parent} to {child}"))
+        .collect();
+    if !pairs.is_empty() {
+        let outcome =
+            if settings.copies_unasked { "the child is copied again" } else { "the child differs from its target" };
+        findings.notes.push(
+            Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", pairs.join(", ")))
+                .fix("have the application delete the children first, and add --ignore-cascades"),
+        );
+    }
+    let kept = server.variable("binlog_expire_logs_seconds")?.and_then(|seconds| seconds.parse::<u64>().ok());
+    if let Some(seconds) = kept.filter(|seconds| (1..SHORT_RETENTION_SECONDS).contains(seconds)) {
+        findings.notes.push(
+            Error::setup(format!(
+                "{} keeps its binlog for only {:.1} hours; after a longer stop, every table must be copied again",
+                server.host,
+                seconds as f64 / 3600.0
+            ))
+            .fix(server.setting("binlog_expire_logs_seconds = 604800")),
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn list(server: &mut Server, filter: &Filter) -> Result<Vec<TableName>> {
@@ -104,14 +194,12 @@ fn no_such_table(pattern: &Pattern, tables: &[TableName], place: &str) -> Error 
 }
 
 /// A misspelt name would sync too little, or too much, in silence. Once a sync has run, its tables may be dropped.
-fn check_patterns(filter: &Filter, tables: &[TableName], is_first_run: bool) -> Result<()> {
+fn check_patterns(filter: &Filter, tables: &[TableName], is_first_run: bool, findings: &mut Findings) {
     let is_idle = |pattern: &&Pattern, home: Option<&str>| !tables.iter().any(|table| pattern.matches(table, home));
     for pattern in filter.patterns().iter().filter(|pattern| is_idle(pattern, filter.home())) {
         let error = no_such_table(pattern, tables, "the source shows this account");
-        if is_first_run && pattern.is_literal() {
-            return Err(error.fix("mend --tables, or grant SELECT on the table. Views are not synced"));
-        }
-        log::warn!("{error}");
+        let list = if is_first_run && pattern.is_literal() { &mut findings.problems } else { &mut findings.notes };
+        list.push(error.fix("mend --tables, or grant SELECT on the table. Views are not synced"));
     }
     for pattern in filter.exclusions().iter().filter(|pattern| is_idle(pattern, None)) {
         let in_other_case = Pattern::new(&pattern.text.to_lowercase());
@@ -119,20 +207,16 @@ fn check_patterns(filter: &Filter, tables: &[TableName], is_first_run: bool) -> 
         if let Some(table) =
             tables.iter().find(|table| filter.selects(table) && in_other_case.matches(&lowered(table), None))
         {
-            return Err(Error::setup(format!("--exclude {} does not match {table}: letter case counts", pattern.text))
-                .fix(format!("write it as {}", table.table)));
+            findings.problems.push(
+                Error::setup(format!("--exclude {} does not match {table}: letter case counts", pattern.text))
+                    .fix(format!("write it as {}", table.table)),
+            );
         }
     }
-    Ok(())
 }
 
-fn check_schemas(server: &mut Server, tables: &[TableName], filter: &Filter) -> Result<()> {
-    let described = catalog::describe(server, tables)?;
-    let unfit: Vec<_> =
-        described.iter().filter_map(|(name, table)| Some((name, table.schema.validate().err()?))).collect();
-    if unfit.is_empty() {
-        return Ok(());
-    }
+fn refusal_of(unfit: &[(TableName, Error)], filter: &Filter) -> Option<Error> {
+    unfit.first()?;
     let bare =
         |name: &TableName| if filter.home() == Some(&name.database) { name.table.clone() } else { name.to_string() };
     let exclude = filter
@@ -147,9 +231,11 @@ fn check_schemas(server: &mut Server, tables: &[TableName], filter: &Filter) -> 
     let exclude = if is_plain { exclude } else { format!("'{}'", exclude.replace('\'', r"'\''")) };
     let joined =
         |part: fn(&Error) -> &str| unfit.iter().map(|(_, error)| part(error)).collect::<Vec<_>>().join("\n       ");
-    Err(Error::setup(joined(|error| &error.cause))
-        .fix(joined(|error| &error.fixes[0]))
-        .fix(format!("leave {} out with --exclude {exclude}", if unfit.len() == 1 { "it" } else { "them" })))
+    Some(
+        Error::setup(joined(|error| &error.cause))
+            .fix(joined(|error| &error.fixes[0]))
+            .fix(format!("leave {} out with --exclude {exclude}", if unfit.len() == 1 { "it" } else { "them" })),
+    )
 }
 
 fn check_start(settings: &Settings, saved: Option<&Bookmark>) -> Result<()> {
@@ -165,18 +251,20 @@ fn check_start(settings: &Settings, saved: Option<&Bookmark>) -> Result<()> {
 }
 
 /// Addresses and server ids can both mislead. A lock that is taken on one side and seen on the other cannot.
-fn check_apart(server: &mut Server, settings: &Settings) -> Result<()> {
-    let Endpoint::MySql(target @ MySqlUrl { database: Some(database), .. }) = &settings.to else { return Ok(()) };
+fn check_apart(server: &mut Server, settings: &Settings) -> Result<Option<Error>> {
+    let Endpoint::MySql(target @ MySqlUrl { database: Some(database), .. }) = &settings.to else { return Ok(None) };
     let folded = if server.dialect.folds_names { database.to_lowercase() } else { database.clone() };
     if !settings.filter.covers(&folded) && settings.filter.home() != Some(&folded) {
-        return Ok(());
+        return Ok(None);
     }
     let (mut other, lock) = (stores::mysql::connect(target)?, format!("'rowtide-{:032x}'", fastrand::u128(..)));
     other.execute(format!("DO GET_LOCK({lock}, 0)"))?;
     if server.connection.first(format!("SELECT IS_USED_LOCK({lock})"))?.bytes(0).is_none() {
-        return Ok(());
+        return Ok(None);
     }
-    Err(Error::setup(format!("the source and the target are the same database, {database} on {}", server.host))
-        .fix("name another database in --to")
-        .fix(format!("if --tables matches it by accident, add --exclude '{database}.*'")))
+    Ok(Some(
+        Error::setup(format!("the source and the target are the same database, {database} on {}", server.host))
+            .fix("name another database in --to")
+            .fix(format!("if --tables matches it by accident, add --exclude '{database}.*'")),
+    ))
 }

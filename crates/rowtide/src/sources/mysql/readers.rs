@@ -22,7 +22,7 @@ impl Readers {
         let (queue, large_rows) = (Arc::new(Mutex::new(queue)), LargeRows::default());
         for _ in 0..count {
             let (mut reader, queue, outbox) =
-                (ChunkReader::new(server.connector(), large_rows.clone()), queue.clone(), outbox.clone());
+                (ChunkReader::new(server, large_rows.clone()), queue.clone(), outbox.clone());
             let next = move || lock(&queue).recv().ok();
             std::thread::spawn(
                 move || while next().is_some_and(|(job, read)| outbox.send(reader.run(&job, &read)).is_ok()) {},

@@ -1,5 +1,6 @@
 //! Begins a session: finds the place in the log, and squares the state with the source and the target.
 
+use super::completeness::Completeness;
 use super::follower::Follower;
 use super::readers::Readers;
 use super::{Bookmark, CATALOG_INTERVAL, Every, MAX_BATCH_AGE, MySqlSource, Stream, TICK_INTERVAL};
@@ -17,6 +18,8 @@ const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result<Stream<'a>> {
     let (MySqlSource { mut server, tables, saved }, settings) = (source, session.settings);
     let (log, hole) = open_log(&mut server, settings, saved.as_ref())?;
+    let now = server.now()?;
+    session.outlet.set_source_clock(now);
     let end = server.log_end()?;
     let start_at = settings.start_at.as_ref().map(ToString::to_string);
     let mut saved = saved.unwrap_or(Bookmark { start_at, sent: Some(GtidSet::default()), ..Bookmark::default() });
@@ -28,19 +31,20 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         saved.guessed.iter_mut().for_each(|(_, until)| *until = end);
     }
 
-    let now = server.now()?;
-    session.outlet.set_source_clock(now);
+    // The wait for the next second has begun with the state being ours.
+    let began = server.now_at(session.since)?;
     let highest = Version::start_of(session.saved.tick).max(session.target.highest).max(saved.capture.highest());
     let options = Options {
         max_jobs: settings.readers + 2,
         max_chunk_rows: settings.chunk_rows,
+        copy_rate: settings.copy_rate,
         copies_unasked: settings.copies_unasked,
         accepts_gaps: settings.accept_gap,
         foreign_format: settings.format.is_foreign(),
         once: settings.once,
     };
     let capture =
-        Capture::new(std::mem::take(&mut saved.capture), Clock::start(now.as_secs() as u32, highest), options);
+        Capture::new(std::mem::take(&mut saved.capture), Clock::start(began.as_secs() as u32, highest), options);
     let (readers, sent_before) = (Readers::new(&server, settings.readers), saved.sent.take());
     let mut follower = Follower::new(session, server, capture, saved);
     select(&mut follower.capture, settings, &tables)?;
@@ -51,7 +55,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
             follower.capture.lose_track(id, reason);
         }
     }
-    follower.capture.reconcile(&session.target)?;
+    follower.capture.reconcile(&session.survey_of(&follower.capture.names()))?;
     // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
     follower.capture.gate();
     follower.hand_on(log.position())?;
@@ -67,9 +71,11 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         end,
         sent_before,
         caught_up: false,
+        completeness: Completeness::new(now, end),
         tick: Every::new(TICK_INTERVAL),
         flush: Every::new(MAX_BATCH_AGE),
         checkpoint: Every::new(CHECKPOINT_INTERVAL),
+        inbox: Every::new(CHECKPOINT_INTERVAL),
         catalog: Every::new(CATALOG_INTERVAL),
         status: Every::new(STATUS_INTERVAL),
     })

@@ -35,7 +35,9 @@ impl Follower<'_> {
         let relayed = statement.subject().filter(|(table, _)| self.session.settings.filter.selects(table));
         self.note_event(query.start, Some(query.thread));
         self.apply(at, statement, exact && !query.incomplete, query.session_bound, &session)?;
-        if let Some((table, kind)) = relayed.filter(|_| self.session.settings.format.relays_ddl()) {
+        if let Some((table, kind)) =
+            relayed.filter(|_| self.session.settings.format.relays_ddl() || self.session.settings.is_tail)
+        {
             self.capture.relay(&table, Ddl { kind, text });
         }
         Ok(())
@@ -258,6 +260,11 @@ impl Follower<'_> {
         }
         let Some(id) = self.capture.find(table) else { return Ok(()) };
         match followed {
+            Some(Followed { schema, .. })
+                if self.capture.schema(id).is_some_and(|old| self.session.settings.shape.masks_anew(old, &schema)) =>
+            {
+                return self.replace(table, Some(schema), "a column has been given a name that is masked");
+            }
             Some(Followed { schema, rewritten: false }) => self.capture.revise(id, schema),
             Some(Followed { schema, .. }) => {
                 return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");

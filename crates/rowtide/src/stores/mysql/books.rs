@@ -1,13 +1,14 @@
 //! rowtide's own tables in MySQL.
 
 use super::MySqlStore;
-use crate::stores::books::{Books, Mark, Registration};
+use crate::stores::books::{Books, Mark, Reach, Registration};
 use rowtide_core::guard::Entry as Change;
-use rowtide_core::{Result, TableName, VERSION_COLUMN, Version};
+use rowtide_core::{Result, TableName, Version};
 use rowtide_mysql::{Connection, Record, sql};
 use std::collections::HashSet;
 
-const ENTRY: &str = "SELECT id, format, source_database, source_table, definition, floor, pending FROM _rowtide_tables";
+const ENTRY: &str = "SELECT id, format, source_database, source_table, definition, floor, pending, \
+    version_column, adopted FROM _rowtide_tables";
 
 pub(super) struct Entry {
     pub registration: Registration,
@@ -29,7 +30,7 @@ pub(super) fn create(connection: &mut Connection, database: &str) -> Result<()> 
         .iter()
         .filter(|table| OWN_TABLES.contains(&table.text(0).as_str()))
         .count()
-        == 3
+        == OWN_TABLES.len()
     {
         return Ok(());
     }
@@ -37,19 +38,24 @@ pub(super) fn create(connection: &mut Connection, database: &str) -> Result<()> 
         "CREATE TABLE IF NOT EXISTS _rowtide_tables (
             id INT UNSIGNED AUTO_INCREMENT PRIMARY KEY, format INT NOT NULL, name VARCHAR(64) NOT NULL UNIQUE,
             source_database VARCHAR(255) NOT NULL, source_table VARCHAR(255) NOT NULL, definition LONGTEXT, pending LONGTEXT,
-            generation BIGINT NOT NULL DEFAULT 0, revision INT UNSIGNED NOT NULL DEFAULT 0, floor BIGINT NOT NULL DEFAULT 0
+            generation BIGINT NOT NULL DEFAULT 0, revision INT UNSIGNED NOT NULL DEFAULT 0, floor BIGINT NOT NULL DEFAULT 0,
+            version_column VARCHAR(64) NOT NULL, adopted BOOLEAN NOT NULL
         ) ENGINE = InnoDB COLLATE = utf8mb4_bin;
         CREATE TABLE IF NOT EXISTS _rowtide_tombstones (
             table_id INT UNSIGNED NOT NULL, row_key VARBINARY({}) NOT NULL, version BIGINT NOT NULL, PRIMARY KEY (table_id, row_key)
         ) ENGINE = InnoDB;
         CREATE TABLE IF NOT EXISTS _rowtide_progress (
-            state_id VARCHAR(64) PRIMARY KEY, checkpoint BIGINT NOT NULL, version BIGINT NOT NULL
-        ) ENGINE = InnoDB COLLATE = ascii_bin",
+            state_id VARCHAR(64) PRIMARY KEY, checkpoint BIGINT NOT NULL, version BIGINT NOT NULL,
+            source TEXT NOT NULL, reached_ms BIGINT, noted_ms BIGINT NOT NULL
+        ) ENGINE = InnoDB COLLATE = utf8mb4_bin;
+        CREATE TABLE IF NOT EXISTS _rowtide_status (
+            source VARCHAR(700) PRIMARY KEY, complete_through DATETIME(3), updated_at DATETIME(3) NOT NULL
+        ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = utf8mb4_bin",
         Change::MAX_TOMBSTONE_KEY
     ))
 }
 
-const OWN_TABLES: [&str; 3] = ["_rowtide_tables", "_rowtide_tombstones", "_rowtide_progress"];
+const OWN_TABLES: [&str; 4] = ["_rowtide_status", "_rowtide_tables", "_rowtide_tombstones", "_rowtide_progress"];
 
 fn read_entry(record: &Record) -> Entry {
     let optional = |index: usize| record.bytes(index).map(|_| record.text(index));
@@ -59,8 +65,14 @@ fn read_entry(record: &Record) -> Entry {
         source: TableName::new(record.text(2), record.text(3)),
         definition: optional(4),
         floor: Version(record.number(5).unwrap_or(0)),
+        version_column: record.text(7),
+        is_adopted: record.text(8) == "1",
     };
     Entry { registration, pending: optional(6) }
+}
+
+pub(super) fn all(connection: &mut Connection) -> Result<Vec<Entry>> {
+    Ok(connection.query(ENTRY)?.iter().map(read_entry).collect())
 }
 
 pub(super) fn entry(connection: &mut Connection, table: &TableName) -> Result<Option<Entry>> {
@@ -72,14 +84,15 @@ pub(super) fn entry(connection: &mut Connection, table: &TableName) -> Result<Op
 impl Books for MySqlStore {
     fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
         self.with(|connection, target| {
-            let entries = connection.query(ENTRY)?;
-            let ours = connection.query(format!(
-                "SELECT TABLE_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME = '{VERSION_COLUMN}'"
+            let tables: Vec<_> = all(connection)?.into_iter().map(|entry| entry.registration).collect();
+            let names: HashSet<_> = tables.iter().map(|table| sql::string(&table.version_column)).chain(["''".into()]).collect();
+            let found = connection.query(format!(
+                "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IN ({})",
+                sql::list(names)
             ))?;
-            let stored = |name: &str| if target.dialect.folds_names { name.to_lowercase() } else { name.to_owned() };
-            let ours: HashSet<_> = ours.iter().map(|record| record.text(0)).collect();
-            let tables = entries.iter().map(|record| read_entry(record).registration);
-            Ok(tables.map(|table| (ours.contains(&stored(&table.source.table)), table)).map(|(exists, table)| (table, exists)).collect())
+            let found: HashSet<_> = found.iter().map(|record| (record.text(0), record.text(1).to_lowercase())).collect();
+            let exists = |table: &Registration| found.contains(&(target.stored_name(&table.source.table), table.version_column.to_lowercase()));
+            Ok(tables.iter().map(|table| (table.clone(), exists(table))).collect())
         })
     }
 
@@ -94,8 +107,10 @@ impl Books for MySqlStore {
     }
 
     fn marks(&mut self) -> Result<Vec<Mark>> {
-        let records =
-            self.with(|connection, _| connection.query("SELECT state_id, checkpoint, version FROM _rowtide_progress"))?;
+        let records = self.with(|connection, _| {
+            connection
+                .query("SELECT state_id, checkpoint, version, source, reached_ms, noted_ms FROM _rowtide_progress")
+        })?;
         let number = |record: &Record, index: usize| record.number(index).unwrap_or(0);
         Ok(records
             .iter()
@@ -103,19 +118,28 @@ impl Books for MySqlStore {
                 state_id: record.text(0),
                 checkpoint: number(record, 1),
                 version: Version(number(record, 2)),
+                reach: Reach { source: record.text(3), time_ms: record.number(4), noted_ms: number(record, 5) },
             })
             .collect())
     }
 
-    fn raise_mark(&mut self, Mark { state_id, checkpoint, version }: &Mark, at_least: u64) -> Result<bool> {
-        let id = sql::string(state_id);
-        let stored = self.with(|connection, _| {
-            connection.first(format!(
-                "INSERT IGNORE INTO _rowtide_progress VALUES ({id}, 0, 0); \
-                 UPDATE _rowtide_progress SET checkpoint = {checkpoint}, version = GREATEST(version, {version}) \
-                 WHERE state_id = {id} AND checkpoint >= {at_least}; SELECT checkpoint FROM _rowtide_progress WHERE state_id = {id}"
-            ))
-        })?;
-        Ok(stored.number(0) == Some(*checkpoint))
+    fn raise_mark(&mut self, Mark { state_id, checkpoint, version, reach }: &Mark, at_least: u64) -> Result<bool> {
+        let (id, source, noted) = (sql::string(state_id), sql::string(&reach.source), reach.noted_ms);
+        let reached = reach.time_ms.map_or("NULL".into(), |time| time.to_string());
+        let script = format!(
+            "INSERT IGNORE INTO _rowtide_progress VALUES ({id}, 0, 0, '', NULL, 0); \
+             UPDATE _rowtide_progress SET checkpoint = {checkpoint}, version = GREATEST(version, {version}), source = {source}, \
+             reached_ms = {reached}, noted_ms = {noted} WHERE state_id = {id} AND checkpoint BETWEEN {at_least} AND {checkpoint}; \
+             INSERT INTO _rowtide_status SELECT LEFT(source, 700), FROM_UNIXTIME(0) + INTERVAL reached_ms * 1000 MICROSECOND, UTC_TIMESTAMP(3) \
+             FROM _rowtide_progress WHERE state_id = {id} AND source <> '' \
+             ON DUPLICATE KEY UPDATE complete_through = VALUES(complete_through), updated_at = VALUES(updated_at); \
+             SELECT checkpoint FROM _rowtide_progress WHERE state_id = {id}"
+        );
+        Ok(self.with(|connection, _| connection.first(script))?.number(0) >= Some(*checkpoint))
+    }
+
+    /// A commit is in view at once.
+    fn close(&mut self) -> Result<()> {
+        Ok(())
     }
 }

@@ -1,27 +1,35 @@
 //! MySQL and MariaDB as targets.
 
+mod adoption;
 mod books;
+mod inspect;
 mod json;
 mod tables;
 mod types;
 mod write;
 
-use super::books::{OWN_PREFIX, StoreLedger, check_name};
+use super::books::{Registration, StoreLedger, check_name};
+use super::{Destination, Inspector, OWN_PREFIX};
 use crate::settings::{MySqlUrl, Settings};
 use crate::sink::{Sink, Writer};
 use rowtide_core::guard::{Folded, Guard, Meta, Store, Written};
-use rowtide_core::{Error, Fault, KeyPart, Result, TableName, VERSION_COLUMN, Version};
-use rowtide_mysql::{Connection, Dialect, sql};
+use rowtide_core::{Error, Fault, KeyPart, Result, TableName, Version};
+use rowtide_mysql::{Connection, Dialect, Host, sql};
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::sync::Arc;
+
+/// Goes before statements that take locks. The server hangs up on a writer that is frozen or cut off while it
+/// holds them, so that the others can go on.
+const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
+const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 
 /// One connection, made when first needed and again after any error.
 struct MySqlStore {
     target: Arc<Target>,
     connection: Option<Connection>,
-    /// Each table's id in `_rowtide_tables`, as last read.
-    ids: HashMap<TableName, u32>,
+    /// Each table's row of `_rowtide_tables`, as last read.
+    registrations: HashMap<TableName, Registration>,
 }
 
 struct Target {
@@ -30,6 +38,9 @@ struct Target {
     dialect: Dialect,
     max_packet: usize,
     incarnation: Incarnation,
+    adopts: bool,
+    /// For tables that are new to the target.
+    version_column: String,
 }
 
 /// Which server it is, and when it started.
@@ -48,43 +59,57 @@ impl Incarnation {
     }
 }
 
-/// The first host that answers and can be written to.
 pub fn connect(url: &MySqlUrl) -> Result<Connection> {
-    let mut outcome = Err(Error::retry("no host of the target can be written to").fix("turn read_only off there"));
-    for host in &url.hosts {
-        match Connection::open(host, &url.login) {
-            Ok(mut connection) => {
-                if url.hosts.len() == 1 || connection.first("SELECT @@read_only = 0")?.text(0) == "1" {
-                    return Ok(connection);
-                }
-            }
-            Err(error) if error.fault == Fault::Retry => outcome = Err(error),
-            Err(error) => return Err(error),
-        }
-    }
-    outcome
+    connect_to_host(url).map(|(_, connection)| connection)
 }
 
-pub fn open(url: &MySqlUrl, settings: &Settings) -> Result<Sink> {
-    let (mut connection, database) = (connect(url)?, url.database.clone().unwrap_or_default());
-    let max_packet = connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX);
-    let incarnation = Incarnation::of(&mut connection)?;
-    let target = Arc::new(Target {
-        incarnation,
-        url: url.clone(),
-        database,
-        dialect: Dialect::fetch(&mut connection)?,
-        max_packet,
-    });
-    books::create(&mut connection, &target.database).map_err(|error| target.explain(error))?;
-    let store = |connection| MySqlStore { target: target.clone(), connection, ids: HashMap::new() };
-    let writers = (0..settings.writers)
-        .map(|_| Box::new(Guard::new(store(None), settings.skips_overtaken())) as Box<dyn Writer>)
-        .collect();
-    Ok(Sink { writers, ledger: StoreLedger::boxed(store(Some(connection)), settings) })
+/// The first host that answers and can be written to.
+fn connect_to_host(url: &MySqlUrl) -> Result<(Host, Connection)> {
+    rowtide_mysql::first_to_answer(&url.hosts, |host| {
+        let mut connection = Connection::open(host, &url.login)?;
+        match url.hosts.len() == 1 || connection.first("SELECT @@read_only = 0")?.text(0) == "1" {
+            true => Ok((host.clone(), connection)),
+            false => Err(Error::retry(format!("{host} cannot be written to")).fix("turn read_only off there")),
+        }
+    })
+}
+
+impl Destination for MySqlUrl {
+    fn sink(&self, settings: &Settings) -> Result<Sink> {
+        let (target, mut connection) = Target::connect(self, settings)?;
+        books::create(&mut connection, &target.database).map_err(|error| target.explain(error))?;
+        let writer = |_| {
+            Box::new(Guard::new(MySqlStore::new(target.clone(), None), settings.skips_overtaken())) as Box<dyn Writer>
+        };
+        let writers = (0..settings.writers).map(writer).collect();
+        Ok(Sink { writers, ledger: StoreLedger::boxed(MySqlStore::new(target, Some(connection)), settings) })
+    }
+
+    fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>> {
+        let (target, connection) = Target::connect(self, settings)?;
+        Ok(Box::new(inspect::MySqlInspector::new(target, connection)))
+    }
 }
 
 impl Target {
+    fn connect(url: &MySqlUrl, settings: &Settings) -> Result<(Arc<Self>, Connection)> {
+        let mut connection = connect(url)?;
+        let target = Self {
+            url: url.clone(),
+            database: url.database.clone().unwrap_or_default(),
+            dialect: Dialect::fetch(&mut connection)?,
+            max_packet: connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX),
+            incarnation: Incarnation::of(&mut connection)?,
+            adopts: settings.adopt,
+            version_column: settings.version_column.clone(),
+        };
+        Ok((Arc::new(target), connection))
+    }
+
+    fn stored_name(&self, table: &str) -> String {
+        if self.dialect.folds_names { table.to_lowercase() } else { table.to_owned() }
+    }
+
     fn explain(&self, error: Error) -> Error {
         let (database, user) = (sql::name(&self.database), sql::string(&self.url.login.user));
         match error.code {
@@ -102,6 +127,18 @@ impl Target {
 }
 
 impl MySqlStore {
+    fn new(target: Arc<Target>, connection: Option<Connection>) -> Self {
+        Self { target, connection, registrations: HashMap::new() }
+    }
+
+    /// Returns its schema and floor.
+    fn remember(&mut self, mut registration: Registration) -> Result<Option<Meta>> {
+        let meta = registration.meta();
+        registration.definition = None;
+        self.registrations.insert(registration.source.clone(), registration);
+        meta
+    }
+
     /// After an error the connection is dropped, which ends its transaction and frees its locks.
     fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &Target) -> Result<T>) -> Result<T> {
         let target = &self.target;
@@ -129,11 +166,11 @@ impl MySqlStore {
         self.with(|connection, target| {
             let name = format!("{}.{}", target.database, table.table).to_lowercase();
             let lock = format!("'rowtide-{}'", hex::encode(&Sha256::digest(name)[..16]));
-            while connection.first(format!("SELECT GET_LOCK({lock}, 60)"))?.text(0) != "1" {
+            while connection.first(format!("{BEFORE_LOCKS}; SELECT GET_LOCK({lock}, 60)"))?.text(0) != "1" {
                 log::info!("waiting for another writer that is altering the target's {}", table.table);
             }
             let value = work(connection, target)?;
-            connection.execute(format!("DO RELEASE_LOCK({lock})")).map(|()| value)
+            connection.execute(format!("DO RELEASE_LOCK({lock}); {AFTER_LOCKS}")).map(|()| value)
         })
     }
 }
@@ -144,35 +181,38 @@ impl Store for MySqlStore {
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
         let found = self.with(|connection, _| books::entry(connection, table))?;
         let Some(books::Entry { registration, pending: None }) = found else { return Ok(None) };
-        self.ids.insert(table.clone(), registration.id);
-        registration.meta()
+        self.remember(registration)
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
         let name = &to.schema.name;
         check_name(name, &[OWN_PREFIX])?;
-        let (id, meta) = self.exclusively(name, |connection, target| tables::raise(connection, &target.dialect, to))?;
-        self.ids.insert(name.clone(), id);
-        Ok(meta)
+        let (registration, meta) =
+            self.exclusively(name, |connection, target| tables::raise(connection, target, to))?;
+        self.remember(Registration { definition: None, ..registration }).map(|_| meta)
     }
 
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
-        let ids: Option<Vec<_>> = tables.iter().map(|table| self.ids.get(&table.meta.schema.name).copied()).collect();
-        ids.map_or(Ok(Written::Outdated), |ids| {
-            self.with(|connection, target| write::write(connection, target, &ids, tables))
+        let known: Option<Vec<_>> =
+            tables.iter().map(|table| self.registrations.get(&table.meta.schema.name).cloned()).collect();
+        known.map_or(Ok(Written::Outdated), |known| {
+            self.with(|connection, target| write::write(connection, target, &known, tables))
         })
     }
 
     fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
-        let (name, id) = (sql::name(&table.table), self.ids.get(table).copied().unwrap_or(0));
-        self.with(|connection, _| {
-            connection.execute(format!(
-                "DELETE FROM {name} WHERE {VERSION_COLUMN} < {floor}; DELETE FROM _rowtide_tombstones WHERE table_id = {id} AND version < {floor}"
-            ))
-        })
+        let Registration { id, version_column, .. } = &self.registrations[table];
+        let (name, version) = (sql::name(&table.table), sql::name(version_column));
+        let script = format!(
+            "DELETE FROM {name} WHERE {version} < {floor}; DELETE FROM _rowtide_tombstones WHERE table_id = {id} AND version < {floor}"
+        );
+        self.with(|connection, _| connection.execute(script))
     }
 
-    fn add_indexes(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
+    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
+        if indexes.is_empty() || self.registrations[&meta.schema.name].is_adopted {
+            return Ok(());
+        }
         self.exclusively(&meta.schema.name, |connection, _| tables::add_indexes(connection, &meta.schema, indexes))
     }
 }

@@ -5,11 +5,11 @@
 //! column, which tells whoever comes after a crash whether it ran.
 
 use super::books::{self, Entry};
-use super::types;
-use crate::stores::books::{FORMAT, Registration, index_name, not_ours};
+use super::{Target, adoption, types};
+use crate::stores::books::{FORMAT, Registration, check_version_column, index_name, not_ours};
 use rowtide_core::guard::{Heritage, Meta, Migration};
 use rowtide_core::message::schema_to_json;
-use rowtide_core::{Column, ColumnType, Error, Fault, KeyPart, Result, Schema, VERSION_COLUMN};
+use rowtide_core::{Column, ColumnType, Error, Fault, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::BTreeMap;
 
@@ -17,18 +17,20 @@ const ROW_TOO_LARGE: u16 = 1118;
 /// An index does not fit the new type of one of its columns.
 const INDEX_MISFITS: [u16; 5] = [1071, 1089, 1170, 1252, 3152];
 
-/// The caller holds the table's lock. Also returns the table's id.
-pub(super) fn raise(connection: &mut Connection, dialect: &Dialect, to: &Meta) -> Result<(u32, Meta)> {
-    let Registration { id, .. } = settled(connection, &to.schema)?;
+/// The caller holds the table's lock.
+pub(super) fn raise(connection: &mut Connection, target: &Target, to: &Meta) -> Result<(Registration, Meta)> {
+    let registration = settled(connection, target, &to.schema)?;
+    let (id, dialect) = (registration.id, &target.dialect);
     let held = books::entry(connection, &to.schema.name)?.map_or(Ok(None), |entry| entry.registration.meta())?;
     let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
     if held.as_ref().is_none_or(|held| held.schema.age() < raised.schema.age()) {
+        check_version_column(&raised.schema, &registration.version_column)?;
         let definition = sql::string(&schema_to_json(&raised.schema, false));
         connection.execute(format!("UPDATE _rowtide_tables SET pending = {definition} WHERE id = {id}"))?;
-        let mut change = Change { connection, dialect, new: &raised.schema, roomy: false };
+        let mut change = Change { connection, dialect, registration: &registration, new: &raised.schema, roomy: false };
         match &held {
             None => change.create(),
-            Some(held) => change.alter(id, &held.schema),
+            Some(held) => change.alter(&held.schema),
         }
         .map_err(|error| error.context(format!("cannot give {} its schema", raised.schema.name.table)))?;
         commit(connection, id, &raised.schema)?;
@@ -36,18 +38,19 @@ pub(super) fn raise(connection: &mut Connection, dialect: &Dialect, to: &Meta) -
     if held.map(|held| held.floor) != Some(raised.floor) {
         connection.execute(format!("UPDATE _rowtide_tables SET floor = {} WHERE id = {id}", raised.floor))?;
     }
-    Ok((id, raised))
+    Ok((registration, raised))
 }
 
 /// Registers the table if it is new, and finishes or takes back what a writer that died has begun.
-fn settled(connection: &mut Connection, schema: &Schema) -> Result<Registration> {
+fn settled(connection: &mut Connection, target: &Target, schema: &Schema) -> Result<Registration> {
     let name = &schema.name;
     let filter = format!("TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}", sql::string(&name.table));
     let found = books::entry(connection, name)?;
     if let Some(Entry { registration, pending: Some(pending) }) = &found {
         let (pending, id) = (registration.schema(pending)?, registration.id);
         let comment = format!(
-            "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {filter} AND COLUMN_NAME = '{VERSION_COLUMN}'"
+            "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {filter} AND COLUMN_NAME = {}",
+            sql::string(&registration.version_column)
         );
         if connection.first(comment)?.text(0) == age_comment(&pending) {
             return commit(connection, id, &pending).map(|()| registration.clone());
@@ -55,16 +58,28 @@ fn settled(connection: &mut Connection, schema: &Schema) -> Result<Registration>
         connection.execute(format!("UPDATE _rowtide_tables SET pending = NULL WHERE id = {id}"))?;
     }
     let is_created = found.as_ref().is_some_and(|entry| entry.registration.definition.is_some());
-    if !is_created && !connection.query(format!("SELECT 1 FROM information_schema.TABLES WHERE {filter}"))?.is_empty() {
-        return Err(not_ours(name));
+    if let Some(entry) = found.filter(|_| is_created) {
+        return Ok(entry.registration);
     }
-    if found.is_none() {
-        let (database, table) = (sql::string(&name.database), sql::string(&name.table));
-        connection.execute(format!(
-            "INSERT INTO _rowtide_tables (format, name, source_database, source_table) VALUES ({FORMAT}, {table}, {database}, {table})"
-        ))?;
+    let is_theirs = !connection.query(format!("SELECT 1 FROM information_schema.TABLES WHERE {filter}"))?.is_empty();
+    if is_theirs && !target.adopts {
+        return Err(not_ours(name, &name.table));
     }
-    let entry = found.map_or_else(|| books::entry(connection, name), |found| Ok(Some(found)))?;
+    let definition = if is_theirs {
+        Error::of_all(adoption::problems(connection, target, schema)?).map_or(Ok(()), Err)?;
+        log::info!("adopting the target's table {}", name.table);
+        sql::string(&schema_to_json(schema, false))
+    } else {
+        "NULL".into()
+    };
+    let [database, table, version_column] =
+        [&name.database, &name.table, &target.version_column].map(|text| sql::string(text));
+    let (generation, revision) = schema.age();
+    connection.execute(format!(
+        "REPLACE INTO _rowtide_tables (format, name, source_database, source_table, version_column, adopted, definition, generation, revision) \
+         VALUES ({FORMAT}, {table}, {database}, {table}, {version_column}, {is_theirs}, {definition}, {generation}, {revision})"
+    ))?;
+    let entry = books::entry(connection, name)?;
     entry
         .map(|entry| entry.registration)
         .ok_or_else(|| Error::lost(format!("the target has lost its record of {name}")))
@@ -81,7 +96,7 @@ fn age_comment(schema: &Schema) -> String {
     format!("rowtide {}.{}", schema.generation, schema.revision)
 }
 
-fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
+pub(super) fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
     let prefix = |part: &KeyPart| part.prefix.map_or(String::new(), |length| format!("({length})"));
     sql::list(parts.iter().map(|part| sql::name(&schema.columns[part.column].name) + &prefix(part)))
 }
@@ -89,6 +104,7 @@ fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
 struct Change<'a> {
     connection: &'a mut Connection,
     dialect: &'a Dialect,
+    registration: &'a Registration,
     new: &'a Schema,
     /// The version column has taken a row past the server's limit, so long strings move out of the row.
     roomy: bool,
@@ -109,7 +125,11 @@ impl Change<'_> {
     }
 
     fn version_column(&self) -> String {
-        format!("{VERSION_COLUMN} BIGINT NOT NULL COMMENT '{}'", age_comment(self.new))
+        let (name, default) = (
+            sql::name(&self.registration.version_column),
+            if self.registration.is_adopted { " DEFAULT 0" } else { "" },
+        );
+        format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", age_comment(self.new))
     }
 
     fn execute(&mut self, statement: impl Fn(&Self) -> Vec<u8>) -> Result<()> {
@@ -135,16 +155,22 @@ impl Change<'_> {
         })
     }
 
-    fn alter(&mut self, id: u32, old: &Schema) -> Result<()> {
+    fn alter(&mut self, old: &Schema) -> Result<()> {
+        let id = self.registration.id;
         let (migration, table) = (Migration::between(old, self.new), sql::name(&self.new.name.table));
         let replaced = migration.columns.iter().filter(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. }));
-        let emptied = sql::list(
-            replaced.filter_map(|(_, heritage)| Some(format!("{} = NULL", sql::name(&heritage.earlier()?.name)))),
-        );
+        let replaced: Vec<_> = replaced.filter_map(|(_, heritage)| old.position(&heritage.earlier()?.name)).collect();
+        let emptied =
+            sql::list(replaced.iter().map(|place| format!("{} = NULL", sql::name(&old.columns[*place].name))));
         if migration.empties {
             self.connection
                 .execute(format!("TRUNCATE TABLE {table}; DELETE FROM _rowtide_tombstones WHERE table_id = {id}"))?;
         } else if !emptied.is_empty() {
+            if self.registration.is_adopted {
+                let held = types::columns(old, self.dialect);
+                let nullable = replaced.iter().map(|place| format!("MODIFY {}", self.definition(&held[*place], false)));
+                self.connection.execute(format!("ALTER TABLE {table} {}", sql::list(nullable)))?;
+            }
             self.connection.execute(format!("UPDATE {table} SET {emptied}"))?;
         }
         match self.execute(|change| change.alter_statement(old, &migration)) {
@@ -179,6 +205,8 @@ impl Change<'_> {
                     || matches!(held.kind, ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::Json);
                 out.extend(if is_long { " DEFAULT (" } else { " DEFAULT " }.bytes());
                 match column.fill_cell() {
+                    // MySQL 8.0 cannot read its own spelling of an empty hexadecimal literal.
+                    rowtide_core::Cell::Text([]) | rowtide_core::Cell::Bytes([]) => out.extend(b"''"),
                     rowtide_core::Cell::Text(text) if is_long => {
                         out.extend(format!("CONVERT(x'{}' USING utf8mb4)", hex::encode(text)).bytes())
                     }

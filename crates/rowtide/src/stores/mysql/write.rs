@@ -4,10 +4,11 @@
 //! ones too, is first upserted, which locks it. Only then are tombstones written and read, and the rows
 //! that they cover removed.
 
-use super::{Target, types};
+use super::{AFTER_LOCKS, BEFORE_LOCKS, Target, types};
+use crate::stores::books::Registration;
 use rowtide_core::guard::{Entry, Folded, Written};
-use rowtide_core::{Cell, Column, ColumnType, Error, Result, Row, Schema, VERSION_COLUMN, Version};
-use rowtide_mysql::{Connection, Record, sql};
+use rowtide_core::{Cell, Column, ColumnType, Error, Result, Row, Schema, Version};
+use rowtide_mysql::{Connection, Outcome, Record, sql};
 use std::collections::HashMap;
 
 /// SQL is sent once it passes this size.
@@ -21,14 +22,22 @@ const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
 pub(super) fn write(
     connection: &mut Connection,
     target: &Target,
-    ids: &[u32],
+    registrations: &[Registration],
     tables: &[Folded<'_>],
 ) -> Result<Written> {
-    if !fence(connection, ids, tables)? {
-        return connection.execute("ROLLBACK").map(|()| Written::Outdated);
+    if !fence(connection, &registrations.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? {
+        return connection.execute(format!("ROLLBACK; {AFTER_LOCKS}")).map(|()| Written::Outdated);
     }
-    let mut script = Script { connection, max_packet: target.max_packet, sql: Vec::new(), results: Vec::new() };
-    let tables: Vec<_> = ids.iter().zip(tables).map(|(id, table)| Table::new(*id, table, target)).collect();
+    let mut script = Script {
+        connection,
+        max_packet: target.max_packet,
+        sql: Vec::new(),
+        results: Vec::new(),
+        upserts: 0,
+        changed: 0,
+    };
+    let tables: Vec<_> =
+        registrations.iter().zip(tables).map(|(known, table)| Table::new(known, table, target)).collect();
     for table in &tables {
         table.upsert(&mut script)?;
     }
@@ -40,21 +49,24 @@ pub(super) fn write(
     let tombstone =
         |record: &Record| Some(((record.number(0)?, record.bytes(1)?.to_vec()), Version(record.number(2)?)));
     let tombstones: HashMap<(u32, Vec<u8>), Version> = script.results.iter().filter_map(tombstone).collect();
+    let entries = tables.iter().map(|table| table.entries.len() as u64).sum::<u64>();
+    let mut stale = entries.saturating_sub(script.changed);
     for table in &tables {
         let is_covered = |entry: &Entry<'_>| {
             !tombstones.is_empty() && tombstones.get(&(table.id, entry.tombstone_key())) > Some(&entry.version)
         };
+        stale += table.entries.iter().filter(|entry| is_covered(entry)).count() as u64;
         table.remove(&mut script, |entry| entry.row.is_none() || is_covered(entry))?;
     }
-    script.sql.extend(b"COMMIT");
-    script.send().map(|()| Written::Done)
+    script.sql.extend(format!("COMMIT; {AFTER_LOCKS}").bytes());
+    script.send().map(|()| Written::Done { stale })
 }
 
 /// Share-locks each table's registration, so that no floor or schema moves before we commit.
 fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<bool> {
     let held = connection.query(format!(
-        "START TRANSACTION; SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) FROM _rowtide_tables \
-         WHERE id IN ({}) LOCK IN SHARE MODE",
+        "{BEFORE_LOCKS}; START TRANSACTION; SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
+         FROM _rowtide_tables WHERE id IN ({}) LOCK IN SHARE MODE",
         sql::list(ids.iter().map(u32::to_string))
     ))?;
     let held: std::collections::HashSet<_> = held.iter().map(|record| record.text(0)).collect();
@@ -69,6 +81,15 @@ struct Script<'a> {
     max_packet: usize,
     sql: Vec<u8>,
     results: Vec<Record>,
+    /// How many statements at the start of `sql` belong to upserts, and how many rows all of those have changed.
+    upserts: usize,
+    changed: u64,
+}
+
+/// The server counts an updated row twice, and says how many there were unless the statement has just one.
+fn changed_rows(Outcome { affected, summary }: &Outcome) -> u64 {
+    let updated = summary.split_once("Duplicates: ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    updated.map_or(1.min(*affected), |updated: u64| affected.saturating_sub(updated))
 }
 
 impl Script<'_> {
@@ -85,6 +106,8 @@ impl Script<'_> {
         if !self.sql.is_empty() {
             self.results.extend(self.connection.query(&self.sql)?);
             self.sql.clear();
+            let upserts = self.connection.outcomes().iter().take(std::mem::take(&mut self.upserts));
+            self.changed += upserts.map(changed_rows).sum::<u64>();
         }
         Ok(())
     }
@@ -93,45 +116,69 @@ impl Script<'_> {
 struct Table<'a> {
     id: u32,
     name: String,
+    version: String,
+    is_adopted: bool,
     schema: &'a Schema,
     held: Vec<Column>,
     entries: &'a [Entry<'a>],
 }
 
 impl<'a> Table<'a> {
-    fn new(id: u32, Folded { meta, entries, .. }: &'a Folded<'a>, target: &Target) -> Self {
+    fn new(known: &Registration, Folded { meta, entries, .. }: &'a Folded<'a>, target: &Target) -> Self {
         let schema = &*meta.schema;
-        Self { id, name: sql::name(&schema.name.table), schema, held: types::columns(schema, &target.dialect), entries }
+        Self {
+            id: known.id,
+            name: sql::name(&schema.name.table),
+            version: sql::name(&known.version_column),
+            is_adopted: known.is_adopted,
+            schema,
+            held: types::columns(schema, &target.dialect),
+            entries,
+        }
     }
 
     fn upsert(&self, script: &mut Script<'_>) -> Result<()> {
-        let names: Vec<_> =
-            self.held.iter().map(|column| sql::name(&column.name)).chain([VERSION_COLUMN.to_owned()]).collect();
-        // The key is assigned too, or 'a' would stay where the source has 'A'. The version must come last.
-        let newer =
-            |name: &String| format!("{name}=IF(VALUES({VERSION_COLUMN})>{VERSION_COLUMN},VALUES({name}),{name})");
-        let head = format!("INSERT INTO {} ({}) VALUES ", self.name, names.join(","));
-        let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(names.iter().map(newer)));
         let lax = self.has_invalid_label();
         script.sql.extend(if lax { LAX } else { "" }.bytes());
+        script.upserts += usize::from(lax);
+        // A delete locks its key with a row of NULLs, which the user's own columns may not take as they are.
+        let is_apart = |entry: &&Entry<'_>| self.is_adopted && entry.row.is_none();
+        self.insert(script, "INSERT", self.entries.iter().filter(|entry| !is_apart(entry)))?;
+        self.insert(script, "INSERT IGNORE", self.entries.iter().filter(is_apart))?;
+        script.sql.extend(if lax { STRICT } else { "" }.bytes());
+        script.upserts += usize::from(lax);
+        Ok(())
+    }
+
+    fn insert<'e>(
+        &self,
+        script: &mut Script<'_>,
+        verb: &str,
+        entries: impl Iterator<Item = &'e Entry<'e>>,
+    ) -> Result<()> {
+        let version = &self.version;
+        let names: Vec<_> = self.held.iter().map(|column| sql::name(&column.name)).chain([version.clone()]).collect();
+        // The key is assigned too, or 'a' would stay where the source has 'A'. The version must come last.
+        let newer = |name: &String| format!("{name}=IF(VALUES({version})>{version},VALUES({name}),{name})");
+        let head = format!("{verb} INTO {} ({}) VALUES ", self.name, names.join(","));
+        let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(names.iter().map(newer)));
         let mut open = false;
-        for entry in self.entries {
+        for entry in entries {
             // A large row goes alone, so that only its own size can be too much for the server.
             let is_large = entry.row.as_ref().is_some_and(|row| row.len() > PACKET_BYTES.min(script.max_packet / 16));
             if is_large || script.is_full() {
                 script.sql.extend(if std::mem::take(&mut open) { tail.as_str() } else { "" }.bytes());
                 script.send()?;
             }
+            script.upserts += usize::from(!open);
             script.sql.extend(if std::mem::replace(&mut open, true) { "," } else { &head }.bytes());
             self.write_row(&mut script.sql, entry);
             if script.sql.len() + tail.len() + STRICT.len() >= script.max_packet {
                 return Err(self.too_large(entry, script));
             }
         }
-        script.sql.extend(tail.bytes());
-        script.end_statement()?;
-        script.sql.extend(if lax { STRICT } else { "" }.bytes());
-        Ok(())
+        script.sql.extend(if open { tail.as_str() } else { "" }.bytes());
+        if open { script.end_statement() } else { Ok(()) }
     }
 
     fn write_row(&self, out: &mut Vec<u8>, entry: &Entry<'_>) {
@@ -236,7 +283,8 @@ impl<'a> Table<'a> {
             });
             out.extend(
                 format!(
-                    " AND {VERSION_COLUMN} IN ({})",
+                    " AND {} IN ({})",
+                    self.version,
                     sql::list(group.iter().map(|entry| entry.version.to_string()))
                 )
                 .bytes(),

@@ -1,16 +1,19 @@
 //! SQLite as a target. It has one writer at a time, so every step is simply a transaction.
 
+mod adoption;
 mod books;
+mod inspect;
 mod tables;
 mod values;
 
-use super::books::{OWN_PREFIX, StoreLedger, check_name, not_ours};
+use super::books::{StoreLedger, check_name, check_version_column, not_ours};
+use super::{Destination, Inspector, OWN_PREFIX};
 use crate::lock;
 use crate::settings::Settings;
 use crate::sink::Sink;
 use rowtide_core::guard::{Folded, Guard, Meta, Store, Written};
 use rowtide_core::message::schema_to_json;
-use rowtide_core::{Error, Fault, KeyPart, Result, Row, TableName, VERSION_COLUMN, Version};
+use rowtide_core::{Error, Fault, KeyPart, Result, Row, TableName, Version};
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, params};
@@ -21,6 +24,7 @@ use std::time::{Duration, Instant};
 use values::{quoted, value};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
+const RESERVED: [&str; 2] = [OWN_PREFIX, "sqlite_"];
 
 /// The writer and the ledger share one connection, so that neither starves on the file's lock.
 #[derive(Clone)]
@@ -28,6 +32,9 @@ struct Sqlite {
     connection: Arc<Mutex<Connection>>,
     path: PathBuf,
     opened: Metadata,
+    adopts: bool,
+    /// For tables that are new to the target.
+    version_column: String,
 }
 
 /// Lets `?` mix SQLite's errors with ours inside a transaction.
@@ -70,7 +77,21 @@ fn explain(path: &Path, failure: Failure) -> Error {
     }
 }
 
-pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
+impl Destination for PathBuf {
+    fn sink(&self, settings: &Settings) -> Result<Sink> {
+        open(self, settings)
+    }
+
+    fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>> {
+        Ok(Box::new(inspect::SqliteInspector {
+            path: self.clone(),
+            version_column: settings.version_column.clone(),
+            store: None,
+        }))
+    }
+}
+
+fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     let started = Instant::now();
     let connection = loop {
         match connect(path).map_err(|error| explain(path, error.into())) {
@@ -85,8 +106,7 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
             }
         }
     };
-    let opened = path.metadata().map_err(|error| Error::retry(format!("{}: {error}", path.display())))?;
-    let store = Sqlite { connection: Arc::new(Mutex::new(connection)), path: path.to_owned(), opened };
+    let store = Sqlite::new(connection, path, settings.adopt, &settings.version_column)?;
     Ok(Sink {
         ledger: StoreLedger::boxed(store.clone(), settings),
         writers: vec![Box::new(Guard::new(store, settings.skips_overtaken()))],
@@ -106,6 +126,17 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 }
 
 impl Sqlite {
+    fn new(connection: Connection, path: &Path, adopts: bool, version_column: &str) -> Result<Self> {
+        let opened = path.metadata().map_err(|error| Error::retry(format!("{}: {error}", path.display())))?;
+        Ok(Self {
+            connection: Arc::new(Mutex::new(connection)),
+            path: path.to_owned(),
+            opened,
+            adopts,
+            version_column: version_column.to_owned(),
+        })
+    }
+
     fn transaction<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Failure>) -> Result<T> {
         self.with_connection(|connection| {
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -131,19 +162,29 @@ impl Store for Sqlite {
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
         let name = &to.schema.name;
-        check_name(name, &[OWN_PREFIX, "sqlite_"])?;
+        check_name(name, &RESERVED)?;
         self.transaction(|connection| {
-            let held = books::registration(connection, name)?.map_or(Ok(None), |found| found.meta())?;
+            let registration = books::registration(connection, name)?;
+            let held = registration.as_ref().map_or(Ok(None), |found| found.meta())?;
             let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+            let (version, is_adopted) = match &registration {
+                Some(found) => (found.version_column.as_str(), found.is_adopted),
+                None => (self.version_column.as_str(), tables::exists(connection, &name.table)?),
+            };
+            check_version_column(&raised.schema, version)?;
             match held {
-                None if tables::exists(connection, &name.table)? => return Err(not_ours(name).into()),
-                None => tables::create(connection, &name.table, &raised.schema)?,
+                None if is_adopted && !self.adopts => return Err(not_ours(name, &name.table).into()),
+                None if is_adopted => {
+                    Error::of_all(adoption::problems(connection, &raised.schema, version)?).map_or(Ok(()), Err)?;
+                    log::info!("adopting the target's table {}", name.table);
+                }
+                None => tables::create(connection, &name.table, &raised.schema, version, "")?,
                 Some(held) if held.schema.age() < raised.schema.age() => {
-                    tables::migrate(connection, &held.schema, &raised.schema)?
+                    tables::migrate(connection, &held.schema, &raised.schema, version)?
                 }
                 Some(_) => {}
             }
-            books::register(connection, &raised, &schema_to_json(&raised.schema, false))?;
+            books::register(connection, &raised, &schema_to_json(&raised.schema, false), (version, is_adopted))?;
             Ok(raised)
         })
     }
@@ -153,25 +194,28 @@ impl Store for Sqlite {
             let fences: Option<Vec<_>> =
                 tables.iter().map(|table| books::fence(connection, &table.meta)).collect::<Result<_, _>>()?;
             let Some(fences) = fences else { return Ok(Written::Outdated) };
-            tables.iter().zip(fences).try_for_each(|(table, fence)| write_table(connection, table, fence))?;
-            Ok(Written::Done)
+            let stale = tables.iter().zip(fences).map(|(table, fence)| write_table(connection, table, fence));
+            Ok(Written::Done { stale: stale.sum::<rusqlite::Result<_>>()? })
         })
     }
 
     fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
         self.transaction(|connection| {
+            let known = books::registration(connection, table)?
+                .ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
             connection.execute(
-                &format!("DELETE FROM {} WHERE {VERSION_COLUMN} < ?", quoted(&table.table)),
+                &format!("DELETE FROM {} WHERE {} < ?", quoted(&table.table), quoted(&known.version_column)),
                 [floor.0 as i64],
             )?;
             Ok(books::remove_tombstones(connection, table, floor.0 as i64 - 1)?)
         })
     }
 
-    fn add_indexes(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
+    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
         self.transaction(|connection| {
             // The parts refer to this schema only, and a newer one brings its own indexes.
             if books::registration(connection, &meta.schema.name)?
+                .filter(|found| !found.is_adopted)
                 .map_or(Ok(None), |found| found.meta())?
                 .is_some_and(|now| now.schema.age() == meta.schema.age())
             {
@@ -182,21 +226,22 @@ impl Store for Sqlite {
     }
 }
 
-fn write_table(connection: &Connection, table: &Folded<'_>, fence: books::Fence) -> rusqlite::Result<()> {
-    let schema = &table.meta.schema;
+/// Returns how many rows lost to a higher version.
+fn write_table(connection: &Connection, table: &Folded<'_>, fence: books::Fence) -> rusqlite::Result<u64> {
+    let (schema, version, mut stale) = (&table.meta.schema, quoted(&fence.version_column), 0);
     let (name, names) = (quoted(&schema.name.table), schema.columns.iter().map(|column| quoted(&column.name)));
-    let names: Vec<_> = names.chain([VERSION_COLUMN.to_owned()]).collect();
+    let names: Vec<_> = names.chain([version.clone()]).collect();
     let keys: Vec<_> = schema.key_columns().map(|column| quoted(&column.name)).collect();
     let updated = names.iter().filter(|name| !keys.contains(name)).map(|name| format!("{name} = excluded.{name}"));
     let mut upsert = connection.prepare_cached(&format!(
-        "INSERT INTO {name} AS held ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {} WHERE excluded.{VERSION_COLUMN} > held.{VERSION_COLUMN}",
+        "INSERT INTO {name} AS held ({}) VALUES ({}) ON CONFLICT ({}) DO UPDATE SET {} WHERE excluded.{version} > held.{version}",
         names.join(", "),
         vec!["?"; names.len()].join(", "),
         keys.join(", "),
         updated.collect::<Vec<_>>().join(", "),
     ))?;
     let mut delete = connection
-        .prepare_cached(&format!("DELETE FROM {name} WHERE {} = ? AND {VERSION_COLUMN} < ?", keys.join(" = ? AND ")))?;
+        .prepare_cached(&format!("DELETE FROM {name} WHERE {} = ? AND {version} < ?", keys.join(" = ? AND ")))?;
     let mut is_buried = connection
         .prepare_cached("SELECT 1 FROM _rowtide_tombstones WHERE table_id = ? AND row_key = ? AND version >= ?")?;
     let mut bury = connection.prepare_cached(
@@ -208,13 +253,18 @@ fn write_table(connection: &Connection, table: &Folded<'_>, fence: books::Fence)
         match &entry.row {
             Some(_)
                 if entry.version <= fence.newest_tombstone
-                    && is_buried.exists(params![fence.id, entry.tombstone_key(), version])? => {}
+                    && is_buried.exists(params![fence.id, entry.tombstone_key(), version])? =>
+            {
+                stale += 1
+            }
             Some(row) => {
                 let cells = Row(row)
                     .zip(&schema.columns)
                     .zip(&is_key)
                     .map(|((cell, column), is_key)| value(cell, column, *is_key));
-                upsert.execute(rusqlite::params_from_iter(cells.chain([ValueRef::Integer(version)])))?;
+                stale += u64::from(
+                    upsert.execute(rusqlite::params_from_iter(cells.chain([ValueRef::Integer(version)])))? == 0,
+                );
             }
             None => {
                 let cells = entry.key.cells().zip(schema.key_columns()).map(|(cell, column)| value(cell, column, true));
@@ -230,5 +280,5 @@ fn write_table(connection: &Connection, table: &Folded<'_>, fence: books::Fence)
             params![newest.0 as i64, fence.id],
         )?;
     }
-    Ok(())
+    Ok(stale)
 }

@@ -1,10 +1,11 @@
 //! Creates and alters the synced tables in SQLite.
 
+use super::adoption::{self, Held};
 use super::books::remove_tombstones;
 use super::values::{declared_type, literal, quoted, value};
 use crate::stores::books::index_name;
 use rowtide_core::guard::{Heritage, Migration};
-use rowtide_core::{Column, KeyPart, Schema, VERSION_COLUMN};
+use rowtide_core::{Column, KeyPart, Schema};
 use rusqlite::{Connection, Result};
 
 const DRAFT: &str = "_rowtide_draft";
@@ -13,15 +14,18 @@ pub(super) fn exists(connection: &Connection, table: &str) -> Result<bool> {
     connection.prepare_cached("SELECT 1 FROM pragma_table_info(?)")?.exists([table])
 }
 
-pub(super) fn has_version_column(connection: &Connection, table: &str) -> Result<bool> {
-    connection.prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ?")?.exists([table, VERSION_COLUMN])
+pub(super) fn has_column(connection: &Connection, table: &str, column: &str) -> Result<bool> {
+    connection
+        .prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ? COLLATE NOCASE")?
+        .exists([table, column])
 }
 
 fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
     columns.map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn create(connection: &Connection, table: &str, schema: &Schema) -> Result<()> {
+/// `others` defines further columns, each with a comma behind it.
+pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, version: &str, others: &str) -> Result<()> {
     let column = |(place, column): (usize, &Column)| {
         format!(
             "{} {}{}, ",
@@ -33,19 +37,27 @@ pub(super) fn create(connection: &Connection, table: &str, schema: &Schema) -> R
     // A lone INTEGER key is the rowid. Any other would need an index beside it.
     let is_rowid = schema.key_columns().map(|column| declared_type(&column.kind)).eq(["INTEGER"]);
     connection.execute_batch(&format!(
-        "CREATE TABLE {} ({}{VERSION_COLUMN} INTEGER NOT NULL, PRIMARY KEY ({})){}",
+        "CREATE TABLE {} ({}{others}{} INTEGER NOT NULL, PRIMARY KEY ({})){}",
         quoted(table),
         schema.columns.iter().enumerate().map(column).collect::<String>(),
+        quoted(version),
         names(schema.key_columns()),
         if is_rowid { "" } else { " WITHOUT ROWID" },
     ))
 }
 
-pub(super) fn migrate(connection: &Connection, old: &Schema, new: &Schema) -> Result<()> {
-    let migration = Migration::between(old, new);
+pub(super) fn migrate(connection: &Connection, old: &Schema, new: &Schema, version: &str) -> Result<()> {
+    let (migration, mut theirs) = (Migration::between(old, new), adoption::columns(connection, &new.name.table)?);
+    let is_strict = theirs.iter().any(|held| held.is_required && !held.is_key && old.position(&held.name).is_some());
+    theirs.retain(|held| old.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
+    let rebuild = |schema: &Schema, keeps_rows: bool| rebuild(connection, schema, keeps_rows, version, &theirs);
     if migration.empties {
         remove_tombstones(connection, &new.name, i64::MAX)?;
-        return rebuild(connection, new, false);
+        return rebuild(new, false);
+    }
+    // An adopted table may not take the NULLs that stand in until the copy comes.
+    if is_strict && migration.columns.iter().any(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. })) {
+        rebuild(old, true)?;
     }
     let table = quoted(&new.name.table);
     let alter = |clause: String| connection.execute_batch(&format!("ALTER TABLE {table} {clause}"));
@@ -84,20 +96,27 @@ pub(super) fn migrate(connection: &Connection, old: &Schema, new: &Schema) -> Re
     let is_retyped = |(to, heritage): &(&Column, Heritage<'_>)| {
         heritage.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
     };
-    if migration.columns.iter().any(is_retyped) { rebuild(connection, new, true) } else { Ok(()) }
+    if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
 }
 
-/// SQLite cannot change a column's type or a table's key in place.
-fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool) -> Result<()> {
+/// SQLite cannot change a column's type or a table's key in place. `theirs` are the columns that the user has added.
+fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: &str, theirs: &[Held]) -> Result<()> {
     let (name, table) = (&schema.name.table, quoted(&schema.name.table));
     let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
     let attached: Vec<(String, String)> = connection
         .prepare(attached)?
         .query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?
         .collect::<Result<_>>()?;
-    create(connection, DRAFT, schema)?;
+    let definition = |held: &Held| {
+        format!("{} {} DEFAULT ({}), ", quoted(&held.name), held.declared, held.default.as_deref().unwrap_or("NULL"))
+    };
+    create(connection, DRAFT, schema, version, &theirs.iter().map(definition).collect::<String>())?;
     if keeps_rows {
-        let columns = format!("{}, {VERSION_COLUMN}", names(schema.columns.iter()));
+        let columns = theirs
+            .iter()
+            .map(|held| held.name.as_str())
+            .chain([version])
+            .fold(names(schema.columns.iter()), |list, name| list + ", " + &quoted(name));
         connection.execute_batch(&format!("INSERT INTO {DRAFT} ({columns}) SELECT {columns} FROM {table}"))?;
     }
     // The older way of renaming does not mind the user's views of the table, which lack it for this moment.

@@ -1,6 +1,7 @@
 //! How MySQL's types and values are held in SQLite.
 
-use rowtide_core::{Cell, Column, ColumnType, Encoding};
+use crate::stores::inspect::cell_of;
+use rowtide_core::{Cell, Column, ColumnType, Encoding, RowWriter, write_double};
 use rusqlite::types::ValueRef;
 
 pub(super) fn quoted(name: &str) -> String {
@@ -34,6 +35,21 @@ pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueR
         Cell::Inexact { stored, .. } if is_key => ValueRef::Blob(stored),
         Cell::Text(text) | Cell::Inexact { text, .. } => ValueRef::Text(text),
         Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+    }
+}
+
+/// The way back from `value`.
+pub(super) fn push_cell(out: &mut Vec<u8>, value: ValueRef<'_>, column: &Column, is_key: bool) {
+    match value {
+        ValueRef::Null => out.push_cell(Cell::Null),
+        ValueRef::Integer(number) => out.push_cell(Cell::Number(itoa::Buffer::new().format(number).as_bytes())),
+        ValueRef::Real(number) if number.is_finite() => out.push_number(|out| write_double(out, number)),
+        ValueRef::Real(_) => out.push_cell(Cell::Absent),
+        ValueRef::Text(text) => out.push_cell(cell_of(text, &column.kind)),
+        ValueRef::Blob(stored) if is_key && column.kind.collation().is_some() => {
+            out.push_cell(Cell::Inexact { stored, text: stored })
+        }
+        ValueRef::Blob(bytes) => out.push_cell(Cell::Bytes(bytes)),
     }
 }
 

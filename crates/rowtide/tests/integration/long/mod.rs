@@ -1,6 +1,7 @@
 //! Tests that take minutes or gigabytes, or need other tools. Only `cargo xtask test --full` runs them.
 
 mod peers;
+mod stores;
 
 use crate::support::{MYSQL, Scene, mysql_product, numbers};
 use testkit::SqlServer;

@@ -1,0 +1,92 @@
+//! What each command does.
+
+mod status;
+
+use crate::settings::{self, Command, Endpoint, Filter, Place, Settings};
+use crate::state::{self, Document, Request};
+use crate::{console, pipeline, preflight, sources, verify};
+use rowtide_core::{Error, Result};
+use std::process::ExitCode;
+
+pub fn run() -> Result<ExitCode> {
+    let command = settings::command_line()?;
+    command.flags().inspect(|flags| console::configure(flags.verbose, flags.log_format.unwrap_or_default()));
+    match command {
+        Command::Sync(flags) => pipeline::run(Settings::new(flags)?),
+        Command::Check(flags) => check(&Settings::new(flags)?),
+        Command::Verify { repair, flags } => return verify::run(Settings::new(flags)?, repair),
+        Command::Status { json, flags } => status::run(&settings::state_place(flags)?, json),
+        Command::Resync { patterns, flags } => resync(&patterns, Settings::new(flags)?),
+        Command::Tail(tail) => pipeline::run(Settings::for_tail(tail)?),
+        Command::Completions { shell } => console::output(&settings::completions(shell)),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn check(settings: &Settings) -> Result<()> {
+    let saved = settings.state.as_ref().map_or(Ok(None), |place| state::home(place).peek());
+    let mut findings = preflight::examine(settings, &saved.clone().ok().flatten().unwrap_or_default());
+    findings.keep(saved);
+    if let Some(Place::Folder(folder)) = &settings.state {
+        let first_missing = folder.ancestors().take_while(|part| !part.exists() && part.parent().is_some()).last();
+        findings.keep(preflight::check_writable(first_missing.unwrap_or(&folder.join("state.new"))));
+    }
+    let tables = match findings.conclude()?.len() {
+        _ if !matches!(settings.from, Endpoint::MySql(_)) => String::new(),
+        1 => "1 table ".into(),
+        count => format!("{count} tables "),
+    };
+    log::info!("ready to sync {tables}from {} to {}", settings.from, settings.to);
+    Ok(())
+}
+
+fn resync(patterns: &[String], mut settings: Settings) -> Result<()> {
+    let (place, saved) = capture_state(&mut settings, "resync")?;
+    let Endpoint::MySql(source) = &settings.from else { return Ok(()) };
+    let resync = sources::mysql::resolve(source, &settings.filter, patterns)?;
+    let names = settings::name_list(&resync);
+    match deliver(&Request { resync, ..Request::default() }, &place, &saved, settings)? {
+        Delivery::Done => {}
+        Delivery::Running => log::info!("the running sync will copy {names} again"),
+        Delivery::Later => log::info!("the sync to {} will copy {names} again when it next runs", saved.destination),
+    }
+    Ok(())
+}
+
+/// The state of the sync that reads MySQL. Unless they are given, the settings take its choice of tables.
+pub fn capture_state(settings: &mut Settings, doing: &str) -> Result<(Place, Document)> {
+    let (Endpoint::MySql(source), Some(place)) = (&settings.from, settings.state.clone()) else {
+        return Err(Error::setup(format!("{doing} needs the sync that reads MySQL, and its state"))
+            .fix("give it the --from, --to and --state of that sync"));
+    };
+    let saved = state::home(&place).peek()?;
+    let saved = saved
+        .ok_or_else(|| state::missing(&place).fix("behind a queue, give the --state of the sync that fills it"))?;
+    if settings.filter.selection().is_empty() {
+        settings.filter = Filter::new(saved.selection.clone(), source.database.clone());
+    }
+    Ok((place, saved))
+}
+
+#[derive(PartialEq)]
+pub enum Delivery {
+    Done,
+    Running,
+    /// No sync runs, and these settings are not its own.
+    Later,
+}
+
+/// Leaves the request for the running sync, or if there is none, runs it once.
+pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Settings) -> Result<Delivery> {
+    let mut home = state::home(place);
+    home.post(request)?;
+    if home.is_held()? {
+        return Ok(Delivery::Running);
+    }
+    let is_same = saved.destination == settings.to.identity() && saved.selection == *settings.filter.selection();
+    if !is_same || saved.shaping != *settings.shape.rules() {
+        return Ok(Delivery::Later);
+    }
+    let ran = pipeline::run_if_free(Settings { once: true, listen: None, ..settings })?;
+    Ok(if ran { Delivery::Done } else { Delivery::Running })
+}

@@ -1,0 +1,31 @@
+//! A thread that does something again and again.
+
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// Dropping it waits for the last turn.
+pub struct Periodic(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Periodic {
+    /// `turn` is told whether it is the last.
+    pub fn start(interval: Duration, mut turn: impl FnMut(bool) + Send + 'static) -> Self {
+        let (sender, dropped) = channel();
+        let thread = std::thread::spawn(move || {
+            while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                turn(false);
+            }
+            turn(true);
+        });
+        Self(Some((sender, thread)))
+    }
+}
+
+impl Drop for Periodic {
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.0.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
+    }
+}

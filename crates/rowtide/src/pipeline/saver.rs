@@ -1,0 +1,82 @@
+//! The thread that records ticks and checkpoints: first in the target's ledger, then in the state.
+
+use super::outlet::{Outlet, Surroundings};
+use crate::sink::Ledger;
+use crate::sources::Bookmark;
+use crate::state::{Document, State};
+use rowtide_core::{Duty, Result, Version};
+use std::time::{Duration, Instant};
+
+/// While nothing is written, the target is asked this often whether it still holds what it had.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(super) struct Saver<'a> {
+    outlet: &'a Outlet,
+    ledger: Box<dyn Ledger>,
+    state: &'a mut State,
+    /// What the next checkpoint saves.
+    next: Document,
+    around: Surroundings<'a>,
+    /// The tick, and the count of writes, that the target's ledger last heard of.
+    recorded: Option<(u32, u64)>,
+    last_check: Instant,
+    /// The commit time that the writing has got to.
+    reach_ms: Option<u64>,
+}
+
+impl<'a> Saver<'a> {
+    pub fn new(
+        outlet: &'a Outlet,
+        ledger: Box<dyn Ledger>,
+        state: &'a mut State,
+        next: Document,
+        around: Surroundings<'a>,
+    ) -> Self {
+        Self { outlet, ledger, state, next, around, recorded: None, last_check: Instant::now(), reach_ms: None }
+    }
+
+    pub fn run(mut self) -> Result<()> {
+        while let Some(duty) = self.outlet.next_duty() {
+            let number = if let Duty::Checkpoint(bookmark) = &duty { bookmark.number() } else { None };
+            self.save(duty, number.is_some())?;
+            self.outlet.saved(number);
+        }
+        // All is saved by now, and the next run finds out what may have become of the target since.
+        if self.outlet.drain().is_ok() && self.around.control.check_lease().is_ok() {
+            let _ = self.ledger.close(self.reach_ms);
+        }
+        Ok(())
+    }
+
+    /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
+    fn save(&mut self, mut duty: Duty<Bookmark>, acknowledges: bool) -> Result<()> {
+        let (outlet, around) = (self.outlet, self.around);
+        match &mut duty {
+            Duty::Tick(tick) => {
+                let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
+                std::thread::sleep(not_before.saturating_sub(outlet.source_clock()));
+                self.next.tick = tick.seconds;
+            }
+            Duty::Checkpoint(bookmark) => {
+                // Left in, it would have an idle sync save its state again and again.
+                let complete_ms = bookmark.take_completeness();
+                self.reach_ms = complete_ms.unwrap_or_else(|| around.status.last_commit_ms());
+                around.status.set_checkpoint(bookmark.position(), complete_ms.flatten());
+            }
+        }
+        let Document { id, tick, receipt, .. } = &mut self.next;
+        let news = Some((*tick, around.status.batches()));
+        if news != self.recorded && (self.state.is_kept() || acknowledges) {
+            let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
+            *receipt = outlet.persist(around, || self.ledger.record(id, highest, self.reach_ms))?;
+            self.recorded = news;
+        } else if self.last_check.elapsed() >= CHECK_INTERVAL {
+            self.last_check = Instant::now();
+            outlet.persist(around, || self.ledger.check(self.reach_ms))?;
+        }
+        self.state.save(match duty {
+            Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
+            Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },
+        })
+    }
+}

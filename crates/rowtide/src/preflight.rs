@@ -1,0 +1,92 @@
+//! Looks at source and target before anything is changed, and gathers all that is wrong.
+
+use crate::settings::{Endpoint, Settings};
+use crate::shape::{self, Plan};
+use crate::state::Document;
+use crate::{queues, sources, stores};
+use rowtide_core::{Error, Fault, Result, Schema, TableName};
+use std::collections::HashMap;
+use std::path::Path;
+
+#[derive(Default)]
+pub struct Findings {
+    /// Each would stop a sync.
+    pub problems: Vec<Error>,
+    /// Each may surprise.
+    pub notes: Vec<Error>,
+    /// The selected tables that can be synced. Only MySQL tells them beforehand.
+    pub tables: Vec<Schema>,
+}
+
+impl Findings {
+    pub fn keep<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.problems.push(error)).ok()
+    }
+
+    /// Logs the notes, and fails with all problems.
+    pub fn conclude(self) -> Result<Vec<Schema>> {
+        self.notes.iter().for_each(|note| log::warn!(target: crate::console::ADVICE, "{note}"));
+        Error::of_all(self.problems).map_or(Ok(self.tables), |error| Err(error.into_fault(Fault::Setup)))
+    }
+}
+
+pub fn examine(settings: &Settings, saved: &Document) -> Findings {
+    let mut findings = Findings::default();
+    let examined = sources::examine(settings, saved, &mut findings);
+    let knows_tables = findings.keep(examined).is_some() && matches!(settings.from, Endpoint::MySql(_));
+    if knows_tables {
+        check_rules(settings, saved, &mut findings);
+    }
+    let shaped = shape_all(settings, &mut findings);
+    for endpoint in [&settings.to].into_iter().chain(&settings.dead_letter) {
+        let problems = match (endpoint, stores::of(endpoint)) {
+            (_, Some(store)) => {
+                store.inspector(settings).and_then(|mut store| stores::problems(&mut *store, &shaped, settings))
+            }
+            (Endpoint::Queue(url), _) => queues::probe(url).map(|()| Vec::new()),
+            (Endpoint::Lines(path), _) => check_writable(path).map(|()| Vec::new()),
+            _ => Ok(Vec::new()),
+        };
+        findings.problems.extend(problems.unwrap_or_else(|error| vec![error]));
+    }
+    findings
+}
+
+/// A misspelt rule would let through what it was meant to hide. Once a sync has run, its tables may be dropped.
+fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
+    let is_new = saved.shaping != *settings.shape.rules();
+    for (rule, is_literal) in settings.shape.idle_rules(&findings.tables.iter().collect::<Vec<_>>()) {
+        let idle =
+            Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");
+        if is_literal && is_new { &mut findings.problems } else { &mut findings.notes }.push(idle);
+    }
+}
+
+fn shape_all(settings: &Settings, findings: &mut Findings) -> Vec<(TableName, Schema)> {
+    let (mut shaped, mut sources) = (Vec::new(), HashMap::new());
+    for source in &findings.tables {
+        match Plan::new(&settings.shape, source).map(|plan| Schema::clone(&plan.schema)) {
+            Ok(schema) if let Some(other) = sources.insert(schema.name.clone(), &source.name) => {
+                findings.problems.push(shape::same_name(other, &source.name, &schema.name));
+            }
+            Ok(schema) => shaped.push((source.name.clone(), schema)),
+            Err(error) => findings.problems.push(error),
+        }
+    }
+    shaped
+}
+
+/// Leaves no trace, whether or not the file is there.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let opened = match path.metadata() {
+        // Opening a pipe would wait for its reader, and closing it would send that away.
+        Ok(found) if !found.is_file() && !found.is_dir() => Ok(()),
+        Ok(_) => std::fs::File::options().append(true).open(path).map(drop),
+        Err(_) => tempfile::tempfile_in(folder).map(drop),
+    };
+    opened.map_err(|error| {
+        Error::setup(format!("cannot write {}: {error}", path.display()))
+            .fix("check that its folder exists, is writable and has room")
+    })
+}

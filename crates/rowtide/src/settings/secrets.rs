@@ -1,0 +1,56 @@
+//! Secrets from the environment and from files.
+
+use rowtide_core::{Error, Result};
+use std::io::Read;
+use std::path::Path;
+
+const MAX_BYTES: u64 = 64 << 10;
+
+/// Puts each variable's value in the place of its `${NAME}`. `$${` stands for `${`.
+pub fn expand(text: &str) -> Result<String> {
+    let (mut out, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            (out, rest) = (out + before + "${", after);
+            continue;
+        }
+        out += before;
+        // It may be part of a password, so it is not shown unless it looks like a name.
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
+        };
+        let (name, after) = after.split_once('}').filter(|(name, _)| is_name(name)).ok_or_else(|| {
+            Error::setup("a setting has a ${ with no variable's name and } behind it")
+                .fix("write $${ for a ${ that is meant as it is")
+        })?;
+        let value = std::env::var(name).map_err(|_| {
+            Error::setup(format!("the environment variable {name} is not set"))
+                .fix("set it, or write $${ for a ${ that is meant as it is")
+        })?;
+        // Inside a URL, the value must not end the part that it stands in.
+        out += &if out.contains("://") {
+            value.replace('%', "%25").replace('@', "%40").replace('&', "%26")
+        } else {
+            value
+        };
+        rest = after;
+    }
+    Ok(out + rest)
+}
+
+/// The file's text, without a byte order mark and the line breaks around it.
+pub fn read(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    let unreadable = |why: &dyn std::fmt::Display| {
+        Error::setup(format!("cannot read the secret in {}: {why}", path.display()))
+            .fix("name a file that holds only the secret, saved as UTF-8")
+    };
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES).read_to_string(&mut text))
+        .map_err(|error| unreadable(&error))?;
+    let secret = text.trim_start_matches('\u{feff}').trim_matches(['\r', '\n']);
+    match text.len() as u64 == MAX_BYTES || secret.contains('\n') {
+        true => Err(unreadable(&"it has several lines, or 64 KiB")),
+        false => Ok(secret.to_owned()),
+    }
+}

@@ -1,0 +1,217 @@
+//! Keeps the state in MySQL, where a standby on another host can take it over.
+//!
+//! A lease says who should hold it. That rests on timing, so it is not trusted with the document: each new
+//! holder puts its name there under a higher term, and no other can save from then on. Every statement commits by
+//! itself, so a frozen process holds no lock.
+
+use super::{Document, Home, Keeper, Request, envelope, new_id};
+use crate::control::Control;
+use crate::periodic::Periodic;
+use crate::settings::MySqlUrl;
+use crate::status::Report;
+use crate::stores;
+use rowtide_core::{Error, Fault, Result};
+use rowtide_mysql::{Connection, Record, sql};
+use serde::de::DeserializeOwned;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const LEASE: Duration = Duration::from_secs(8);
+const RENEWAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(20);
+const NO_DATABASE: u16 = 1049;
+const NO_TABLE: u16 = 1146;
+
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS _rowtide_leases (name VARBINARY(255) PRIMARY KEY, term BIGINT NOT NULL DEFAULT 0,
+        holder VARBINARY(32), expires DATETIME(6), report LONGBLOB) ENGINE = InnoDB;
+    CREATE TABLE IF NOT EXISTS _rowtide_states (name VARBINARY(255) PRIMARY KEY, term BIGINT NOT NULL DEFAULT 0,
+        holder VARBINARY(32), document LONGBLOB) ENGINE = InnoDB;
+    CREATE TABLE IF NOT EXISTS _rowtide_requests (id BIGINT AUTO_INCREMENT PRIMARY KEY, name VARBINARY(255) NOT NULL,
+        request LONGBLOB NOT NULL) ENGINE = InnoDB";
+
+pub(super) struct Database {
+    url: MySqlUrl,
+    /// As SQL.
+    name: String,
+    connection: Option<Connection>,
+    /// As SQL, once this has taken the state.
+    holder: String,
+}
+
+struct Held {
+    database: Database,
+    _renewer: Periodic,
+}
+
+fn expiry() -> String {
+    format!("UTC_TIMESTAMP(6) + INTERVAL {} SECOND", LEASE.as_secs())
+}
+
+impl Database {
+    pub fn new(url: &MySqlUrl, name: &str) -> Self {
+        Self { url: url.clone(), name: sql::string(name), connection: None, holder: "NULL".into() }
+    }
+
+    fn twin(&self) -> Self {
+        Self { url: self.url.clone(), name: self.name.clone(), connection: None, holder: self.holder.clone() }
+    }
+
+    fn database(&self) -> String {
+        sql::name(self.url.database.as_deref().unwrap_or_default())
+    }
+
+    fn query(&mut self, statements: &str) -> Result<Vec<Record>> {
+        let held = self.connection.take();
+        let fresh = || {
+            let mut connection = stores::mysql::connect(&self.url)?;
+            connection.set_patience(Some(PATIENCE));
+            connection.execute(format!("USE {}", self.database())).map(|()| connection)
+        };
+        let mut connection = held.map_or_else(fresh, Ok).map_err(|error| self.explain(error))?;
+        let records = connection.query(statements).map_err(|error| self.explain(error))?;
+        self.connection = Some(connection);
+        Ok(records)
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        let grant = format!(
+            "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON {}.* TO {};",
+            self.database(),
+            sql::string(&self.url.login.user)
+        );
+        let error = error.context("the state's database");
+        if matches!(error.code, Some(1044 | 1142)) { error.fix(grant) } else { error }
+    }
+
+    /// Finds nothing where no sync has made the tables yet.
+    fn select(&mut self, columns: &str, table: &str) -> Result<Vec<Record>> {
+        match self.query(&format!("SELECT {columns} FROM {table} WHERE name = {}", self.name)) {
+            Err(error) if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) => Ok(Vec::new()),
+            records => records,
+        }
+    }
+
+    fn read<T: DeserializeOwned>(&mut self, column: &str, table: &str) -> Result<Option<T>> {
+        let records = self.select(column, table)?;
+        records
+            .first()
+            .and_then(|record| record.bytes(0))
+            .map(|bytes| envelope::open(bytes, format!("{table}, row {}", self.name)))
+            .transpose()
+    }
+
+    fn create(&mut self) -> Result<()> {
+        let rows = format!(
+            "INSERT IGNORE INTO _rowtide_states (name) VALUES ({0}); \
+            INSERT IGNORE INTO _rowtide_leases (name, term) SELECT name, term FROM _rowtide_states WHERE name = {0}",
+            self.name
+        );
+        if self.query("DO 0").is_err_and(|error| error.code == Some(NO_DATABASE)) {
+            let create = format!("CREATE DATABASE IF NOT EXISTS {}", self.database());
+            stores::mysql::connect(&self.url)?.execute(create).map_err(|error| self.explain(error))?;
+        }
+        self.query(&format!("{TABLES}; {rows}")).map(drop)
+    }
+
+    /// Changes this state's row of the table, if we hold it. False if we do not.
+    fn update(&mut self, table: &str, assignment: &str) -> Result<bool> {
+        let ours = format!("name = {} AND holder = {}", self.name, self.holder);
+        match self.query(&format!("UPDATE {table} SET {assignment} WHERE {ours}; SELECT 1 FROM {table} WHERE {ours}")) {
+            Err(error) if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) => Ok(false),
+            held => held.map(|held| !held.is_empty()),
+        }
+    }
+
+    fn renew(&mut self, control: &Control) {
+        let asked = Instant::now();
+        match self.update("_rowtide_leases", &format!("expires = {}", expiry())) {
+            Ok(true) => control.allow_writes_until(asked + LEASE),
+            Ok(false) => crate::console::exit_with(&overtaken()),
+            Err(error) => log::warn!("cannot renew the lease: {}", error.cause),
+        }
+    }
+}
+
+fn overtaken() -> Error {
+    Error::stop("another process has taken the state over, or it was removed")
+        .fix("start this one again, and it stands by")
+}
+
+impl Home for Database {
+    fn peek(&mut self) -> Result<Option<Document>> {
+        self.read("document", "_rowtide_states")
+    }
+
+    fn take(&mut self, control: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>> {
+        if self.is_held()? {
+            return Ok(None);
+        }
+        if self.select("1", "_rowtide_leases")?.is_empty() || self.select("1", "_rowtide_states")?.is_empty() {
+            self.create()?;
+        }
+        self.holder = sql::string(&new_id());
+        let (name, holder, asked) = (&self.name, &self.holder, Instant::now());
+        let won = self.query(&format!(
+            "UPDATE _rowtide_leases SET term = term + 1, holder = {holder}, expires = {} \
+             WHERE name = {name} AND (expires IS NULL OR expires < UTC_TIMESTAMP(6)); \
+             UPDATE _rowtide_states s JOIN _rowtide_leases l USING (name) SET s.term = l.term, s.holder = l.holder \
+             WHERE name = {name} AND l.holder = {holder} AND s.term < l.term; \
+             SELECT 1 FROM _rowtide_states WHERE name = {name} AND holder = {holder}",
+            expiry()
+        ))?;
+        if won.is_empty() {
+            return Ok(None);
+        }
+        control.allow_writes_until(asked + LEASE);
+        let (mut lease, control) = (self.twin(), control.clone());
+        let _renewer = Periodic::start(RENEWAL, move |is_last| match is_last {
+            false => lease.renew(&control),
+            true => drop(lease.update("_rowtide_leases", "expires = NULL")),
+        });
+        Ok(Some(Box::new(Held { database: self.twin(), _renewer })))
+    }
+
+    fn is_held(&mut self) -> Result<bool> {
+        Ok(self.select("expires >= UTC_TIMESTAMP(6)", "_rowtide_leases")?.iter().any(|record| record.text(0) == "1"))
+    }
+
+    fn post(&mut self, request: &Request) -> Result<()> {
+        let request = sql::string(&envelope::seal(request));
+        self.query(&format!("INSERT INTO _rowtide_requests (name, request) VALUES ({}, {request})", self.name))
+            .map(drop)
+    }
+
+    fn requests(&mut self) -> Result<Vec<(String, Request)>> {
+        let read = |record: &Record| {
+            Ok((record.text(0), envelope::open(record.bytes(1).unwrap_or_default(), "_rowtide_requests")?))
+        };
+        self.select("id, request", "_rowtide_requests")?.iter().map(read).collect()
+    }
+
+    fn remove(&mut self, request: &str) -> Result<()> {
+        self.query(&format!("DELETE FROM _rowtide_requests WHERE id = {}", sql::string(request))).map(drop)
+    }
+
+    fn put_report(&mut self, report: &Report) -> Result<()> {
+        let report = sql::string(&envelope::seal(report));
+        self.query(&format!("UPDATE _rowtide_leases SET report = {report} WHERE name = {}", self.name)).map(drop)
+    }
+
+    fn report(&mut self) -> Result<Option<Report>> {
+        self.read("report", "_rowtide_leases")
+    }
+}
+
+impl Keeper for Held {
+    fn swap(&mut self, document: &Document) -> Result<()> {
+        let saved =
+            self.database.update("_rowtide_states", &format!("document = {}", sql::string(&envelope::seal(document))));
+        match saved {
+            Err(error) if error.fault == Fault::Stop => {
+                Err(error.fix("check that the state fits the server's max_allowed_packet"))
+            }
+            saved => saved?.then_some(()).ok_or_else(overtaken),
+        }
+    }
+}

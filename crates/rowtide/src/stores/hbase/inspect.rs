@@ -1,0 +1,89 @@
+use super::keys::{is_hashed, row_key, spelt_out_key};
+use super::tables::{Found, Wanted};
+use super::{BOOKS, HBase, table_of};
+use crate::stores::books::{Books, Mark, reserved};
+use crate::stores::inspect::{cell_of, is_possible};
+use crate::stores::sheets::Sheets;
+use crate::stores::{Inspector, KeyPage};
+use rowtide_core::guard::Store;
+use rowtide_core::{Cell, Column, Error, Key, Result, Schema, TableName};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+fn cells<'a>(found: Found<'_>, columns: impl Iterator<Item = &'a Column>) -> Key {
+    columns
+        .map(|column| found.cell(&column.name).map_or(Cell::Null, |(_, value)| cell_of(value, &column.kind)))
+        .collect()
+}
+
+impl Inspector for Sheets<HBase> {
+    /// The gateway does not tell what its user may do.
+    fn obstacles(&mut self) -> Result<Vec<Error>> {
+        self.shelf.tables().map(|_| Vec::new())
+    }
+
+    fn place_of(&self, table: &TableName) -> Result<String> {
+        Some(table_of(table)).filter(|name| name != BOOKS).ok_or_else(|| reserved(table, BOOKS))
+    }
+
+    fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
+        let mut owners: HashMap<_, _> =
+            self.all()?.iter().map(|sheet| (table_of(sheet.name()), sheet.name().clone())).collect();
+        let mut places = HashMap::new();
+        for table in self.shelf.tables()? {
+            // A process may have died between making a table and recording it.
+            if owners.contains_key(&table) || !self.shelf.examine(&table)?.0 {
+                places.insert(table.clone(), owners.remove(&table));
+            }
+        }
+        Ok(places)
+    }
+
+    fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
+        self.shelf.examine(&table_of(&schema.name)).map(|(_, problems)| problems)
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        Books::marks(self)
+    }
+
+    fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
+        Ok(self.meta(table)?.map(|meta| meta.schema))
+    }
+
+    fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        let sheet = self.sheet(&schema.name)?;
+        let placing = &sheet.current.placing;
+        let rows: Vec<_> = keys.iter().map(|key| row_key(key, placing.salt)).collect();
+        let wanted = Wanted { family: &placing.family, ..Wanted::default() };
+        let found = self.shelf.get(&table_of(&schema.name), rows.iter().map(Vec::as_slice), wanted)?;
+        Ok(found
+            .items()
+            .iter()
+            .map(Found)
+            .map(|found| found.cells().next().map(|_| cells(found, schema.columns.iter()).0))
+            .collect())
+    }
+
+    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+        let sheet = self.sheet(&schema.name)?;
+        let placing = &sheet.current.placing;
+        let names: Vec<_> =
+            schema.key_columns().map(|column| column.name.as_str()).chain([placing.version_cell.as_str()]).collect();
+        let wanted = Wanted { family: &placing.family, qualifiers: &names, ..Wanted::default() };
+        self.shelf.scan(&table_of(&schema.name), wanted, |_, rows| {
+            let mut page = KeyPage::default();
+            for found in rows {
+                let key =
+                    spelt_out_key(found.key(), placing.salt).unwrap_or_else(|| cells(*found, schema.key_columns()));
+                match is_possible(&key, schema) && row_key(&key, placing.salt) == found.key() {
+                    true => page.keys.push(key),
+                    // The row has only the nearest text of such a key.
+                    false if is_hashed(found.key(), placing.salt) => {}
+                    false => page.strays.push(found.key().escape_ascii().to_string()),
+                }
+            }
+            each(page)
+        })
+    }
+}

@@ -1,0 +1,180 @@
+//! HBase as a target, through its Thrift2 gateway.
+
+mod inspect;
+mod keys;
+mod rows;
+mod tables;
+mod thrift;
+
+use super::books::{check_version_column, not_ours, reserved};
+use super::rejects::Rejects;
+use super::sheets::{self, Kind, Record, Sheet, Sheets, Shelf};
+use super::{Destination, Inspector, OWN_PREFIX};
+use crate::settings::{HBaseUrl, Settings};
+use crate::sink::Sink;
+use rowtide_core::guard::Entry;
+use rowtide_core::{Error, Fault, Result, Schema, TableName};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use tables::{Found, Wanted};
+use thrift::{Gateway, Value, bytes};
+
+/// Our own table. Each record is a row with one cell, whose qualifier is its kind.
+const BOOKS: &str = OWN_PREFIX;
+const BOOKS_FAMILY: &str = "r";
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Placing {
+    family: String,
+    salt: u16,
+    version_cell: String,
+    /// How far each name's timestamps lie above the version.
+    lifts: BTreeMap<String, u64>,
+}
+
+struct HBase {
+    gateway: Gateway,
+    url: HBaseUrl,
+    adopts: bool,
+    version_cell: String,
+    rejects: Rejects,
+}
+
+impl Destination for HBaseUrl {
+    fn sink(&self, settings: &Settings) -> Result<Sink> {
+        let rejects = Rejects::open(settings)?;
+        let shelf = || HBase::new(self, settings, rejects.clone());
+        let mut first = shelf();
+        first.create_namespace()?;
+        first.create(BOOKS, BOOKS_FAMILY, &[])?;
+        Ok(sheets::sink(settings, shelf))
+    }
+
+    fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>> {
+        Ok(Box::new(Sheets::new(HBase::new(self, settings, Rejects::default()))))
+    }
+}
+
+/// The table's name, as far as HBase allows it.
+fn table_of(table: &TableName) -> String {
+    let name = table.table.replace(|character: char| !character.is_alphanumeric() && !"_-.".contains(character), "_");
+    if name.starts_with(['-', '.']) || name == "zookeeper" { format!("t{name}") } else { name }
+}
+
+impl HBase {
+    fn new(url: &HBaseUrl, settings: &Settings, rejects: Rejects) -> Self {
+        let (adopts, version_cell) = (settings.adopt, settings.version_column.clone());
+        Self { gateway: Gateway::new(url.hosts.clone()), url: url.clone(), adopts, version_cell, rejects }
+    }
+
+    fn check_placing(&self, sheet: &Sheet<Placing>) -> Result<()> {
+        let Placing { family, salt, .. } = &sheet.current.placing;
+        if (family, *salt) == (&self.url.family, self.url.salt) {
+            return Ok(());
+        }
+        let salt = if *salt > 0 { format!("&salt={salt}") } else { String::new() };
+        Err(Error::setup(format!("HBase's table {} was filled with other options", table_of(sheet.name())))
+            .fix(format!("use ?family={family}{salt}"))
+            .fix("drop the table, to have it copied again"))
+    }
+
+    fn first_placing(&mut self, schema: &Schema) -> Result<Placing> {
+        let (table, HBaseUrl { family, salt, .. }) = (table_of(&schema.name), self.url.clone());
+        if table == BOOKS {
+            return Err(reserved(&schema.name, BOOKS));
+        }
+        self.create(&table, &family, &(1..salt.into()).map(keys::bucket).collect::<Vec<_>>())?;
+        match self.examine(&table)? {
+            (false, _) if !self.adopts => Err(not_ours(&schema.name, &table)),
+            (_, problems) if let Some(error) = Error::of_all(problems.clone()) => Err(error),
+            _ => Ok(Placing { family, salt, version_cell: self.version_cell.clone(), lifts: BTreeMap::new() }),
+        }
+    }
+}
+
+impl Shelf for HBase {
+    type Placing = Placing;
+
+    fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>> {
+        let wanted = Wanted { family: BOOKS_FAMILY, qualifiers: &[kind.name()], ..Wanted::default() };
+        let found = match self.get(BOOKS, [id.as_bytes()].into_iter(), wanted) {
+            Err(error) if error.fault == Fault::Lost => return Ok(None),
+            found => found?,
+        };
+        Ok(found
+            .items()
+            .iter()
+            .find_map(|row| record_text(Found(row)))
+            .map(|text| Record { text, stamp: String::new() }))
+    }
+
+    /// An empty cell stands for no record, since a marker could hide the next one.
+    fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool> {
+        let cell = Value::Struct(vec![
+            (1, bytes(BOOKS_FAMILY)),
+            (2, bytes(kind.name())),
+            (3, bytes(text.unwrap_or_default())),
+        ]);
+        let put = Value::Struct(vec![(1, bytes(id)), (2, Value::List(vec![cell]))]);
+        let expected = old.map_or(Value::Nothing, |old| bytes(&old.text));
+        let arguments = [Value::Nothing, bytes(id), bytes(BOOKS_FAMILY), bytes(kind.name()), expected, put];
+        Ok(self.on_table(BOOKS, "checkAndPut", arguments)?.is_true())
+    }
+
+    fn list(&mut self, kind: Kind) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        if self.exists(BOOKS)? {
+            self.scan(
+                BOOKS,
+                Wanted { family: BOOKS_FAMILY, qualifiers: &[kind.name()], ..Wanted::default() },
+                |_, rows| {
+                    texts.extend(rows.iter().copied().filter_map(record_text));
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(texts)
+    }
+
+    fn place_of(&self, table: &TableName) -> String {
+        table_of(table)
+    }
+
+    fn which_exist(&mut self, sheets: &[Sheet<Placing>]) -> Result<Vec<bool>> {
+        let tables = self.tables()?;
+        Ok(sheets.iter().map(|sheet| tables.contains(&table_of(sheet.name()))).collect())
+    }
+
+    fn prepare(&mut self, held: Option<&Sheet<Placing>>, schema: &Schema) -> Result<Placing> {
+        let mut placing = held.map_or_else(|| self.first_placing(schema), |held| Ok(held.current.placing.clone()))?;
+        held.iter().for_each(|held| placing.lift_for(&held.current.schema, schema));
+        check_version_column(schema, &placing.version_cell)?;
+        check_version_column(schema, OWN_PREFIX).map(|()| placing)
+    }
+
+    fn put(&mut self, sheet: &Sheet<Placing>, entries: &[Entry<'_>]) -> Result<u64> {
+        self.check_placing(sheet)?;
+        self.put_rows(&sheet.current, entries).map(|()| 0)
+    }
+
+    fn rewrite(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
+        let is_of_generation =
+            |old: &&sheets::Layout<Placing>| old.schema.generation == sheet.current.schema.generation;
+        let is_lifted =
+            sheet.earlier.iter().filter(is_of_generation).any(|old| old.placing.lifts != sheet.current.placing.lifts);
+        if is_lifted || sheet.outdated().next().is_some() { self.rewrite_rows(sheet) } else { Ok(()) }
+    }
+
+    fn remove_below_floor(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
+        self.remove_rows(sheet)
+    }
+
+    /// A write is in view as soon as it is confirmed.
+    fn show(&mut self, _: &[Sheet<Placing>]) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn record_text(row: Found<'_>) -> Option<String> {
+    row.cells().find(|(.., value)| !value.is_empty()).map(|(.., value)| String::from_utf8_lossy(value).into_owned())
+}

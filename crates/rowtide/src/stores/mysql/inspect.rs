@@ -1,0 +1,146 @@
+use super::{MySqlStore, Target, adoption, books, connect_to_host};
+use crate::stores::books::{Books, Mark, check_name};
+use crate::stores::inspect::is_possible;
+use crate::stores::{Inspector, KeyPage, OWN_PREFIX};
+use rowtide_core::capture::{Found, KeyRange, Rows, Task};
+use rowtide_core::guard::Store;
+use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog, sql};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+const PAGE_ROWS: usize = 5000;
+const READ_ONLY: [u16; 2] = [1290, 1836];
+/// The server looks at the rights before it looks for the table, so these test them and change nothing.
+const TRIALS: [&str; 8] = [
+    "SELECT 1 FROM {}",
+    "INSERT INTO {} VALUES ()",
+    "UPDATE {} SET a = 1",
+    "DELETE FROM {}",
+    "CREATE TABLE {} LIKE {}",
+    "ALTER TABLE {} ADD a INT",
+    "CREATE INDEX a ON {} (a)",
+    "TRUNCATE TABLE {}",
+];
+
+pub(super) struct MySqlInspector {
+    store: MySqlStore,
+    /// Has no database in use, since that may be missing.
+    connection: Connection,
+    reading: Option<(Server, ChunkReader)>,
+    /// The last table that was read, as the target has it, with the source's columns.
+    table: Option<Arc<Schema>>,
+}
+
+/// Where there is no database, or none of our tables, there is nothing.
+fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|error| if error.fault == Fault::Lost { Ok(T::default()) } else { Err(error) })
+}
+
+impl MySqlInspector {
+    pub fn new(target: Arc<Target>, connection: Connection) -> Self {
+        Self { store: MySqlStore::new(target, None), connection, reading: None, table: None }
+    }
+
+    fn open(&mut self, schema: &Schema) -> Result<(Arc<Schema>, &mut ChunkReader)> {
+        let Target { url, database, .. } = &*self.store.target;
+        let connect = || {
+            Server::connect(&connect_to_host(url)?.0, &url.login)
+                .map(|server| (ChunkReader::new(&server, LargeRows::default()), server))
+        };
+        let (server, reader) = match &mut self.reading {
+            Some(reading) => reading,
+            none => none.insert(connect().map(|(reader, server)| (server, reader))?),
+        };
+        let name = TableName::new(database, self.store.target.stored_name(&schema.name.table));
+        if let Some(table) = self.table.clone().filter(|table| table.name == name) {
+            return Ok((table, reader));
+        }
+        let held = catalog::describe(server, std::slice::from_ref(&name))?
+            .remove(&name)
+            .map(|table| table.schema)
+            .unwrap_or_default();
+        let column = |ours: &rowtide_core::Column| {
+            held.position(&ours.name).map(|place| held.columns[place].clone()).ok_or_else(|| {
+                Error::stop(format!("the target's {} has no column {}", name.table, ours.name))
+                    .fix("if its schema has just changed, run again")
+                    .fix("drop the table in the target, to have it copied again")
+            })
+        };
+        let columns = schema.columns.iter().map(column).collect::<Result<_>>()?;
+        Ok((
+            self.table.insert(Arc::new(Schema { name, columns, key: schema.key.clone(), ..Schema::default() })).clone(),
+            reader,
+        ))
+    }
+}
+
+impl Inspector for MySqlInspector {
+    fn obstacles(&mut self) -> Result<Vec<Error>> {
+        let target = &self.store.target;
+        let absent = format!("{}.{OWN_PREFIX}_{:016x}", sql::name(&target.database), fastrand::u64(..));
+        let mut refusals =
+            TRIALS.iter().filter_map(|trial| self.connection.execute(trial.replace("{}", &absent)).err());
+        Ok(Vec::from_iter(refusals.find_map(|error| {
+            match error.code? {
+                1044 | 1142 => Some(target.explain(error)),
+                code => READ_ONLY
+                    .contains(&code)
+                    .then(|| error.context("the target").fix("SET GLOBAL read_only = OFF; or name its primary")),
+            }
+        })))
+    }
+
+    fn place_of(&self, table: &TableName) -> Result<String> {
+        if table.table.chars().count() > 64 {
+            return Err(Error::setup(format!("the name {} is too long for a table of the target", table.table))
+                .fix("shorten it with --rename-table"));
+        }
+        check_name(table, &[OWN_PREFIX]).map(|()| self.store.target.stored_name(&table.table))
+    }
+
+    fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
+        let target = self.store.target.clone();
+        let tables = unless_missing(self.store.with(|connection, _| connection.query("SHOW TABLES")))?;
+        let entries = unless_missing(self.store.with(|connection, _| books::all(connection)))?;
+        let made =
+            entries.into_iter().filter(|entry| entry.pending.is_some() || entry.registration.definition.is_some());
+        let mut owners: HashMap<_, _> = made
+            .map(|entry| (target.stored_name(&entry.registration.source.table), entry.registration.source))
+            .collect();
+        Ok(tables.iter().map(|table| (table.text(0), owners.remove(&table.text(0)))).collect())
+    }
+
+    fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
+        self.store.with(|connection, target| adoption::problems(connection, target, schema))
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        unless_missing(self.store.marks())
+    }
+
+    fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
+        Ok(unless_missing(self.store.meta(table))?.map(|meta| meta.schema))
+    }
+
+    fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        let (table, reader) = self.open(schema)?;
+        reader.rows_of(&table, keys)
+    }
+
+    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+        let ((table, reader), mut range) = (self.open(schema)?, KeyRange::default());
+        let table = table.of_key_alone();
+        while let Found::Rows(Rows { bytes, spans, cut_short }) =
+            reader.read_now(&table, &Task::Range { range: range.clone(), rows: PAGE_ROWS })?
+        {
+            let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
+            range.after = keys.last().cloned();
+            each(KeyPage::sorted_out(keys, |key| is_possible(key, schema)))?;
+            if !cut_short {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

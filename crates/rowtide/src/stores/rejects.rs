@@ -1,0 +1,30 @@
+//! Rows that a store will not take.
+
+use crate::lock;
+use crate::settings::Settings;
+use crate::transports::dead_letter::DeadLetter;
+use rowtide_core::message::Encoder;
+use rowtide_core::{Batch, Error, Op, Origin, Result, Row, Schema, Span, Version};
+use std::sync::{Arc, Mutex};
+
+#[derive(Clone, Default)]
+pub(super) struct Rejects(Option<Arc<Mutex<DeadLetter>>>);
+
+impl Rejects {
+    pub fn open(settings: &Settings) -> Result<Self> {
+        Ok(Self(DeadLetter::open(settings)?.map(|dead_letter| Arc::new(Mutex::new(dead_letter)))))
+    }
+
+    /// Fails, unless there are dead letters. They get the row as a message, which can be applied later.
+    pub fn take(&self, schema: &Arc<Schema>, version: Version, row: &[u8], why: Error) -> Result<()> {
+        let why = why.context(format!("the target rejects the row {:?} of {}", schema.key_of(Row(row)), schema.name));
+        let Some(dead_letter) = &self.0 else {
+            return Err(why.fix("add --dead-letter URL, with a file or a queue, to move such rows there"));
+        };
+        let (mut batch, mut line) = (Batch { origins: vec![Origin::default()], ..Batch::default() }, Vec::new());
+        let row = Span::append(&mut batch.bytes, row);
+        batch.push(schema, version, Op::Read, None, Some(row));
+        Encoder::default().encode(&batch, &mut line).map_err(|error| Error::stop(error.to_string()))?;
+        lock(dead_letter).put(line.trim_ascii_end(), &why)
+    }
+}

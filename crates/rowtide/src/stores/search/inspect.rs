@@ -1,0 +1,110 @@
+use super::Search;
+use super::client::{Hit, escaped};
+use super::documents::{HASHED, field_name, id_of, spelt_out_key};
+use super::indices::parse_index_name;
+use crate::stores::books::{Books, Mark, reserved};
+use crate::stores::inspect::is_possible;
+use crate::stores::sheets::Sheets;
+use crate::stores::{Inspector, KeyPage};
+use rowtide_core::guard::Store;
+use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::sync::Arc;
+use ureq::http::Method;
+
+#[derive(Deserialize)]
+struct Fetched {
+    docs: Vec<Lookup>,
+}
+
+#[derive(Deserialize)]
+struct Lookup {
+    /// Missing if its shard has failed.
+    found: Option<bool>,
+    #[serde(rename = "_source", default)]
+    fields: HashMap<String, Box<serde_json::value::RawValue>>,
+}
+
+impl Inspector for Sheets<Search> {
+    fn obstacles(&mut self) -> Result<Vec<Error>> {
+        // Only Elasticsearch with its security on can tell.
+        let wanted = json!({"index": [{"names": [self.shelf.books()], "privileges": ["read", "write", "manage"]}]});
+        match self.shelf.client.ask::<Value>(Method::POST, "_security/user/_has_privileges", &wanted) {
+            Ok(answer) if answer["has_all_requested"] == false => Ok(vec![
+                Error::setup(format!("the account may not write and manage the index {}", self.shelf.books()))
+                    .fix("give it the privilege `all` on that, and on TABLE* for each table"),
+            ]),
+            Err(error) if error.code.is_none() || error.code == Some(401) && error.fault == Fault::Setup => Err(error),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn place_of(&self, table: &TableName) -> Result<String> {
+        let alias = self.shelf.alias_of(table);
+        if alias == self.shelf.books() { Err(reserved(table, "rowtide-books")) } else { Ok(alias) }
+    }
+
+    fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
+        let mut indices = self.shelf.aliases(&format!("{}*", escaped(&self.shelf.prefix)))?;
+        indices.retain(|index, _| parse_index_name(index).is_none());
+        let theirs =
+            indices.into_iter().flat_map(|(index, aliases)| aliases.into_iter().map(|(name, _)| name).chain([index]));
+        let ours = self.registrations()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
+        Ok(theirs
+            .map(|name| (name, None))
+            .chain(ours.map(|table| (self.shelf.alias_of(&table), Some(table))))
+            .collect())
+    }
+
+    fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
+        Ok(vec![
+            Error::setup(format!(
+                "the index {} cannot be adopted: it has no versions of ours",
+                self.shelf.alias_of(&schema.name)
+            ))
+            .fix("fill a new one under another name with --rename-table, and move your alias to that"),
+        ])
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        Books::marks(self)
+    }
+
+    fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
+        Ok(self.meta(table)?.map(|meta| meta.schema))
+    }
+
+    fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        let (sheet, ids) = (self.sheet(&schema.name)?, keys.iter().map(id_of).collect::<Vec<_>>());
+        let (placing, client) = (&sheet.current.placing, &mut self.shelf.client);
+        let Fetched { docs } =
+            client.ask(Method::POST, &format!("{}/_mget", escaped(&placing.index)), &json!({"ids": ids}))?;
+        let row = |Lookup { found, fields }: Lookup| {
+            let found = found.ok_or_else(|| Error::retry(format!("a shard of {} does not answer", placing.index)))?;
+            let hit = Hit { id: String::new(), version: 0, fields };
+            Ok((found && !hit.label().deleted).then(|| hit.row(schema.columns.iter(), placing)))
+        };
+        docs.into_iter().map(row).collect()
+    }
+
+    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+        let (sheet, alias) = (self.sheet(&schema.name)?, self.shelf.alias_of(&schema.name));
+        let fields: Vec<_> = schema.key_columns().map(|column| field_name(&column.name)).collect();
+        self.shelf.client.scan(&alias, json!({"_source": fields}), |_, hits| {
+            let mut page = KeyPage::default();
+            for hit in hits {
+                let key = spelt_out_key(&hit.id)
+                    .unwrap_or_else(|| Key(hit.row(schema.key_columns(), &sheet.current.placing)));
+                match is_possible(&key, schema) && id_of(&key) == hit.id {
+                    true => page.keys.push(key),
+                    // The document has only the nearest text of such a key.
+                    false if hit.id.starts_with(HASHED) => {}
+                    false => page.strays.push(hit.id),
+                }
+            }
+            each(page)
+        })
+    }
+}

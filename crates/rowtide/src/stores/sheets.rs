@@ -1,0 +1,309 @@
+//! The guard's store, over one that has no transactions and keeps each row under its columns' names.
+//!
+//! What is known of a table is one record, its *sheet*, which moves by compare-and-swap. A new schema goes on
+//! the sheet first, and older rows are written again afterwards. Whoever writes rows reads the sheet again when
+//! done, and starts over if it has moved. So each row is either seen by the rewriting, or mended by its writer.
+
+use super::books::{Books, FORMAT, Mark, Registration, StoreLedger, check_format};
+use crate::settings::Settings;
+use crate::sink::{Sink, Writer};
+use rowtide_core::guard::{Entry, Folded, Guard, Meta, Migration, Store, Written};
+use rowtide_core::message::schema_to_json;
+use rowtide_core::{Error, Fault, KeyPart, Result, Schema, TableName, Version};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Table,
+    Mark,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        if self == Self::Table { "table" } else { "mark" }
+    }
+}
+
+pub(super) struct Record {
+    pub text: String,
+    /// What tells this saving from others, if the text does not.
+    pub stamp: String,
+}
+
+/// A schema that rows may have, and how the store keeps them under it.
+#[derive(Clone)]
+pub(super) struct Layout<P> {
+    pub schema: Arc<Schema>,
+    pub placing: P,
+}
+
+#[derive(Clone)]
+pub(super) struct Sheet<P> {
+    pub floor: Version,
+    pub current: Layout<P>,
+    /// The oldest first.
+    pub earlier: Vec<Layout<P>>,
+}
+
+impl<P> Sheet<P> {
+    pub fn name(&self) -> &TableName {
+        &self.current.schema.name
+    }
+
+    pub fn layouts(&self) -> impl DoubleEndedIterator<Item = &Layout<P>> {
+        self.earlier.iter().chain([&self.current])
+    }
+
+    /// The layouts whose rows must be written again. Those of an older generation are left to its copy.
+    pub fn outdated(&self) -> impl Iterator<Item = &Layout<P>> {
+        let now = &self.current.schema;
+        let is_outdated = move |old: &&Layout<P>| {
+            old.schema.generation == now.generation && Migration::between(&old.schema, now).changes_rows()
+        };
+        self.earlier.iter().filter(is_outdated)
+    }
+
+    fn meta(&self) -> Meta {
+        Meta { schema: self.current.schema.clone(), floor: self.floor }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSheet<P> {
+    source: TableName,
+    floor: Version,
+    /// Each schema as in a message. The last is the current one.
+    layouts: Vec<(String, P)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Numbered<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+fn to_text(content: impl Serialize) -> String {
+    serde_json::json!(Numbered { format: FORMAT, content }).to_string()
+}
+
+fn from_text<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let damaged = |error: serde_json::Error| {
+        Error::stop(format!("rowtide's own records in the target are damaged: {error}"))
+            .fix("delete them with the synced tables, and have those copied again")
+    };
+    check_format(serde_json::from_str::<Numbered<()>>(text).map_err(damaged)?.format)?;
+    serde_json::from_str(text).map_err(damaged)
+}
+
+/// Every call is idempotent. One that finds its table missing fails with `Fault::Lost`.
+pub(super) trait Shelf: Send + 'static {
+    type Placing: Clone + Send + Sync + Serialize + DeserializeOwned;
+
+    fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>>;
+    /// Replaces the record, or with no text, removes it. False if it is no longer `old`.
+    fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool>;
+    fn list(&mut self, kind: Kind) -> Result<Vec<String>>;
+
+    fn place_of(&self, table: &TableName) -> String;
+    /// Whether each sheet's table is there.
+    fn which_exist(&mut self, sheets: &[Sheet<Self::Placing>]) -> Result<Vec<bool>>;
+    /// Makes room for rows of this schema. It may never get onto the sheet.
+    fn prepare(&mut self, held: Option<&Sheet<Self::Placing>>, schema: &Schema) -> Result<Self::Placing>;
+    /// Applies each entry unless its key has a higher version, and counts those that it knows to have lost.
+    fn put(&mut self, sheet: &Sheet<Self::Placing>, entries: &[Entry<'_>]) -> Result<u64>;
+    /// Brings the rows above the floor to the current layout, each under its own version.
+    fn rewrite(&mut self, sheet: &Sheet<Self::Placing>) -> Result<()>;
+    fn remove_below_floor(&mut self, sheet: &Sheet<Self::Placing>) -> Result<()>;
+    /// Has readers see all that was written to these tables.
+    fn show(&mut self, sheets: &[Sheet<Self::Placing>]) -> Result<()>;
+}
+
+type Shared<S> = Arc<Sheet<<S as Shelf>::Placing>>;
+
+pub(super) struct Sheets<S: Shelf> {
+    pub shelf: S,
+    /// As last read, with the text that it was read from.
+    known: HashMap<TableName, (String, Shared<S>)>,
+}
+
+pub(super) fn sink<S: Shelf>(settings: &Settings, shelf: impl Fn() -> S) -> Sink {
+    let writer = |_| Box::new(Guard::new(Sheets::new(shelf()), settings.skips_overtaken())) as Box<dyn Writer>;
+    Sink {
+        writers: (0..settings.writers).map(writer).collect(),
+        ledger: StoreLedger::boxed(Sheets::new(shelf()), settings),
+    }
+}
+
+fn parse<P: DeserializeOwned>(text: &str) -> Result<Sheet<P>> {
+    let StoredSheet { source, floor, layouts } = from_text::<StoredSheet<P>>(text)?;
+    let registration = Registration::of(source.clone(), None, floor);
+    let layout = |(json, placing): (String, P)| Ok(Layout { schema: registration.schema(&json)?, placing });
+    let mut earlier = layouts.into_iter().map(layout).collect::<Result<Vec<_>>>()?;
+    let current = earlier.pop().ok_or_else(|| Error::stop(format!("the target's record of {source} is damaged")))?;
+    Ok(Sheet { floor, current, earlier })
+}
+
+fn print<P: Serialize>(sheet: &Sheet<P>) -> String {
+    let layouts = sheet.layouts().map(|layout| (schema_to_json(&layout.schema, false), &layout.placing)).collect();
+    to_text(StoredSheet { source: sheet.name().clone(), floor: sheet.floor, layouts })
+}
+
+impl<S: Shelf> Sheets<S> {
+    pub fn new(shelf: S) -> Self {
+        Self { shelf, known: HashMap::new() }
+    }
+
+    fn read(&mut self, table: &TableName) -> Result<Option<(Record, Shared<S>)>> {
+        let Some(record) = self.shelf.load(Kind::Table, &self.shelf.place_of(table))? else { return Ok(None) };
+        if self.known.get(table).is_none_or(|(text, _)| *text != record.text) {
+            let sheet: Sheet<S::Placing> = parse(&record.text)?;
+            Registration::of(sheet.name().clone(), None, sheet.floor).claim(table)?;
+            self.known.insert(table.clone(), (record.text.clone(), Arc::new(sheet)));
+        }
+        Ok(Some((record, self.known[table].1.clone())))
+    }
+
+    pub fn sheet(&mut self, table: &TableName) -> Result<Shared<S>> {
+        self.read(table)?.map(|(_, sheet)| sheet).ok_or_else(|| Error::lost(format!("the target has lost {table}")))
+    }
+
+    pub fn all(&mut self) -> Result<Vec<Sheet<S::Placing>>> {
+        self.shelf.list(Kind::Table)?.iter().map(|text| parse(text)).collect()
+    }
+
+    /// Does the work again until the sheet has stood still throughout.
+    fn settle(&mut self, table: &TableName, work: impl Fn(&mut S, &Sheet<S::Placing>) -> Result<()>) -> Result<()> {
+        let mut sheet = self.sheet(table)?;
+        loop {
+            let (outcome, now) = (work(&mut self.shelf, &sheet), self.sheet(table)?);
+            if Arc::ptr_eq(&now, &sheet) {
+                return outcome;
+            }
+            sheet = now;
+        }
+    }
+
+    fn raised(&mut self, held: Option<&Sheet<S::Placing>>, to: Meta) -> Result<Sheet<S::Placing>> {
+        let Meta { schema, mut floor } = to;
+        if let Some(held) = held.filter(|held| held.current.schema.age() == schema.age()) {
+            return Ok(Sheet { floor, ..held.clone() });
+        }
+        // All rows with the other key are older than the generation that has this one.
+        if held.is_some_and(|held| Migration::between(&held.current.schema, &schema).empties) {
+            floor = floor.max(schema.generation);
+        }
+        let mut earlier: Vec<_> = held.iter().flat_map(|held| held.layouts()).cloned().collect();
+        let swept = earlier.iter().map(|old| old.schema.generation).filter(|generation| *generation <= floor).max();
+        earlier.retain(|old| Some(old.schema.generation) >= swept);
+        Ok(Sheet { floor, current: Layout { placing: self.shelf.prepare(held, &schema)?, schema }, earlier })
+    }
+}
+
+impl<S: Shelf> Store for Sheets<S> {
+    const IS_FENCED: bool = false;
+
+    fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
+        Ok(self.read(table)?.map(|(_, sheet)| sheet.meta()))
+    }
+
+    fn raise(&mut self, to: &Meta) -> Result<Meta> {
+        let (table, place) = (&to.schema.name, self.shelf.place_of(&to.schema.name));
+        loop {
+            let (record, held) = self.read(table)?.unzip();
+            let raised = held.as_ref().map_or(to.clone(), |held| held.meta().raised_to(to));
+            if held
+                .as_ref()
+                .is_some_and(|held| (held.current.schema.age(), held.floor) == (raised.schema.age(), raised.floor))
+            {
+                return Ok(raised);
+            }
+            let text = print(&self.raised(held.as_deref(), raised)?);
+            if self.shelf.swap(Kind::Table, &place, record.as_ref(), Some(&text))? && held.is_none() {
+                self.settle(table, S::rewrite)?;
+            }
+        }
+    }
+
+    fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
+        let mut stale = 0;
+        for Folded { meta, entries, .. } in tables {
+            let (table, is_current) =
+                (&meta.schema.name, |sheet: &Shared<S>| sheet.current.schema.age() == meta.schema.age());
+            let Some((_, sheet)) = self.known.get(table).filter(|(_, sheet)| is_current(sheet)) else {
+                return Ok(Written::Outdated);
+            };
+            stale += match self.shelf.put(sheet, entries) {
+                Err(error) if error.fault == Fault::Lost && !is_current(&self.sheet(table)?) => {
+                    return Ok(Written::Outdated);
+                }
+                outcome => outcome?,
+            };
+        }
+        Ok(Written::Done { stale })
+    }
+
+    fn remove_below(&mut self, table: &TableName, _: Version) -> Result<()> {
+        self.settle(table, S::remove_below_floor)
+    }
+
+    fn complete(&mut self, meta: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
+        self.settle(&meta.schema.name, |shelf, sheet| {
+            shelf.rewrite(sheet)?;
+            if sheet.floor > Version::ZERO { shelf.remove_below_floor(sheet) } else { Ok(()) }
+        })
+    }
+}
+
+impl<S: Shelf> Books for Sheets<S> {
+    fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
+        let sheets = self.all()?;
+        let mut found = Vec::new();
+        for (sheet, exists) in sheets.iter().zip(self.shelf.which_exist(&sheets)?) {
+            // Another process may have moved the rows since the list was made.
+            let exists = exists || self.sheet(sheet.name())?.current.schema.age() != sheet.current.schema.age();
+            let definition = schema_to_json(&sheet.current.schema, false);
+            found.push((Registration::of(sheet.name().clone(), Some(definition), sheet.floor), exists));
+        }
+        Ok(found)
+    }
+
+    fn forget(&mut self, table: &Registration, spared: &str) -> Result<()> {
+        let Some((record, sheet)) = self.read(&table.source)? else { return Ok(()) };
+        if self.shelf.which_exist(std::slice::from_ref(&sheet))? == [true] {
+            return Ok(());
+        }
+        for Mark { state_id, .. } in self.marks()?.iter().filter(|mark| mark.state_id != spared) {
+            while let Some(mark) = self.shelf.load(Kind::Mark, state_id)? {
+                self.shelf.swap(Kind::Mark, state_id, Some(&mark), None)?;
+            }
+        }
+        self.shelf.swap(Kind::Table, &self.shelf.place_of(&table.source), Some(&record), None).map(drop)
+    }
+
+    fn marks(&mut self) -> Result<Vec<Mark>> {
+        self.shelf.list(Kind::Mark)?.iter().map(|text| from_text(text)).collect()
+    }
+
+    fn raise_mark(&mut self, mark: &Mark, at_least: u64) -> Result<bool> {
+        loop {
+            let record = self.shelf.load(Kind::Mark, &mark.state_id)?;
+            let held: Mark = record.as_ref().map_or(Ok(Mark::default()), |record| from_text(&record.text))?;
+            if held.checkpoint < at_least || held.checkpoint > mark.checkpoint {
+                return Ok(held.checkpoint >= at_least);
+            }
+            let text = to_text(Mark { version: mark.version.max(held.version), ..mark.clone() });
+            if self.shelf.swap(Kind::Mark, &mark.state_id, record.as_ref(), Some(&text))? {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let sheets = self.all()?;
+        self.shelf.show(&sheets)
+    }
+}

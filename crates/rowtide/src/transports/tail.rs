@@ -1,0 +1,72 @@
+//! `rowtide tail`: one short line for each change, for a person to watch.
+
+use crate::console::{self, printable, timestamp};
+use crate::sink::{Sink, Writer};
+use ::console::{Style, style};
+use rowtide_core::{Batch, Cell, Change, Key, Op, Result, Span};
+
+const MAX_VALUE_CHARACTERS: usize = 40;
+
+struct Tail;
+
+pub fn open() -> Sink {
+    super::stream::unrecorded(Box::new(Tail))
+}
+
+fn value(cell: Cell<'_>) -> String {
+    let front = |bytes: &'_ [u8]| bytes.len().min(4 * MAX_VALUE_CHARACTERS + 4);
+    let cut = match cell.as_plain() {
+        Cell::Text(text) => Cell::Text(&text[..front(text)]),
+        Cell::Bytes(bytes) => Cell::Bytes(&bytes[..front(bytes)]),
+        cell => cell,
+    };
+    ::console::truncate_str(&format!("{:?}", Key::from_iter([cut])), MAX_VALUE_CHARACTERS, "…").into_owned()
+}
+
+fn line(batch: &Batch, change: &Change) -> Option<String> {
+    let schema = &batch.schemas[change.schema];
+    let colour = match change.op {
+        Op::Insert => Style::new().green(),
+        Op::Update | Op::Read => Style::new().yellow(),
+        Op::Delete | Op::Truncate => Style::new().red(),
+        Op::Ddl => Style::new().magenta(),
+        Op::Schema | Op::Sweep => return None,
+    };
+    let origin = &batch.origins[change.origin];
+    let time = style(timestamp(origin.time_ms)[11..23].to_owned()).dim();
+    let mut words = vec![format!(
+        "{time} {} {}",
+        colour.apply_to(format!("{:<6}", change.op.name())),
+        style(one_line(&schema.name.to_string())).bold()
+    )];
+    words.extend(origin.ddl.iter().filter(|_| change.op == Op::Ddl).map(|ddl| format!("{:.200}", one_line(&ddl.text))));
+    let cells = |span: Option<Span>| span.map(|span| span.row(&batch.bytes).collect::<Vec<_>>());
+    let (before, after) = (cells(change.before), cells(change.after));
+    let others = (0..schema.columns.len()).filter(|place| !schema.is_key(*place));
+    for place in schema.key.iter().map(|part| part.column).chain(others) {
+        let name = one_line(&schema.columns[place].name);
+        words.extend(match (before.as_ref().map(|row| row[place]), after.as_ref().map(|row| row[place])) {
+            (Some(cell), _) | (_, Some(cell)) if schema.is_key(place) => {
+                Some(style(format!("{name}={}", value(cell))).cyan().to_string())
+            }
+            (Some(old), Some(new)) if old != new => {
+                Some(format!("{name}: {} → {}", style(value(old)).dim(), value(new)))
+            }
+            (None, Some(new)) if new != Cell::Null => Some(format!("{name}={}", value(new))),
+            _ => None,
+        });
+    }
+    Some(words.join("  ") + "\n")
+}
+
+fn one_line(text: &str) -> String {
+    printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+impl Writer for Tail {
+    fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        batches.iter().try_for_each(|batch| {
+            console::output(&batch.changes.iter().filter_map(|change| line(batch, change)).collect::<String>())
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! Reads the same rows from source and target.
+
+use crate::shape::Plan;
+use crate::stores::Inspector;
+use rowtide_core::capture::{Found, Task};
+use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
+use rowtide_mysql::{ChunkReader, LargeRows, Server};
+
+pub(super) const KEYS_PER_READ: usize = 1000;
+
+pub(super) struct Table {
+    pub source: Schema,
+    pub plan: Plan,
+}
+
+impl Table {
+    pub fn shaped(&self, row: Row<'_>) -> Vec<u8> {
+        let mut out = Vec::with_capacity(row.0.len());
+        self.plan.write_row(row, &mut out);
+        out
+    }
+}
+
+pub(super) struct Sides {
+    source: ChunkReader,
+    pub target: Box<dyn Inspector>,
+    /// Whether the target may hold JSON's null as NULL.
+    blurs_null: bool,
+}
+
+impl Sides {
+    pub fn new(server: &Server, target: Box<dyn Inspector>, blurs_null: bool) -> Self {
+        Self { source: ChunkReader::new(server, LargeRows::default()), target, blurs_null }
+    }
+
+    pub fn read(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
+        self.source.read_now(schema, task).map_err(|error| explain(error, schema))
+    }
+
+    pub fn source_rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.source.rows_of(schema, keys).map_err(|error| explain(error, schema))
+    }
+
+    /// The names of the columns in which two shaped rows of one key differ.
+    pub fn differing<'a>(&self, schema: &'a Schema, source: &[u8], target: &[u8]) -> Vec<&'a str> {
+        if source == target {
+            return Vec::new();
+        }
+        let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
+        let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (kind, ours, theirs) {
+            // Few targets have a negative zero.
+            (ColumnType::Float | ColumnType::Double, Cell::Number(a), Cell::Number(b)) => float(a) == float(b),
+            (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => self.blurs_null,
+            _ => ours == theirs || ours.as_plain() == theirs,
+        };
+        let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
+        let differing = cells
+            .filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(&column.kind, *ours, *theirs));
+        differing.map(|((_, column), _)| column.name.as_str()).collect()
+    }
+}
+
+fn explain(error: Error, schema: &Schema) -> Error {
+    match error.fault {
+        Fault::Stop => {
+            error.context(format!("cannot read {}", schema.name)).fix("if its schema has just changed, run again")
+        }
+        _ => error,
+    }
+}

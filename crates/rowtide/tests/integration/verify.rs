@@ -1,0 +1,61 @@
+//! `rowtide verify` while things move. The conformance suite has what it finds in each target.
+
+use crate::queues::new_queue;
+use crate::support::{KAFKA, MYSQL, Scene, gentle_churn, numbers};
+use testkit::Target;
+
+#[test]
+fn a_busy_target_that_is_true_raises_no_alarm() {
+    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    numbers(&source, "t", 300);
+    // The target is always some way behind.
+    let proxy = testkit::Proxy::delaying(MYSQL.port, std::time::Duration::from_millis(30));
+    let far = target.url().replace(&format!("127.0.0.1:{}", MYSQL.port), &proxy.address);
+    let (running, load) = (scene.rowtide.between(&source.url(), &far).spawn(), source.load(3, gentle_churn("t", 300)));
+    running.await_log("copied");
+    for _ in 0..10 {
+        load.wait_for_more(10);
+        assert_eq!(scene.sync(&source, &target).verb(&["verify"]).run().ok().output, "");
+    }
+}
+
+#[test]
+fn rows_are_mended_through_a_queue() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 2000);
+    let (target, url) = (scene.sqlite(), KAFKA.url(&name));
+    let (capture, consumer) = (
+        scene.capture(&source, &url).with(&["--state", "capture"]).spawn(),
+        scene.rowtide.between(&url, &target.url()).spawn(),
+    );
+    target.await_equal(&source, &consumer);
+    let load = source.load(1, gentle_churn("t", 100));
+    target.run("UPDATE t SET v = 7 WHERE id = 500; DELETE FROM t WHERE id = 600; INSERT INTO t VALUES (9000, 0, 0)");
+    let verify = scene.sync(&source, &target).verb(&["verify"]);
+    verify.with(&["--repair"]).run().expect(2, &["no sync has kept its state", "behind a queue"]);
+    verify.with(&["--repair", "--state", "capture"]).run().expect(0, &["3 differences", "all are mended"]);
+    drop(load);
+    target.await_equal(&source, &consumer);
+    assert_eq!(capture.stop().expect(0, &["copying 3 rows"]).log.matches("copied").count(), 1);
+}
+
+#[test]
+fn a_difference_is_exit_status_1_and_a_missing_table_is_copied() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    numbers(&source, "lost", 3);
+    let target = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    let running = sync.spawn();
+    target.await_equal(&source, &running);
+    target.run("UPDATE t SET v = '1); DROP TABLE t' WHERE id = 2");
+    assert_eq!(
+        sync.verb(&["verify"]).run().expect(1, &["1 difference"]).output,
+        format!("{}.t: different 2 in v\n", source.name)
+    );
+    running.stop();
+    target.run("DROP TABLE lost");
+    assert!(sync.verb(&["verify", "--repair"]).run().ok().output.contains("lost: missing table"));
+    target.assert_equals(&source);
+    scene.capture(&source, "t.jsonl").verb(&["verify"]).run().expect(2, &["compares MySQL with a store"]);
+}
