@@ -19,7 +19,7 @@ pub fn check() -> Result<()> {
 
 fn install(scratch: &Path, name: &str, source: &[&str]) -> Result<()> {
     let mut command = cargo(&["install", "--quiet"]);
-    command.args(source).arg("--root").arg(scratch.join(name)).arg("--target-dir").arg(target_folder().join("install"));
+    command.args(source).arg("--root").arg(scratch.join(name)).arg("--target-dir").arg(target_folder());
     run(command.current_dir(scratch))?;
     run(Command::new(target_folder().join("debug/demo")).arg(scratch.join(name).join("bin/rowtide")))
 }

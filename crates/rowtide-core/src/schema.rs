@@ -210,8 +210,9 @@ impl Schema {
     /// of those that are gone.
     pub fn remember_names(&mut self, earlier: &Schema, ids_tell: bool) {
         let same = |old: &Column, new: &Column| if ids_tell { old.id == new.id } else { old.is_named(&new.name) };
+        let lives_on = |old: &Column, new: &Column| same(old, new) || new.traits.former_names.contains(&old.name);
         let gone: Vec<_> =
-            earlier.columns.iter().filter(|old| !self.columns.iter().any(|new| same(old, new))).collect();
+            earlier.columns.iter().filter(|old| !self.columns.iter().any(|new| lives_on(old, new))).collect();
         let dropped = gone.iter().flat_map(|column| column.names()).chain(&earlier.traits.dropped_names);
         self.traits.dropped_names.extend(dropped.cloned());
         for column in &mut self.columns {

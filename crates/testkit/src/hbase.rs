@@ -17,7 +17,7 @@ use thrift::{Gateway, Value, bytes};
 
 const OPENED: [&str; 7] =
     ["java.nio", "sun.nio.ch", "java.lang", "java.lang.reflect", "java.util", "jdk.internal.ref", "jdk.internal.misc"];
-const LOGGING: &str = "log4j.rootLogger=INFO,c\nlog4j.appender.c=org.apache.log4j.ConsoleAppender\nlog4j.appender.c.layout=org.apache.log4j.SimpleLayout";
+const LOGGING: &str = "log4j.rootLogger=INFO,c\nlog4j.appender.c=org.apache.log4j.ConsoleAppender\nlog4j.appender.c.target=System.err\nlog4j.appender.c.layout=org.apache.log4j.SimpleLayout";
 
 pub struct HBase {
     pub port: u16,

@@ -8,11 +8,6 @@ use prometheus_client::registry::Registry;
 
 type Labelled = Family<Vec<(&'static str, String)>, Gauge>;
 
-/// The client leaves this to its caller.
-fn label(text: &str) -> String {
-    text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
-}
-
 pub(super) fn encode(report: &Report) -> String {
     let mut registry = Registry::with_prefix("rowtide");
     for (name, help, count) in [
@@ -38,7 +33,7 @@ pub(super) fn encode(report: &Report) -> String {
         phases.get_or_create(&vec![("phase", phase.name())]).set((phase == report.phase).into());
     }
     for copy in &report.copies {
-        let table = vec![("database", label(&copy.name.database)), ("table", label(&copy.name.table))];
+        let table = vec![("database", copy.name.database.clone()), ("table", copy.name.table.clone())];
         copied.get_or_create(&table).set(copy.rows as i64);
         estimated.get_or_create(&table).set(copy.estimated_rows.max(copy.rows) as i64);
     }

@@ -39,7 +39,7 @@ fn awkward_values_and_names_are_kept_and_can_be_searched() {
     let first = documents.iter().find(|fields| fields["k"].get() == r#""plain key""#).unwrap();
     assert_eq!(
         [first["a%2Eb"].get(), first["%5Fid"].get(), first["%5Frowtide"].get()],
-        ["18446744073709551615", r#""0000-00-00 00:00:00.000""#, "1e+300"]
+        ["18446744073709551615", r#""0000-00-00 00:00:00.000""#, "1e300"]
     );
     assert_eq!(source_of(&target, "odd_name", "plain%20key")["a"], "9".repeat(60) + ".12345");
     for (query, expected) in [
