@@ -1,8 +1,8 @@
-//! `cargo xtask demo | test [--full] | bench`
+//! `cargo xtask demo | test [--full] | bench | soak`
 
 mod packaging;
 
-use provision::{Product, Result, Tool, on_path};
+use provision::{BROWSERS, Product, Result, Tool, on_path};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -11,21 +11,32 @@ const USAGE: &str = "usage: cargo xtask COMMAND
 
   demo                    sync a busy MySQL into SQLite, kill the sync once, and compare both sides
   test [--full] [FILTER]  run the tests; --full adds other servers and settings, and the package installs
-  bench [PART]...         measure speed and memory";
+  bench [PART]...         measure speed and memory
+  soak [--minutes N] [--seed S]
+                          break things under load, and check that every target ends equal";
 
 /// The other servers and settings of `--full`: MySQL's series, and whether GTIDs and full row metadata are on.
 const OTHER_SERVERS: [(&str, bool); 3] = [("8.4", true), ("8.0", false), ("9.6", true)];
 
-const BROKERS: [Tool; 4] = [Tool::Kafka, Tool::RabbitMq, Tool::Nsq, Tool::Canal];
-const PEERS: [Tool; 2] = [Tool::Debezium, Tool::FlinkFormats];
-/// Kafka's client needs these to build.
-const BUILD_PROGRAMS: [&str; 2] = ["make", "pkg-config"];
+/// The other search servers of `--full`. The first also runs the cases.
+const OTHER_SEARCH: [Tool; 4] = [
+    Tool::Elasticsearch("8.19.21"),
+    Tool::Elasticsearch("7.17.29"),
+    Tool::Elasticsearch("9.1.0"),
+    Tool::OpenSearch("2.19.1"),
+];
+
+const ENDPOINTS: [Tool; 5] = [Tool::Kafka, Tool::RabbitMq, Tool::Nsq, Tool::OpenSearch("3.5.0"), Tool::HBase];
+const PEERS: [Tool; 4] = [Tool::Debezium, Tool::FlinkCdc, Tool::CanalFormat, Tool::Maxwell];
+/// Kafka's client needs the first two to build.
+const PROGRAMS: [&str; 4] = ["make", "pkg-config", "openssl", "setsid"];
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo(),
         ["bench", ref parts @ ..] => bench(parts),
+        ["soak", ref options @ ..] => soak(options),
         ["test", "--full", ref filter @ ..] => test(true, filter),
         ["test", ref filter @ ..] => test(false, filter),
         _ => {
@@ -126,12 +137,13 @@ fn demo() -> Result<()> {
 }
 
 fn bench(parts: &[&str]) -> Result<()> {
-    prepare(
-        &[Product::mysql("8.4")],
-        &[Tool::Kafka, Tool::RabbitMq, Tool::Nsq, Tool::Debezium],
-        &[&BUILD_PROGRAMS[..], &["openssl"]].concat(),
-    )?;
+    prepare(&[Product::mysql("8.4")], &[&ENDPOINTS[..], &PEERS].concat(), &PROGRAMS)?;
     run_program("bench", &["--release"], parts)
+}
+
+fn soak(options: &[&str]) -> Result<()> {
+    prepare(&[Product::mysql("8.4")], &ENDPOINTS, &PROGRAMS)?;
+    run_program("soak", &["--release"], options)
 }
 
 fn test(full: bool, filter: &[&str]) -> Result<()> {
@@ -140,28 +152,33 @@ fn test(full: bool, filter: &[&str]) -> Result<()> {
         .into_iter()
         .chain(others.clone().map(|(series, _)| Product::mysql(series)))
         .collect();
-    let tools: Vec<_> = BROKERS.into_iter().chain(PEERS.into_iter().filter(|_| full)).collect();
-    prepare(
-        &products,
-        &tools,
-        &[&BUILD_PROGRAMS[..], if full { &["openssl", "git", "tar"] } else { &["openssl"] }].concat(),
-    )?;
+    let more_tools = OTHER_SEARCH.into_iter().chain([Tool::Debezium, Tool::FlinkFormats]).filter(|_| full);
+    let tools: Vec<_> = ENDPOINTS.into_iter().chain([Tool::Canal]).chain(more_tools).collect();
+    let browser = BROWSERS.into_iter().find(|name| on_path(name).is_some()).unwrap_or(BROWSERS[0]);
+    prepare(&products, &tools, &[&PROGRAMS[..], &[browser], if full { &["git", "tar"] } else { &[] }].concat())?;
     // Most of a test's time is spent waiting for servers and for the clock.
     let threads = env::var("RUST_TEST_THREADS").unwrap_or("6".into());
-    let suite = |selection: &[&str], skips_long: bool| {
+    let suite = |selection: &[&str], skipped: &[&str]| {
         let mut command = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
         command.args(selection).arg("--").args(filter).env("RUST_TEST_THREADS", &threads);
-        command.args(["--skip", "long::"].iter().filter(|_| skips_long));
+        command.args(skipped.iter().flat_map(|name| ["--skip", name]));
         command
     };
-    run(&mut suite(&[], !full))?;
+    run(&mut suite(&[], if full { &[] } else { &["long::"] }))?;
     for (series, tuned) in others {
         eprintln!("MySQL {series}, with GTIDs and full row metadata {}", if *tuned { "on" } else { "off" });
-        // The brokers do not care which server the changes came from.
-        run(suite(&["--test", "integration"], true)
-            .args(["--skip", "queues::", "--skip", "canal::"])
-            .env("ROWTIDE_TEST_MYSQL", series)
-            .envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1"))))?;
+        // These do not care which server the changes came from.
+        run(suite(
+            &["--test", "integration"],
+            &["long::", "queue", "canal::", "search::", "hbase::", "soak::", "browser"],
+        )
+        .env("ROWTIDE_TEST_MYSQL", series)
+        .envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1"))))?;
+    }
+    for (place, tool) in OTHER_SEARCH.iter().enumerate().filter(|_| full && filter.is_empty()) {
+        eprintln!("{}", tool.name());
+        let skipped: &[&str] = if place == 0 { &[] } else { &["long::", "every_order", "restart"] };
+        run(suite(&["--test", "integration"], skipped).arg("search::").env("ROWTIDE_TEST_SEARCH", tool.name()))?;
     }
     if full && filter.is_empty() { packaging::check() } else { Ok(()) }
 }

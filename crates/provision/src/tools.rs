@@ -100,6 +100,11 @@ impl Tool {
         (name.to_owned(), origin)
     }
 
+    /// With its version.
+    pub fn name(self) -> String {
+        self.recipe().0
+    }
+
     /// Says what the machine lacks to have this tool.
     pub fn check(self) -> Result<()> {
         let (name, origin) = self.recipe();

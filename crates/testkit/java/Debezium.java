@@ -15,7 +15,7 @@ import java.util.Properties;
 
 /**
  * Runs Debezium's engine in the working folder until it has written COUNT records to OUTPUT, each as its key, a tab
- * and its value. Then it saves its offset, and prints the seconds from the first record to the last.
+ * and its value. Then it saves its offset.
  * Arguments: OUTPUT COUNT, then settings as NAME=VALUE. With start=FILE:POS it begins there, and copies nothing.
  */
 public final class Debezium {
@@ -48,21 +48,25 @@ public final class Debezium {
     private static DebeziumEngine<ChangeEvent<String, String>> engine;
     private static PrintStream output;
     private static long missing;
-    private static long firstNanos;
 
     private Debezium() {}
 
     public static void main(String[] arguments) throws IOException {
         output = new PrintStream(new BufferedOutputStream(new FileOutputStream(arguments[0]), 1 << 16), false, UTF_8);
         missing = Long.parseLong(arguments[1]);
+        Properties settings = settings(List.of(arguments).subList(2, arguments.length));
+        engine = DebeziumEngine.create(Json.class).using(settings).using(Debezium::end).notifying(Debezium::take).build();
+        engine.run();
+    }
+
+    static Properties settings(List<String> pairs) throws IOException {
         Properties settings = new Properties();
-        settings.load(new StringReader(USUAL + String.join("\n", List.of(arguments).subList(2, arguments.length))));
+        settings.load(new StringReader(USUAL + String.join("\n", pairs)));
         if (settings.remove("start") instanceof String start) {
             settings.setProperty("snapshot.mode", "recovery");
             seedOffset(start.split(":"));
         }
-        engine = DebeziumEngine.create(Json.class).using(settings).using(Debezium::end).notifying(Debezium::take).build();
-        engine.run();
+        return settings;
     }
 
     private static void take(List<ChangeEvent<String, String>> batch, DebeziumEngine.RecordCommitter<ChangeEvent<String, String>> committer)
@@ -70,7 +74,6 @@ public final class Debezium {
         if (batch.isEmpty()) {
             return;
         }
-        firstNanos = firstNanos == 0 ? System.nanoTime() : firstNanos;
         for (ChangeEvent<String, String> change : batch) {
             output.writeBytes((change.key() + "\t" + change.value() + "\n").getBytes(UTF_8));
         }
@@ -79,7 +82,6 @@ public final class Debezium {
         missing -= batch.size();
         if (missing <= 0) {
             output.flush();
-            System.out.println((System.nanoTime() - firstNanos) / 1e9);
             new Thread(Debezium::close).start();
         }
     }

@@ -219,6 +219,35 @@ impl Target<'_> {
         }
     }
 
+    /// Two integer columns of each row.
+    pub fn pairs(&self, table: &str, names: [&str; 2]) -> Result<Vec<[i64; 2]>, String> {
+        let (select, number) = (format!("SELECT {} FROM {table}", names.join(", ")), |digits: &[u8]| {
+            str::from_utf8(digits).ok()?.parse().ok()
+        });
+        let both = |of: &dyn Fn(usize) -> Option<i64>| Some([of(0)?, of(1)?]);
+        Ok(match self {
+            Target::Sqlite(path) => {
+                let read = |connection: Connection| {
+                    connection.prepare(&select)?.query_map([], |row| Ok([row.get(0)?, row.get(1)?]))?.collect()
+                };
+                Self::sqlite(path).and_then(read).map_err(|error| error.to_string())?
+            }
+            Target::MySql(database) => {
+                let rows = database.client().0.query(select).map_err(|error| error.cause)?;
+                rows.iter().filter_map(|row| both(&|place| row.number(place))).collect()
+            }
+            Target::Search(server, prefix, _) => {
+                let rows = server.documents(&format!("{prefix}{table}"))?;
+                rows.iter().filter_map(|row| both(&|place| number(row.get(names[place])?.get().as_bytes()))).collect()
+            }
+            Target::HBase(server, namespace, _) => server
+                .rows(namespace, table)?
+                .iter()
+                .filter_map(|row| both(&|place| number(row.get(names[place])?)))
+                .collect(),
+        })
+    }
+
     /// Returns how many rows were compared.
     pub fn compare_table(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
         let mut client = source.plain_client();

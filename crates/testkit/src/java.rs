@@ -7,13 +7,22 @@ use std::process::Command;
 /// `main` is a class of the tool's, or the name of one of our source files, which is then compiled strictly.
 pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
     let installed = tool.install().unwrap_or_else(|lack| panic!("{lack}"));
-    let (jars, classes) = (format!("{}/lib/*", installed.display()), installed.join("classes"));
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("java").join(main).with_extension("java");
+    // Flink's connectors replace some classes of the libraries that they use.
+    let files = std::fs::read_dir(installed.join("lib"))
+        .expect("its jars")
+        .flatten()
+        .map(|file| file.path().display().to_string());
+    let first: String = files.filter(|jar| jar.contains("/flink-connector-")).map(|jar| jar + ":").collect();
+    let (jars, classes) = (format!("{first}{}/lib/*", installed.display()), installed.join("classes"));
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("java");
+    let source = sources.join(main).with_extension("java");
     let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
     if !main.contains('.') && modified(&source) > modified(&classes.join(main).with_extension("class")) {
         let mut javac = Command::new("javac");
         javac
-            .args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jars, "-d"])
+            .args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jars, "-sourcepath"])
+            .arg(&sources)
+            .arg("-d")
             .arg(&classes)
             .arg(source);
         provision::run(&mut javac).expect("it compiles");

@@ -9,13 +9,14 @@ mod process;
 mod proxy;
 mod search;
 mod server;
+pub mod soak;
 mod sync;
 
 pub use broker::Broker;
 pub use compare::Target;
 pub use database::{Client, Database, Load};
 pub use hbase::HBase;
-pub use process::{Daemon, free_port, peak_mb};
+pub use process::{Daemon, free_port, memory_mb};
 pub use provision::{Product, Tool};
 pub use proxy::Proxy;
 pub use search::{Search, http};

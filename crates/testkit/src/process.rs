@@ -59,10 +59,10 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(|| fastrand::u16(12_000..32_000)).find(is_free).expect("a free port")
 }
 
-/// It reads `/proc`, and so needs Linux.
-pub fn peak_mb(process: u32) -> Option<f64> {
+/// It reads `/proc`, and so needs Linux. `VmHWM` is the peak, and `VmRSS` the present.
+pub fn memory_mb(process: u32, figure: &str) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
+    Some(status.split_once(&format!("{figure}:"))?.1.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 pub fn is_root() -> bool {

@@ -141,6 +141,19 @@ impl SqlServer {
         client
     }
 
+    /// One of MySQL's own programs, as root and with no TLS.
+    pub fn tool(&self, name: &str) -> Command {
+        let mut command = Command::new(self.installation.program(name));
+        command.args([
+            "--no-defaults",
+            "--user=root",
+            "--host=127.0.0.1",
+            "--ssl-mode=DISABLED",
+            &format!("--port={}", self.port),
+        ]);
+        command
+    }
+
     /// Where the log ends, as `--start-at` takes it.
     pub fn log_end(&self) -> String {
         let last = self.client().rows("SHOW BINARY LOGS").pop().expect("a log");

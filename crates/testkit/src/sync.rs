@@ -116,7 +116,7 @@ impl Running {
 
     /// The most memory that it has held so far.
     pub fn peak_mb(&self) -> f64 {
-        crate::peak_mb(self.id()).expect("it runs")
+        crate::memory_mb(self.id(), "VmHWM").expect("it runs")
     }
 
     pub fn exit_code(&self) -> Option<i32> {

@@ -176,7 +176,7 @@ impl Run {
         let target = sink.ledger.survey(&saved.id, saved.receipt)?;
         // A queue that we have made anew would pass for whole the next time.
         let remember_loss = |state: &mut State| match settings.to {
-            Endpoint::Queue(_) => state.save(Document { receipt: Receipt::LOST, ..state.document().clone() }),
+            Endpoint::Queue(_) => state.save(&Document { receipt: Receipt::LOST, ..state.document().clone() }),
             _ => Ok(()),
         };
         if !target.intact {

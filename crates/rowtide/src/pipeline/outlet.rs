@@ -194,7 +194,7 @@ impl Outlet {
                 match control.check_lease().and_then(|()| attempt()) {
                     Err(error) if error.fault == Fault::Retry && !is_over() => {
                         let level = if failures < QUIET_RETRIES { log::Level::Debug } else { log::Level::Warn };
-                        log::log!(level, "the target: {}; trying again", error.cause);
+                        log::log!(level, "{}; trying again", error.cause);
                         status.add_retry();
                         control.back_off(failures);
                         failures += 1;

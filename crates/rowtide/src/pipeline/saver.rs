@@ -74,9 +74,11 @@ impl<'a> Saver<'a> {
             self.last_check = Instant::now();
             outlet.persist(around, || self.ledger.check(self.reach_ms))?;
         }
-        self.state.save(match duty {
+        let document = match duty {
             Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
             Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },
-        })
+        };
+        // Starting over from the saved state would send changes twice, and so take rows back to older states.
+        outlet.persist(around, || self.state.save(&document))
     }
 }

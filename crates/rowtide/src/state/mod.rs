@@ -106,11 +106,11 @@ impl State {
         self.keeper.is_some()
     }
 
-    pub fn save(&mut self, document: Document) -> Result<()> {
-        if let Some(keeper) = self.keeper.as_mut().filter(|_| document != self.document) {
-            keeper.swap(&document)?;
+    pub fn save(&mut self, document: &Document) -> Result<()> {
+        if *document != self.document {
+            self.keeper.iter_mut().try_for_each(|keeper| keeper.swap(document))?;
+            self.document = document.clone();
         }
-        self.document = document;
         Ok(())
     }
 }

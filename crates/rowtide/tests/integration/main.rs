@@ -21,6 +21,7 @@ mod schema_changes;
 mod search;
 mod selection;
 mod shaping;
+mod soak;
 mod standby;
 mod support;
 mod tls;

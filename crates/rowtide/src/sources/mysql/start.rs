@@ -5,7 +5,7 @@ use super::follower::Follower;
 use super::readers::Readers;
 use super::{Bookmark, CATALOG_INTERVAL, Every, MAX_BATCH_AGE, MySqlSource, Stream, TICK_INTERVAL};
 use crate::pipeline::Session;
-use crate::settings::Settings;
+use crate::settings::{Endpoint, Settings};
 use crate::sources::CHECKPOINT_INTERVAL;
 use rowtide_core::capture::{Capture, Options};
 use rowtide_core::{Clock, Result, TableName, Version};
@@ -56,6 +56,14 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         }
     }
     follower.capture.reconcile(&session.survey_of(&follower.capture.names()))?;
+    if matches!(settings.to, Endpoint::Queue(_)) && !session.target.intact && settings.copies_unasked {
+        // The copies cover the log up to now. Consumers may have had part of it, and their rows would go back.
+        follower
+            .capture
+            .ids()
+            .into_iter()
+            .for_each(|id| follower.capture.lose_track(id, "the queue has lost messages"));
+    }
     // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
     follower.capture.gate();
     follower.hand_on(log.position())?;

@@ -43,14 +43,18 @@ struct Target {
     version_column: String,
 }
 
-/// Which server it is, and when it started.
+/// Which server it is, and unless it keeps every commit through a crash, when it started.
 struct Incarnation(String, u64);
 
 impl Incarnation {
     fn of(connection: &mut Connection) -> Result<Self> {
-        let rows = connection.query("SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port), UNIX_TIMESTAMP(); SHOW GLOBAL STATUS LIKE 'Uptime'")?;
-        let number = |row: usize| rows.get(row).and_then(|row| row.number::<u64>(1)).unwrap_or(0);
-        Ok(Self(rows.first().map(|row| row.text(0)).unwrap_or_default(), number(0).saturating_sub(number(1))))
+        let rows = connection.query(
+            "SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port), UNIX_TIMESTAMP(), @@innodb_flush_log_at_trx_commit; \
+             SHOW GLOBAL STATUS LIKE 'Uptime'",
+        )?;
+        let number = |row: usize, place: usize| rows.get(row).and_then(|row| row.number::<u64>(place)).unwrap_or(0);
+        let started = if number(0, 2) == 1 { 0 } else { number(0, 1).saturating_sub(number(1, 1)) };
+        Ok(Self(rows.first().map(|row| row.text(0)).unwrap_or_default(), started))
     }
 
     /// The two clocks that give the start may tick between their readings.
@@ -121,6 +125,7 @@ impl Target {
                 .context("the target refuses")
                 .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
                 .fix("leave the table out with --exclude"),
+            _ if error.fault == Fault::Retry => error.context("the target"),
             _ => error,
         }
     }

@@ -1,9 +1,14 @@
 //! `cargo xtask bench [PART]...`. `docs/performance.md` has the method and the figures.
 
+mod chart;
 mod measure;
 mod memory;
+mod mysql;
+mod peers;
 mod queues;
+mod scale;
 mod speed;
+mod stores;
 
 use measure::Cost;
 use std::io::{BufRead, BufReader};
@@ -12,18 +17,28 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 5] = [
-    ("log", speed::log),
-    ("copy", speed::copy),
+/// Those from `distant` on add to the log of "bulk", so they come last. `lines` is `peers` without the peers.
+const PARTS: [(&str, Part); 11] = [
+    ("lines", speed::alone),
+    ("peers", speed::with_peers),
+    ("mysql", mysql::rates),
+    ("search", stores::search),
+    ("hbase", stores::hbase),
     ("brokers", queues::brokers),
+    ("rows", scale::rows),
     ("distant", queues::distant),
+    ("latency", mysql::latency_and_idling),
+    ("tables", scale::tables),
     ("memory", memory::run),
 ];
+const SERVER_OPTIONS: [&str; 3] =
+    ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
 
 /// A database that has run the workload, and the stretch of the log that holds it.
 pub struct Workload {
     pub name: &'static str,
     pub start: String,
+    pub end: String,
     pub changes: u64,
     pub rows: u64,
 }
@@ -38,16 +53,20 @@ impl Bench {
     /// Each workload has a server of its own, so that its log ends with it.
     fn with_workload(name: &'static str, rows: u64, per_transaction: u64) -> Self {
         eprintln!("loading \"{name}\"");
-        let options = ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
-        let server = SqlServer::start(Product::mysql("8.4"), &options);
+        let server = SqlServer::start(Product::mysql("8.4"), &SERVER_OPTIONS);
         server
             .client()
             .run(format!("CREATE DATABASE {name}; USE {name}; {} FLUSH BINARY LOGS", include_str!("workload.sql")));
-        let workload = Workload { name, start: server.log_end(), changes: rows * 2, rows: rows * 8 / 10 };
+        let start = server.log_end();
         server
             .database_named(name)
             .run(format!("CALL fill({rows}, {per_transaction}); CALL churn({rows}, {per_transaction})"));
+        let workload = Workload { name, start, end: server.log_end(), changes: rows * 2, rows: rows * 8 / 10 };
         Self { server, folder: tempfile::tempdir().expect("a temporary folder"), workload }
+    }
+
+    fn oltp() -> Self {
+        Self::with_workload("oltp", 100_000, 1)
     }
 
     fn source(&self) -> Database<'_> {
@@ -65,13 +84,15 @@ impl Bench {
         if to == "-" { sync } else { sync.with(&["--state", &state]) }
     }
 
-    /// One of MySQL's own programs, with no TLS.
-    fn tool(&self, name: &str) -> Command {
-        let mut command = Command::new(self.server.installation.program(name));
-        command
-            .args(["--no-defaults", "--user=root", "--host=127.0.0.1", "--ssl-mode=DISABLED"])
-            .arg(format!("--port={}", self.server.port));
-        command
+    /// The same for the workload's log.
+    fn follow(&self, to: &str) -> Rowtide {
+        self.sync(&self.source(), to).with(&["--start-at", &self.workload.start])
+    }
+
+    fn dump(&self) -> Command {
+        let mut dump = self.server.tool("mysqldump");
+        dump.args(["--single-transaction", self.workload.name]);
+        dump
     }
 }
 
@@ -85,7 +106,11 @@ fn count_rows(sync: &Rowtide, expected: u64) {
 
 fn report(what: &str, count: u64, cost: Cost, remark: &str) {
     let Cost { seconds, cpu_seconds, peak_mb } = cost;
-    println!("| {what} | {seconds:.2} | {:.0} | {cpu_seconds:.2} | {peak_mb:.0} | {remark} |", count as f64 / seconds);
+    let line = format!(
+        "| {what} | {seconds:.2} | {:.0} | {cpu_seconds:.2} | {peak_mb:.0} | {remark} |",
+        count as f64 / seconds
+    );
+    println!("{}", line.replace("NaN", ""));
 }
 
 fn main() {
@@ -98,6 +123,6 @@ fn main() {
     println!("| Run | Seconds | Rows/s | CPU seconds | Peak MB | |\n|---|--:|--:|--:|--:|---|");
     PARTS
         .iter()
-        .filter(|(name, _)| asked.is_empty() || asked.iter().any(|asked| asked == name))
+        .filter(|(name, _)| asked.is_empty() && *name != "lines" || asked.iter().any(|asked| asked == name))
         .for_each(|(_, part)| part(&bulk));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use testkit::peak_mb;
+use testkit::memory_mb;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
@@ -13,18 +13,20 @@ pub struct Cost {
     pub peak_mb: f64,
 }
 
+/// Two neighbouring fields of a process's `stat`, counted from its state: the time in user and in kernel mode.
+fn seconds_in(process: &str, field: usize) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+    fields.skip(field).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0
+}
+
+pub fn cpu_seconds(process: u32) -> f64 {
+    seconds_in(&process.to_string(), 11)
+}
+
 /// The processor time of all the children that we have waited for.
 fn children_cpu() -> f64 {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    stat.rsplit(") ")
-        .next()
-        .unwrap_or_default()
-        .split(' ')
-        .skip(13)
-        .take(2)
-        .filter_map(|ticks| ticks.parse::<f64>().ok())
-        .sum::<f64>()
-        / 100.0
+    seconds_in("self", 13)
 }
 
 /// Runs it with its output going to the null device.
@@ -47,8 +49,9 @@ pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -
     let process = child.id();
     std::thread::scope(|threads| {
         let watcher = threads.spawn(|| {
-            let samples =
-                std::iter::repeat_with(|| peak_mb(process).inspect(|_| std::thread::sleep(Duration::from_millis(10))));
+            let samples = std::iter::repeat_with(|| {
+                memory_mb(process, "VmHWM").inspect(|_| std::thread::sleep(Duration::from_millis(10)))
+            });
             samples.take_while(|_| !ended.load(Relaxed)).flatten().fold(0.0, f64::max)
         });
         meanwhile(&mut child);

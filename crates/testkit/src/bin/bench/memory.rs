@@ -21,11 +21,7 @@ fn stalled(what: &str, count: u64, sync: &Rowtide) {
 pub fn run(bench: &Bench) {
     let (source, workload) = (bench.source(), &bench.workload);
     stalled("Copy, to a stalled pipe", workload.rows, &bench.sync(&source, "-"));
-    stalled(
-        "Log, to a stalled pipe",
-        workload.changes,
-        &bench.sync(&source, "-").with(&["--start-at", &workload.start]),
-    );
+    stalled("Log, to a stalled pipe", workload.changes, &bench.follow("-"));
 
     let huge = bench.server.extra_database();
     huge.run(include_str!("workload.sql"));

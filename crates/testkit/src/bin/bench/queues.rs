@@ -4,33 +4,14 @@ use crate::measure::{Cost, measure, median};
 use crate::{Bench, count_rows, report};
 use std::process::Command;
 use std::time::Duration;
-use testkit::java::{java, output_of};
 use testkit::{Broker, Proxy, Target, Tool};
 
 const RUNS: usize = 3;
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
-/// Its own figure: the seconds from its first message to its last.
-fn debezium(bench: &Bench) -> f64 {
-    let (workload, folder) = (&bench.workload, tempfile::tempdir().expect("a temporary folder"));
-    let mut peer = java(
-        Tool::Debezium,
-        &["-XX:+UseParallelGC", "-Xmx2g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"],
-        "Debezium",
-    );
-    peer.args(["/dev/null", &workload.changes.to_string(), "tombstones.on.delete=false"]).current_dir(folder.path());
-    peer.args([
-        format!("database.port={}", bench.server.port),
-        format!("database.include.list={}", workload.name),
-        format!("start={}", workload.start),
-    ]);
-    output_of(&mut peer).lines().next().and_then(|seconds| seconds.parse().ok()).expect("its time")
-}
-
 fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
     let changes = bench.workload.changes;
-    let publish =
-        |topic: &str| bench.sync(&bench.source(), &broker.url(topic)).with(&["--start-at", &bench.workload.start]);
+    let publish = |topic: &str| bench.follow(&broker.url(topic));
     let consume = |topic: &str| bench.rowtide().between(&broker.url(topic), "-").with(&["--once"]);
     let (mut published, mut consumed) = (Vec::new(), Vec::new());
     for topic in (0..runs).map(|run| format!("timed{run}")) {
@@ -46,7 +27,7 @@ fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
 
 pub fn brokers(bench: &Bench) {
     let ours = both_ways(bench, "Kafka", &Broker::start(Tool::Kafka), RUNS);
-    let theirs = debezium(bench);
+    let theirs = crate::peers::DEBEZIUM.run(bench, false).seconds;
     let (rate, times) = (bench.workload.changes as f64 / theirs, theirs / ours.seconds);
     println!(
         "| Debezium, log to the null device | {theirs:.2} | {rate:.0} | | | {times:.1} times as long as the log to Kafka |"

@@ -1,0 +1,31 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.debezium.engine.ChangeEvent;
+import io.debezium.engine.DebeziumEngine;
+import io.debezium.engine.format.Json;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Debezium's engine, tuned as in the tests. */
+public final class DebeziumPeer {
+    private DebeziumPeer() {}
+
+    public static void main(String[] arguments) throws IOException {
+        Tally tally = new Tally(arguments);
+        List<String> settings = new ArrayList<>(List.of("tombstones.on.delete=false", "snapshot.max.threads=2"));
+        settings.addAll(List.of("database.port=" + tally.port, "database.include.list=" + tally.database));
+        if (tally.file != null) {
+            settings.add("start=" + arguments[3]);
+        }
+        DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> consumer = (batch, committer) -> {
+            batch.forEach(change -> tally.add(change.value().getBytes(UTF_8), 1));
+            if (!batch.isEmpty()) {
+                committer.markProcessed(batch.get(batch.size() - 1));
+            }
+            committer.markBatchFinished();
+        };
+        DebeziumEngine.CompletionCallback ending = (succeeded, message, error) -> Tally.giveUp(new IllegalStateException(message, error));
+        DebeziumEngine.create(Json.class).using(Debezium.settings(settings)).using(ending).notifying(consumer).build().run();
+    }
+}
