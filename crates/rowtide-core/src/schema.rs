@@ -77,7 +77,7 @@ pub struct TableTraits {
     pub dropped_names: BTreeSet<String>,
 }
 
-/// What only the capture needs to know of a column. Messages do not carry it.
+/// What only the capture and the shaping need to know of a column. Messages carry only its former names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ColumnTraits {
@@ -91,6 +91,9 @@ pub struct ColumnTraits {
 }
 
 impl Column {
+    /// The bits of an id that the source has given. A masked column has a tag of its key in the others.
+    pub const ID_BITS: u32 = 0xf_ffff;
+
     pub fn fill_cell(&self) -> Cell<'_> {
         self.fill.as_ref().map_or(Cell::Null, |fill| fill.cells().cell(0))
     }
@@ -213,11 +216,13 @@ impl Schema {
         let lives_on = |old: &Column, new: &Column| same(old, new) || new.traits.former_names.contains(&old.name);
         let gone: Vec<_> =
             earlier.columns.iter().filter(|old| !self.columns.iter().any(|new| lives_on(old, new))).collect();
+        let unexplained: Vec<_> =
+            gone.iter().copied().filter(|old| !ids_tell && !self.traits.dropped_names.contains(&old.name)).collect();
         let dropped = gone.iter().flat_map(|column| column.names()).chain(&earlier.traits.dropped_names);
         self.traits.dropped_names.extend(dropped.cloned());
         for column in &mut self.columns {
             let kept = earlier.columns.iter().find(|old| same(old, column));
-            let ancestors = kept.into_iter().chain(gone.iter().copied().filter(|_| kept.is_none() && !ids_tell));
+            let ancestors = kept.into_iter().chain(unexplained.iter().copied().filter(|_| kept.is_none()));
             let names = ancestors.flat_map(Column::names).filter(|name| **name != column.name);
             column.traits.former_names.extend(names.cloned());
         }

@@ -6,6 +6,7 @@ pub mod catalog;
 mod charset;
 mod chunks;
 mod client;
+pub mod code;
 mod cursor;
 pub mod ddl;
 mod dialect;

@@ -1,6 +1,7 @@
 //! One source server: what it is, whether it is fit to be followed, and where its log stands.
 
 use crate::binlog::{GtidSet, Position, log_offset};
+use crate::code;
 use crate::{Charset, Charsets, Connection, Dialect, Host, Login, Record, sql};
 use rowtide_core::capture::LogOffset;
 use rowtide_core::{Collation, Error, Fault, Result, Schema, TableName};
@@ -86,7 +87,7 @@ impl Server {
     /// A global variable, if this server has it.
     pub fn variable(&mut self, name: &str) -> Result<Option<String>> {
         match self.connection.first(format!("SELECT @@global.{name}")) {
-            Err(error) if error.code == Some(1193) => Ok(None),
+            Err(error) if error.code == Some(code::NO_VARIABLE) => Ok(None),
             answer => answer.map(|record| Some(record.text(0))),
         }
     }
@@ -226,7 +227,9 @@ impl Server {
     /// Refuses a table that the account may not read whole.
     pub fn check_readable(&mut self, table: &TableName) -> Result<()> {
         match self.connection.execute(format!("SELECT * FROM {} LIMIT 0", sql::table(table))) {
-            Err(error) if matches!(error.code, Some(1142 | 1143)) => Err(self.lacks_select(error, table)),
+            Err(error) if matches!(error.code, Some(code::TABLE_DENIED | code::COLUMN_DENIED)) => {
+                Err(self.lacks_select(error, table))
+            }
             Err(error) if error.fault == Fault::Retry => Err(error),
             _ => Ok(()),
         }

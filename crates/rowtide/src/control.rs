@@ -23,8 +23,9 @@ pub struct Control {
 
 impl Control {
     pub fn on_signals(status: Arc<Status>) -> Result<Arc<Self>> {
-        let mut signals =
-            Signals::new([SIGINT, SIGTERM]).map_err(|error| Error::stop(format!("cannot handle signals: {error}")))?;
+        let mut signals = Signals::new([SIGINT, SIGTERM]).map_err(|error| {
+            Error::stop(format!("cannot handle signals: {error}")).fix("raise the limit of open files")
+        })?;
         let control = Arc::new(Self::default());
         let shared = control.clone();
         std::thread::spawn(move || {

@@ -1,6 +1,6 @@
 //! Looks at source and target before anything is changed, and gathers all that is wrong.
 
-use crate::settings::{Endpoint, Settings};
+use crate::settings::{Endpoint, Place, Settings};
 use crate::shape::{self, Plan};
 use crate::state::Document;
 use crate::{queues, sources, stores};
@@ -36,6 +36,15 @@ pub fn examine(settings: &Settings, saved: &Document) -> Findings {
     let knows_tables = findings.keep(examined).is_some() && matches!(settings.from, Endpoint::MySql(_));
     if knows_tables {
         check_rules(settings, saved, &mut findings);
+    }
+    let goes_by_order = settings.format.is_foreign() || matches!(settings.to, Endpoint::Lines(_));
+    if goes_by_order && matches!(settings.state, Some(Place::MySql { .. })) {
+        findings.notes.push(
+            Error::setup(
+                "a leader that is frozen in the middle of a write may finish it after its standby has gone on",
+            )
+            .fix("have whatever reads these messages go by their version, not by their order"),
+        );
     }
     let shaped = shape_all(settings, &mut findings);
     for endpoint in [&settings.to].into_iter().chain(&settings.dead_letter) {

@@ -4,7 +4,7 @@ use crate::settings::{Endpoint, Settings};
 use crate::{stores, transports};
 use rowtide_core::capture::Survey;
 use rowtide_core::guard::{Guard, Store};
-use rowtide_core::{Batch, Error, Result, Version};
+use rowtide_core::{Batch, Result, Version};
 use serde::{Deserialize, Serialize};
 
 pub trait Writer: Send {
@@ -86,7 +86,7 @@ impl Sink {
             Endpoint::Lines(path) => transports::file::open(path, settings),
             Endpoint::Standard => transports::stream::standard_output(settings),
             Endpoint::Queue(url) => transports::queue::open(url, settings),
-            to => Err(Error::setup(format!("{to} can only be a source"))),
+            to => unreachable!("the settings refuse {to} as a target"),
         }
     }
 }

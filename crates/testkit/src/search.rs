@@ -70,6 +70,7 @@ impl Search {
         ["plugins", "extensions", "logs"]
             .iter()
             .for_each(|name| fs::create_dir_all(home.join(name)).expect("a folder"));
+        fs::create_dir(self.folder.join("tmp")).expect("a folder");
         output_of(Command::new("cp").arg("-RL").arg(home.join("config")).arg(&config));
         let write = |name: &str, text: String| fs::write(config.join(name), text).expect("a file in its folder");
         let agent = Some(home.join("agent/opensearch-agent.jar")).filter(|jar| jar.exists());
@@ -77,11 +78,11 @@ impl Search {
             agent.map(|jar| format!("-javaagent:{}\n--add-opens=java.base/java.nio=ALL-UNNAMED\n", jar.display()));
         write(
             "jvm.options",
-            format!("-Xms1g\n-Xmx1g\n-XX:+UseParallelGC\n-Djava.io.tmpdir={folder}\n{}", agent.unwrap_or_default()),
+            format!("-Xms1g\n-Xmx1g\n-XX:+UseParallelGC\n-Djava.io.tmpdir={folder}/tmp\n{}", agent.unwrap_or_default()),
         );
         let settings = format!(
             "discovery.type: single-node\nnetwork.host: 127.0.0.1\nhttp.port: {}\ntransport.port: {}\npath.data: {folder}/data\n\
-             path.logs: {folder}\ncluster.routing.allocation.disk.threshold_enabled: false\ncluster.max_shards_per_node: 10000\n",
+             path.logs: {folder}/logs\ncluster.routing.allocation.disk.threshold_enabled: false\ncluster.max_shards_per_node: 10000\n",
             self.port,
             free_port()
         );
@@ -117,7 +118,8 @@ impl Search {
             ]);
         }
         command.arg(self.home().join("bin").join(name));
-        let places = [("JAVA_HOME", jdk), ("PATH_CONF", self.folder.join("config")), ("TMPDIR", self.folder.clone())];
+        let places =
+            [("JAVA_HOME", jdk), ("PATH_CONF", self.folder.join("config")), ("TMPDIR", self.folder.join("tmp"))];
         command.envs(places.map(|(variable, path)| (format!("{prefix}_{variable}"), path)));
         let _ = fs::remove_file(self.folder.join("log"));
         *self.daemon.lock().expect("no panic") = Some(Daemon::spawn(&command, &self.folder));

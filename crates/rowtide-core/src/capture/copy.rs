@@ -220,6 +220,7 @@ impl Capture {
             table.chunk_rows = table.chunk_rows.div_ceil(2);
         }
         if let Task::Keys(keys) = chunk.job.task {
+            table.noted_keys.extend(keys.iter().filter(|_| chunk.job.id <= self.noted_job).cloned());
             table.saved.keys.extend(keys);
         }
     }
@@ -247,6 +248,8 @@ impl Capture {
             if rows.cut_short {
                 return self.read_again(chunk);
             }
+            let noted = &mut self.tables[chunk.table.0].noted_keys;
+            asked.iter().filter(|_| chunk.job.id > self.noted_job).for_each(|key| _ = noted.remove(key));
             chunk.correct(&mut rows);
             let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
             let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));

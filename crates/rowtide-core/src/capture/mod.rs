@@ -5,6 +5,7 @@
 
 mod chunk;
 mod copy;
+mod debts;
 mod outbox;
 mod range;
 mod schemas;
@@ -81,6 +82,8 @@ pub struct Capture {
     /// In the order of their registration.
     chunks: Vec<Chunk>,
     next_job: u64,
+    /// The last job before the debts were noted.
+    noted_job: JobId,
     position: LogOffset,
     now: Duration,
     /// No table has anything for `plan` to do.
@@ -106,6 +109,7 @@ impl Capture {
             tables,
             chunks: Vec::new(),
             next_job: 0,
+            noted_job: JobId(0),
             position: LogOffset::default(),
             now: Duration::ZERO,
             quiet: false,
@@ -339,29 +343,6 @@ impl Capture {
     /// Whether it has nothing to do until the log brings more.
     pub fn is_idle(&self) -> bool {
         self.quiet && self.chunks.is_empty()
-    }
-
-    /// Notes the copies and reads that the log has made due so far.
-    pub fn note_debts(&mut self) {
-        for table in &mut self.tables {
-            (table.noted_copies, table.noted_keys) = (table.owed_copies(), true);
-        }
-    }
-
-    /// Whether all that was noted has been sent since, whatever else is owed by now.
-    pub fn has_paid_debts(&mut self) -> bool {
-        let mut paid = true;
-        for id in self.ids.values() {
-            let table = &mut self.tables[id.0];
-            let reads_keys = |chunk: &Chunk| chunk.table == *id && matches!(chunk.job.task, Task::Keys(_));
-            let owes_keys = !table.saved.keys.is_empty() || self.chunks.iter().any(reads_keys);
-            // Keys that are no longer owed may have been left to a copy.
-            let copies = if table.noted_keys && !owes_keys { u8::MAX } else { table.noted_copies };
-            table.noted_copies = copies.min(table.owed_copies());
-            table.noted_keys &= owes_keys;
-            paid &= table.noted_copies == 0 && !table.noted_keys;
-        }
-        paid
     }
 
     /// Sends the open batch, however small.

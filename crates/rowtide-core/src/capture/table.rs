@@ -120,7 +120,7 @@ pub(super) struct Table {
     pub last_report: Option<Duration>,
     /// What is left of the debts that the capture last noted.
     pub noted_copies: u8,
-    pub noted_keys: bool,
+    pub noted_keys: BTreeSet<Key>,
 }
 
 impl Table {
@@ -143,7 +143,7 @@ impl Table {
             unfit: None,
             last_report: None,
             noted_copies: 0,
-            noted_keys: false,
+            noted_keys: BTreeSet::new(),
         }
     }
 

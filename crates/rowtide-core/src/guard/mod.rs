@@ -72,7 +72,9 @@ impl<S: Store> Guard<S> {
     fn reach(&mut self, schema: &Arc<Schema>) -> Result<()> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
         if !self.known.get(&schema.name).is_some_and(reached) {
-            let meta = match self.store.meta(&schema.name)?.filter(reached) {
+            let held = self.store.meta(&schema.name)?;
+            held.iter().try_for_each(|held| check_same_shaping(schema, &held.schema))?;
+            let meta = match held.filter(reached) {
                 Some(meta) => meta,
                 None => self.store.raise(&Meta { schema: schema.clone(), floor: Version::ZERO })?,
             };
@@ -125,12 +127,18 @@ impl<S: Store> Guard<S> {
     }
 }
 
-/// Rows are written by their columns' places, so one age must stand for one list of columns.
+/// Rows are written by their columns' places, so one age must stand for one list of columns. And within a
+/// generation, a column must be masked by all writers or by none.
 fn check_same_shaping(ours: &Schema, held: &Schema) -> Result<()> {
-    let same = |(a, b): (&Column, &Column)| a.id == b.id && a.name == b.name;
-    if ours.age() != held.age()
-        || ours.columns.len() == held.columns.len() && ours.columns.iter().zip(&held.columns).all(same)
-    {
+    let named = |column: &Column| (column.id, column.name.clone());
+    let is_masked_otherwise =
+        |a: &Column| held.columns.iter().any(|b| a.id != b.id && (a.id ^ b.id) & Column::ID_BITS == 0);
+    let fits = match ours.revision == held.revision {
+        _ if std::ptr::eq(ours, held) || ours.generation != held.generation => true,
+        true => ours.columns.iter().map(named).eq(held.columns.iter().map(named)),
+        false => !ours.columns.iter().any(is_masked_otherwise),
+    };
+    if fits {
         return Ok(());
     }
     Err(Error::setup(format!(

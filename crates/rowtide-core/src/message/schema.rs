@@ -1,9 +1,10 @@
 //! The compact `schema` object. SQL targets store the same text.
 
 use super::value::{read_cell, write_cell, write_json_string};
-use crate::{Column, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, Version};
+use crate::{Column, ColumnTraits, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, Version};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// MySQL's own limit.
 const MAX_COLUMNS: usize = 4096;
@@ -17,6 +18,8 @@ struct WireSchema<'a> {
     columns: Vec<WireColumn<'a>>,
     #[serde(default)]
     indexes: Vec<Vec<WirePart>>,
+    #[serde(default)]
+    renamed: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +66,11 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
         }
         out.push(b']');
     });
+    let renamed = schema.columns.iter().filter(|column| !column.traits.former_names.is_empty());
+    let renamed: BTreeMap<_, _> = renamed.map(|column| (&column.name, &column.traits.former_names)).collect();
+    if !renamed.is_empty() {
+        out.extend_from_slice(format!(",\"renamed\":{}", serde_json::json!(renamed)).as_bytes());
+    }
     if with_indexes {
         out.extend_from_slice(b",\"indexes\":");
         write_list(&mut out, &schema.indexes, write_parts);
@@ -83,7 +91,11 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
             read_cell(&mut cell, json.get(), &kind).map(|()| Key(cell))
         };
         let fill = fill.map(|json| read_fill(json).ok_or_else(|| invalid(format!("the fill of {name} is no {kind}"))));
-        Ok(Column { id, fill: fill.transpose()?, name, kind, traits: Default::default() })
+        let traits = ColumnTraits {
+            former_names: wire.renamed.get(&name).cloned().unwrap_or_default(),
+            ..ColumnTraits::default()
+        };
+        Ok(Column { id, fill: fill.transpose()?, name, kind, traits })
     };
     let columns = wire.columns.into_iter().map(column).collect::<Result<Vec<_>>>()?;
     let part = |part: WirePart| {

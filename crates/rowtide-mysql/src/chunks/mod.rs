@@ -4,6 +4,7 @@ mod select;
 mod text_row;
 
 use crate::client::Next;
+use crate::code;
 use crate::{Charset, Server, Watermark};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
 use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
@@ -60,7 +61,7 @@ impl ChunkReader {
         let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
         let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
-            Err(error) if error.fault == Fault::Stop || error.code == Some(1049) => Found::Refusal(error),
+            Err(error) if error.fault == Fault::Stop || error.code == Some(code::NO_DATABASE) => Found::Refusal(error),
             Err(error) if error.fault == Fault::Setup => {
                 Found::Refusal(reading.server.lacks_select(error, &job.schema.name))
             }

@@ -2,7 +2,7 @@
 
 mod status;
 
-use crate::settings::{self, Command, Endpoint, Filter, Place, Settings};
+use crate::settings::{self, Command, Endpoint, Place, Settings};
 use crate::state::{self, Document, Request};
 use crate::{console, pipeline, preflight, sources, verify};
 use rowtide_core::{Error, Result};
@@ -24,13 +24,9 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn check(settings: &Settings) -> Result<()> {
-    let saved = settings.state.as_ref().map_or(Ok(None), |place| state::home(place).peek());
+    let saved = state::peek(settings);
     let mut findings = preflight::examine(settings, &saved.clone().ok().flatten().unwrap_or_default());
-    findings.keep(saved);
-    if let Some(Place::Folder(folder)) = &settings.state {
-        let first_missing = folder.ancestors().take_while(|part| !part.exists() && part.parent().is_some()).last();
-        findings.keep(preflight::check_writable(first_missing.unwrap_or(&folder.join("state.new"))));
-    }
+    findings.keep(saved.and_then(|_| settings.state.iter().try_for_each(|place| state::home(place).check_writable())));
     let tables = match findings.conclude()?.len() {
         _ if !matches!(settings.from, Endpoint::MySql(_)) => String::new(),
         1 => "1 table ".into(),
@@ -46,30 +42,31 @@ fn resync(patterns: &[String], mut settings: Settings) -> Result<()> {
     let resync = sources::mysql::resolve(source, &settings.filter, patterns)?;
     let names = settings::name_list(&resync);
     match deliver(&Request { resync, ..Request::default() }, &place, &saved, settings)? {
-        Delivery::Done => {}
-        Delivery::Running => log::info!("the running sync will copy {names} again"),
-        Delivery::Later => log::info!("the sync to {} will copy {names} again when it next runs", saved.destination),
+        Taken::Done => {}
+        Taken::Running => log::info!("the running sync will copy {names} again"),
+        Taken::Later => {
+            log::warn!("no sync runs, and these are not its flags; it will copy {names} again when it next runs")
+        }
     }
     Ok(())
 }
 
 /// The state of the sync that reads MySQL. Unless they are given, the settings take its choice of tables.
 pub fn capture_state(settings: &mut Settings, doing: &str) -> Result<(Place, Document)> {
-    let (Endpoint::MySql(source), Some(place)) = (&settings.from, settings.state.clone()) else {
+    let (Endpoint::MySql(_), Some(place)) = (&settings.from, settings.state.clone()) else {
         return Err(Error::setup(format!("{doing} needs the sync that reads MySQL, and its state"))
             .fix("give it the --from, --to and --state of that sync"));
     };
     let saved = state::home(&place).peek()?;
     let saved = saved
         .ok_or_else(|| state::missing(&place).fix("behind a queue, give the --state of the sync that fills it"))?;
-    if settings.filter.selection().is_empty() {
-        settings.filter = Filter::new(saved.selection.clone(), source.database.clone());
-    }
+    settings.inherit_selection(&saved.selection);
     Ok((place, saved))
 }
 
+/// When a request is acted on.
 #[derive(PartialEq)]
-pub enum Delivery {
+pub enum Taken {
     Done,
     Running,
     /// No sync runs, and these settings are not its own.
@@ -77,16 +74,16 @@ pub enum Delivery {
 }
 
 /// Leaves the request for the running sync, or if there is none, runs it once.
-pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Settings) -> Result<Delivery> {
+pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Settings) -> Result<Taken> {
     let mut home = state::home(place);
     home.post(request)?;
     if home.is_held()? {
-        return Ok(Delivery::Running);
+        return Ok(Taken::Running);
     }
     let is_same = saved.destination == settings.to.identity() && saved.selection == *settings.filter.selection();
-    if !is_same || saved.shaping != *settings.shape.rules() {
-        return Ok(Delivery::Later);
+    if !is_same || saved.manner != settings.manner || saved.shaping != *settings.shape.rules() {
+        return Ok(Taken::Later);
     }
     let ran = pipeline::run_if_free(Settings { once: true, listen: None, ..settings })?;
-    Ok(if ran { Delivery::Done } else { Delivery::Running })
+    Ok(if ran { Taken::Done } else { Taken::Running })
 }

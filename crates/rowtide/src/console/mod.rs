@@ -1,5 +1,6 @@
 //! Everything for people goes to standard error, through here, with passwords taken out.
 
+mod passwords;
 mod progress;
 
 pub use progress::show_progress;
@@ -8,8 +9,8 @@ use crate::settings::LogFormat;
 use crate::{lock, now_ms};
 use indicatif::MultiProgress;
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use passwords::without_passwords;
 use rowtide_core::{Error, Fault, Result};
-use rowtide_mysql::values::Temporal;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
@@ -88,48 +89,26 @@ pub fn printable(text: &str) -> String {
     text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
 }
 
+/// In UTC. `format` is as for `strftime`.
+pub fn time_as(format: &str, time_ms: u64) -> String {
+    jiff::Timestamp::from_millisecond(time_ms as i64).unwrap_or_default().strftime(format).to_string()
+}
+
 pub fn timestamp(time_ms: u64) -> String {
-    let mut text = Vec::new();
-    Temporal::unix(time_ms / 1000, (time_ms % 1000) * 1000).write_datetime(&mut text, 3);
-    String::from_utf8_lossy(&text).into_owned() + "Z"
+    time_as("%F %T%.3fZ", time_ms)
 }
 
 fn print(level: Level, text: &str, with_time: bool) {
-    let (text, time) = (without_passwords(text), timestamp(now_ms()));
+    let (text, time) = (without_passwords(text), now_ms());
     let name = if level == Level::Warn { "warning".into() } else { level.as_str().to_lowercase() };
     let line = match LOGS_JSON.load(Relaxed) {
-        true => serde_json::json!({"time": time.replace(' ', "T"), "level": name, "message": text}).to_string(),
+        true => serde_json::json!({"time": time_as("%FT%T%.3fZ", time), "level": name, "message": text}).to_string(),
         false => {
-            let (time, name) = (with_time.then(|| time + " "), (level <= Level::Warn).then(|| name + ": "));
+            let (time, name) = (with_time.then(|| timestamp(time) + " "), (level <= Level::Warn).then(|| name + ": "));
             time.unwrap_or_default() + &name.unwrap_or_default() + &printable(&text)
         }
     };
     BARS.suspend(|| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes())));
-}
-
-/// Masks all from the `:` of `user:password@` to the last `@` of the line. A URL may be malformed in any way
-/// where it is echoed, so this does not parse one.
-fn without_passwords(text: &str) -> String {
-    let mask = |line: &str| {
-        let at = line.rfind('@')?;
-        let start = line[..at].find("://").map(|scheme| scheme + 3).or(line[..at].rfind(' ')).unwrap_or(0);
-        let colon = start + line[start..at].find(':')?;
-        (&line[colon..at] != ":PASSWORD").then(|| format!("{}:***{}", &line[..colon], &line[at..]))
-    };
-    let masked = |line: &str| without_secret_option(mask(line).unwrap_or_else(|| line.to_owned()));
-    text.split('\n').map(masked).collect::<Vec<_>>().join("\n")
-}
-
-/// Masks the rest of a line from a URL's option such as `sasl.password=`.
-fn without_secret_option(line: String) -> String {
-    let is_secret = |name: &str| {
-        ["password", "secret", "key.pem", "jaas", "passphrase", "api"].iter().any(|word| name.contains(word))
-    };
-    let value_start = line.match_indices(['?', '&']).find_map(|(mark, _)| {
-        let end = mark + 1 + line[mark + 1..].find(['=', ' ', '?', '&'])?;
-        (line[end..].starts_with('=') && is_secret(&line[mark..end].to_lowercase())).then_some(end + 1)
-    });
-    value_start.map(|start| format!("{}***", &line[..start])).unwrap_or(line)
 }
 
 struct Logger;
@@ -151,17 +130,4 @@ impl Log for Logger {
     }
 
     fn flush(&self) {}
-}
-
-#[cfg(test)]
-mod tests {
-    use super::without_passwords;
-
-    #[test]
-    fn passwords_are_masked_in_any_shape_of_url() {
-        assert_eq!(without_passwords("bad 'mysql://u:p@s s/x@db/shop'"), "bad 'mysql://u:***@db/shop'");
-        assert_eq!(without_passwords("bad kafka://b/t?a=1&sasl.Password=s x"), "bad kafka://b/t?a=1&sasl.Password=***");
-        assert_eq!(without_passwords("bad u:secret@db"), "bad u:***@db");
-        assert_eq!(without_passwords("db:3306: denied for 'u'@'%'"), "db:3306: denied for 'u'@'%'");
-    }
 }

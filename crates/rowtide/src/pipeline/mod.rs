@@ -64,13 +64,15 @@ struct Run {
     since: Instant,
 }
 
-pub fn run(settings: Settings) -> Result<()> {
+pub fn run(mut settings: Settings) -> Result<()> {
     let status = Arc::new(Status::default());
     let control = Control::on_signals(status.clone())?;
     status.describe(&settings);
     settings.listen.iter().try_for_each(|address| monitor::start(address, &status, &settings.shape))?;
     let Some(state) = await_state(&settings, &control, &status)? else { return Ok(()) };
     if settings.config.is_some() && !settings.once && settings.from != Endpoint::Standard {
+        // A standby may have waited through changes to the file.
+        settings.filter = settings::reread().map_or(settings.filter, |new| new.filter);
         watch_filter(&settings, control.clone());
     }
     run_with(state, settings, control, status)
@@ -95,9 +97,10 @@ fn await_state(settings: &Settings, control: &Arc<Control>, status: &Status) -> 
             Ok(None) if matches!(place, Place::Folder(_)) => return Err(state::in_use(place)),
             Ok(None) if std::mem::replace(&mut stands_by, true) => {}
             Ok(None) => {
-                // Better to learn now that it could not take over.
-                let problems = preflight::examine(settings, &home.peek()?.unwrap_or_default()).problems;
-                problems.iter().for_each(|problem| log::warn!("{problem}"));
+                // A server may be back by the time that it takes over. Nothing else mends itself.
+                let mut findings = preflight::examine(settings, &home.peek()?.unwrap_or_default());
+                findings.notes.extend(findings.problems.extract_if(.., |problem| problem.fault == Fault::Retry));
+                findings.conclude()?;
                 log::info!("standing by: another process holds the state in {place}");
                 status.set_phase(Phase::Standby);
             }
@@ -129,7 +132,8 @@ fn run_with(state: State, settings: Settings, control: Arc<Control>, status: Arc
 
 impl Run {
     fn until_done(&mut self) -> Result<()> {
-        if !self.established {
+        // A standby that takes over has been through this before, but must not skip it if its rules are not its leader's.
+        if !self.established || self.state.document().shaping != *self.settings.shape.rules() {
             preflight::examine(&self.settings, self.state.document()).conclude()?;
         }
         let mut failures = 0;
@@ -187,7 +191,15 @@ impl Run {
         // Under its old id, a target that has lost writes would soon pass for whole again.
         let id = if target.intact { saved.id.clone() } else { state::new_id() };
         let (selection, shaping) = (settings.filter.selection().clone(), settings.shape.rules().clone());
-        let next = Document { id, destination: settings.to.identity(), selection, shaping, bookmark: None, ..saved };
+        let next = Document {
+            id,
+            destination: settings.to.identity(),
+            manner: settings.manner.clone(),
+            selection,
+            shaping,
+            bookmark: None,
+            ..saved
+        };
         status.set_phase(Phase::Streaming);
         let outcome =
             Outlet::serve(sink, state, next, Surroundings { control, status, shape: &settings.shape }, |outlet| {

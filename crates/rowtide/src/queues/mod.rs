@@ -89,12 +89,10 @@ pub trait Consumer {
     fn is_drained(&mut self, is_idle: bool) -> Result<bool>;
     /// Where a person would find the message.
     fn place_of(&self, tag: Tag) -> String;
-    /// Whether the broker remembers that this group has written to its target.
-    fn has_fed(&self) -> bool {
-        false
+    /// Whether the broker remembers that this group has written to its target. Only Kafka has a place for that.
+    fn memory_of_feeding(&mut self) -> Option<&mut bool> {
+        None
     }
-    /// Asks it to remember that, with the next acknowledgement.
-    fn note_fed(&mut self) {}
 }
 
 #[allow(dead_code, reason = "a build with every feature has no use for it")]

@@ -1,10 +1,12 @@
 //! One `Settings` from the flags and the config file.
 
+mod checks;
 mod config;
 mod endpoint;
 mod filter;
 mod flags;
 mod format;
+mod names;
 mod place;
 mod queue_url;
 mod secrets;
@@ -27,7 +29,6 @@ use flags::{CommandLine, Flags, Tail};
 use format::FormatSettings;
 use rowtide_core::{Error, Result, TableName, VERSION_COLUMN};
 use rowtide_mysql::binlog::StartAt;
-use sha2::{Digest, Sha256};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -63,6 +64,8 @@ pub struct Settings {
     pub version_column: String,
     pub listen: Option<String>,
     pub is_tail: bool,
+    /// A digest of the flags that decide what is sent, apart from the choice and shaping of tables.
+    pub manner: String,
 }
 
 /// Reads the process's arguments, and the config file as it is now.
@@ -139,7 +142,7 @@ impl Settings {
         };
         let from = endpoint("from", &flags.from, "mysql://USER@HOST/DATABASE")?;
         let to = endpoint("to", &flags.to, "sqlite:shop.db")?;
-        check_pair(&from, &to, &flags)?;
+        checks::check_pair(&from, &to, &flags)?;
         let home = if let Endpoint::MySql(url) = &from { url.database.clone() } else { None };
         let keeps_state = !matches!(from, Endpoint::Standard | Endpoint::Queue(_)) && to != Endpoint::Standard;
         let has_ddl = matches!(from, Endpoint::MySql(_) | Endpoint::Canal(_));
@@ -149,6 +152,17 @@ impl Settings {
         let dead_letter =
             flags.dead_letter.as_ref().map(|_| endpoint("dead-letter", &flags.dead_letter, "")).transpose()?;
         let state = flags.state.as_deref().map(|text| Place::parse(text, Some((&from, &to)))).transpose()?;
+        let manner = (
+            &flags.format_option,
+            &flags.field,
+            flags.partition_by.unwrap_or_default(),
+            flags.ignore_cascades,
+            copies_first,
+        );
+        let manner = names::short_hash(&format!(
+            "{:?}",
+            (flags.format.unwrap_or_default(), flags.on_schema_change.unwrap_or_default(), manner)
+        ));
         let Flags { rename_table, rename_column, exclude_columns, mask_columns, .. } = flags;
         let mask_key = flags.mask_key_file.as_deref().map(secrets::read).transpose()?.or(flags.mask_key);
         let rules = Rules { rename_table, rename_column, exclude_columns, mask_columns, ..Rules::default() };
@@ -177,52 +191,15 @@ impl Settings {
             version_column: flags.version_column.filter(|name| !name.is_empty()).unwrap_or(VERSION_COLUMN.into()),
             listen: flags.listen,
             is_tail: false,
+            manner,
         };
-        settings.check_messages().map(|()| settings)
+        checks::check_target(&settings).map(|()| settings)
     }
 
-    fn check_messages(&self) -> Result<()> {
-        let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
-        let is_kafka = matches!(self.to, Endpoint::Queue(QueueUrl { broker: Broker::Kafka { .. }, .. }));
-        let is_read_back = |end: &Endpoint| match (&self.from, end) {
-            (Endpoint::Queue(from), Endpoint::Queue(to)) if from.name.contains('{') => {
-                from.hosts.iter().any(|host| to.hosts.contains(host)) && from.names_topic(&to.topic_of("a", "a"))
-            }
-            _ => false,
-        };
-        match &self.dead_letter {
-            dead if dead.iter().chain([&self.to]).any(is_read_back) => refuse(
-                "what is written would be read again, since the source's name matches that topic too",
-                "write to a topic whose name begins otherwise",
-            ),
-            _ if (self.adopt || self.version_column != VERSION_COLUMN)
-                && !matches!(self.to, Endpoint::MySql(_) | Endpoint::Sqlite(_) | Endpoint::HBase(_)) =>
-            {
-                refuse(
-                    "--adopt and --version-column are for a table in MySQL, SQLite or HBase",
-                    "leave them out. In place of an index of your own, fill a new one with --rename-table, and move your alias",
-                )
-            }
-            _ if crate::stores::of(&self.to).is_some() && !self.format.is_default() => refuse(
-                "--format and --field are about messages, and this target takes rows",
-                "leave them out: only rowtide's own format is read",
-            ),
-            _ if self.partition_by != PartitionBy::Key && !is_kafka => {
-                refuse("--partition-by is for a kafka:// target", "leave it out")
-            }
-            Some(Endpoint::Lines(_) | Endpoint::Queue(_)) | None => {
-                match self
-                    .dead_letter
-                    .as_ref()
-                    .is_some_and(|dead| [&self.from, &self.to].iter().any(|end| end.identity() == dead.identity()))
-                {
-                    true => refuse("--dead-letter is the source or the target itself", "name another file or queue"),
-                    false => Ok(()),
-                }
-            }
-            Some(_) => {
-                refuse("--dead-letter is no file or queue", "name a .jsonl file, or a kafka://, amqp:// or nsq:// URL")
-            }
+    /// For a command about a sync: unless they are given, it means the tables of that sync.
+    pub fn inherit_selection(&mut self, saved: &Selection) {
+        if self.filter.selection().is_empty() {
+            self.filter = Filter::new(saved.clone(), self.filter.home().map(str::to_owned));
         }
     }
 
@@ -230,76 +207,6 @@ impl Settings {
     pub fn skips_overtaken(&self) -> bool {
         self.accept_gap && matches!(self.from, Endpoint::Queue(_))
     }
-
-    /// The same for all consumers that fill one target with the same tables in the same shape, and for no others.
-    pub fn default_group(&self) -> String {
-        let is_local = |hosts: &[rowtide_mysql::Host]| {
-            hosts[0].name == "localhost" || hosts[0].name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
-        };
-        let machine = gethostname::gethostname();
-        let place = match &self.to {
-            Endpoint::MySql(MySqlUrl { hosts, .. })
-            | Endpoint::Queue(QueueUrl { hosts, .. })
-            | Endpoint::Search(SearchUrl { hosts, .. })
-            | Endpoint::HBase(HBaseUrl { hosts, .. })
-                if !is_local(hosts) =>
-            {
-                String::new()
-            }
-            Endpoint::Sqlite(path) | Endpoint::Lines(path) => {
-                format!("{} {}", machine.display(), std::path::absolute(path).unwrap_or_default().display())
-            }
-            Endpoint::Standard => {
-                format!("{} {}", machine.display(), std::env::current_dir().unwrap_or_default().display())
-            }
-            _ => machine.display().to_string(),
-        };
-        let (target, Selection { tables, exclude }) = (self.to.identity(), self.filter.selection());
-        let known_by = if matches!(self.to, Endpoint::Sqlite(_) | Endpoint::Lines(_)) { "" } else { &target };
-        format!(
-            "rowtide-{}-{}",
-            label(&target),
-            short_hash(&serde_json::json!([place, known_by, tables, exclude, self.shape.rules()]).to_string())
-        )
-    }
-}
-
-fn check_pair(from: &Endpoint, to: &Endpoint, flags: &Flags) -> Result<()> {
-    let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
-    let steers_log =
-        flags.no_snapshot || flags.start_at.is_some() || flags.on_schema_change == Some(OnSchemaChange::Stop);
-    match (from, to) {
-        (Endpoint::Sqlite(_) | Endpoint::Search(_) | Endpoint::HBase(_), _) => {
-            refuse(&format!("{from} can only be a target"), "swap --from and --to")
-        }
-        (_, Endpoint::Canal(_)) => {
-            refuse("Canal can only be a source", "for its format, add --format canal to a queue or a file")
-        }
-        (Endpoint::MySql(MySqlUrl { database: None, .. }), _) if flags.tables.is_empty() => {
-            refuse("--from names no database", "add it after the host, like /shop, or give --tables 'shop.*'")
-        }
-        (_, Endpoint::MySql(MySqlUrl { database: None, .. })) => {
-            refuse("--to names no database", "add it after the host, like /copy")
-        }
-        (Endpoint::Lines(_) | Endpoint::Queue(_), _) if from.identity() == to.identity() => {
-            refuse("--from and --to are the same", "write to another")
-        }
-        (Endpoint::MySql(_), _) => Ok(()),
-        _ if steers_log => refuse(
-            "--no-snapshot, --start-at and --on-schema-change are for a MySQL source",
-            "give them to the sync that writes these messages",
-        ),
-        _ => Ok(()),
-    }
-}
-
-fn label(identity: &str) -> String {
-    let last = identity.rsplit(['/', ':', '=']).next().unwrap_or_default();
-    last.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' }).take(24).collect()
-}
-
-fn short_hash(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..6])
 }
 
 /// The word that was probably meant.

@@ -1,8 +1,8 @@
 //! `--state`.
 
 use super::endpoint::{Endpoint, MySqlUrl};
+use super::names::{label, short_hash};
 use super::url::Url;
-use super::{label, short_hash};
 use rowtide_core::{Error, Result};
 use std::fmt;
 use std::path::PathBuf;

@@ -43,7 +43,7 @@ impl Treatment {
         let Self::Mask(key, _) = self else { return source.clone() };
         // Under another key it is another column, so a target notices a writer that has the wrong one.
         let tag = key.clone().chain_update(b"\xffid").finalize().into_bytes();
-        let id = source.id ^ (u32::from_be_bytes([tag[0], tag[1], tag[2], tag[3]]) | 1 << 31);
+        let id = source.id | (u32::from_be_bytes([tag[0], tag[1], tag[2], tag[3]]) | 1 << 31) & !Column::ID_BITS;
         let fill = source.fill.as_ref().map(|_| {
             let mut cell = Vec::new();
             self.write(source.fill_cell(), &mut cell);

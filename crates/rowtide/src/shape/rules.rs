@@ -159,6 +159,23 @@ impl Shape {
             .any(|now| is_masked(now) && old.columns.iter().any(|was| was.id == now.id && !is_masked(was)))
     }
 
+    /// Refuses to let a table's hidden columns through under its new name.
+    pub fn check_still_hidden(&self, schema: &Schema, renamed: &TableName) -> Result<()> {
+        let uncovered = schema.columns.iter().filter(|column| self.hider(renamed, column).is_none());
+        match uncovered.filter_map(|column| Some((column, self.hider(&schema.name, column)?))).next() {
+            None => Ok(()),
+            Some((column, rule)) => Err(Error::stop(format!(
+                "{} was renamed to {renamed}, and {} does not hold there",
+                schema.name, rule.text
+            ))
+            .fix(format!(
+                "add {}.{} to that flag, or if it may be seen now, take the old name out",
+                renamed.table, column.name
+            ))
+            .fix(format!("leave the table out with --exclude {}", renamed.table))),
+        }
+    }
+
     /// Those of the tables that were shaped otherwise under `earlier`.
     pub fn changed_since<'a>(&self, earlier: &Rules, tables: impl Iterator<Item = &'a TableName>) -> Vec<TableName> {
         let earlier = Self::parse(earlier.clone()).unwrap_or_default();

@@ -46,9 +46,10 @@ pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Source>> {
 }
 
 impl QueueSource {
-    fn check_for_gaps(&self, session: &Session<'_>) -> Result<()> {
+    fn check_for_gaps(&mut self, session: &Session<'_>) -> Result<()> {
         let (Session { target, saved, settings, .. }, url) = (session, &self.url);
-        let has_fed = self.consumer.as_ref().is_some_and(|consumer| consumer.has_fed());
+        let has_fed =
+            self.consumer.as_mut().and_then(|consumer| consumer.memory_of_feeding()).is_some_and(|has_fed| *has_fed);
         if !target.intact || (target.lists_all && target.generations.is_empty() && has_fed) {
             return Err(queues::missed(
                 "the target was deleted or restored, and lacks messages that were acknowledged",
@@ -75,7 +76,7 @@ impl QueueSource {
 }
 
 impl Source for QueueSource {
-    fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
+    fn run(mut self: Box<Self>, session: Session<'_>) -> Result<()> {
         if !session.settings.accept_gap {
             self.check_for_gaps(&session)?;
         }
@@ -226,8 +227,8 @@ impl Stream {
         if done.is_empty() {
             return Ok(());
         }
-        if self.first_fed.is_some_and(|number| number <= saved) {
-            self.consumer.note_fed();
+        if let Some(has_fed) = self.consumer.memory_of_feeding() {
+            *has_fed |= self.first_fed.is_some_and(|number| number <= saved);
         }
         self.held.retain(|tag| !done.contains(tag));
         self.consumer.acknowledge(&done, &self.held)

@@ -9,8 +9,9 @@ use crate::control::Control;
 use crate::periodic::Periodic;
 use crate::settings::MySqlUrl;
 use crate::status::Report;
-use crate::stores;
+use crate::stores::mysql::access;
 use rowtide_core::{Error, Fault, Result};
+use rowtide_mysql::code::{NO_DATABASE, NO_TABLE};
 use rowtide_mysql::{Connection, Record, sql};
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
@@ -19,8 +20,7 @@ use std::time::{Duration, Instant};
 const LEASE: Duration = Duration::from_secs(8);
 const RENEWAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(20);
-const NO_DATABASE: u16 = 1049;
-const NO_TABLE: u16 = 1146;
+const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE";
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS _rowtide_leases (name VARBINARY(255) PRIMARY KEY, term BIGINT NOT NULL DEFAULT 0,
@@ -57,16 +57,12 @@ impl Database {
         Self { url: self.url.clone(), name: self.name.clone(), connection: None, holder: self.holder.clone() }
     }
 
-    fn database(&self) -> String {
-        sql::name(self.url.database.as_deref().unwrap_or_default())
-    }
-
     fn query(&mut self, statements: &str) -> Result<Vec<Record>> {
         let held = self.connection.take();
         let fresh = || {
-            let mut connection = stores::mysql::connect(&self.url)?;
+            let mut connection = access::connect(&self.url)?;
             connection.set_patience(Some(PATIENCE));
-            connection.execute(format!("USE {}", self.database())).map(|()| connection)
+            connection.execute(format!("USE {}", access::database_of(&self.url))).map(|()| connection)
         };
         let mut connection = held.map_or_else(fresh, Ok).map_err(|error| self.explain(error))?;
         let records = connection.query(statements).map_err(|error| self.explain(error))?;
@@ -75,13 +71,7 @@ impl Database {
     }
 
     fn explain(&self, error: Error) -> Error {
-        let grant = format!(
-            "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE ON {}.* TO {};",
-            self.database(),
-            sql::string(&self.url.login.user)
-        );
-        let error = error.context("the state's database");
-        if matches!(error.code, Some(1044 | 1142)) { error.fix(grant) } else { error }
+        access::advise(error.context("the state's database"), &self.url, PRIVILEGES)
     }
 
     /// Finds nothing where no sync has made the tables yet.
@@ -107,10 +97,9 @@ impl Database {
             INSERT IGNORE INTO _rowtide_leases (name, term) SELECT name, term FROM _rowtide_states WHERE name = {0}",
             self.name
         );
-        if self.query("DO 0").is_err_and(|error| error.code == Some(NO_DATABASE)) {
-            let create = format!("CREATE DATABASE IF NOT EXISTS {}", self.database());
-            stores::mysql::connect(&self.url)?.execute(create).map_err(|error| self.explain(error))?;
-        }
+        access::connect(&self.url)
+            .and_then(|mut connection| access::use_or_create(&mut connection, &self.url))
+            .map_err(|error| self.explain(error))?;
         self.query(&format!("{TABLES}; {rows}")).map(drop)
     }
 
@@ -139,6 +128,12 @@ fn overtaken() -> Error {
 }
 
 impl Home for Database {
+    fn check_writable(&mut self) -> Result<()> {
+        let tried = access::connect(&self.url)
+            .and_then(|mut connection| access::try_writing(&mut connection, &self.url, PRIVILEGES));
+        tried.map_err(|error| error.context("the state's database"))
+    }
+
     fn peek(&mut self) -> Result<Option<Document>> {
         self.read("document", "_rowtide_states")
     }

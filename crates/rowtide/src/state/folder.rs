@@ -70,7 +70,8 @@ impl Folder {
     }
 
     fn lock(&self) -> io::Result<Option<Held>> {
-        fs::create_dir_all(&self.0)?;
+        // Were it made by whoever posts first, it might belong to a user whose requests we could not remove.
+        fs::create_dir_all(self.0.join(INBOX))?;
         let lock = File::create(self.0.join(LOCK))?;
         // Whoever looks whether it is held holds it for a moment.
         for _ in 0..5 {
@@ -85,6 +86,11 @@ impl Folder {
 }
 
 impl Home for Folder {
+    fn check_writable(&mut self) -> Result<()> {
+        let first_missing = self.0.ancestors().take_while(|part| !part.exists() && part.parent().is_some()).last();
+        crate::preflight::check_writable(first_missing.unwrap_or(&self.0.join("trial")))
+    }
+
     fn peek(&mut self) -> Result<Option<Document>> {
         self.read(DOCUMENT)
     }

@@ -5,7 +5,7 @@ mod envelope;
 mod folder;
 
 use crate::control::Control;
-use crate::settings::{Place, Selection};
+use crate::settings::{Place, Selection, Settings};
 use crate::shape::Rules;
 use crate::sink::Receipt;
 use crate::sources::Bookmark;
@@ -23,6 +23,8 @@ pub struct Document {
     pub receipt: Receipt,
     /// The target's identity.
     pub destination: String,
+    /// A digest of the other settings that decide what is sent.
+    pub manner: String,
     pub selection: Selection,
     pub shaping: Rules,
     pub bookmark: Option<Bookmark>,
@@ -38,6 +40,8 @@ pub struct Request {
 
 /// Where a state is kept. Any process may do all of this, whoever holds the state.
 pub trait Home: Send {
+    /// Changes nothing.
+    fn check_writable(&mut self) -> Result<()>;
     fn peek(&mut self) -> Result<Option<Document>>;
     /// `None` if another process holds it.
     fn take(&mut self, control: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>>;
@@ -63,6 +67,11 @@ pub fn home(place: &Place) -> Box<dyn Home> {
         Place::Folder(path) => Box::new(folder::Folder(path.clone())),
         Place::MySql { url, name } => Box::new(database::Database::new(url, name)),
     }
+}
+
+/// The document as it is now, without taking it.
+pub fn peek(settings: &Settings) -> Result<Option<Document>> {
+    settings.state.as_ref().map_or(Ok(None), |place| home(place).peek())
 }
 
 /// The document, held by this process alone.

@@ -94,6 +94,11 @@ pub fn check_version_column(schema: &Schema, name: &str) -> Result<()> {
     schema.position(name).map_or(Ok(()), |_| Err(Error::setup(cause).fix("give it another name with --rename-column")))
 }
 
+/// Only a schema from the catalog tells, not one from a message.
+pub fn may_be_null(schema: &Schema, column: &rowtide_core::Column) -> bool {
+    schema.traits.collation.is_some() && !column.traits.required
+}
+
 /// What an adopted table's rows must not exceed, or they would outlast the first copy.
 pub fn highest_foreign_version(schema: &Schema) -> Version {
     Some(schema.generation)

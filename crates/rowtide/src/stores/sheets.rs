@@ -143,7 +143,10 @@ fn parse<P: DeserializeOwned>(text: &str) -> Result<Sheet<P>> {
     let registration = Registration::of(source.clone(), None, floor);
     let layout = |(json, placing): (String, P)| Ok(Layout { schema: registration.schema(&json)?, placing });
     let mut earlier = layouts.into_iter().map(layout).collect::<Result<Vec<_>>>()?;
-    let current = earlier.pop().ok_or_else(|| Error::stop(format!("the target's record of {source} is damaged")))?;
+    let current = earlier.pop().ok_or_else(|| {
+        Error::stop(format!("the target's record of {source} is damaged"))
+            .fix("drop that table there, and rowtide copies it again")
+    })?;
     Ok(Sheet { floor, current, earlier })
 }
 
@@ -221,7 +224,17 @@ impl<S: Shelf> Store for Sheets<S> {
             {
                 return Ok(raised);
             }
-            let text = print(&self.raised(held.as_deref(), raised)?);
+            let text = match self.raised(held.as_deref(), raised) {
+                // Another process has got further, and cleared away what was made here.
+                Err(error)
+                    if error.fault == Fault::Lost
+                        && self.read(table)?.map(|(now, _)| now.text)
+                            != record.as_ref().map(|then| then.text.clone()) =>
+                {
+                    continue;
+                }
+                raised => print(&raised?),
+            };
             if self.shelf.swap(Kind::Table, &place, record.as_ref(), Some(&text))? && held.is_none() {
                 self.settle(table, S::rewrite)?;
             }
@@ -305,5 +318,21 @@ impl<S: Shelf> Books for Sheets<S> {
     fn close(&mut self) -> Result<()> {
         let sheets = self.all()?;
         self.shelf.show(&sheets)
+    }
+}
+
+/// Sizes the pages of a scan, so that large rows come a few at a time.
+pub(super) struct PageSize(pub usize);
+
+impl PageSize {
+    const MOST_ROWS: usize = 1000;
+    const BYTES: usize = 4 << 20;
+
+    pub fn new() -> Self {
+        Self(4)
+    }
+
+    pub fn adapt(&mut self, rows: usize, bytes: usize) {
+        self.0 = (Self::BYTES * rows / bytes.max(1)).clamp(1, Self::MOST_ROWS.min(self.0 * 4));
     }
 }

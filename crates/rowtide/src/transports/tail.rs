@@ -1,6 +1,6 @@
 //! `rowtide tail`: one short line for each change, for a person to watch.
 
-use crate::console::{self, printable, timestamp};
+use crate::console::{self, printable, time_as};
 use crate::sink::{Sink, Writer};
 use ::console::{Style, style};
 use rowtide_core::{Batch, Cell, Change, Key, Op, Result, Span};
@@ -33,7 +33,7 @@ fn line(batch: &Batch, change: &Change) -> Option<String> {
         Op::Schema | Op::Sweep => return None,
     };
     let origin = &batch.origins[change.origin];
-    let time = style(timestamp(origin.time_ms)[11..23].to_owned()).dim();
+    let time = style(time_as("%T%.3f", origin.time_ms)).dim();
     let mut words = vec![format!(
         "{time} {} {}",
         colour.apply_to(format!("{:<6}", change.op.name())),

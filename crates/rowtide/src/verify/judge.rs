@@ -1,17 +1,17 @@
 //! Looks at suspects again and again, until each is cleared or certain.
 
-use super::Verdict;
+use super::Tally;
 use super::lag::Watch;
 use super::scan::Suspects;
 use super::sides::{KEYS_PER_READ, Sides, Table};
 use crate::settings::Settings;
 use crate::state::{self, Home};
-use crate::stores::{KeyPage, Reach};
-use rowtide_core::{Error, Key, Result};
+use crate::stores::KeyPage;
+use rowtide_core::{Error, Key, Result, Row};
 use rowtide_mysql::Server;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,10 @@ const PATIENCE: Duration = Duration::from_secs(900);
 pub(super) enum Difference {
     Table(String),
     Stray(String),
-    Row { key: Key, what: String },
+    Missing(Key),
+    Extra(Key),
+    /// With the columns.
+    Different(Key, Vec<String>),
 }
 
 impl fmt::Display for Difference {
@@ -34,16 +37,26 @@ impl fmt::Display for Difference {
         match self {
             Self::Table(what) => f.write_str(what),
             Self::Stray(name) => write!(f, "extra {name:?}, which is no key of this table"),
-            Self::Row { key, what } => f.write_str(&what.replacen("{}", &format!("{key:?}"), 1)),
+            Self::Missing(key) => write!(f, "missing {key:?}"),
+            Self::Extra(key) => write!(f, "extra {key:?}"),
+            Self::Different(key, columns) => write!(f, "different {key:?} in {}", columns.join(", ")),
         }
     }
+}
+
+/// What has been seen of a row in the source.
+#[derive(Clone, Copy, PartialEq)]
+enum Seen {
+    Nothing,
+    /// With its hash.
+    Still(u64),
+    Changing,
 }
 
 /// Rows of one table that came under suspicion together.
 struct Group {
     table: usize,
-    /// Each with a hash of the source's row, once that has been looked at.
-    keys: Vec<(Key, Option<u64>)>,
+    keys: Vec<(Key, Seen)>,
     /// The source's time, and ours, after the first look.
     since: Option<(u64, Instant)>,
     looks: u32,
@@ -58,7 +71,7 @@ pub(super) struct Judge<'a> {
     watch: Watch,
     groups: Vec<Group>,
     last_report: Instant,
-    pub verdict: Verdict,
+    pub tally: Tally,
 }
 
 impl<'a> Judge<'a> {
@@ -72,7 +85,7 @@ impl<'a> Judge<'a> {
             watch,
             groups: Vec::new(),
             last_report: Instant::now(),
-            verdict: Verdict::default(),
+            tally: Tally::default(),
         };
         judge.watch_marks().map(|()| judge)
     }
@@ -85,13 +98,7 @@ impl<'a> Judge<'a> {
         let marks = self.sides.target.marks()?.into_iter().map(|mark| (mark.state_id, mark.reach));
         let report =
             self.home.as_mut().map_or(Ok(None), |home| if home.is_held()? { home.report() } else { Ok(None) })?;
-        // Its word says nothing of the consumers, so it names no source.
-        let capture = report.map(|report| Reach {
-            source: String::new(),
-            time_ms: report.complete_through_ms,
-            noted_ms: crate::now_ms(),
-        });
-        self.watch.see(marks.chain(capture.map(|reach| (String::new(), reach))));
+        self.watch.see(marks, report.map(|report| report.complete_through_ms));
         Ok(())
     }
 
@@ -136,7 +143,7 @@ impl<'a> Judge<'a> {
             doubtful = objections.keys().copied().collect();
             if is_final || doubtful.is_empty() {
                 objections.into_iter().try_for_each(|(place, what)| {
-                    self.verdict.add(&self.tables[place], place, Difference::Table(what))
+                    self.tally.add(&self.tables[place], place, Difference::Table(what))
                 })?;
                 return Ok(wanted.difference(&doubtful).copied().collect());
             }
@@ -148,12 +155,12 @@ impl<'a> Judge<'a> {
     fn admit(&mut self, (table, KeyPage { keys, strays }): Suspects) -> Result<()> {
         let group = |keys: &[Key]| Group {
             table,
-            keys: keys.iter().map(|key| (key.clone(), None)).collect(),
+            keys: keys.iter().map(|key| (key.clone(), Seen::Nothing)).collect(),
             since: None,
             looks: 0,
         };
         self.groups.extend(keys.chunks(KEYS_PER_READ).map(group));
-        strays.into_iter().try_for_each(|name| self.verdict.add(&self.tables[table], table, Difference::Stray(name)))
+        strays.into_iter().try_for_each(|name| self.tally.add(&self.tables[table], table, Difference::Stray(name)))
     }
 
     /// Returns when the scan has ended, and all is decided.
@@ -182,32 +189,36 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// A row is cleared once it is equal, or has changed in the source: that change is on its way.
+    /// A row is cleared once it is equal. One that keeps changing may never be, and is left to a writer that is at work.
     fn look(&mut self, group: &mut Group) -> Result<()> {
         group.looks += 1;
         let is_final = group.since.map_or(Ok(false), |since| self.has_caught_up(since))? && group.looks >= LEAST_LOOKS;
+        // A long wait must not keep the source busy.
+        if !is_final && group.looks > 3 * LEAST_LOOKS && !group.looks.is_multiple_of(3 * LEAST_LOOKS) {
+            return Ok(());
+        }
         let (table, keys) =
             (&self.tables[group.table], group.keys.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
         let held = self.sides.target.rows(&table.plan.schema, &keys)?;
         let rows = self.sides.source_rows(&table.source, &keys)?.into_iter().zip(held);
         for ((key, earlier), (row, held)) in std::mem::take(&mut group.keys).into_iter().zip(rows) {
-            let mut hasher = DefaultHasher::new();
-            row.hash(&mut hasher);
-            let what = match (row, held) {
-                _ if earlier.is_some_and(|earlier| earlier != hasher.finish()) => continue,
+            let now = Seen::Still(BuildHasherDefault::<DefaultHasher>::default().hash_one(&row));
+            let seen = if [Seen::Nothing, now].contains(&earlier) { now } else { Seen::Changing };
+            let difference = match (row, held) {
+                _ if seen == Seen::Changing && self.watch.has_writer() => continue,
                 (None, None) => continue,
-                (None, Some(_)) => "extra {}".to_owned(),
-                (Some(_), None) => "missing {}".to_owned(),
+                (None, Some(_)) => Difference::Extra(key.clone()),
+                (Some(_), None) => Difference::Missing(key.clone()),
                 (Some(row), Some(held)) => {
-                    match self.sides.differing(&table.plan.schema, &table.shaped(rowtide_core::Row(&row)), &held) {
+                    match self.sides.differing(&table.plan.schema, &table.shaped(Row(&row)), &held) {
                         columns if columns.is_empty() => continue,
-                        columns => format!("different {{}} in {}", columns.join(", ")),
+                        columns => Difference::Different(key.clone(), columns),
                     }
                 }
             };
             match is_final {
-                true => self.verdict.add(table, group.table, Difference::Row { key, what })?,
-                false => group.keys.push((key, Some(hasher.finish()))),
+                true => self.tally.add(table, group.table, difference)?,
+                false => group.keys.push((key, seen)),
             }
         }
         group.since = Some(group.since.map_or_else(|| self.now(), Ok)?);

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 /// A writer that has left no new mark for this long is taken to have stopped, or to have nothing more to write.
 const QUIET: Duration = Duration::from_secs(10);
+/// A consumer may also be silent through a rebalance, with work waiting.
+const CONSUMER_QUIET: Duration = Duration::from_secs(30);
 /// A sync that reads MySQL itself leaves marks even when idle, so by then every one has been seen.
 const ROLL_CALL: Duration = Duration::from_secs(3);
 
@@ -14,27 +16,44 @@ pub(super) struct Watch {
     /// Each writer's last word, and when we saw that change.
     writers: HashMap<String, (Reach, Option<Instant>)>,
     has_looked: bool,
+    /// If the state's sync is running: up to what time it has sent everything.
+    capture: Option<Option<u64>>,
 }
 
 impl Watch {
     pub fn new() -> Self {
-        Self { since: Instant::now(), writers: HashMap::new(), has_looked: false }
+        Self { since: Instant::now(), writers: HashMap::new(), has_looked: false, capture: None }
     }
 
-    pub fn see(&mut self, marks: impl Iterator<Item = (String, Reach)>) {
+    pub fn see(&mut self, marks: impl Iterator<Item = (String, Reach)>, capture: Option<Option<u64>>) {
         for (writer, reach) in marks {
             if self.writers.get(&writer).is_none_or(|(known, _)| *known != reach) {
                 self.writers.insert(writer, (reach, self.has_looked.then(Instant::now)));
             }
         }
-        self.has_looked = true;
+        (self.has_looked, self.capture) = (true, capture);
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Reach> {
+        self.writers
+            .values()
+            .filter(|(reach, seen)| seen.is_some_and(|seen| seen.elapsed() < quiet_of(reach)))
+            .map(|(reach, _)| reach)
+    }
+
+    pub fn has_writer(&self) -> bool {
+        self.live().next().is_some()
     }
 
     /// Whether nothing more is to come of what the source had committed at `time_ms`, which was at `instant`.
     pub fn has_passed(&self, time_ms: u64, instant: Instant) -> bool {
-        let is_live = |seen: &Option<Instant>| seen.is_some_and(|seen| seen.elapsed() < QUIET);
-        let live: Vec<_> = self.writers.values().filter(|(_, seen)| is_live(seen)).map(|(reach, _)| reach).collect();
-        let is_sure = live.iter().any(|reach| !reach.source.is_empty()) && self.since.elapsed() >= ROLL_CALL;
-        live.iter().all(|reach| reach.time_ms >= Some(time_ms)) && (is_sure || instant.elapsed() >= QUIET)
+        let is_sure = self.live().any(|reach| !reach.source.is_empty()) && self.since.elapsed() >= ROLL_CALL;
+        let quiet = self.writers.values().map(|(reach, _)| quiet_of(reach)).fold(QUIET, Duration::max);
+        self.live().map(|reach| reach.time_ms).chain(self.capture).all(|time| time >= Some(time_ms))
+            && (is_sure || instant.elapsed() >= quiet)
     }
+}
+
+fn quiet_of(reach: &Reach) -> Duration {
+    if reach.source.is_empty() { CONSUMER_QUIET } else { QUIET }
 }

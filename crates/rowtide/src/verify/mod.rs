@@ -8,16 +8,17 @@ mod lag;
 mod scan;
 mod sides;
 
-use crate::commands::{self, Delivery};
+use crate::commands::{self, Taken};
 use crate::console::{self, printable};
-use crate::settings::{Endpoint, Filter, Settings};
+use crate::settings::{Endpoint, Settings};
 use crate::shape::Plan;
 use crate::state::{self, Request};
 use crate::{sources, stores};
 use indicatif::HumanCount;
 use judge::{Difference, Judge};
-use rowtide_core::{Error, Key, Result, Schema};
+use rowtide_core::{Error, Fault, Key, Result, Schema};
 use rowtide_mysql::Server;
+use scan::Scan;
 use sides::{Sides, Table};
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
@@ -29,24 +30,28 @@ const MAX_LISTED: u64 = 1000;
 
 /// What was found, by each table's place in the list.
 #[derive(Default)]
-struct Verdict {
+struct Tally {
     count: u64,
     keys: BTreeMap<usize, Vec<Key>>,
     /// Those that only a copy can mend.
     whole: BTreeSet<usize>,
 }
 
-impl Verdict {
+impl Tally {
     fn add(&mut self, table: &Table, place: usize, difference: Difference) -> Result<()> {
         self.count += 1;
         let line = format!("{}: {difference}", table.source.name);
         match difference {
-            Difference::Row { key, .. } if self.count <= MAX_KEYS as u64 => {
+            Difference::Missing(key) | Difference::Extra(key) | Difference::Different(key, _)
+                if self.count <= MAX_KEYS as u64 =>
+            {
                 self.keys.entry(place).or_default().push(key)
             }
             _ => drop(self.whole.insert(place)),
         }
-        if self.count <= MAX_LISTED { console::output(&(printable(&line) + "\n")) } else { Ok(()) }
+        // The exit status must tell of it, even if nobody reads on.
+        let shown = if self.count <= MAX_LISTED { console::output(&(printable(&line) + "\n")) } else { Ok(()) };
+        shown.or_else(|error| if error.fault == Fault::Closed { Ok(()) } else { Err(error) })
     }
 }
 
@@ -67,60 +72,61 @@ impl Comparison<'_> {
     }
 
     /// Scans the tables that `wanted` has whole, and looks at the keys that it has of others.
-    fn run(&mut self, wanted: Verdict) -> Result<(Verdict, u64)> {
-        let workers = (0..self.settings.readers + 2).map(|_| self.sides()).collect::<Result<Vec<_>>>()?;
+    fn run(&mut self, wanted: Tally) -> Result<(Tally, u64)> {
+        let (cutter, lister) = (self.sides()?, self.sides()?);
+        let comparers = (0..self.settings.readers).map(|_| self.sides()).collect::<Result<Vec<_>>>()?;
         let mut judge = Judge::new(self.sides()?, &mut self.server, &self.tables, self.settings)?;
         let comparable = judge.comparable(wanted.whole)?;
-        let rows = std::thread::scope(|threads| {
-            let (suspects, scanned) = scan::start(threads, workers, &self.tables, &comparable, self.settings.copy_rate);
-            judge.hear(wanted.keys, suspects).map(|()| scanned())
+        let scan = Scan::new(&self.tables, &comparable, self.settings.copy_rate);
+        std::thread::scope(|threads| {
+            let heard = judge.hear(wanted.keys, scan.start(threads, cutter, lister, comparers));
+            heard.inspect_err(|_| scan.call_off())
         })?;
-        Ok((judge.verdict, rows))
+        Ok((judge.tally, scan.rows()))
     }
 }
 
 pub fn run(mut settings: Settings, repairs: bool) -> Result<ExitCode> {
     let started = Instant::now();
     let capture = if repairs { Some(commands::capture_state(&mut settings, "verify --repair")?) } else { None };
-    let saved = settings.state.as_ref().map_or(Ok(None), |place| state::home(place).peek())?.unwrap_or_default();
+    let saved = state::peek(&settings)?.unwrap_or_default();
     let Endpoint::MySql(url) = settings.from.clone() else { return Err(wrong_ends()) };
-    if settings.filter.selection().is_empty() {
-        settings.filter = Filter::new(saved.selection.clone(), url.database.clone());
-    }
+    settings.inherit_selection(&saved.selection);
     let store = stores::of(&settings.to).ok_or_else(wrong_ends)?;
     let (server, schemas) = sources::mysql::describe(&url, &settings, &saved)?;
     let table = |source: Schema| Ok(Table { plan: Plan::new(&settings.shape, &source)?, source });
     let tables = schemas.into_iter().map(table).collect::<Result<Vec<_>>>()?;
-    let all = Verdict { whole: (0..tables.len()).collect(), ..Verdict::default() };
+    let all = Tally { whole: (0..tables.len()).collect(), ..Tally::default() };
     let mut comparison = Comparison { settings: &settings, server, store, tables };
 
-    let (verdict, rows) = comparison.run(all)?;
-    let found = match verdict.count {
+    let (tally, rows) = comparison.run(all)?;
+    let found = match tally.count {
         0 => "no difference".to_owned(),
         1 => "1 difference".to_owned(),
         count if count > MAX_LISTED => format!("{} differences, of which {MAX_LISTED} are listed", HumanCount(count)),
         count => format!("{count} differences"),
     };
     log::info!("compared {} rows in {:.1} s: {found}", HumanCount(rows), started.elapsed().as_secs_f64());
-    let Some((place, saved)) = capture.filter(|_| verdict.count > 0) else {
-        return Ok(if verdict.count == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    let Some((place, saved)) = capture.filter(|_| tally.count > 0) else {
+        return Ok(if tally.count == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     };
 
     let name = |table: &usize| comparison.tables[*table].source.name.clone();
-    let keys = verdict.keys.iter().filter(|(table, _)| !verdict.whole.contains(table));
+    let keys = tally.keys.iter().filter(|(table, _)| !tally.whole.contains(table));
     let request = Request {
-        resync: verdict.whole.iter().map(name).collect(),
+        resync: tally.whole.iter().map(name).collect(),
         keys: keys.map(|(table, keys)| (name(table), keys.clone())).collect(),
     };
-    if commands::deliver(&request, &place, &saved, settings.clone())? == Delivery::Later {
-        log::warn!("the sync to {} is not running, and will mend these when it next does", saved.destination);
+    if commands::deliver(&request, &place, &saved, settings.clone())? == Taken::Later {
+        log::warn!("no sync runs, and these are not its flags; it will mend these when it next runs");
         return Ok(ExitCode::FAILURE);
     }
+    log::info!("waiting for the repair");
     let mut home = state::home(&place);
     while home.is_held()? && !home.requests()?.is_empty() {
         std::thread::sleep(Duration::from_millis(100));
     }
-    match comparison.run(verdict)?.0.count {
+    match comparison.run(tally)?.0.count {
         0 => log::info!("all are mended"),
         left => {
             return Err(Error::stop(format!("{} still differ after the repair", HumanCount(left))).fix(

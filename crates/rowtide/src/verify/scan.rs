@@ -5,7 +5,7 @@ use crate::lock;
 use crate::stores::KeyPage;
 use rowtide_core::capture::{Found, KeyRange, Task};
 use rowtide_core::{Error, Key, Result};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::thread::Scope;
@@ -23,56 +23,90 @@ enum Work {
     Keys(KeyPage),
 }
 
-fn hand_on<T>(to: &SyncSender<T>, item: T) -> Result<()> {
-    to.send(item).map_err(|_| Error::stop("the comparison has ended"))
+pub(super) struct Scan<'a> {
+    tables: &'a [Table],
+    /// Places in `tables`.
+    wanted: &'a [usize],
+    rate: Option<u32>,
+    started: Instant,
+    rows: AtomicU64,
+    is_called_off: AtomicBool,
 }
 
-/// One of the `sides` cuts the source into ranges, one lists the target's keys, and the others compare. The
-/// function that is returned tells how many rows of the source were read.
-pub(super) fn start<'scope>(
-    threads: &'scope Scope<'scope, '_>,
-    sides: Vec<Sides>,
-    tables: &'scope [Table],
-    wanted: &'scope [usize],
-    rate: Option<u32>,
-) -> (Receiver<Result<Suspects>>, impl Fn() -> u64 + use<>) {
-    let ((work, queue), (found, suspects)) = (sync_channel(sides.len()), sync_channel(sides.len()));
-    let (queue, rows, started) = (Arc::new(Mutex::new(queue)), Arc::new(AtomicU64::new(0)), Instant::now());
-    for (number, mut sides) in sides.into_iter().enumerate() {
-        let (found, rows) = (found.clone(), rows.clone());
-        let (work, queue) = if number < 2 { (Some(work.clone()), None) } else { (None, Some(queue.clone())) };
-        let count = move |more: usize| {
-            let total = Duration::from_secs(rows.fetch_add(more as u64, Relaxed) + more as u64);
-            std::thread::sleep(rate.map_or(Duration::ZERO, |rate| (total / rate).saturating_sub(started.elapsed())));
-        };
-        threads.spawn(move || {
-            let outcome = match work {
-                Some(work) if number == 0 => wanted.iter().try_for_each(|place| {
-                    split(&mut sides, &tables[*place], |range| hand_on(&work, (*place, Work::Range(range))))
-                }),
-                Some(work) => wanted.iter().try_for_each(|place| {
-                    sides
-                        .target
-                        .scan(&tables[*place].plan.schema, &mut |page| hand_on(&work, (*place, Work::Keys(page))))
-                }),
-                None => std::iter::from_fn(|| lock(queue.as_ref()?).recv().ok()).try_for_each(|(place, work)| {
-                    let page = match work {
-                        Work::Range(range) => {
-                            KeyPage { keys: compare(&mut sides, &tables[place], range, &count)?, strays: Vec::new() }
-                        }
-                        Work::Keys(page) => KeyPage { keys: unknown(&mut sides, &tables[place], &page.keys)?, ..page },
-                    };
-                    if page.keys.is_empty() && page.strays.is_empty() {
-                        Ok(())
-                    } else {
-                        hand_on(&found, Ok((place, page)))
-                    }
-                }),
-            };
-            let _ = outcome.map_err(|error| found.send(Err(error)));
-        });
+impl<'a> Scan<'a> {
+    pub fn new(tables: &'a [Table], wanted: &'a [usize], rate: Option<u32>) -> Self {
+        Self { tables, wanted, rate, started: Instant::now(), rows: 0.into(), is_called_off: false.into() }
     }
-    (suspects, move || rows.load(Relaxed))
+
+    /// How many of the source's have been read.
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    pub fn call_off(&self) {
+        self.is_called_off.store(true, Relaxed);
+    }
+
+    /// The `cutter` cuts the source into ranges, and the `lister` lists the target's keys.
+    pub fn start<'s>(
+        &'s self,
+        threads: &'s Scope<'s, '_>,
+        mut cutter: Sides,
+        mut lister: Sides,
+        comparers: Vec<Sides>,
+    ) -> Receiver<Result<Suspects>> {
+        let ((ranges, queue), (found, suspects)) = (sync_channel(comparers.len()), sync_channel(comparers.len()));
+        let (keys, queue) = (ranges.clone(), Arc::new(Mutex::new(queue)));
+        let spawn = |work: Box<dyn FnOnce() -> Result<()> + Send + 's>| {
+            let found = found.clone();
+            threads.spawn(move || work().map_err(|error| found.send(Err(error))));
+        };
+        let each = move |work: &mut dyn FnMut(usize, &Table) -> Result<()>| {
+            self.wanted.iter().try_for_each(|place| work(*place, &self.tables[*place]))
+        };
+        spawn(Box::new(move || {
+            each(&mut |place, table| {
+                split(&mut cutter, table, |range| self.hand_on(&ranges, (place, Work::Range(range))))
+            })
+        }));
+        spawn(Box::new(move || {
+            each(&mut |place, table| {
+                lister.target.scan(&table.plan.schema, &mut |page| self.hand_on(&keys, (place, Work::Keys(page))))
+            })
+        }));
+        for mut sides in comparers {
+            let (queue, found) = (queue.clone(), found.clone());
+            let next = move || lock(&queue).recv().ok();
+            spawn(Box::new(move || {
+                std::iter::from_fn(next).try_for_each(|(place, work)| self.look_up(&mut sides, place, work, &found))
+            }));
+        }
+        suspects
+    }
+
+    fn hand_on<T>(&self, to: &SyncSender<T>, item: T) -> Result<()> {
+        let is_wanted = !self.is_called_off.load(Relaxed) && to.send(item).is_ok();
+        is_wanted.then_some(()).ok_or_else(|| Error::stop("the comparison has ended"))
+    }
+
+    fn look_up(&self, sides: &mut Sides, place: usize, work: Work, found: &SyncSender<Result<Suspects>>) -> Result<()> {
+        let page = match work {
+            Work::Range(range) => KeyPage {
+                keys: compare(sides, &self.tables[place], range, |rows| self.count(rows))?,
+                strays: Vec::new(),
+            },
+            Work::Keys(page) => KeyPage { keys: unknown(sides, &self.tables[place], &page.keys)?, ..page },
+        };
+        if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.hand_on(found, Ok((place, page))) }
+    }
+
+    /// Also keeps to the rate.
+    fn count(&self, rows: usize) {
+        let total = Duration::from_secs(self.rows.fetch_add(rows as u64, Relaxed) + rows as u64);
+        std::thread::sleep(
+            self.rate.map_or(Duration::ZERO, |rate| (total / rate).saturating_sub(self.started.elapsed())),
+        );
+    }
 }
 
 fn split(sides: &mut Sides, table: &Table, each: impl Fn(KeyRange) -> Result<()>) -> Result<()> {

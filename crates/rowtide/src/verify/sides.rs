@@ -24,13 +24,13 @@ impl Table {
 pub(super) struct Sides {
     source: ChunkReader,
     pub target: Box<dyn Inspector>,
-    /// Whether the target may hold JSON's null as NULL.
-    blurs_null: bool,
+    /// Whether the target may hold JSON as part of a document: on one line, and with its null as NULL.
+    embeds_json: bool,
 }
 
 impl Sides {
-    pub fn new(server: &Server, target: Box<dyn Inspector>, blurs_null: bool) -> Self {
-        Self { source: ChunkReader::new(server, LargeRows::default()), target, blurs_null }
+    pub fn new(server: &Server, target: Box<dyn Inspector>, embeds_json: bool) -> Self {
+        Self { source: ChunkReader::new(server, LargeRows::default()), target, embeds_json }
     }
 
     pub fn read(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
@@ -42,7 +42,7 @@ impl Sides {
     }
 
     /// The names of the columns in which two shaped rows of one key differ.
-    pub fn differing<'a>(&self, schema: &'a Schema, source: &[u8], target: &[u8]) -> Vec<&'a str> {
+    pub fn differing(&self, schema: &Schema, source: &[u8], target: &[u8]) -> Vec<String> {
         if source == target {
             return Vec::new();
         }
@@ -50,13 +50,16 @@ impl Sides {
         let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (kind, ours, theirs) {
             // Few targets have a negative zero.
             (ColumnType::Float | ColumnType::Double, Cell::Number(a), Cell::Number(b)) => float(a) == float(b),
-            (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => self.blurs_null,
+            (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => self.embeds_json,
+            (_, Cell::Text(json), Cell::Text(held @ [b'{' | b'[', ..])) if self.embeds_json && json != held => {
+                json.trim_ascii().iter().map(|byte| if matches!(byte, b'\r' | b'\n') { &b' ' } else { byte }).eq(held)
+            }
             _ => ours == theirs || ours.as_plain() == theirs,
         };
         let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
         let differing = cells
             .filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(&column.kind, *ours, *theirs));
-        differing.map(|((_, column), _)| column.name.as_str()).collect()
+        differing.map(|((_, column), _)| column.name.clone()).collect()
     }
 }
 

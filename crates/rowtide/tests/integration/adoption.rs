@@ -15,7 +15,7 @@ fn targets(scene: &Scene) -> [Target<'static>; 3] {
 #[test]
 fn a_table_keeps_its_own_columns_and_follows_the_source() {
     let (scene, source) = (Scene::new(), MYSQL.database());
-    source.run("CREATE TABLE t (id INT PRIMARY KEY, n INT, name VARCHAR(9)); INSERT INTO t VALUES (0, 0, 'zero'), (1, 10, 'one'), (2, 20, 'two'), (3, 30, 'x')");
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL, name VARCHAR(9) NOT NULL); INSERT INTO t VALUES (0, 0, 'zero'), (1, 10, 'one'), (2, 20, 'two'), (3, 30, 'x')");
     let targets = targets(&scene);
     let syncs = targets.each_ref().map(|target| scene.sync(&source, target));
     for (target, sync) in targets.iter().zip(&syncs) {
@@ -44,12 +44,13 @@ fn all_that_would_break_the_guard_is_listed() {
     for target in targets(&scene) {
         let folding = if matches!(target, Target::MySql(_)) { "utf8mb4_general_ci" } else { "NOCASE" };
         target.run(&format!(
-            "CREATE TABLE t (k VARCHAR(9) COLLATE {folding} PRIMARY KEY, price DOUBLE, email VARCHAR(9) UNIQUE, needed INT NOT NULL, _version BIGINT NOT NULL);
+            "CREATE TABLE t (k VARCHAR(9) COLLATE {folding} PRIMARY KEY, price DOUBLE, email VARCHAR(9) NOT NULL UNIQUE, needed INT NOT NULL, _version BIGINT NOT NULL);
              INSERT INTO t VALUES ('mine', 1, 'a', 1, 9000000000000000000)"
         ));
         let problems = [
             "two keys for one",
             "price",
+            "source's NULL",
             "unique key",
             "lacks the column",
             "no value for its",

@@ -27,7 +27,14 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
     target.run("CREATE TABLE t (mine INT)");
     let checked = check
         .between(&source.url(), &target.url())
-        .with(&["--exclude-columns", "t.nothing", "--dead-letter", "no/folder.jsonl"])
+        .with(&[
+            "--exclude-columns",
+            "t.nothing",
+            "--dead-letter",
+            "no/folder.jsonl",
+            "--state",
+            &(target.url() + "_state"),
+        ])
         .run();
     let theirs =
         check.between(&source.url().replace("secret", "wrong"), &format!("nsq://127.0.0.1:{}/t", free_port())).run();
@@ -41,6 +48,7 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
             "only 10.0 hours",
             "GRANT SELECT, INSERT",
             "no such column",
+            "the state's database",
             "cannot write no/folder.jsonl",
         ],
     );

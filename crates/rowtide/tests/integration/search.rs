@@ -123,6 +123,13 @@ fn an_index_of_the_users_is_left_alone() {
     scene.capture(&source, "t.jsonl").once();
     scene.rowtide.between("t.jsonl", &target.url()).run().expect(2, &["rowtide did not create"]);
     assert_eq!(count(&target, "t", json!({"match_all": {}})), 1);
+    // These two have one alias, and different books.
+    scene.sync(&source, &target).with(&["--rename-table", "a_t"]).once();
+    scene
+        .rowtide
+        .between(&source.url(), &SEARCH.url(&format!("{}a_", target.name())))
+        .run()
+        .expect(2, &["rowtide did not create"]);
 }
 
 #[test]

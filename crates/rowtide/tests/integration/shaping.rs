@@ -60,6 +60,28 @@ fn hidden_values_stay_hidden_through_schema_changes() {
 }
 
 #[test]
+fn a_rename_uncovers_nothing() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(USERS);
+    let (plain, hidden) = (scene.capture(&source, "all.jsonl"), hiding(scene.capture(&source, "hidden.jsonl")));
+    [&plain, &hidden].iter().for_each(|sync| drop(sync.once()));
+    source.run("ALTER TABLE users CHANGE email old VARCHAR(40), ADD email TEXT; UPDATE users SET note = 'x'");
+    plain.once();
+    let after =
+        scene.lines("all.jsonl").into_iter().filter(|line| line.contains(r#""old":"secret"#)).collect::<Vec<_>>();
+    let output =
+        hiding(scene.rowtide.between("-", "-")).reading(&scene.write_lines("after.jsonl", &after)).run().ok().output;
+    assert!(output.contains(MASKED) && !output.contains("secret@"), "{output}");
+
+    source.run("ALTER TABLE users DROP pin, ADD n INT AUTO_INCREMENT UNIQUE");
+    hidden.once();
+    assert!(scene.file_has("hidden.jsonl", r#""n":2"#));
+    source.run("RENAME TABLE users TO users_2025");
+    hidden.spawn_once().wait().expect(1, &["was renamed to", "does not hold there", "add users_2025.old"]);
+    assert!(!scene.file_has("hidden.jsonl", "secret@"));
+}
+
+#[test]
 fn new_rules_copy_their_tables_again_and_stop_a_reader_of_messages() {
     let (scene, source) = (Scene::new(), MYSQL.database());
     source.run(USERS);

@@ -54,6 +54,11 @@ fn a_difference_is_exit_status_1_and_a_missing_table_is_copied() {
         format!("{}.t: different 2 in v\n", source.name)
     );
     running.stop();
+    let load = source.load(1, |_| "UPDATE t SET v = v + 1 WHERE id = 1; DO SLEEP(0.01)".into());
+    load.wait_for_more(1);
+    assert!(sync.verb(&["verify"]).run().expect(1, &["2 differences"]).output.contains("different 1 in v"));
+    drop(load);
+    sync.verb(&["verify"]).with(&["--tables", "lots"]).run().expect(2, &["did you mean lost?"]);
     target.run("DROP TABLE lost");
     assert!(sync.verb(&["verify", "--repair"]).run().ok().output.contains("lost: missing table"));
     target.assert_equals(&source);

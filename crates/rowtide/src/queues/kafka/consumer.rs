@@ -295,11 +295,7 @@ impl Consumer for KafkaConsumer {
         format!("topic {}, partition {}, offset {}", self.lanes[tag.lane].0, self.lanes[tag.lane].1, tag.id)
     }
 
-    fn has_fed(&self) -> bool {
-        self.has_fed
-    }
-
-    fn note_fed(&mut self) {
-        self.has_fed = true;
+    fn memory_of_feeding(&mut self) -> Option<&mut bool> {
+        Some(&mut self.has_fed)
     }
 }

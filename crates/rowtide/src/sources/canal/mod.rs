@@ -13,7 +13,7 @@ use rowtide_core::{Clock, Origin, Result, Version};
 use rowtide_mysql::binlog::log_offset;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 const TICK_INTERVAL: Duration = Duration::from_secs(5);
 /// Canal waits this long for a batch to fill.
@@ -72,7 +72,7 @@ pub fn probe(url: &CanalUrl) -> Result<()> {
 }
 
 fn host_clock() -> Duration {
-    UNIX_EPOCH.elapsed().unwrap_or_default()
+    Duration::from_millis(crate::now_ms())
 }
 
 struct Stream<'a> {

@@ -119,8 +119,7 @@ impl<'a> Follower<'a> {
         self.server.await_visible(&position.into())?;
         if self.lists_tables {
             let filter = &self.session.settings.filter;
-            for table in super::preflight::list(&mut self.server, filter)?.iter().filter(|table| filter.selects(table))
-            {
+            for table in super::tables::list(&mut self.server, filter)?.iter().filter(|table| filter.selects(table)) {
                 self.capture.track(table);
             }
             self.lists_tables = false;

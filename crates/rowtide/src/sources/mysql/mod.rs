@@ -2,12 +2,15 @@
 
 mod completeness;
 mod follower;
+mod hosts;
 mod preflight;
 mod readers;
 mod start;
 mod statements;
+mod tables;
 
-pub use preflight::{describe, examine, resolve};
+pub use preflight::{describe, examine};
+pub use tables::resolve;
 
 use super::Source;
 use crate::pipeline::Session;
@@ -56,7 +59,7 @@ struct MySqlSource {
 }
 
 pub fn open(url: &MySqlUrl, settings: &Settings, saved: Option<Bookmark>) -> Result<Box<dyn Source>> {
-    let mut server = preflight::connect(url, saved.as_ref().map(|saved| &saved.position))?;
+    let mut server = hosts::connect(url, saved.as_ref().map(|saved| &saved.position))?;
     let tables = preflight::selected(&mut server, &settings.filter)?;
     Ok(Box::new(MySqlSource { server, tables, saved }))
 }
@@ -170,7 +173,8 @@ impl Stream<'_> {
         }
         if self.status.is_due(now) {
             let lag = session.outlet.source_clock().saturating_sub(follower.last_commit);
-            let is_behind = std::mem::take(&mut follower.has_read) && !self.caught_up;
+            let is_behind =
+                (std::mem::take(&mut follower.has_read) || !self.log.transactions().is_between()) && !self.caught_up;
             session
                 .status
                 .set_source(SourceStatus { copies: follower.capture.copies(), lag: Some(lag * u32::from(is_behind)) });

@@ -1,39 +1,19 @@
-//! Chooses the server, and checks that it and its tables can be synced.
+//! Checks that the server and its tables can be synced.
 
 use super::Bookmark;
+use super::hosts::connect;
+use super::tables::{check_patterns, list};
 use crate::preflight::Findings;
-use crate::settings::{Endpoint, Filter, MySqlUrl, Pattern, Settings, likely_word, name_list};
+use crate::settings::{Endpoint, Filter, MySqlUrl, Settings, likely_word, name_list};
 use crate::sources;
 use crate::state::Document;
 use crate::stores;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
-use rowtide_mysql::binlog::Position;
 use rowtide_mysql::{Cascades, Server, catalog, sql};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A sync that is stopped for longer than the log is kept must copy everything again.
 const SHORT_RETENTION_SECONDS: u64 = 3 * 24 * 3600;
-
-/// Of several hosts: the one that we followed, or else one that has all that we read, a writable one first.
-pub(super) fn connect(url: &MySqlUrl, position: Option<&Position>) -> Result<Server> {
-    let (mut best, mut failure) = (None, None);
-    for host in &url.hosts {
-        let ranked = Server::connect(host, &url.login).and_then(|mut server| {
-            let same = position.is_none_or(|position| position.server == server.identity);
-            let has_all = same
-                || server.executed_gtids()?.contains(&position.map(|saved| saved.gtids.clone()).unwrap_or_default());
-            Ok(((same, has_all, server.variable("read_only")?.is_some_and(|on| on == "0" || on == "OFF")), server))
-        });
-        match ranked {
-            Ok(((true, ..), server)) => return Ok(server),
-            Ok((rank, server)) if best.as_ref().is_none_or(|(best, _)| rank > *best) => best = Some((rank, server)),
-            Ok(_) => {}
-            Err(error) if error.fault == Fault::Retry => failure = failure.or(Some(error)),
-            Err(error) => return Err(error),
-        }
-    }
-    best.map(|(_, server)| server).ok_or_else(|| failure.unwrap_or_else(|| Error::setup("the URL names no host")))
-}
 
 fn bookmark(saved: &Document) -> Option<&Bookmark> {
     if let Some(sources::Bookmark::MySql(bookmark)) = &saved.bookmark { Some(bookmark) } else { None }
@@ -61,23 +41,27 @@ pub fn examine(url: &MySqlUrl, settings: &Settings, saved: &Document, findings: 
     findings.keep(check_start(settings, saved));
     // A target that cannot be reached is a finding of its own.
     findings.problems.extend(check_apart(&mut server, settings).unwrap_or_default());
-    examine_tables(&mut server, settings, saved, findings)?;
+    examine_tables(&mut server, settings, saved, saved.is_none(), false, findings)?;
     if settings.is_tail { Ok(()) } else { advise(&mut server, settings, findings) }
 }
 
 /// The selected tables as they are now, for `verify`.
 pub fn describe(url: &MySqlUrl, settings: &Settings, saved: &Document) -> Result<(Server, Vec<Schema>)> {
-    let (saved, mut findings) = (bookmark(saved), Findings::default());
+    let (is_as_saved, saved, mut findings) =
+        (saved.selection == *settings.filter.selection(), bookmark(saved), Findings::default());
     let mut server =
         connect(url, saved.map(|saved| &saved.position)).map_err(|error| error.into_fault(Fault::Setup))?;
-    examine_tables(&mut server, settings, saved, &mut findings)?;
+    examine_tables(&mut server, settings, saved, !is_as_saved, true, &mut findings)?;
     Ok((server, findings.conclude()?))
 }
 
+/// Once a sync has run, its tables may be dropped or lose their keys, and it goes on with the others.
 fn examine_tables(
     server: &mut Server,
     settings: &Settings,
     saved: Option<&Bookmark>,
+    needs_all_named: bool,
+    needs_all_fit: bool,
     findings: &mut Findings,
 ) -> Result<()> {
     let filter = &settings.filter;
@@ -96,7 +80,7 @@ fn examine_tables(
         return Err(error.fix(format!("GRANT SELECT ON {}.* TO {};", sql::name(home), sql::string(server.user()))));
     }
     let mut all = list(server, filter)?;
-    check_patterns(filter, &all, saved.is_none(), findings);
+    check_patterns(filter, &all, needs_all_named, findings);
     let skipped: Vec<_> = all
         .iter()
         .filter(|table| filter.admits(table) && !filter.selects(table) && !table.table.starts_with("_rowtide"))
@@ -117,7 +101,7 @@ fn examine_tables(
         known.get(&name).inspect(|(earlier, _)| table.schema.remember_names(earlier, false));
         match table.schema.validate() {
             Ok(()) => findings.tables.push(table.schema),
-            Err(error) if is_new(&name) && !settings.is_tail => unfit.push((name, error)),
+            Err(error) if (needs_all_fit || is_new(&name)) && !settings.is_tail => unfit.push((name, error)),
             Err(error) => findings.notes.push(error),
         }
     }
@@ -169,52 +153,6 @@ fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> 
     Ok(())
 }
 
-pub(super) fn list(server: &mut Server, filter: &Filter) -> Result<Vec<TableName>> {
-    catalog::list_tables(server, |database| filter.covers(database) || filter.home() == Some(database))
-}
-
-/// The selected tables that the patterns of `resync` stand for.
-pub fn resolve(url: &MySqlUrl, filter: &Filter, patterns: &[String]) -> Result<Vec<TableName>> {
-    let mut selected = list(&mut connect(url, None)?, filter)?;
-    selected.retain(|table| filter.selects(table));
-    let patterns: Vec<_> = patterns.iter().map(|text| Pattern::new(text.trim())).collect();
-    if let Some(idle) = patterns.iter().find(|pattern| !selected.iter().any(|table| pattern.matches(table, None))) {
-        return Err(no_such_table(idle, &selected, "the sync has").fix("add it to --tables, and the sync copies it"));
-    }
-    selected.retain(|table| patterns.iter().any(|pattern| pattern.matches(table, None)));
-    Ok(selected)
-}
-
-fn no_such_table(pattern: &Pattern, tables: &[TableName], place: &str) -> Error {
-    let error = Error::setup(format!("{place} no table {}", pattern.text));
-    let typed = pattern.text.rsplit('.').next().unwrap_or_default();
-    likely_word(typed, tables.iter().map(|table| table.table.as_str()))
-        .iter()
-        .fold(error, |error, likely| error.fix(format!("did you mean {likely}?")))
-}
-
-/// A misspelt name would sync too little, or too much, in silence. Once a sync has run, its tables may be dropped.
-fn check_patterns(filter: &Filter, tables: &[TableName], is_first_run: bool, findings: &mut Findings) {
-    let is_idle = |pattern: &&Pattern, home: Option<&str>| !tables.iter().any(|table| pattern.matches(table, home));
-    for pattern in filter.patterns().iter().filter(|pattern| is_idle(pattern, filter.home())) {
-        let error = no_such_table(pattern, tables, "the source shows this account");
-        let list = if is_first_run && pattern.is_literal() { &mut findings.problems } else { &mut findings.notes };
-        list.push(error.fix("mend --tables, or grant SELECT on the table. Views are not synced"));
-    }
-    for pattern in filter.exclusions().iter().filter(|pattern| is_idle(pattern, None)) {
-        let in_other_case = Pattern::new(&pattern.text.to_lowercase());
-        let lowered = |table: &&TableName| TableName::new(table.database.to_lowercase(), table.table.to_lowercase());
-        if let Some(table) =
-            tables.iter().find(|table| filter.selects(table) && in_other_case.matches(&lowered(table), None))
-        {
-            findings.problems.push(
-                Error::setup(format!("--exclude {} does not match {table}: letter case counts", pattern.text))
-                    .fix(format!("write it as {}", table.table)),
-            );
-        }
-    }
-}
-
 fn refusal_of(unfit: &[(TableName, Error)], filter: &Filter) -> Option<Error> {
     unfit.first()?;
     let bare =
@@ -257,7 +195,7 @@ fn check_apart(server: &mut Server, settings: &Settings) -> Result<Option<Error>
     if !settings.filter.covers(&folded) && settings.filter.home() != Some(&folded) {
         return Ok(None);
     }
-    let (mut other, lock) = (stores::mysql::connect(target)?, format!("'rowtide-{:032x}'", fastrand::u128(..)));
+    let (mut other, lock) = (stores::mysql::access::connect(target)?, format!("'rowtide-{:032x}'", fastrand::u128(..)));
     other.execute(format!("DO GET_LOCK({lock}, 0)"))?;
     if server.connection.first(format!("SELECT IS_USED_LOCK({lock})"))?.bytes(0).is_none() {
         return Ok(None);

@@ -178,6 +178,7 @@ impl Follower<'_> {
         if !self.session.settings.filter.selects(table) {
             return Ok(());
         }
+        schema.iter().try_for_each(|moved| self.session.settings.shape.check_still_hidden(moved, table))?;
         let id = self.capture.track(table);
         if !self.capture.will_copy(id) {
             self.capture.mark(id, reason);

@@ -27,20 +27,15 @@ impl Inspector for Sheets<HBase> {
     }
 
     fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
-        let mut owners: HashMap<_, _> =
-            self.all()?.iter().map(|sheet| (table_of(sheet.name()), sheet.name().clone())).collect();
-        let mut places = HashMap::new();
-        for table in self.shelf.tables()? {
-            // A process may have died between making a table and recording it.
-            if owners.contains_key(&table) || !self.shelf.examine(&table)?.0 {
-                places.insert(table.clone(), owners.remove(&table));
-            }
-        }
-        Ok(places)
+        // A process may have died between making a table and recording it.
+        let theirs =
+            self.shelf.tables()?.into_iter().filter(|(_, table)| !table.is_ours()).map(|(name, _)| (name, None));
+        let ours = self.registrations()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
+        Ok(theirs.chain(ours.map(|table| (table_of(&table), Some(table)))).collect())
     }
 
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
-        self.shelf.examine(&table_of(&schema.name)).map(|(_, problems)| problems)
+        Ok(self.shelf.describe(&table_of(&schema.name))?.problems(&self.shelf.url.family))
     }
 
     fn marks(&mut self) -> Result<Vec<Mark>> {

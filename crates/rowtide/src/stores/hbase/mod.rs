@@ -28,6 +28,7 @@ struct Placing {
     family: String,
     salt: u16,
     version_cell: String,
+    is_adopted: bool,
     /// How far each name's timestamps lie above the version.
     lifts: BTreeMap<String, u64>,
 }
@@ -84,11 +85,13 @@ impl HBase {
             return Err(reserved(&schema.name, BOOKS));
         }
         self.create(&table, &family, &(1..salt.into()).map(keys::bucket).collect::<Vec<_>>())?;
-        match self.examine(&table)? {
-            (false, _) if !self.adopts => Err(not_ours(&schema.name, &table)),
-            (_, problems) if let Some(error) = Error::of_all(problems.clone()) => Err(error),
-            _ => Ok(Placing { family, salt, version_cell: self.version_cell.clone(), lifts: BTreeMap::new() }),
+        let descriptor = self.describe(&table)?;
+        let is_adopted = !descriptor.is_ours();
+        if is_adopted && !self.adopts {
+            return Err(not_ours(&schema.name, &table));
         }
+        Error::of_all(descriptor.problems(&family)).map_or(Ok(()), Err)?;
+        Ok(Placing { family, salt, version_cell: self.version_cell.clone(), is_adopted, lifts: BTreeMap::new() })
     }
 }
 
@@ -142,7 +145,12 @@ impl Shelf for HBase {
 
     fn which_exist(&mut self, sheets: &[Sheet<Placing>]) -> Result<Vec<bool>> {
         let tables = self.tables()?;
-        Ok(sheets.iter().map(|sheet| tables.contains(&table_of(sheet.name()))).collect())
+        let exists = |sheet: &Sheet<Placing>| {
+            let placing = &sheet.current.placing;
+            let table = tables.get(&table_of(sheet.name())).filter(|table| table.is_ours() || placing.is_adopted);
+            table.map_or(Ok(false), |table| Error::of_all(table.problems(&placing.family)).map_or(Ok(true), Err))
+        };
+        sheets.iter().map(exists).collect()
     }
 
     fn prepare(&mut self, held: Option<&Sheet<Placing>>, schema: &Schema) -> Result<Placing> {

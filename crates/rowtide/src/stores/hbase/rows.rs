@@ -127,6 +127,9 @@ impl HBase {
                 Some(Cow::Borrowed(row)) => layout.put(key, *version, row, &mut mutations),
                 Some(Cow::Owned(row)) => {
                     mutations.put(key, layout.own_cells(*version));
+                    // We may have written it under an older layout, after the rewriting had passed it.
+                    mutations
+                        .hide(key, placing.lifts.iter().map(|(name, lift)| (name.as_bytes(), version.0 + lift - 1)));
                     upgraded.push((&key[..], *version, row));
                 }
             }

@@ -2,15 +2,17 @@
 
 use super::HBase;
 use super::thrift::{REFUSED, Value, bytes};
+use crate::stores::sheets::PageSize;
 use rowtide_core::{Error, Result};
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 /// Any value above zero keeps the markers of our deletes for ever, since their timestamps lie in the future.
 const KEEP_MARKERS: &str = "hbase.hstore.time.to.purge.deletes";
 /// An attribute of the tables that we make.
 const OWNER: &str = "rowtide";
-const PAGE_ROWS: usize = 500;
+/// Roughly what a cell takes here beside its value.
+const CELL_BYTES: usize = 300;
 const DELETE_COLUMNS: i32 = 1;
 const DELETE_FAMILY: i32 = 2;
 
@@ -109,6 +111,41 @@ impl<'a> Wanted<'a> {
     }
 }
 
+pub(super) struct Descriptor(Value<'static>);
+
+impl Descriptor {
+    pub fn is_ours(&self) -> bool {
+        self.0.field(3).entry(OWNER).is_some()
+    }
+
+    /// Why the guard could not hold in the family of this name.
+    pub fn problems(&self, name: &str) -> Vec<Error> {
+        let (descriptor, table, mut problems) = (&self.0, self.0.field(1).field(2).text(), Vec::new());
+        let family = descriptor.field(2).items().iter().find(|family| family.field(1).bytes() == name.as_bytes());
+        let setting = |key: &str| {
+            family
+                .and_then(|family| family.field(3).entry(key).or(family.field(2).entry(key)))
+                .or(descriptor.field(3).entry(key))
+        };
+        let mut refuse = |cause: &str, change: &str| {
+            problems.push(Error::setup(format!("the family {name} of HBase's table {table} {cause}")).fix(format!(
+                "in the HBase shell: alter '{}:{table}', {{NAME => '{name}', {change}}}",
+                descriptor.field(1).field(1).text()
+            )));
+        };
+        let keep = format!("CONFIGURATION => {{'{KEEP_MARKERS}' => '1'}}");
+        if family.is_none() {
+            refuse("is missing; name another with ?family=, or add it", &keep);
+        } else if setting(KEEP_MARKERS).and_then(|time| time.parse::<i64>().ok()) <= Some(0) {
+            refuse("forgets deletes at a major compaction", &keep);
+        }
+        if setting("NEW_VERSION_BEHAVIOR").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            refuse("lets the order of arrival decide, not the version", "NEW_VERSION_BEHAVIOR => false");
+        }
+        problems
+    }
+}
+
 impl HBase {
     fn table_name<'a>(namespace: &'a str, table: &'a str) -> Value<'a> {
         Value::Struct(vec![(1, bytes(namespace)), (2, bytes(table))])
@@ -126,12 +163,16 @@ impl HBase {
         created.map(drop).or_else(|error| if self.has_namespace()? { Ok(()) } else { Err(error) })
     }
 
-    pub(super) fn tables(&mut self) -> Result<HashSet<String>> {
+    pub(super) fn tables(&mut self) -> Result<HashMap<String, Descriptor>> {
         if !self.has_namespace()? {
-            return Ok(HashSet::new());
+            return Ok(HashMap::new());
         }
-        let names = self.gateway.call("getTableNamesByNamespace", [bytes(&self.url.namespace)])?;
-        Ok(names.items().iter().map(|name| name.field(2).text()).collect())
+        let all = self.gateway.call("getTableDescriptorsByNamespace", [bytes(&self.url.namespace)])?;
+        Ok(all.items().iter().map(|table| (table.field(1).field(2).text(), Descriptor(table.clone()))).collect())
+    }
+
+    pub(super) fn describe(&mut self, table: &str) -> Result<Descriptor> {
+        self.gateway.call("getTableDescriptor", [Self::table_name(&self.url.namespace, table)]).map(Descriptor)
     }
 
     pub(super) fn exists(&mut self, table: &str) -> Result<bool> {
@@ -158,34 +199,6 @@ impl HBase {
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
         Err(Error::retry(format!("HBase's table {table} is not available")).fix("enable it"))
-    }
-
-    /// Whether we have made the table, and why the guard could not hold in it.
-    pub(super) fn examine(&mut self, table: &str) -> Result<(bool, Vec<Error>)> {
-        let descriptor = self.gateway.call("getTableDescriptor", [Self::table_name(&self.url.namespace, table)])?;
-        let (name, mut problems) = (&self.url.family, Vec::new());
-        let family = descriptor.field(2).items().iter().find(|family| family.field(1).bytes() == name.as_bytes());
-        let setting = |key: &str| {
-            family
-                .and_then(|family| family.field(3).entry(key).or(family.field(2).entry(key)))
-                .or(descriptor.field(3).entry(key))
-        };
-        let mut refuse = |cause: &str, change: &str| {
-            problems.push(Error::setup(format!("the family {name} of HBase's table {table} {cause}")).fix(format!(
-                "in the HBase shell: alter '{}:{table}', {{NAME => '{name}', {change}}}",
-                self.url.namespace
-            )));
-        };
-        let keep = format!("CONFIGURATION => {{'{KEEP_MARKERS}' => '1'}}");
-        if family.is_none() {
-            refuse("is missing; name another with ?family=, or add it", &keep);
-        } else if setting(KEEP_MARKERS).and_then(|time| time.parse::<i64>().ok()) <= Some(0) {
-            refuse("forgets deletes at a major compaction", &keep);
-        }
-        if setting("NEW_VERSION_BEHAVIOR").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            refuse("lets the order of arrival decide, not the version", "NEW_VERSION_BEHAVIOR => false");
-        }
-        Ok((descriptor.field(3).entry(OWNER).is_some(), problems))
     }
 
     /// A call about rows. The gateway's complaints do not say that their table is missing.
@@ -241,12 +254,12 @@ impl HBase {
         wanted: Wanted<'_>,
         mut each: impl FnMut(&mut Self, &[Found<'_>]) -> Result<()>,
     ) -> Result<()> {
-        let mut start = Vec::new();
+        let (mut start, mut size) = (Vec::new(), PageSize::new());
         loop {
             let times = wanted
                 .below
                 .map_or(Value::Nothing, |end| Value::Struct(vec![(1, Value::I64(0)), (2, Value::I64(end as i64))]));
-            let count = || Value::I32(PAGE_ROWS as i32);
+            let count = || Value::I32(size.0 as i32);
             let scan = vec![
                 (1, bytes(&start)),
                 (3, wanted.columns()),
@@ -260,6 +273,10 @@ impl HBase {
             let rows: Vec<_> = page.items().iter().map(Found).collect();
             let Some(last) = rows.last() else { return Ok(()) };
             start = [last.key(), &[0]].concat();
+            size.adapt(
+                rows.len(),
+                rows.iter().flat_map(|row| row.cells()).map(|(.., value)| value.len() + CELL_BYTES).sum(),
+            );
             each(self, &rows)?;
         }
     }

@@ -5,12 +5,14 @@ use rowtide_mysql::Host;
 use std::borrow::Cow;
 use std::io::{BufReader, BufWriter};
 use std::net::TcpStream;
+use std::time::Duration;
 use thrift::protocol::{
     TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TListIdentifier, TMapIdentifier,
     TMessageIdentifier, TMessageType, TOutputProtocol, TType,
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(60);
 /// No answer that we ask for is nested deeper.
 const MAX_DEPTH: u8 = 8;
 /// The `code` of an error that the gateway itself has sent.
@@ -136,7 +138,7 @@ fn read(input: &mut impl TInputProtocol, kind: TType, depth: u8) -> thrift::Resu
     })
 }
 
-type Link = (TBinaryInputProtocol<BufReader<TcpStream>>, TBinaryOutputProtocol<BufWriter<TcpStream>>);
+type Link = (TBinaryInputProtocol<BufReader<TcpStream>>, TBinaryOutputProtocol<BufWriter<TcpStream>>, TcpStream);
 
 /// One connection, made when first needed and again after any error.
 pub(super) struct Gateway {
@@ -153,20 +155,23 @@ impl Gateway {
 
     fn connect(&self) -> Result<Link> {
         let tcp = rowtide_mysql::first_to_answer(&self.hosts, rowtide_mysql::connect)?;
-        let twin = tcp.try_clone().map_err(|error| Error::retry(error.to_string()))?;
-        let input = TBinaryInputProtocol::new(BufReader::with_capacity(BUFFER_BYTES, tcp), true);
-        Ok((input, TBinaryOutputProtocol::new(BufWriter::with_capacity(BUFFER_BYTES, twin), true)))
+        let twin = || tcp.try_clone().map_err(|error| Error::retry(error.to_string()));
+        let input = TBinaryInputProtocol::new(BufReader::with_capacity(BUFFER_BYTES, twin()?), true);
+        Ok((input, TBinaryOutputProtocol::new(BufWriter::with_capacity(BUFFER_BYTES, twin()?), true), tcp))
     }
 
     /// `arguments` are numbered from 1.
     pub fn call<const N: usize>(&mut self, method: &str, arguments: [Value<'_>; N]) -> Result<Value<'static>> {
         let arguments = Value::Struct((1..).zip(arguments).collect());
-        let exchange = |(mut input, mut output): Link| -> thrift::Result<_> {
+        let exchange = |(mut input, mut output, tcp): Link| -> thrift::Result<_> {
+            // A scan may go through a whole table before it finds a row.
+            tcp.set_read_timeout((method != "getScannerResults").then_some(PATIENCE))?;
+            tcp.set_write_timeout(Some(PATIENCE))?;
             output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))?;
             arguments.write(&mut output)?;
             output.flush()?;
             let kind = input.read_message_begin()?.message_type;
-            Ok((kind, read(&mut input, TType::Struct, MAX_DEPTH)?, (input, output)))
+            Ok((kind, read(&mut input, TType::Struct, MAX_DEPTH)?, (input, output, tcp)))
         };
         // The gateway hangs up on an idle connection.
         let answer = self
@@ -175,6 +180,7 @@ impl Gateway {
             .and_then(|link| exchange(link).ok())
             .map_or_else(|| self.connect().map(exchange), |answer| Ok(Ok(answer)))?;
         let (kind, answer, link) = answer.map_err(|error| {
+            self.hosts.rotate_left(1);
             Error::retry(format!("HBase's gateway does not answer: {error}"))
                 .fix("check that the port is that of `hbase thrift2 start`, with its default transport and protocol")
         })?;

@@ -1,7 +1,7 @@
 //! Whether the guard can hold in a table that the user has made.
 
 use super::{Target, types};
-use crate::stores::books::{check_version_column, highest_foreign_version};
+use crate::stores::books::{check_version_column, highest_foreign_version, may_be_null};
 use rowtide_core::{Collation, ColumnType, Error, Result, Schema};
 use rowtide_mysql::{Connection, Record, ddl, sql};
 use std::collections::BTreeSet;
@@ -65,6 +65,9 @@ impl Examination<'_> {
                 None => self.alter(&format!("it lacks the column {name}"), format!("ADD COLUMN {name} {kind}")),
                 Some((Some(held), _)) if is_key && !tells_apart(&held) => {
                     self.alter(&format!("its {name} may take two keys for one"), format!("MODIFY {name} {kind}"))
+                }
+                Some((_, false)) if may_be_null(self.schema, ours) => {
+                    self.alter(&format!("its {name} would not take the source's NULL"), format!("MODIFY {name} {kind}"))
                 }
                 // A delete first locks its key with a row of NULLs, and a geometry has no value to put in their place.
                 Some((Some(held), is_nullable))

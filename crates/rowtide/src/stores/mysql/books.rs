@@ -16,15 +16,7 @@ pub(super) struct Entry {
     pub pending: Option<String>,
 }
 
-pub(super) fn create(connection: &mut Connection, database: &str) -> Result<()> {
-    let database = sql::name(database);
-    // An account may have every right inside the database, and none to create it.
-    match connection.execute(format!("USE {database}")) {
-        Err(error) if error.code == Some(1049) => {
-            connection.execute(format!("CREATE DATABASE IF NOT EXISTS {database}; USE {database}"))?
-        }
-        outcome => outcome?,
-    }
+pub(super) fn create(connection: &mut Connection) -> Result<()> {
     if connection
         .query("SHOW TABLES LIKE '_rowtide_%'")?
         .iter()

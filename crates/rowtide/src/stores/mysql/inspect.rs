@@ -1,27 +1,16 @@
-use super::{MySqlStore, Target, adoption, books, connect_to_host};
+use super::access::{connect_to_host, try_writing};
+use super::{MySqlStore, PRIVILEGES, Target, adoption, books};
 use crate::stores::books::{Books, Mark, check_name};
 use crate::stores::inspect::is_possible;
 use crate::stores::{Inspector, KeyPage, OWN_PREFIX};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
 use rowtide_core::guard::Store;
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
-use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog, sql};
+use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
-const READ_ONLY: [u16; 2] = [1290, 1836];
-/// The server looks at the rights before it looks for the table, so these test them and change nothing.
-const TRIALS: [&str; 8] = [
-    "SELECT 1 FROM {}",
-    "INSERT INTO {} VALUES ()",
-    "UPDATE {} SET a = 1",
-    "DELETE FROM {}",
-    "CREATE TABLE {} LIKE {}",
-    "ALTER TABLE {} ADD a INT",
-    "CREATE INDEX a ON {} (a)",
-    "TRUNCATE TABLE {}",
-];
 
 pub(super) struct MySqlInspector {
     store: MySqlStore,
@@ -77,18 +66,8 @@ impl MySqlInspector {
 
 impl Inspector for MySqlInspector {
     fn obstacles(&mut self) -> Result<Vec<Error>> {
-        let target = &self.store.target;
-        let absent = format!("{}.{OWN_PREFIX}_{:016x}", sql::name(&target.database), fastrand::u64(..));
-        let mut refusals =
-            TRIALS.iter().filter_map(|trial| self.connection.execute(trial.replace("{}", &absent)).err());
-        Ok(Vec::from_iter(refusals.find_map(|error| {
-            match error.code? {
-                1044 | 1142 => Some(target.explain(error)),
-                code => READ_ONLY
-                    .contains(&code)
-                    .then(|| error.context("the target").fix("SET GLOBAL read_only = OFF; or name its primary")),
-            }
-        })))
+        let tried = try_writing(&mut self.connection, &self.store.target.url, PRIVILEGES);
+        Ok(tried.err().map(|error| error.context("the target")).into_iter().collect())
     }
 
     fn place_of(&self, table: &TableName) -> Result<String> {

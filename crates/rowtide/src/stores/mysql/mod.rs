@@ -1,5 +1,6 @@
 //! MySQL and MariaDB as targets.
 
+pub mod access;
 mod adoption;
 mod books;
 mod inspect;
@@ -12,13 +13,16 @@ use super::books::{Registration, StoreLedger, check_name};
 use super::{Destination, Inspector, OWN_PREFIX};
 use crate::settings::{MySqlUrl, Settings};
 use crate::sink::{Sink, Writer};
+use access::connect;
 use rowtide_core::guard::{Folded, Guard, Meta, Store, Written};
 use rowtide_core::{Error, Fault, KeyPart, Result, TableName, Version};
-use rowtide_mysql::{Connection, Dialect, Host, sql};
+use rowtide_mysql::code;
+use rowtide_mysql::{Connection, Dialect, sql};
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX";
 /// Goes before statements that take locks. The server hangs up on a writer that is frozen or cut off while it
 /// holds them, so that the others can go on.
 const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
@@ -63,25 +67,12 @@ impl Incarnation {
     }
 }
 
-pub fn connect(url: &MySqlUrl) -> Result<Connection> {
-    connect_to_host(url).map(|(_, connection)| connection)
-}
-
-/// The first host that answers and can be written to.
-fn connect_to_host(url: &MySqlUrl) -> Result<(Host, Connection)> {
-    rowtide_mysql::first_to_answer(&url.hosts, |host| {
-        let mut connection = Connection::open(host, &url.login)?;
-        match url.hosts.len() == 1 || connection.first("SELECT @@read_only = 0")?.text(0) == "1" {
-            true => Ok((host.clone(), connection)),
-            false => Err(Error::retry(format!("{host} cannot be written to")).fix("turn read_only off there")),
-        }
-    })
-}
-
 impl Destination for MySqlUrl {
     fn sink(&self, settings: &Settings) -> Result<Sink> {
         let (target, mut connection) = Target::connect(self, settings)?;
-        books::create(&mut connection, &target.database).map_err(|error| target.explain(error))?;
+        access::use_or_create(&mut connection, self)
+            .and_then(|()| books::create(&mut connection))
+            .map_err(|error| target.explain(error))?;
         let writer = |_| {
             Box::new(Guard::new(MySqlStore::new(target.clone(), None), settings.skips_overtaken())) as Box<dyn Writer>
         };
@@ -115,18 +106,15 @@ impl Target {
     }
 
     fn explain(&self, error: Error) -> Error {
-        let (database, user) = (sql::name(&self.database), sql::string(&self.url.login.user));
         match error.code {
-            Some(1049 | 1146) => error.context("the target has lost a table").into_fault(Fault::Lost),
-            Some(1044 | 1142 | 1143) => error.context("the target").fix(format!(
-                "GRANT SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX ON {database}.* TO {user};"
-            )),
+            Some(code::NO_DATABASE | code::NO_TABLE) => {
+                error.context("the target has lost a table").into_fault(Fault::Lost)
+            }
             Some(_) if error.fault == Fault::Stop => error
                 .context("the target refuses")
                 .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
                 .fix("leave the table out with --exclude"),
-            _ if error.fault == Fault::Retry => error.context("the target"),
-            _ => error,
+            _ => access::advise(error.context("the target"), &self.url, PRIVILEGES),
         }
     }
 }

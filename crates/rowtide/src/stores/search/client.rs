@@ -61,6 +61,8 @@ impl Refusal {
 pub(super) struct Hit {
     #[serde(rename = "_id")]
     pub id: String,
+    /// Set by a look-up, unless its shard has failed.
+    pub found: Option<bool>,
     #[serde(rename = "_version", default)]
     pub version: u64,
     #[serde(rename = "_source", default)]
@@ -205,6 +207,17 @@ impl Client {
         };
         let _ = self.ask::<Value>(Method::DELETE, "_search/scroll", &json!({"scroll_id": page.scroll}));
         outcome
+    }
+
+    /// Each document as it is now, if it is there.
+    pub fn look_up(&mut self, index: &str, ids: &[String]) -> Result<Vec<Option<Hit>>> {
+        #[derive(Deserialize)]
+        struct Fetched {
+            docs: Vec<Hit>,
+        }
+        let Fetched { docs } = self.ask(Method::POST, &format!("{}/_mget", escaped(index)), &json!({"ids": ids}))?;
+        let failed = || Error::retry(format!("a shard of {index} does not answer"));
+        docs.into_iter().map(|hit| Ok(hit.found.ok_or_else(failed)?.then_some(hit))).collect()
     }
 
     /// `indices` are escaped already.

@@ -7,6 +7,7 @@ use crate::stores::sheets::Layout;
 use rowtide_core::message::{read_cell, write_cell, write_json_string};
 use rowtide_core::{Cell, Column, Key, Row, RowWriter, Schema, Version};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 
 const MAX_ID_BYTES: usize = 512;
@@ -137,17 +138,15 @@ impl Template {
         for (cell, (name, is_embedded)) in Row(row.unwrap_or_default()).zip(&self.fields) {
             out.extend_from_slice(name);
             match cell.as_plain() {
-                Cell::Text(json) if *is_embedded && is_one_line_of_json(json) => out.extend_from_slice(json),
+                // Any other text would break out of its document, and a line break would end it.
+                Cell::Text(json) if *is_embedded && serde_json::from_slice::<IgnoredAny>(json).is_ok() => {
+                    out.extend(json.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }));
+                }
                 cell => write_cell(out, cell),
             }
         }
         out.extend_from_slice(b"}\n");
     }
-}
-
-/// Anything else would break out of its document.
-fn is_one_line_of_json(text: &[u8]) -> bool {
-    !text.contains(&b'\n') && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
 }
 
 /// An equal version must win, so that a row can be written again under a newer schema.

@@ -98,11 +98,20 @@ impl Search {
         }
     }
 
+    /// By an index of the user's, or of a sync that keeps its books elsewhere.
+    fn is_taken(&mut self, alias: &str) -> Result<bool> {
+        let behind: BTreeMap<String, Value> =
+            self.client.get(&format!("{}/_mapping", escaped(alias)))?.unwrap_or_default();
+        Ok(behind.iter().any(|(index, known)| {
+            parse_index_name(index).is_none() || known["mappings"]["_meta"]["rowtide"] != self.books()
+        }))
+    }
+
     pub(super) fn place_rows(&mut self, held: Option<&Placing>, schema: &Schema) -> Result<Placing> {
         let alias = self.alias_of(&schema.name);
         match held {
             Some(held) if let Some(placing) = self.extend(&held.index, schema)? => return Ok(placing),
-            None if self.aliases(&escaped(&alias))?.keys().any(|index| parse_index_name(index).is_none()) => {
+            None if self.is_taken(&alias)? => {
                 return Err(not_ours(&schema.name, &alias));
             }
             _ => {}
@@ -115,6 +124,12 @@ impl Search {
         );
         let template = match simulated {
             Err(error) if error.fault == Fault::Retry => return Err(error),
+            Err(error) if error.code == Some(403) => {
+                log::info!(
+                    "without the privilege manage_index_templates, only a template for {alias}-rowtide-* applies to {alias}"
+                );
+                Value::Null
+            }
             simulated => simulated.unwrap_or_default()["template"].take(),
         };
         let index = index_name(&alias, schema);
@@ -122,6 +137,7 @@ impl Search {
         for part in ["settings", "mappings"].into_iter().filter(|part| template[part].is_object()) {
             body[part] = template[part].clone();
         }
+        body["mappings"]["_meta"]["rowtide"] = json!(self.books());
         let limit = &mut body["settings"]["index"]["mapping"]["total_fields"]["limit"];
         *limit = if limit.is_null() { json!(MAX_FIELDS) } else { limit.take() };
         self.create_index(&index, &body).map_err(|error| error.context(format!("cannot create the index {index}")))?;

@@ -1,5 +1,5 @@
 use super::Search;
-use super::client::{Hit, escaped};
+use super::client::escaped;
 use super::documents::{HASHED, field_name, id_of, spelt_out_key};
 use super::indices::parse_index_name;
 use crate::stores::books::{Books, Mark, reserved};
@@ -8,24 +8,10 @@ use crate::stores::sheets::Sheets;
 use crate::stores::{Inspector, KeyPage};
 use rowtide_core::guard::Store;
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 use ureq::http::Method;
-
-#[derive(Deserialize)]
-struct Fetched {
-    docs: Vec<Lookup>,
-}
-
-#[derive(Deserialize)]
-struct Lookup {
-    /// Missing if its shard has failed.
-    found: Option<bool>,
-    #[serde(rename = "_source", default)]
-    fields: HashMap<String, Box<serde_json::value::RawValue>>,
-}
 
 impl Inspector for Sheets<Search> {
     fn obstacles(&mut self) -> Result<Vec<Error>> {
@@ -78,15 +64,11 @@ impl Inspector for Sheets<Search> {
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
         let (sheet, ids) = (self.sheet(&schema.name)?, keys.iter().map(id_of).collect::<Vec<_>>());
-        let (placing, client) = (&sheet.current.placing, &mut self.shelf.client);
-        let Fetched { docs } =
-            client.ask(Method::POST, &format!("{}/_mget", escaped(&placing.index)), &json!({"ids": ids}))?;
-        let row = |Lookup { found, fields }: Lookup| {
-            let found = found.ok_or_else(|| Error::retry(format!("a shard of {} does not answer", placing.index)))?;
-            let hit = Hit { id: String::new(), version: 0, fields };
-            Ok((found && !hit.label().deleted).then(|| hit.row(schema.columns.iter(), placing)))
-        };
-        docs.into_iter().map(row).collect()
+        let placing = &sheet.current.placing;
+        let hits = self.shelf.client.look_up(&placing.index, &ids)?.into_iter();
+        Ok(hits
+            .map(|hit| hit.filter(|hit| !hit.label().deleted).map(|hit| hit.row(schema.columns.iter(), placing)))
+            .collect())
     }
 
     fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {

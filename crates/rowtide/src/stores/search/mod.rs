@@ -7,7 +7,7 @@ mod indices;
 mod inspect;
 
 use super::rejects::Rejects;
-use super::sheets::{self, Kind, Record, Sheet, Sheets, Shelf};
+use super::sheets::{self, Kind, PageSize, Record, Sheet, Sheets, Shelf};
 use super::{Destination, Inspector};
 use crate::settings::{SearchUrl, Settings};
 use crate::sink::Sink;
@@ -94,10 +94,20 @@ impl Search {
             );
             Some(Document { id: hit.id, version, row: Some(Cow::Owned(row)) })
         };
-        let query = json!({"query": {"bool": {"filter": [query, above(sheet.floor)]}}});
-        self.client.scan(index, query, |client, hits| {
-            let documents: Vec<_> = hits.into_iter().filter_map(carry).collect();
-            Bulk { client, layout: current, rejects }.index(&documents).map(drop)
+        let search = json!({"query": {"bool": {"filter": [query, above(sheet.floor)]}}, "_source": false});
+        let mut size = PageSize::new();
+        self.client.scan(index, search, |client, hits| {
+            let mut ids: Vec<_> = hits.into_iter().map(|hit| hit.id).collect();
+            while !ids.is_empty() {
+                let some = ids.split_off(ids.len().saturating_sub(size.0));
+                let documents: Vec<_> = client.look_up(index, &some)?.into_iter().flatten().filter_map(carry).collect();
+                size.adapt(
+                    some.len(),
+                    documents.iter().filter_map(|document| document.row.as_deref()).map(<[u8]>::len).sum(),
+                );
+                Bulk { client, layout: current, rejects }.index(&documents)?;
+            }
+            Ok(())
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Whether the guard can hold in a table that the user has made.
 
 use super::values::{declared_type, quoted};
-use crate::stores::books::{check_version_column, highest_foreign_version};
+use crate::stores::books::{check_version_column, highest_foreign_version, may_be_null};
 use rowtide_core::{Error, Schema};
 use rusqlite::{Connection, Result};
 use std::collections::BTreeSet;
@@ -69,7 +69,14 @@ pub(super) fn problems(connection: &Connection, schema: &Schema, version: &str) 
                 | rowtide_core::ColumnType::DateTime(_)
                 | rowtide_core::ColumnType::Timestamp(_)
         );
-        match take(name).map(|held| affinity(&held.declared)) {
+        let held = take(name);
+        if held.as_ref().is_some_and(|held| held.is_required) && may_be_null(schema, column) {
+            refuse(
+                format!("its {name} would not take the source's NULL"),
+                format!("make it again without NOT NULL on {name}"),
+            );
+        }
+        match held.map(|held| affinity(&held.declared)) {
             None => refuse(format!("it lacks the column {name}"), add(name, wanted)),
             Some(held)
                 if held.is_empty()
@@ -113,6 +120,15 @@ pub(super) fn problems(connection: &Connection, schema: &Schema, version: &str) 
         refuse(
             format!("the source has no value for its {}", held.name),
             "make it again with a default for that column".into(),
+        );
+    }
+    let special =
+        "SELECT 1 FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND (sql LIKE '%ON CONFLICT%' OR type = 'view')
+        UNION SELECT 1 FROM pragma_table_xinfo(?1) WHERE hidden";
+    if connection.prepare(special)?.exists([table])? {
+        refuse(
+            "it is a view, or has a generated column or an ON CONFLICT clause".into(),
+            "make it again as a plain table, and put a view on it".into(),
         );
     }
     let clashing = r#"SELECT DISTINCT l.name, l.origin FROM pragma_index_list(?) l, pragma_index_xinfo(l.name) c
