@@ -157,28 +157,29 @@ fn test(full: bool, filter: &[&str]) -> Result<()> {
     let browser = BROWSERS.into_iter().find(|name| on_path(name).is_some()).unwrap_or(BROWSERS[0]);
     prepare(&products, &tools, &[&PROGRAMS[..], &[browser], if full { &["git", "tar"] } else { &[] }].concat())?;
     // Most of a test's time is spent waiting for servers and for the clock.
-    let threads = env::var("RUST_TEST_THREADS").unwrap_or("6".into());
+    let threads = env::var("RUST_TEST_THREADS").unwrap_or("8".into());
     let suite = |selection: &[&str], skipped: &[&str]| {
         let mut command = cargo(&["test", "--locked", "--workspace", "--no-fail-fast"]);
         command.args(selection).arg("--").args(filter).env("RUST_TEST_THREADS", &threads);
         command.args(skipped.iter().flat_map(|name| ["--skip", name]));
         command
     };
-    run(&mut suite(&[], if full { &[] } else { &["long::"] }))?;
+    // A stage that fails keeps no other from running.
+    let mut outcomes = vec![run(&mut suite(&[], if full { &[] } else { &["long::"] }))];
     for (series, tuned) in others {
         eprintln!("MySQL {series}, with GTIDs and full row metadata {}", if *tuned { "on" } else { "off" });
         // These do not care which server the changes came from.
-        run(suite(
-            &["--test", "integration"],
-            &["long::", "queue", "canal::", "search::", "hbase::", "soak::", "browser"],
-        )
-        .env("ROWTIDE_TEST_MYSQL", series)
-        .envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1"))))?;
+        let skipped =
+            ["long::", "queue", "canal::", "search::", "hbase::", "soak::", "verify::", "every_order", "browser"];
+        let mut stage = suite(&["--test", "integration"], &skipped);
+        outcomes.push(run(stage.env("ROWTIDE_TEST_MYSQL", series).envs(tuned.then_some(("ROWTIDE_TEST_TUNED", "1")))));
     }
     for (place, tool) in OTHER_SEARCH.iter().enumerate().filter(|_| full && filter.is_empty()) {
         eprintln!("{}", tool.name());
         let skipped: &[&str] = if place == 0 { &[] } else { &["long::", "every_order", "restart"] };
-        run(suite(&["--test", "integration"], skipped).arg("search::").env("ROWTIDE_TEST_SEARCH", tool.name()))?;
+        let mut stage = suite(&["--test", "integration"], skipped);
+        outcomes.push(run(stage.arg("search::").env("ROWTIDE_TEST_SEARCH", tool.name())));
     }
-    if full && filter.is_empty() { packaging::check() } else { Ok(()) }
+    outcomes.extend((full && filter.is_empty()).then(packaging::check));
+    outcomes.into_iter().collect()
 }

@@ -25,7 +25,7 @@ impl fmt::Display for TableName {
 }
 
 /// A table's shape at one point of the log.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schema {
     pub name: TableName,
     /// The version at which the table last began anew. Column ids mean nothing across generations.
@@ -40,13 +40,15 @@ pub struct Schema {
     pub traits: TableTraits,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub id: u32,
     pub name: String,
     pub kind: ColumnType,
     /// The one cell that older rows took when the column was added, unless that was NULL.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub fill: Option<Key>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub traits: ColumnTraits,
 }
 
@@ -59,35 +61,52 @@ pub struct KeyPart {
 }
 
 /// What only the capture needs to know of a table. Messages do not carry it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableTraits {
     /// The highest column id ever given in this generation.
+    #[serde(skip_serializing_if = "is_default")]
     pub last_id: u32,
+    #[serde(skip_serializing_if = "is_default")]
     pub collation: Option<Collation>,
     /// The name of the unique index that stands in for a missing primary key.
+    #[serde(skip_serializing_if = "is_default")]
     pub key_index: Option<String>,
     /// The places in `Schema::key` that sort downwards.
+    #[serde(skip_serializing_if = "is_default")]
     pub descending: Vec<usize>,
     /// In a system-versioned table, the place in logged rows of the time at which each stopped being current.
+    #[serde(skip_serializing_if = "is_default")]
     pub row_end: Option<usize>,
     /// Whether logged rows may end in columns that no query shows.
+    #[serde(skip_serializing_if = "is_default")]
     pub hidden_columns: bool,
     /// All names of the columns that it has lost.
+    #[serde(skip_serializing_if = "is_default")]
     pub dropped_names: BTreeSet<String>,
 }
 
 /// What only the capture and the shaping need to know of a column. Messages carry only its former names.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ColumnTraits {
+    #[serde(skip_serializing_if = "is_default")]
     pub required: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub generated: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub auto_increment: bool,
     /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
+    #[serde(skip_serializing_if = "is_default")]
     pub logged_as: Option<ColumnType>,
     /// What it was, or may have been, called before. A masked column must stay masked under a new name.
+    #[serde(skip_serializing_if = "is_default")]
     pub former_names: BTreeSet<String>,
+}
+
+/// The state holds every schema, and is saved often.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Column {

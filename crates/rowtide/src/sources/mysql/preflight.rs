@@ -133,7 +133,7 @@ fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> 
         .collect();
     if !pairs.is_empty() {
         let outcome =
-            if settings.copies_unasked { "the child is copied again" } else { "the child differs from its target" };
+            if settings.copies_unasked { "the child needs a new copy" } else { "the child differs from its target" };
         findings.notes.push(
             Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", pairs.join(", ")))
                 .fix("have the application delete the children first, and add --ignore-cascades"),
@@ -143,7 +143,7 @@ fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> 
     if let Some(seconds) = kept.filter(|seconds| (1..SHORT_RETENTION_SECONDS).contains(seconds)) {
         findings.notes.push(
             Error::setup(format!(
-                "{} keeps its binlog for only {:.1} hours; after a longer stop, every table must be copied again",
+                "{} keeps its binlog for only {:.1} hours; after a longer stop, every table needs a new copy",
                 server.host,
                 seconds as f64 / 3600.0
             ))

@@ -13,6 +13,8 @@ use rowtide_mysql::Server;
 use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
 use std::time::{Duration, Instant};
 
+/// A checkpoint holds every table, so with very many it is taken less often.
+const CHECKPOINT_TIME_PER_TABLE: Duration = Duration::from_micros(400);
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result<Stream<'a>> {
@@ -82,7 +84,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         completeness: Completeness::new(now, end),
         tick: Every::new(TICK_INTERVAL),
         flush: Every::new(MAX_BATCH_AGE),
-        checkpoint: Every::new(CHECKPOINT_INTERVAL),
+        checkpoint: Every::new(CHECKPOINT_INTERVAL.max(CHECKPOINT_TIME_PER_TABLE * tables.len() as u32)),
         inbox: Every::new(CHECKPOINT_INTERVAL),
         catalog: Every::new(CATALOG_INTERVAL),
         status: Every::new(STATUS_INTERVAL),
