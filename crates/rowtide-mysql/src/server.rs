@@ -168,14 +168,10 @@ impl Server {
     }
 
     pub(crate) fn lacks_grant(&self, error: Error) -> Error {
-        let user = sql::string(&self.login.user);
+        let user = self.connection.account();
         error
             .context("the account may not read the log")
             .fix(format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user};"))
-    }
-
-    pub fn user(&self) -> &str {
-        &self.login.user
     }
 
     /// The server's clock, since 1970.
@@ -236,7 +232,7 @@ impl Server {
     }
 
     pub(crate) fn lacks_select(&self, error: Error, table: &TableName) -> Error {
-        error.fix(format!("GRANT SELECT ON {} TO {};", sql::table(table), sql::string(self.user())))
+        error.fix(format!("GRANT SELECT ON {} TO {};", sql::table(table), self.connection.account()))
     }
 
     /// Whether the position's file was purged, but no transaction past the position with it.

@@ -1,7 +1,7 @@
 //! Looks at source and target before anything is changed, and gathers all that is wrong.
 
 use crate::settings::{Endpoint, Place, Settings};
-use crate::shape::{self, Plan};
+use crate::shape::{self, Plan, Shape};
 use crate::state::Document;
 use crate::{queues, sources, stores};
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
@@ -16,6 +16,8 @@ pub struct Findings {
     pub notes: Vec<Error>,
     /// The selected tables that can be synced. Only MySQL tells them beforehand.
     pub tables: Vec<Schema>,
+    /// Then any advice about the target's tables would be about the source's.
+    pub is_target_the_source: bool,
 }
 
 impl Findings {
@@ -47,7 +49,7 @@ pub fn examine(settings: &Settings, saved: &Document) -> Findings {
         );
     }
     let shaped = shape_all(settings, &mut findings);
-    for endpoint in [&settings.to].into_iter().chain(&settings.dead_letter) {
+    for endpoint in [&settings.to].into_iter().filter(|_| !findings.is_target_the_source).chain(&settings.dead_letter) {
         let problems = match (endpoint, stores::of(endpoint)) {
             (_, Some(store)) => {
                 store.inspector(settings).and_then(|mut store| stores::problems(&mut *store, &shaped, settings))
@@ -64,6 +66,27 @@ pub fn examine(settings: &Settings, saved: &Document) -> Findings {
 /// A misspelt rule would let through what it was meant to hide. Once a sync has run, its tables may be dropped.
 fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
     let is_new = saved.shaping != *settings.shape.rules();
+    let uncovered = settings.shape.uncovered_since(&saved.shaping, &findings.tables);
+    if !uncovered.is_empty() && !settings.uncover {
+        findings.problems.push(
+            Error::setup(format!(
+                "this sync has hidden {} so far, and would now send that as it is",
+                uncovered.join(", ")
+            ))
+            .fix("give it its --mask-columns and --exclude-columns")
+            .fix("if that is meant, run once with --uncover"),
+        );
+    }
+    for table in findings.tables.iter().map(|table| &table.name).filter(|_| is_new && saved.bookmark.is_some()) {
+        let (before, now) =
+            (Shape::parse(saved.shaping.clone()).unwrap_or_default().name_of(table), settings.shape.name_of(table));
+        if before != now {
+            findings.notes.push(
+                Error::setup(format!("{table} now goes to {}, and {} stays as it is", now.table, before.table))
+                    .fix("drop that in the target, if it is no longer needed"),
+            );
+        }
+    }
     for (rule, is_literal) in settings.shape.idle_rules(&findings.tables.iter().collect::<Vec<_>>()) {
         let idle =
             Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");

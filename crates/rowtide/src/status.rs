@@ -50,6 +50,8 @@ pub struct SourceStatus {
 pub struct Report {
     pub source: String,
     pub target: String,
+    /// Its id and its host.
+    pub process: String,
     pub phase: Phase,
     pub time_ms: u64,
     /// Of the last checkpoint.
@@ -86,6 +88,7 @@ impl Status {
     pub fn describe(&self, settings: &Settings) {
         let report = &mut lock(&self.0).report;
         (report.source, report.target) = (settings.from.to_string(), settings.to.to_string());
+        report.process = format!("{} on {}", std::process::id(), gethostname::gethostname().display());
     }
 
     /// How many changes the target has taken in this run.

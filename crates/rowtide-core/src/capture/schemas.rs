@@ -221,7 +221,7 @@ impl Capture {
                 return Err(error);
             }
             // It may be between two statements that change its key, so the other tables go on.
-            if matches!(self.tables[id.0].check, Check::Done) || !self.will_copy(id) {
+            if matches!(self.tables[id.0].check, Check::Done) {
                 log::error!("{error}\n  Until then the table is not synced.");
                 self.tables[id.0].unfit = Some(error);
             }

@@ -13,19 +13,28 @@ use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// Where a guard's batches come from, which decides what it makes of a newer generation in the target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feed {
+    /// This process's capture. Its schemas never overtake its rows, so a newer generation is another state's.
+    Capture,
+    Messages,
+    /// Those of a state that another has overtaken are passed over, in place of being an error.
+    MessagesWithGaps,
+}
+
 /// One writer. Any number may work on one target at once.
 pub struct Guard<S> {
     store: S,
     /// What the target held when last asked. It may have moved on.
     known: HashMap<TableName, Meta>,
-    /// Whether changes from a state that another has overtaken are passed over, in place of being an error.
-    accepts_gaps: bool,
+    feed: Feed,
     stale: u64,
 }
 
 impl<S: Store> Guard<S> {
-    pub fn new(store: S, accepts_gaps: bool) -> Self {
-        Self { store, known: HashMap::default(), accepts_gaps, stale: 0 }
+    pub fn new(store: S, feed: Feed) -> Self {
+        Self { store, known: HashMap::default(), feed, stale: 0 }
     }
 
     /// How many changes have lost to what the target held, since the last call.
@@ -45,7 +54,15 @@ impl<S: Store> Guard<S> {
                 self.apply_to_table(change, &batch.schemas[change.schema])?;
             }
         }
-        Ok(())
+        if self.feed == Feed::Capture { self.check_generations(batches) } else { Ok(()) }
+    }
+
+    /// Its changes may have been taken for late ones, and then only a new copy brings them.
+    fn check_generations(&self, batches: &[Batch]) -> Result<()> {
+        let schemas = batches.iter().flat_map(|batch| &batch.schemas);
+        let newest: HashMap<_, _> = schemas.map(|schema| (&schema.name, schema.generation)).collect();
+        let foreign = newest.into_iter().find(|(name, ours)| self.known[*name].schema.generation > *ours);
+        foreign.map_or(Ok(()), |(name, _)| Err(overtaken(name)))
     }
 
     /// False if the target has moved on from what we knew.
@@ -91,7 +108,7 @@ impl<S: Store> Guard<S> {
                 let meta = &self.known[&schema.name];
                 let folder = folders.entry(&schema.name).or_insert_with(|| Folder::new(meta.clone()));
                 for change in run {
-                    is_current(change, schema, meta, self.accepts_gaps)?;
+                    is_current(change, schema, meta, self.feed)?;
                     if let Some(row) = batch.keyed_row(change) {
                         let clears = !S::IS_FENCED && fold::clears(change, &batch.bytes);
                         folder.add(schema, change.version, row, change.op == Op::Delete, clears);
@@ -120,7 +137,7 @@ impl<S: Store> Guard<S> {
         let meta = self.store.raise(&Meta { schema: schema.clone(), floor })?;
         self.known.insert(schema.name.clone(), meta.clone());
         match change.op {
-            _ if !is_current(change, schema, &meta, self.accepts_gaps)? => Ok(()),
+            _ if !is_current(change, schema, &meta, self.feed)? => Ok(()),
             Op::Schema => self.store.complete(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
             _ => self.store.remove_below(&schema.name, meta.floor),
         }
@@ -149,14 +166,18 @@ fn check_same_shaping(ours: &Schema, held: &Schema) -> Result<()> {
     .fix("to change them, drop the table in the target and have it copied again"))
 }
 
+fn overtaken(table: &TableName) -> Error {
+    Error::lost(format!("another sync has fed {table} into this target meanwhile"))
+}
+
 /// False for a late change of an older generation.
 ///
 /// A state never returns to a generation once it has sent a newer one. So an older generation under a
 /// version above the newer is not late: it comes from another state.
-fn is_current(change: &Change, schema: &Schema, meta: &Meta, accepts_gaps: bool) -> Result<bool> {
+fn is_current(change: &Change, schema: &Schema, meta: &Meta, feed: Feed) -> Result<bool> {
     let generation = meta.schema.generation;
-    if schema.generation < generation && change.version > generation && !accepts_gaps {
-        return Err(Error::lost(format!("another sync has fed {} into this target meanwhile", schema.name)));
+    if schema.generation < generation && change.version > generation && feed != Feed::MessagesWithGaps {
+        return Err(overtaken(&schema.name));
     }
     Ok(schema.generation == generation)
 }

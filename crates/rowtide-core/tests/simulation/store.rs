@@ -1,7 +1,7 @@
 //! A store with no transactions, and writers that stop before each of its steps.
 
 use corosensei::{Coroutine, Yielder};
-use rowtide_core::guard::{Folded, Guard, Heritage, Meta, Migration, Store, Written};
+use rowtide_core::guard::{Feed, Folded, Guard, Heritage, Meta, Migration, Store, Written};
 use rowtide_core::{Batch, Cell, Key, KeyPart, Result, Row, RowWriter, TableName, Version};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -90,7 +90,7 @@ impl Writer {
         let (memory, desk) = (memory.clone(), Rc::new(RefCell::new(Desk::default())));
         let shared = desk.clone();
         let guard = Coroutine::new(move |yielder, ()| {
-            let mut guard = Guard::new(Interleaved { memory, yielder }, false);
+            let mut guard = Guard::new(Interleaved { memory, yielder }, Feed::Messages);
             loop {
                 let work = shared.borrow_mut().work.take();
                 let outcome = work.map(|batches| guard.apply(&batches));

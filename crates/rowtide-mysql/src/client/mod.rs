@@ -67,6 +67,7 @@ impl Record {
 pub struct Connection {
     wire: Wire,
     version: String,
+    account: String,
     outcomes: Vec<Outcome>,
 }
 
@@ -83,16 +84,26 @@ impl Connection {
         let mut wire = Wire::new(connect(host)?);
         wire.set_patience(Some(CONNECT_TIMEOUT));
         let version = handshake::log_in(&mut wire, login, &host.name).map_err(|error| match error.code {
+            Some(1045) if login.password.starts_with('$') => {
+                error.context(host).fix("if the password is a variable, write it in braces: ${NAME}")
+            }
             Some(1045 | 1698) => error.context(host).fix("check the user and the password in the URL"),
             _ => error.context(host),
         })?;
-        let mut connection = Self { wire, version, outcomes: Vec::new() };
+        let mut connection = Self { wire, version, account: String::new(), outcomes: Vec::new() };
         let no_time_limit = if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
-        connection.execute(format!(
-            "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-        ))?;
+        let account = connection.first(format!(
+            "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CURRENT_USER()"
+        ))?.text(0);
+        let (user, from) = account.rsplit_once('@').unwrap_or((&account, "%"));
+        connection.account = format!("{}@{}", crate::sql::string(user), crate::sql::string(from));
         connection.set_patience(None);
         Ok(connection)
+    }
+
+    /// As a GRANT names it.
+    pub fn account(&self) -> &str {
+        &self.account
     }
 
     pub fn version(&self) -> &str {

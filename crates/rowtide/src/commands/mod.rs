@@ -2,9 +2,9 @@
 
 mod status;
 
-use crate::settings::{self, Command, Endpoint, Place, Settings};
+use crate::settings::{self, Command, Endpoint, Filter, Place, Settings};
 use crate::state::{self, Document, Request};
-use crate::{console, pipeline, preflight, sources, verify};
+use crate::{console, monitor, pipeline, preflight, sources, verify};
 use rowtide_core::{Error, Result};
 use std::process::ExitCode;
 
@@ -15,9 +15,12 @@ pub fn run() -> Result<ExitCode> {
         Command::Sync(flags) => pipeline::run(Settings::new(flags)?),
         Command::Check(flags) => check(&Settings::new(flags)?),
         Command::Verify { repair, flags } => return verify::run(Settings::new(flags)?, repair),
-        Command::Status { json, flags } => status::run(&settings::state_place(flags)?, json),
+        Command::Status { json, flags } => status::run(settings::state_place(flags)?, json),
         Command::Resync { patterns, flags } => resync(&patterns, Settings::new(flags)?),
-        Command::Tail(tail) => pipeline::run(Settings::for_tail(tail)?),
+        Command::Tail { url, flags } => {
+            console::hush_capture();
+            pipeline::run(Settings::for_tail(url, flags)?)
+        }
         Command::Completions { shell } => console::output(&settings::completions(shell)),
     }
     .map(|()| ExitCode::SUCCESS)
@@ -25,8 +28,16 @@ pub fn run() -> Result<ExitCode> {
 
 fn check(settings: &Settings) -> Result<()> {
     let saved = state::peek(settings);
-    let mut findings = preflight::examine(settings, &saved.clone().ok().flatten().unwrap_or_default());
+    let mut findings = preflight::examine(
+        &Settings { is_check: true, ..settings.clone() },
+        &saved.clone().ok().flatten().unwrap_or_default(),
+    );
     findings.keep(saved.and_then(|_| settings.state.iter().try_for_each(|place| state::home(place).check_writable())));
+    match settings.state.as_ref().filter(|place| state::home(place).is_held().unwrap_or(false)) {
+        Some(place @ Place::Folder(_)) => findings.notes.push(state::in_use(place)),
+        Some(_) => {}
+        None => findings.problems.extend(settings.listen.iter().filter_map(|address| monitor::bind(address).err())),
+    }
     let tables = match findings.conclude()?.len() {
         _ if !matches!(settings.from, Endpoint::MySql(_)) => String::new(),
         1 => "1 table ".into(),
@@ -41,12 +52,8 @@ fn resync(patterns: &[String], mut settings: Settings) -> Result<()> {
     let Endpoint::MySql(source) = &settings.from else { return Ok(()) };
     let resync = sources::mysql::resolve(source, &settings.filter, patterns)?;
     let names = settings::name_list(&resync);
-    match deliver(&Request { resync, ..Request::default() }, &place, &saved, settings)? {
-        Taken::Done => {}
-        Taken::Running => log::info!("the running sync will copy {names} again"),
-        Taken::Later => {
-            log::warn!("no sync runs, and these are not its flags; it will copy {names} again when it next runs")
-        }
+    if deliver(&Request { resync, ..Request::default() }, &place, &saved, settings)? == Taken::Running {
+        log::info!("the running sync will copy {names} again");
     }
     Ok(())
 }
@@ -80,10 +87,17 @@ pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Set
     if home.is_held()? {
         return Ok(Taken::Running);
     }
-    let is_same = saved.destination == settings.to.identity() && saved.selection == *settings.filter.selection();
-    if !is_same || saved.manner != settings.manner || saved.shaping != *settings.shape.rules() {
+    let differences = [
+        (saved.destination != settings.to.identity(), "another --to"),
+        (saved.shaping != *settings.shape.rules(), "other shaping flags"),
+        (saved.manner != settings.manner, "another --format, --field, --no-snapshot or the like"),
+    ];
+    if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
+        log::warn!("the sync is not running, and has {what} than this command; it will do the copy when you start it");
         return Ok(Taken::Later);
     }
-    let ran = pipeline::run_if_free(Settings { once: true, listen: None, ..settings })?;
+    // The command may have named fewer tables than the sync has.
+    let filter = Filter::new(saved.selection.clone(), settings.filter.home().map(str::to_owned));
+    let ran = pipeline::run_if_free(Settings { once: true, listen: None, filter, ..settings })?;
     Ok(if ran { Taken::Done } else { Taken::Running })
 }

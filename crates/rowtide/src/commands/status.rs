@@ -8,10 +8,15 @@ use indicatif::HumanCount;
 use rowtide_core::Result;
 use serde_json::json;
 
-/// A sync that runs reports every second.
+/// A sync that runs reports every few seconds.
 const SILENCE_MS: u64 = 10_000;
 
-pub fn run(place: &Place, as_json: bool) -> Result<()> {
+pub fn run(place: Place, as_json: bool) -> Result<()> {
+    let all = state::find_all(place)?.iter().map(|place| describe(place, as_json)).collect::<Result<Vec<_>>>()?;
+    console::output(&all.join(if as_json { "" } else { "\n" }))
+}
+
+fn describe(place: &Place, as_json: bool) -> Result<String> {
     let mut home = state::home(place);
     let (report, is_running) = (home.report()?, home.is_held()?);
     let mut report = match (report, home.peek()?) {
@@ -33,16 +38,16 @@ pub fn run(place: &Place, as_json: bool) -> Result<()> {
         report.lag_seconds = report.complete_through_ms.map(|through| now_ms.saturating_sub(through) as f64 / 1000.0);
     }
     if !as_json {
-        return console::output(&as_text(&report, is_running));
+        return Ok(as_text(&report, is_running));
     }
     let mut json = json!(report);
     (json["running"], json["last_error"]) = (json!(is_running), json!(report.errors.last()));
-    console::output(&format!("{json}\n"))
+    Ok(format!("{json}\n"))
 }
 
 fn as_text(report: &Report, is_running: bool) -> String {
     let phase = match is_running {
-        true => report.phase.name(),
+        true => format!("{}, as process {}", report.phase.name(), report.process),
         false => format!("{}, last seen {}", report.phase.name(), timestamp(report.time_ms)),
     };
     let counts = [report.written, report.stale, report.retries].map(HumanCount);
@@ -60,10 +65,7 @@ fn as_text(report: &Report, is_running: bool) -> String {
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(|seconds| format!("{seconds:.1} s"))),
         ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
-        (
-            "written",
-            Some(format!("{} changes in this run, {} of them stale, with {} retries", counts[0], counts[1], counts[2])),
-        ),
+        ("written", Some(format!("in this run: {}, of which stale: {}; retries: {}", counts[0], counts[1], counts[2]))),
     ];
     let lines = lines.into_iter().chain(copies).chain([("last error", last_error.or(Some("none".into())))]);
     lines.filter_map(|(name, value)| Some(format!("{name:<11} {}\n", printable(&value?)))).collect()

@@ -23,6 +23,7 @@ const KEPT_COMPLAINTS: usize = 10;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
+static HUSHES_CAPTURE: AtomicBool = AtomicBool::new(false);
 static COMPLAINTS: Mutex<VecDeque<Complaint>> = Mutex::new(VecDeque::new());
 
 /// A warning or an error that was logged.
@@ -46,6 +47,11 @@ pub fn install() {
 pub fn configure(verbose: bool, format: LogFormat) {
     log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
     LOGS_JSON.store(format == LogFormat::Json, Relaxed);
+}
+
+/// What the capture says is about copies and targets, which `tail` has none of.
+pub fn hush_capture() {
+    HUSHES_CAPTURE.store(true, Relaxed);
 }
 
 /// Whether a person is watching standard error.
@@ -116,6 +122,7 @@ struct Logger;
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.target().starts_with("rowtide")
+            && !(HUSHES_CAPTURE.load(Relaxed) && metadata.target().starts_with("rowtide_core"))
     }
 
     fn log(&self, record: &Record<'_>) {

@@ -96,13 +96,13 @@ impl View {
         let mut text = format!("{} of about {} rows", HumanCount(copy.rows), HumanCount(total));
         if let Some(rate) = view.rate.update(copy.rows).filter(|rate| *rate > 0) {
             let left = HumanDuration(Duration::from_secs((total - copy.rows).div_ceil(rate)));
-            text += &format!(", {}/s, {left} left", HumanCount(rate));
+            text += &format!(", {}/s, {left:#} left", HumanCount(rate));
         }
         let Some(summary) = &self.summary else {
             return log::info!("{}: {text}", copy.name);
         };
         let bar = view.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{prefix:20!} {bar:20.cyan/blue} {wide_msg}");
+            let style = ProgressStyle::with_template("{prefix:16!} {bar:12.cyan/blue} {wide_msg}");
             let bar = ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
             BARS.insert_before(summary, bar.with_prefix(copy.name.table.escape_debug().to_string()))
         });

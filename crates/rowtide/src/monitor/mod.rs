@@ -19,12 +19,16 @@ const MAX_TABLES: usize = 200;
 const THREADS: usize = 4;
 
 /// An address with no host is on loopback.
-pub fn start(address: &str, status: &Arc<Status>, shape: &Shape) -> Result<()> {
+pub fn bind(address: &str) -> Result<Server> {
     let address = address.trim().trim_start_matches(':');
     let address = if address.parse::<u16>().is_ok() { format!("127.0.0.1:{address}") } else { address.to_owned() };
-    let server = Arc::new(Server::http(&address).map_err(|error| {
+    Server::http(&address).map_err(|error| {
         Error::setup(format!("cannot listen on {address}: {error}")).fix("give --listen a free PORT, or HOST:PORT")
-    })?);
+    })
+}
+
+pub fn start(address: &str, status: &Arc<Status>, shape: &Shape) -> Result<()> {
+    let server = Arc::new(bind(address)?);
     let is_private = server.server_addr().to_ip().is_some_and(|bound| bound.ip().is_loopback());
     log::info!("the live page is at http://{}/", server.server_addr());
     for _ in 0..THREADS {

@@ -126,6 +126,9 @@ fn run_with(state: State, settings: Settings, control: Arc<Control>, status: Arc
     outcome.as_ref().err().inspect(|error| console::remember(&error.to_string()));
     status.set_phase(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed });
     drop((display, reporter));
+    if run.settings.is_tail {
+        return outcome;
+    }
     let (ending, written) = (if control.is_stopping() { "stopped" } else { "done" }, HumanCount(status.written()));
     outcome.inspect(|()| log::info!("{ending}: {written} changes written in {:.1} s", since.elapsed().as_secs_f64()))
 }

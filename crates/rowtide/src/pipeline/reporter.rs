@@ -4,13 +4,21 @@ use crate::periodic::Periodic;
 use crate::state::Home;
 use crate::status::Status;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// A report in a database adds to its binlog, so with no news there are fewer.
+const IDLE_INTERVAL: Duration = Duration::from_secs(4);
 
 /// Reports until it is dropped, and once more then. The sync does not depend on it.
 pub(super) fn start(mut home: Box<dyn Home>, status: Arc<Status>) -> Periodic {
-    Periodic::start(Duration::from_secs(1), move |_| {
-        if let Err(error) = home.put_report(&status.report()) {
-            log::debug!("cannot leave a report: {}", error.cause);
+    let (mut last_news, mut last_report) = (None, Instant::now());
+    Periodic::start(INTERVAL, move |is_last| {
+        let report = status.report();
+        let news = Some((report.phase, report.written, report.retries, report.complete_through_ms.is_some()));
+        if is_last || news != last_news || last_report.elapsed() >= IDLE_INTERVAL {
+            (last_news, last_report) = (news, Instant::now());
+            let _ = home.put_report(&report).inspect_err(|error| log::debug!("cannot leave a report: {}", error.cause));
         }
     })
 }

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 /// While nothing is written, the target is asked this often whether it still holds what it had.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// A checkpoint that only passes over other tables' changes is saved this often. A state in the source's own
+/// server would otherwise feed the log, and so itself, twice a second.
+const IDLE_SAVING: Duration = Duration::from_secs(10);
 
 pub(super) struct Saver<'a> {
     outlet: &'a Outlet,
@@ -20,6 +23,9 @@ pub(super) struct Saver<'a> {
     /// The tick, and the count of writes, that the target's ledger last heard of.
     recorded: Option<(u32, u64)>,
     last_check: Instant,
+    last_saving: Instant,
+    /// Such a checkpoint, while it waits.
+    unsaved: Option<Document>,
     /// The commit time that the writing has got to.
     reach_ms: Option<u64>,
 }
@@ -32,7 +38,18 @@ impl<'a> Saver<'a> {
         next: Document,
         around: Surroundings<'a>,
     ) -> Self {
-        Self { outlet, ledger, state, next, around, recorded: None, last_check: Instant::now(), reach_ms: None }
+        Self {
+            outlet,
+            ledger,
+            state,
+            next,
+            around,
+            recorded: None,
+            last_check: Instant::now(),
+            last_saving: Instant::now(),
+            unsaved: None,
+            reach_ms: None,
+        }
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -41,6 +58,7 @@ impl<'a> Saver<'a> {
             self.save(duty, number.is_some())?;
             self.outlet.saved(number);
         }
+        self.unsaved.iter().try_for_each(|document| self.state.save(document))?;
         // All is saved by now, and the next run finds out what may have become of the target since.
         if self.outlet.drain().is_ok() && self.around.control.check_lease().is_ok() {
             let _ = self.ledger.close(self.reach_ms);
@@ -78,6 +96,12 @@ impl<'a> Saver<'a> {
             Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
             Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },
         };
+        self.unsaved = None;
+        if self.last_saving.elapsed() < IDLE_SAVING && document.only_moves_on_from(self.state.document()) {
+            self.unsaved = Some(document);
+            return Ok(());
+        }
+        self.last_saving = Instant::now();
         // Starting over from the saved state would send changes twice, and so take rows back to older states.
         outlet.persist(around, || self.state.save(&document))
     }

@@ -51,6 +51,7 @@ fn as_flag(name: &str, key: &str, value: &Value) -> Result<Vec<String>> {
             Some(likely) => {
                 format!("did you mean {}?", if key.contains('_') { likely.replace('-', "_") } else { likely.into() })
             }
+            None if name.contains("password") => "put it in the URL, as ${NAME} or with ?password-file=PATH".into(),
             None => format!("use one of these, under no heading: {}", names().collect::<Vec<_>>().join(", ")),
         }));
     };

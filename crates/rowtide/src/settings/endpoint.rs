@@ -41,9 +41,16 @@ impl Endpoint {
             (scheme, Some(rest)) if let Some(queue) = QueueUrl::parse(scheme, rest) => queue.map(Self::Queue),
             ("sqlite", path) => match path.unwrap_or(rest) {
                 "" | ":memory:" => Err(Error::setup("sqlite: needs a file").fix("write it like sqlite:shop.db")),
+                // A shell does not expand it behind the colon.
+                path if let Some((within, home)) = path.strip_prefix("~/").zip(std::env::home_dir()) => {
+                    Ok(Self::Sqlite(home.join(within)))
+                }
                 path => Ok(Self::Sqlite(path.into())),
             },
             (_, None) if text.to_ascii_lowercase().ends_with(".jsonl") => Ok(Self::Lines(text.into())),
+            (_, None) if [".db", ".sqlite", ".sqlite3"].iter().any(|ending| text.ends_with(ending)) => {
+                Err(Error::setup("it is no URL").fix(format!("did you mean sqlite:{text}?")))
+            }
             (_, slashes) => {
                 let cause =
                     slashes.map_or("it is no URL and no .jsonl file".into(), |_| format!("rowtide has no {scheme}://"));

@@ -1,6 +1,6 @@
 //! The command line. The config file takes the same names.
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "Examples:
@@ -90,10 +90,18 @@ pub enum Command {
     },
     /// Watch changes go by, from now on
     #[command(after_help = TAIL_EXAMPLES)]
-    Tail(Tail),
+    Tail {
+        /// mysql://user:pw@host:port/DATABASE
+        url: Option<String>,
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Print a script that lets a shell complete these commands
     #[command(after_help = COMPLETIONS_EXAMPLES)]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -103,22 +111,25 @@ impl Command {
             | Self::Check(flags)
             | Self::Verify { flags, .. }
             | Self::Status { flags, .. }
+            | Self::Tail { flags, .. }
             | Self::Resync { flags, .. } => Some(flags),
-            Self::Tail(_) | Self::Completions { .. } => None,
+            Self::Completions { .. } => None,
         }
     }
 }
 
-#[derive(Args)]
-pub struct Tail {
-    /// mysql://user:pw@host:port/DATABASE
-    pub url: String,
-    /// Which tables, such as a,log_*,db_*.b [default: all of the database]
-    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
-    pub tables: Vec<String>,
-    /// Tables to leave out
-    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
-    pub exclude: Vec<String>,
+/// The parser. Every command takes all flags, so that one config file serves, but its help shows those that matter.
+pub fn parser() -> clap::Command {
+    const COMPARED: &str = "from to config tables exclude state readers copy_rate rename_table rename_column \
+        exclude_columns mask_columns mask_key mask_key_file log_format repair";
+    let shown =
+        [("status", "from to config state json"), ("tail", "url from config tables exclude"), ("verify", COMPARED)];
+    shown.into_iter().fold(CommandLine::command(), |parser, (name, shown)| {
+        let is_hidden = |flag: &clap::Arg| !shown.split_whitespace().any(|id| flag.get_id() == id);
+        parser.mut_subcommand(name, |command| {
+            command.mut_args(|flag| if is_hidden(&flag) { flag.hide(true) } else { flag })
+        })
+    })
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -160,7 +171,7 @@ pub struct Flags {
     #[arg(long, value_name = "URL")]
     pub to: Option<String>,
     /// A TOML file with any of these settings; flags win over it
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Which tables, such as a,log_*,db_*.b [default: all of the source's database]
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
@@ -219,6 +230,9 @@ pub struct Flags {
     /// A file that holds that key
     #[arg(long, value_name = "FILE", help_heading = "Shaping")]
     pub mask_key_file: Option<PathBuf>,
+    /// Send columns as they are that this sync has masked or left out so far
+    #[arg(long, help_heading = "Shaping")]
+    pub uncover: bool,
     /// Take over tables that you have made in the target. Rows that the source lacks are removed from them
     #[arg(long, help_heading = "Tables of your own")]
     pub adopt: bool,

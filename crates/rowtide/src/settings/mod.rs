@@ -23,10 +23,11 @@ pub use store_url::{HBaseUrl, SearchUrl};
 pub use url::host_list;
 
 use crate::shape::{Rules, Shape};
+use clap::Parser;
 use clap::parser::ValueSource;
-use clap::{CommandFactory, Parser};
-use flags::{CommandLine, Flags, Tail};
+use flags::{CommandLine, Flags};
 use format::FormatSettings;
+use rowtide_core::guard::Feed;
 use rowtide_core::{Error, Result, TableName, VERSION_COLUMN};
 use rowtide_mysql::binlog::StartAt;
 use std::ffi::OsString;
@@ -60,10 +61,12 @@ pub struct Settings {
     pub writers: usize,
     pub chunk_rows: usize,
     pub copy_rate: Option<u32>,
+    pub uncover: bool,
     pub adopt: bool,
     pub version_column: String,
     pub listen: Option<String>,
     pub is_tail: bool,
+    pub is_check: bool,
     /// A digest of the flags that decide what is sent, apart from the choice and shaping of tables.
     pub manner: String,
 }
@@ -74,7 +77,7 @@ pub fn command_line() -> Result<Command> {
         argument.to_str().map_or(Ok(argument.clone()), |text| secrets::expand(text).map(OsString::from))
     };
     let mut arguments = std::env::args_os().map(expanded).collect::<Result<Vec<_>>>()?;
-    let matches = CommandLine::command().try_get_matches_from(&arguments).map_err(usage_error)?;
+    let matches = flags::parser().try_get_matches_from(&arguments).map_err(usage_error)?;
     if let Some((_, given)) = matches.subcommand()
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
     {
@@ -91,14 +94,14 @@ pub fn reread() -> Result<Settings> {
 
 pub fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut CommandLine::command(), "rowtide", &mut script);
+    clap_complete::generate(shell, &mut flags::parser(), "rowtide", &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }
 
-/// `--state` alone will do.
+/// `--state` alone will do, and so will nothing at all.
 pub fn state_place(flags: Flags) -> Result<Place> {
-    if let (Some(state), None) = (&flags.state, flags.from.as_ref().and(flags.to.as_ref())) {
-        return Place::parse(state, None);
+    if flags.from.is_none() || flags.to.is_none() {
+        return Place::parse(flags.state.as_deref().unwrap_or(place::DEFAULT_FOLDER), None);
     }
     Settings::new(flags)?
         .state
@@ -110,11 +113,16 @@ fn usage_error(error: clap::Error) -> Error {
     if !error.use_stderr() || error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
-    Error::setup(error.to_string().trim_start_matches("error: ").trim_end())
+    let refusal = Error::setup(error.to_string().trim_start_matches("error: ").trim_end());
+    match error.kind() == clap::error::ErrorKind::UnknownArgument && !refusal.cause.contains("argument '-") {
+        true => refusal.fix("put --from, --to or --config before it"),
+        false => refusal,
+    }
 }
 
 impl Settings {
-    pub fn for_tail(Tail { url, tables, exclude }: Tail) -> Result<Self> {
+    pub fn for_tail(url: Option<String>, Flags { from, tables, exclude, .. }: Flags) -> Result<Self> {
+        let url = url.or(from).unwrap_or("-".into());
         if !matches!(Endpoint::parse(&url)?, Endpoint::MySql(_)) {
             return Err(Error::setup("tail watches MySQL").fix("give it mysql://USER:PASSWORD@HOST/DATABASE"));
         }
@@ -134,7 +142,7 @@ impl Settings {
 
     pub fn new(flags: Flags) -> Result<Self> {
         let endpoint = |name: &str, text: &Option<String>, example: &str| {
-            let missing = || Error::setup("it is missing").fix(format!("add it, like --{name} {example}"));
+            let missing = || Error::setup("this flag is missing").fix(format!("add it, like --{name} {example}"));
             text.as_deref()
                 .ok_or_else(missing)
                 .and_then(Endpoint::parse)
@@ -187,10 +195,12 @@ impl Settings {
             writers: flags.writers.unwrap_or(DEFAULT_WRITERS) as usize,
             chunk_rows: flags.chunk_rows.unwrap_or(u32::MAX) as usize,
             copy_rate: flags.copy_rate,
+            uncover: flags.uncover,
             adopt: flags.adopt,
             version_column: flags.version_column.filter(|name| !name.is_empty()).unwrap_or(VERSION_COLUMN.into()),
             listen: flags.listen,
             is_tail: false,
+            is_check: false,
             manner,
         };
         checks::check_target(&settings).map(|()| settings)
@@ -203,9 +213,13 @@ impl Settings {
         }
     }
 
-    /// A queue's consumer has no other way past the messages of a state that another has overtaken.
-    pub fn skips_overtaken(&self) -> bool {
-        self.accept_gap && matches!(self.from, Endpoint::Queue(_))
+    pub fn feed(&self) -> Feed {
+        match self.from {
+            Endpoint::MySql(_) | Endpoint::Canal(_) => Feed::Capture,
+            // A queue's consumer has no other way past the messages of a state that another has overtaken.
+            Endpoint::Queue(_) if self.accept_gap => Feed::MessagesWithGaps,
+            _ => Feed::Messages,
+        }
     }
 }
 

@@ -7,6 +7,8 @@ use rowtide_core::{Error, Result};
 use std::fmt;
 use std::path::PathBuf;
 
+pub(super) const DEFAULT_FOLDER: &str = ".rowtide";
+
 /// Where a state is kept.
 #[derive(Clone)]
 pub enum Place {
@@ -21,10 +23,10 @@ fn default_name((from, to): (&Endpoint, &Endpoint)) -> String {
 
 impl Place {
     pub(super) fn default_for(from: &Endpoint, to: &Endpoint) -> Self {
-        Self::Folder(PathBuf::from(".rowtide").join(default_name((from, to))))
+        Self::Folder(PathBuf::from(DEFAULT_FOLDER).join(default_name((from, to))))
     }
 
-    /// `ends` are the source and the target, if they are known.
+    /// `ends` are the source and the target, if they are known. Without them, a database may get no name.
     pub(super) fn parse(text: &str, ends: Option<(&Endpoint, &Endpoint)>) -> Result<Self> {
         let refuse = |cause: &str, fix: &str| Error::setup(format!("--state: {cause}")).fix(fix);
         let Some((scheme, rest)) = text.trim().split_once("://") else { return Ok(Self::Folder(text.into())) };
@@ -35,9 +37,10 @@ impl Place {
             ));
         }
         let mut url = Url::parse(rest, 3306).map_err(|error| error.context("--state"))?;
-        let name = url.take("name").or(ends.map(default_name)).filter(|name| name.len() <= 255);
-        let name =
-            name.ok_or_else(|| refuse("it does not say which sync", "add --from and --to, or a short ?name="))?;
+        let name = url.take("name").or(ends.map(default_name)).unwrap_or_default();
+        if name.len() > 255 {
+            return Err(refuse("its name is longer than 255 bytes", "shorten it"));
+        }
         match MySqlUrl::new(url).map_err(|error| error.context("--state"))? {
             MySqlUrl { database: None, .. } => {
                 Err(refuse("it names no database", "add it after the host, like /rowtide"))

@@ -23,7 +23,9 @@ pub fn expand(text: &str) -> Result<String> {
             Error::setup("a setting has a ${ with no variable's name and } behind it")
                 .fix("write $${ for a ${ that is meant as it is")
         })?;
-        let value = std::env::var(name).map_err(|_| {
+        // Passwords do not decide where a state is, and whoever asks for the status may not have them.
+        let needs_none = std::env::args_os().nth(1).is_some_and(|command| command == "status");
+        let value = std::env::var(name).ok().or(needs_none.then(|| name.to_owned())).ok_or_else(|| {
             Error::setup(format!("the environment variable {name} is not set"))
                 .fix("set it, or write $${ for a ${ that is meant as it is")
         })?;

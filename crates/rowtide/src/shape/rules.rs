@@ -83,7 +83,8 @@ impl Shape {
         Ok(Self { key, ..Self::parse(rules)? })
     }
 
-    fn parse(rules: Rules) -> Result<Self> {
+    /// Without a key, it can only tell what is renamed and hidden.
+    pub fn parse(rules: Rules) -> Result<Self> {
         let table = |text: &String| {
             let (pattern, name) = text.rsplit_once('=').unwrap_or(("*", text));
             match name.replace("{database}", "d").replace("{table}", "t") {
@@ -174,6 +175,15 @@ impl Shape {
             ))
             .fix(format!("leave the table out with --exclude {}", renamed.table))),
         }
+    }
+
+    /// The columns that `earlier` hid, and that would now be seen.
+    pub fn uncovered_since(&self, earlier: &Rules, tables: &[Schema]) -> Vec<String> {
+        let earlier = Self::parse(earlier.clone()).unwrap_or_default();
+        let columns = tables.iter().flat_map(|table| table.columns.iter().map(|column| (&table.name, column)));
+        let uncovered = columns
+            .filter(|(table, column)| earlier.hider(table, column).is_some() && self.hider(table, column).is_none());
+        uncovered.map(|(table, column)| format!("{table}.{}", column.name)).collect()
     }
 
     /// Those of the tables that were shaped otherwise under `earlier`.

@@ -24,7 +24,8 @@ const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE";
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS _rowtide_leases (name VARBINARY(255) PRIMARY KEY, term BIGINT NOT NULL DEFAULT 0,
-        holder VARBINARY(32), expires DATETIME(6), report LONGBLOB) ENGINE = InnoDB;
+        holder VARBINARY(32), expires DATETIME(6)) ENGINE = InnoDB;
+    CREATE TABLE IF NOT EXISTS _rowtide_reports (name VARBINARY(255) PRIMARY KEY, report LONGBLOB) ENGINE = InnoDB;
     CREATE TABLE IF NOT EXISTS _rowtide_states (name VARBINARY(255) PRIMARY KEY, term BIGINT NOT NULL DEFAULT 0,
         holder VARBINARY(32), document LONGBLOB) ENGINE = InnoDB;
     CREATE TABLE IF NOT EXISTS _rowtide_requests (id BIGINT AUTO_INCREMENT PRIMARY KEY, name VARBINARY(255) NOT NULL,
@@ -35,6 +36,8 @@ pub(super) struct Database {
     /// As SQL.
     name: String,
     connection: Option<Connection>,
+    /// Once it has connected.
+    account: String,
     /// As SQL, once this has taken the state.
     holder: String,
 }
@@ -44,42 +47,69 @@ struct Held {
     _renewer: Periodic,
 }
 
+/// There is nothing where no sync has made the tables yet.
+fn unless_missing(records: Result<Vec<Record>>) -> Result<Vec<Record>> {
+    records
+        .or_else(|error| if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) { Ok(Vec::new()) } else { Err(error) })
+}
+
 fn expiry() -> String {
     format!("UTC_TIMESTAMP(6) + INTERVAL {} SECOND", LEASE.as_secs())
 }
 
 impl Database {
     pub fn new(url: &MySqlUrl, name: &str) -> Self {
-        Self { url: url.clone(), name: sql::string(name), connection: None, holder: "NULL".into() }
+        Self {
+            url: url.clone(),
+            name: sql::string(name),
+            connection: None,
+            account: String::new(),
+            holder: "NULL".into(),
+        }
     }
 
     fn twin(&self) -> Self {
-        Self { url: self.url.clone(), name: self.name.clone(), connection: None, holder: self.holder.clone() }
+        Self {
+            url: self.url.clone(),
+            name: self.name.clone(),
+            connection: None,
+            account: String::new(),
+            holder: self.holder.clone(),
+        }
+    }
+
+    fn open(&mut self, creates: bool) -> Result<Connection> {
+        let mut connection = access::connect(&self.url).map_err(|error| self.explain(error))?;
+        connection.set_patience(Some(PATIENCE));
+        self.account = connection.account().to_owned();
+        let used = match creates {
+            true => access::use_or_create(&mut connection, &self.url),
+            false => connection.execute(format!("USE {}", access::database_of(&self.url))),
+        };
+        used.map(|()| connection).map_err(|error| self.explain(error))
+    }
+
+    /// Of all the states in the database.
+    pub fn names(&mut self) -> Result<Vec<String>> {
+        Ok(unless_missing(self.query("SELECT name FROM _rowtide_states"))?
+            .iter()
+            .map(|record| record.text(0))
+            .collect())
     }
 
     fn query(&mut self, statements: &str) -> Result<Vec<Record>> {
-        let held = self.connection.take();
-        let fresh = || {
-            let mut connection = access::connect(&self.url)?;
-            connection.set_patience(Some(PATIENCE));
-            connection.execute(format!("USE {}", access::database_of(&self.url))).map(|()| connection)
-        };
-        let mut connection = held.map_or_else(fresh, Ok).map_err(|error| self.explain(error))?;
+        let mut connection = self.connection.take().map_or_else(|| self.open(false), Ok)?;
         let records = connection.query(statements).map_err(|error| self.explain(error))?;
         self.connection = Some(connection);
         Ok(records)
     }
 
     fn explain(&self, error: Error) -> Error {
-        access::advise(error.context("the state's database"), &self.url, PRIVILEGES)
+        access::advise(error.context("the state's database"), &self.url, &self.account, PRIVILEGES)
     }
 
-    /// Finds nothing where no sync has made the tables yet.
     fn select(&mut self, columns: &str, table: &str) -> Result<Vec<Record>> {
-        match self.query(&format!("SELECT {columns} FROM {table} WHERE name = {}", self.name)) {
-            Err(error) if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) => Ok(Vec::new()),
-            records => records,
-        }
+        unless_missing(self.query(&format!("SELECT {columns} FROM {table} WHERE name = {}", self.name)))
     }
 
     fn read<T: DeserializeOwned>(&mut self, column: &str, table: &str) -> Result<Option<T>> {
@@ -97,19 +127,16 @@ impl Database {
             INSERT IGNORE INTO _rowtide_leases (name, term) SELECT name, term FROM _rowtide_states WHERE name = {0}",
             self.name
         );
-        access::connect(&self.url)
-            .and_then(|mut connection| access::use_or_create(&mut connection, &self.url))
-            .map_err(|error| self.explain(error))?;
+        self.connection = Some(self.open(true)?);
         self.query(&format!("{TABLES}; {rows}")).map(drop)
     }
 
     /// Changes this state's row of the table, if we hold it. False if we do not.
     fn update(&mut self, table: &str, assignment: &str) -> Result<bool> {
         let ours = format!("name = {} AND holder = {}", self.name, self.holder);
-        match self.query(&format!("UPDATE {table} SET {assignment} WHERE {ours}; SELECT 1 FROM {table} WHERE {ours}")) {
-            Err(error) if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) => Ok(false),
-            held => held.map(|held| !held.is_empty()),
-        }
+        let held =
+            self.query(&format!("UPDATE {table} SET {assignment} WHERE {ours}; SELECT 1 FROM {table} WHERE {ours}"));
+        Ok(!unless_missing(held)?.is_empty())
     }
 
     fn renew(&mut self, control: &Control) {
@@ -190,11 +217,11 @@ impl Home for Database {
 
     fn put_report(&mut self, report: &Report) -> Result<()> {
         let report = sql::string(&envelope::seal(report));
-        self.query(&format!("UPDATE _rowtide_leases SET report = {report} WHERE name = {}", self.name)).map(drop)
+        self.query(&format!("REPLACE INTO _rowtide_reports VALUES ({}, {report})", self.name)).map(drop)
     }
 
     fn report(&mut self) -> Result<Option<Report>> {
-        self.read("report", "_rowtide_leases")
+        self.read("report", "_rowtide_reports")
     }
 }
 

@@ -49,6 +49,13 @@ fn replace(path: &Path, text: &str, durably: bool) -> io::Result<()> {
     File::open(path.parent().unwrap_or(path))?.sync_all()
 }
 
+pub(super) fn states_in(folder: &Path) -> Vec<PathBuf> {
+    let mut found: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    found.retain(|path| path.join(LOCK).exists());
+    found.sort();
+    found
+}
+
 impl Folder {
     fn unusable(&self, error: io::Error) -> Error {
         let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);

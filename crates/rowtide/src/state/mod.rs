@@ -30,6 +30,19 @@ pub struct Document {
     pub bookmark: Option<Bookmark>,
 }
 
+impl Document {
+    /// Whether nothing but the place in MySQL's log is new.
+    pub fn only_moves_on_from(&self, earlier: &Document) -> bool {
+        let (Some(Bookmark::MySql(new)), Some(Bookmark::MySql(old))) = (&self.bookmark, &earlier.bookmark) else {
+            return false;
+        };
+        let mut moved_back = new.clone();
+        moved_back.position = old.position.clone();
+        new.position.server == old.position.server
+            && Document { bookmark: Some(Bookmark::MySql(moved_back)), ..self.clone() } == *earlier
+    }
+}
+
 /// What another process wants of the one that holds the state.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Request {
@@ -69,6 +82,20 @@ pub fn home(place: &Place) -> Box<dyn Home> {
     }
 }
 
+/// The place itself, or the states within one that is not a state: a database, or a folder such as `.rowtide`.
+pub fn find_all(place: Place) -> Result<Vec<Place>> {
+    let within: Vec<_> = match &place {
+        Place::MySql { url, name } if name.is_empty() => database::Database::new(url, name)
+            .names()?
+            .into_iter()
+            .map(|name| Place::MySql { url: url.clone(), name })
+            .collect(),
+        Place::MySql { .. } => Vec::new(),
+        Place::Folder(path) => folder::states_in(path).into_iter().map(Place::Folder).collect(),
+    };
+    Ok(if within.is_empty() { vec![place] } else { within })
+}
+
 /// The document as it is now, without taking it.
 pub fn peek(settings: &Settings) -> Result<Option<Document>> {
     settings.state.as_ref().map_or(Ok(None), |place| home(place).peek())
@@ -92,8 +119,9 @@ pub fn in_use(place: &Place) -> Error {
 }
 
 pub fn missing(place: &Place) -> Error {
-    Error::setup(format!("no sync has kept its state in {place}"))
-        .fix("give the same --from, --to and --state as the sync has, in the same working folder")
+    Error::setup(format!("no sync has kept its state in {place}")).fix(
+        "give the same --from, --to and --state as the sync has, and if its state is a folder, run this where it runs",
+    )
 }
 
 impl State {

@@ -131,7 +131,7 @@ pub(super) struct Sheets<S: Shelf> {
 }
 
 pub(super) fn sink<S: Shelf>(settings: &Settings, shelf: impl Fn() -> S) -> Sink {
-    let writer = |_| Box::new(Guard::new(Sheets::new(shelf()), settings.skips_overtaken())) as Box<dyn Writer>;
+    let writer = |_| Box::new(Guard::new(Sheets::new(shelf()), settings.feed())) as Box<dyn Writer>;
     Sink {
         writers: (0..settings.writers).map(writer).collect(),
         ledger: StoreLedger::boxed(Sheets::new(shelf()), settings),

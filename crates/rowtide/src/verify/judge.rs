@@ -20,7 +20,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const LEAST_LOOKS: u32 = 10;
 /// With this many suspects, the scan waits.
 const MAX_SUSPECTS: usize = 200_000;
-const REPORT_INTERVAL: Duration = Duration::from_secs(15);
+const FIRST_REPORT: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(900);
 
 pub(super) enum Difference {
@@ -70,23 +71,15 @@ pub(super) struct Judge<'a> {
     home: Option<Box<dyn Home>>,
     watch: Watch,
     groups: Vec<Group>,
-    last_report: Instant,
+    last_report: Option<Instant>,
     pub tally: Tally,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(sides: Sides, server: &'a mut Server, tables: &'a [Table], settings: &Settings) -> Result<Self> {
         let (home, watch) = (settings.state.as_ref().map(state::home), Watch::new());
-        let mut judge = Self {
-            sides,
-            server,
-            tables,
-            home,
-            watch,
-            groups: Vec::new(),
-            last_report: Instant::now(),
-            tally: Tally::default(),
-        };
+        let mut judge =
+            Self { sides, server, tables, home, watch, groups: Vec::new(), last_report: None, tally: Tally::default() };
         judge.watch_marks().map(|()| judge)
     }
 
@@ -110,9 +103,9 @@ impl<'a> Judge<'a> {
             return Err(Error::stop("some rows differ, and the target has not caught up in 15 minutes")
                 .fix("see `rowtide status`, and run again"));
         }
-        if instant.elapsed().min(self.last_report.elapsed()) > REPORT_INTERVAL {
-            self.last_report = Instant::now();
-            log::info!("waiting for the target to catch up");
+        if instant.elapsed() > FIRST_REPORT && self.last_report.is_none_or(|last| last.elapsed() > REPORT_INTERVAL) {
+            self.last_report = Some(Instant::now());
+            log::info!("something differs; waiting to see whether the target catches up");
         }
         Ok(false)
     }
@@ -132,13 +125,16 @@ impl<'a> Judge<'a> {
                 let names = |schema: &rowtide_core::Schema| {
                     schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>()
                 };
-                objections.extend(match held.map(|held| &names(&held) ^ &names(ours)) {
-                    None => Some((place, "missing table".to_owned())),
-                    Some(odd) if odd.is_empty() => None,
-                    Some(odd) => {
-                        Some((place, format!("only one side has the columns {}", Vec::from_iter(odd).join(", "))))
-                    }
+                let lone = |side: &str, names: BTreeSet<String>| {
+                    (!names.is_empty()).then(|| format!("only the {side} has {}", Vec::from_iter(names).join(", ")))
+                };
+                let objection = held.map_or(Some("missing table".to_owned()), |held| {
+                    lone("source", &names(ours) - &names(&held))
+                        .into_iter()
+                        .chain(lone("target", &names(&held) - &names(ours)))
+                        .reduce(|a, b| a + "; " + &b)
                 });
+                objections.extend(objection.map(|what| (place, what)));
             }
             doubtful = objections.keys().copied().collect();
             if is_final || doubtful.is_empty() {

@@ -93,6 +93,19 @@ pub fn run(mut settings: Settings, repairs: bool) -> Result<ExitCode> {
     let Endpoint::MySql(url) = settings.from.clone() else { return Err(wrong_ends()) };
     settings.inherit_selection(&saved.selection);
     let store = stores::of(&settings.to).ok_or_else(wrong_ends)?;
+    if let Endpoint::Sqlite(path) = &settings.to
+        && !path.exists()
+    {
+        return Err(Error::setup(format!(
+            "there is no file {}",
+            std::path::absolute(path).unwrap_or_default().display()
+        ))
+        .fix("run this where the sync runs, or give the whole path"));
+    }
+    if saved.destination == settings.to.identity() && saved.shaping != *settings.shape.rules() {
+        return Err(Error::setup("the sync shapes its tables otherwise than these flags say")
+            .fix("give the same --rename-table, --rename-column, --exclude-columns, --mask-columns and key"));
+    }
     let (server, schemas) = sources::mysql::describe(&url, &settings, &saved)?;
     let table = |source: Schema| Ok(Table { plan: Plan::new(&settings.shape, &source)?, source });
     let tables = schemas.into_iter().map(table).collect::<Result<Vec<_>>>()?;
@@ -117,11 +130,11 @@ pub fn run(mut settings: Settings, repairs: bool) -> Result<ExitCode> {
         resync: tally.whole.iter().map(name).collect(),
         keys: keys.map(|(table, keys)| (name(table), keys.clone())).collect(),
     };
-    if commands::deliver(&request, &place, &saved, settings.clone())? == Taken::Later {
-        log::warn!("no sync runs, and these are not its flags; it will mend these when it next runs");
-        return Ok(ExitCode::FAILURE);
+    match commands::deliver(&request, &place, &saved, settings.clone())? {
+        Taken::Later => return Ok(ExitCode::FAILURE),
+        Taken::Running => log::info!("waiting for the sync to mend them"),
+        Taken::Done => {}
     }
-    log::info!("waiting for the repair");
     let mut home = state::home(&place);
     while home.is_held()? && !home.requests()?.is_empty() {
         std::thread::sleep(Duration::from_millis(100));

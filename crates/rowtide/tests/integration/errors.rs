@@ -54,7 +54,7 @@ fn missing_grants(server: &SqlServer) {
     let sync = scene.rowtide.between(&source.url().replace("reader", &user), &target.url());
     let grant = |rights: &str| source.run(format!("GRANT {rights} TO {user}"));
     source.run(format!("CREATE USER {user} IDENTIFIED BY 'hunter2-secret'"));
-    sync.run().expect(2, &["GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.*"]);
+    sync.run().expect(2, &[&format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO '{user}'@'%'")]);
     grant("REPLICATION CLIENT ON *.*");
     sync.run().expect(2, &["GRANT SELECT ON"]);
     grant("SELECT (id) ON t");

@@ -109,7 +109,7 @@ fn status_tells_of_a_sync_that_runs_has_stopped_or_has_failed() {
         });
         running.stop();
         sync.with(&["--exclude-columns", "t.id"]).run().expect(2, &[]);
-        let text = sync.verb(&["status"]).run().ok().output;
+        let text = scene.rowtide.verb(&["status"]).run().ok().output;
         assert!(
             text.contains("phase       failed") && text.contains("part of the key") && text.contains("binlog."),
             "{text}"

@@ -168,3 +168,16 @@ fn a_target_that_crashes_and_loses_commits_gets_them_again() {
     target.await_equal(&source, &running);
     running.stop().expect(0, &["the target has restarted"]);
 }
+
+#[test]
+fn a_running_sync_notices_another_state_at_its_very_next_change() {
+    let (scene, elsewhere, source) = (Scene::new(), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    for target in scene.targets(&MYSQL) {
+        let running = scene.sync(&source, &target).spawn();
+        target.await_equal(&source, &running);
+        elsewhere.sync(&source, &target).once();
+        source.run("UPDATE t SET v = v + 1 WHERE id = 1");
+        target.await_equal(&source, &running);
+    }
+}

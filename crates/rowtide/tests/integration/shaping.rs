@@ -93,6 +93,12 @@ fn new_rules_copy_their_tables_again_and_stop_a_reader_of_messages() {
         assert!(!log.contains("other again"), "{log}");
         assert_eq!(target.number(&format!("SELECT COUNT(*) FROM users WHERE email = '{MASKED}'")), Ok(1));
         assert!(target.number("SELECT COUNT(pin) FROM users").is_err());
+        if let testkit::Target::Sqlite(path) = &target {
+            assert!(!scene.file_has(path.to_str().unwrap(), "secret@"));
+        }
+        scene.sync(&source, &target).run().expect(2, &["has hidden", "users.email", "users.pin", "--uncover"]);
+        scene.sync(&source, &target).with(&["--uncover"]).once();
+        target.assert_equals(&source);
     }
     let apply = scene.rowtide.between("all.jsonl", &scene.sqlite().url());
     hiding(apply.clone()).once();

@@ -15,7 +15,9 @@ fn hand_over(lose: impl FnOnce(Running) -> Option<Running>) {
     standby.await_log("standing by");
     let load = source.load(2, gentle_churn("t", 500));
     load.wait_for_more(300);
-    testkit::wait_until("the copy is saved", || sync.verb(&["status"]).run().ok().output.contains("complete "));
+    testkit::wait_until("the copy is saved", || {
+        scene.rowtide.verb(&["status", "--state", &(target.url() + "_state")]).run().ok().output.contains("complete ")
+    });
     let frozen = lose(leader);
     standby.await_log("following");
     load.wait_for_more(300);

@@ -36,7 +36,7 @@ fn rows_are_mended_through_a_queue() {
     verify.with(&["--repair", "--state", "capture"]).run().expect(0, &["3 differences", "all are mended"]);
     drop(load);
     target.await_equal(&source, &consumer);
-    assert_eq!(capture.stop().expect(0, &["copying 3 rows"]).log.matches("copied").count(), 1);
+    assert_eq!(capture.stop().expect(0, &["to copy again: 3"]).log.matches("copied").count(), 1);
 }
 
 #[test]
@@ -60,7 +60,8 @@ fn a_difference_is_exit_status_1_and_a_missing_table_is_copied() {
     drop(load);
     sync.verb(&["verify"]).with(&["--tables", "lots"]).run().expect(2, &["did you mean lost?"]);
     target.run("DROP TABLE lost");
-    assert!(sync.verb(&["verify", "--repair"]).run().ok().output.contains("lost: missing table"));
+    assert!(sync.verb(&["verify", "--repair", "--tables", "lost"]).run().ok().output.contains("lost: missing table"));
+    sync.verb(&["verify", "--repair"]).run().ok();
     target.assert_equals(&source);
     scene.capture(&source, "t.jsonl").verb(&["verify"]).run().expect(2, &["compares MySQL with a store"]);
 }

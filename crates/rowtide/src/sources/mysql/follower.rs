@@ -163,7 +163,7 @@ impl<'a> Follower<'a> {
                 match (self.capture.find(&table), keys) {
                     (Some(id), None) => self.capture.resync(id, "a resync was asked for")?,
                     (Some(id), Some(keys)) => {
-                        log::info!("copying {} rows of {table} again: a repair was asked for", keys.len());
+                        log::info!("a repair was asked for; rows of {table} to copy again: {}", keys.len());
                         keys.into_iter().for_each(|key| self.capture.owe_key(id, key));
                     }
                     (None, _) => log::warn!("a copy of {table} was asked for, but this sync does not have it"),

@@ -37,7 +37,7 @@ const CATALOG_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
-    pub(super) position: Position,
+    pub position: Position,
     /// All that was committed by then lies before this.
     #[serde(skip)]
     pub(super) complete_ms: Option<u64>,

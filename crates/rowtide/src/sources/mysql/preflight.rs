@@ -9,7 +9,7 @@ use crate::sources;
 use crate::state::Document;
 use crate::stores;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
-use rowtide_mysql::{Cascades, Server, catalog, sql};
+use rowtide_mysql::{Cascades, Server, catalog, code, sql};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A sync that is stopped for longer than the log is kept must copy everything again.
@@ -40,9 +40,12 @@ pub fn examine(url: &MySqlUrl, settings: &Settings, saved: &Document, findings: 
     }
     findings.keep(check_start(settings, saved));
     // A target that cannot be reached is a finding of its own.
-    findings.problems.extend(check_apart(&mut server, settings).unwrap_or_default());
+    let sameness = check_apart(&mut server, settings).unwrap_or_default();
+    findings.is_target_the_source = sameness.is_some();
+    findings.problems.extend(sameness);
     examine_tables(&mut server, settings, saved, saved.is_none(), false, findings)?;
-    if settings.is_tail { Ok(()) } else { advise(&mut server, settings, findings) }
+    let is_first_run = saved.is_none() && !settings.is_tail;
+    if is_first_run || settings.is_check { advise(&mut server, settings, findings) } else { Ok(()) }
 }
 
 /// The selected tables as they are now, for `verify`.
@@ -77,7 +80,7 @@ fn examine_tables(
         let error = likely_word(home, databases.iter().map(String::as_str))
             .iter()
             .fold(error, |error, likely| error.fix(format!("did you mean {likely}?")));
-        return Err(error.fix(format!("GRANT SELECT ON {}.* TO {};", sql::name(home), sql::string(server.user()))));
+        return Err(error.fix(format!("GRANT SELECT ON {}.* TO {};", sql::name(home), server.connection.account())));
     }
     let mut all = list(server, filter)?;
     check_patterns(filter, &all, needs_all_named, findings);
@@ -112,6 +115,18 @@ fn examine_tables(
 /// What does not stop a sync, but may surprise.
 fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> Result<()> {
     let filter = &settings.filter;
+    if let Some(home) = filter.home().filter(|_| filter.patterns().is_empty()).map(sql::name)
+        && server
+            .connection
+            .execute(format!("SELECT 1 FROM {home}._rowtide_absent"))
+            .is_err_and(|error| error.code == Some(code::TABLE_DENIED))
+    {
+        findings.notes.push(
+            Error::setup(format!("the account may read only some tables of {home}, and cannot see any others"))
+                .fix(format!("GRANT SELECT ON {home}.* TO {};", server.connection.account()))
+                .fix("name the tables that you mean in --tables"),
+        );
+    }
     let views: Vec<_> = catalog::list_views(server, |database| filter.covers(database))?
         .into_iter()
         .filter(|view| filter.selects(view))
@@ -132,11 +147,14 @@ fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> 
         .map(|(parent, child)| format!("from {parent} to {child}"))
         .collect();
     if !pairs.is_empty() {
-        let outcome =
-            if settings.copies_unasked { "the child needs a new copy" } else { "the child differs from its target" };
+        let outcome = if settings.copies_unasked {
+            "rowtide reads the whole child anew, which is right but takes time"
+        } else {
+            "the child differs from its target"
+        };
         findings.notes.push(
             Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", pairs.join(", ")))
-                .fix("have the application delete the children first, and add --ignore-cascades"),
+                .fix("if that will not do, have the application delete the children first, and add --ignore-cascades"),
         );
     }
     let kept = server.variable("binlog_expire_logs_seconds")?.and_then(|seconds| seconds.parse::<u64>().ok());

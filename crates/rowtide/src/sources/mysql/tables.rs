@@ -39,6 +39,8 @@ pub(super) fn check_patterns(filter: &Filter, tables: &[TableName], needs_all: b
         list.push(error.fix("mend --tables, or grant SELECT on the table. Views are not synced"));
     }
     for pattern in filter.exclusions().iter().filter(|pattern| is_idle(pattern, None)) {
+        let typo = no_such_table(pattern, tables, "--exclude: there is");
+        findings.notes.extend(Some(typo).filter(|typo| needs_all && !typo.fixes.is_empty()));
         let in_other_case = Pattern::new(&pattern.text.to_lowercase());
         let lowered = |table: &&TableName| TableName::new(table.database.to_lowercase(), table.table.to_lowercase());
         if let Some(table) =

@@ -50,10 +50,10 @@ pub fn use_or_create(connection: &mut Connection, url: &MySqlUrl) -> Result<()> 
 }
 
 /// Adds the remedy, if the account lacks one of the `privileges`.
-pub fn advise(error: Error, url: &MySqlUrl, privileges: &str) -> Error {
+pub fn advise(error: Error, url: &MySqlUrl, account: &str, privileges: &str) -> Error {
     match error.code {
         Some(code::DATABASE_DENIED | code::TABLE_DENIED | code::COLUMN_DENIED) => {
-            error.fix(format!("GRANT {privileges} ON {}.* TO {};", database_of(url), sql::string(&url.login.user)))
+            error.fix(format!("GRANT {privileges} ON {}.* TO {account};", database_of(url)))
         }
         Some(code::READ_ONLY | code::READ_ONLY_MODE) => error.fix("SET GLOBAL read_only = OFF; or name its primary"),
         _ => error,
@@ -63,7 +63,11 @@ pub fn advise(error: Error, url: &MySqlUrl, privileges: &str) -> Error {
 /// Fails if the account could not use the `privileges` there.
 pub fn try_writing(connection: &mut Connection, url: &MySqlUrl, privileges: &str) -> Result<()> {
     let absent = format!("{}.{OWN_PREFIX}_{:016x}", database_of(url), fastrand::u64(..));
+    let account = connection.account().to_owned();
     let trials = TRIALS.iter().filter(|(privilege, _)| privileges.contains(privilege));
     let refusals = trials.filter_map(|(_, trial)| connection.execute(trial.replace("{}", &absent)).err());
-    refusals.map(|error| advise(error, url, privileges)).find(|error| !error.fixes.is_empty()).map_or(Ok(()), Err)
+    refusals
+        .map(|error| advise(error, url, &account, privileges))
+        .find(|error| !error.fixes.is_empty())
+        .map_or(Ok(()), Err)
 }

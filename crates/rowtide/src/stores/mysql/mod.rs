@@ -38,6 +38,7 @@ struct MySqlStore {
 
 struct Target {
     url: MySqlUrl,
+    account: String,
     database: String,
     dialect: Dialect,
     max_packet: usize,
@@ -73,9 +74,8 @@ impl Destination for MySqlUrl {
         access::use_or_create(&mut connection, self)
             .and_then(|()| books::create(&mut connection))
             .map_err(|error| target.explain(error))?;
-        let writer = |_| {
-            Box::new(Guard::new(MySqlStore::new(target.clone(), None), settings.skips_overtaken())) as Box<dyn Writer>
-        };
+        let writer =
+            |_| Box::new(Guard::new(MySqlStore::new(target.clone(), None), settings.feed())) as Box<dyn Writer>;
         let writers = (0..settings.writers).map(writer).collect();
         Ok(Sink { writers, ledger: StoreLedger::boxed(MySqlStore::new(target, Some(connection)), settings) })
     }
@@ -91,6 +91,7 @@ impl Target {
         let mut connection = connect(url)?;
         let target = Self {
             url: url.clone(),
+            account: connection.account().to_owned(),
             database: url.database.clone().unwrap_or_default(),
             dialect: Dialect::fetch(&mut connection)?,
             max_packet: connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX),
@@ -114,7 +115,7 @@ impl Target {
                 .context("the target refuses")
                 .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
                 .fix("leave the table out with --exclude"),
-            _ => access::advise(error.context("the target"), &self.url, PRIVILEGES),
+            _ => access::advise(error.context("the target"), &self.url, &self.account, PRIVILEGES),
         }
     }
 }

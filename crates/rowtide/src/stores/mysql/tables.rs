@@ -67,7 +67,7 @@ fn settled(connection: &mut Connection, target: &Target, schema: &Schema) -> Res
     }
     let definition = if is_theirs {
         Error::of_all(adoption::problems(connection, target, schema)?).map_or(Ok(()), Err)?;
-        log::info!("adopting the target's table {}", name.table);
+        log::info!("adopting the target's table {}; the copy removes the rows that the source lacks", name.table);
         sql::string(&schema_to_json(schema, false))
     } else {
         "NULL".into()

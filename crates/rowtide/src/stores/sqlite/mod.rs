@@ -109,7 +109,7 @@ fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     let store = Sqlite::new(connection, path, settings.adopt, &settings.version_column)?;
     Ok(Sink {
         ledger: StoreLedger::boxed(store.clone(), settings),
-        writers: vec![Box::new(Guard::new(store, settings.skips_overtaken()))],
+        writers: vec![Box::new(Guard::new(store, settings.feed()))],
     })
 }
 
@@ -121,6 +121,8 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16384; PRAGMA foreign_keys = OFF; PRAGMA journal_size_limit = 67108864;")?;
+    // A column that is masked later must not live on in free pages.
+    connection.execute_batch("PRAGMA secure_delete = ON")?;
     connection.execute_batch(books::OWN_TABLES)?;
     Ok(connection)
 }
@@ -176,7 +178,10 @@ impl Store for Sqlite {
                 None if is_adopted && !self.adopts => return Err(not_ours(name, &name.table).into()),
                 None if is_adopted => {
                     Error::of_all(adoption::problems(connection, &raised.schema, version)?).map_or(Ok(()), Err)?;
-                    log::info!("adopting the target's table {}", name.table);
+                    log::info!(
+                        "adopting the target's table {}; the copy removes the rows that the source lacks",
+                        name.table
+                    );
                 }
                 None => tables::create(connection, &name.table, &raised.schema, version, "")?,
                 Some(held) if held.schema.age() < raised.schema.age() => {

@@ -83,7 +83,7 @@ fn three_rows_among_a_million(target: &Target, tamper: impl Fn()) {
         .iter()
         .for_each(|line| assert!(found.contains(line), "{found}"));
     drop(load);
-    running.stop().expect(0, &["copying 3 rows"]);
+    running.stop().expect(0, &["to copy again: 3"]);
 }
 
 fn tamper_by_sql(target: Target) {
