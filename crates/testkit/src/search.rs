@@ -1,4 +1,5 @@
-//! OpenSearch or Elasticsearch on loopback. Elasticsearch takes only TLS and the user `reader`.
+//! OpenSearch or Elasticsearch on loopback. Elasticsearch takes only TLS, and the users `reader`, who may do
+//! anything, and `owner` and `guest`, who may write and read the targets' indices.
 
 use crate::java::output_of;
 use crate::process::{await_ready, is_root, new_folder};
@@ -90,8 +91,14 @@ impl Search {
             return write("opensearch.yml", settings);
         }
         make_certificates(&config);
-        write("users", format!("{LOGIN}\n"));
-        write("users_roles", "superuser:reader\n".into());
+        write("users", format!("{LOGIN}\nowner:hunter2-secret\nguest:hunter2-secret\n"));
+        write("users_roles", "superuser:reader\nall:owner\nread:guest\n".into());
+        write(
+            "roles.yml",
+            ["all", "read"]
+                .map(|right| format!("{right}:\n  indices: [{{names: ['n*'], privileges: [{right}]}}]\n"))
+                .concat(),
+        );
         let security =
             ["enabled: true", "http.ssl.enabled: true", "http.ssl.key: server.key", "http.ssl.certificate: server.pem"];
         write("elasticsearch.yml", security.iter().fold(settings, |text, line| text + "xpack.security." + line + "\n"));
