@@ -14,8 +14,6 @@ use std::time::{Duration, Instant};
 
 /// The source waits while more than this is on its way to the target.
 const WINDOW_BYTES: usize = 16 << 20;
-/// At first it may get further ahead, since nothing is written until the next second begins.
-const FIRST_WINDOW: (Duration, usize) = (Duration::from_secs(2), 48 << 20);
 const WINDOW_STEPS: usize = 256;
 /// A writer that finds small batches waiting takes them together, up to this size.
 const JOIN_BYTES: usize = 1 << 20;
@@ -41,8 +39,8 @@ pub(super) struct Surroundings<'a> {
 }
 
 /// Where a source hands on its steps.
+#[derive(Default)]
 pub struct Outlet {
-    opened: Instant,
     shared: Mutex<Shared>,
     changed: Condvar,
 }
@@ -57,10 +55,7 @@ impl Outlet {
         around: Surroundings<'_>,
         source: impl FnOnce(&Outlet) -> Result<()>,
     ) -> Result<()> {
-        let (outlet, shaper) = (
-            &Outlet { opened: Instant::now(), shared: Mutex::default(), changed: Condvar::new() },
-            &Shaper::new(around.shape),
-        );
+        let (outlet, shaper) = (&Outlet::default(), &Shaper::new(around.shape));
         std::thread::scope(|threads| {
             for writer in sink.writers {
                 threads.spawn(move || outlet.fail_on(outlet.write(writer, shaper, around)));
@@ -81,22 +76,17 @@ impl Outlet {
 
     /// Also reports a failure of the target.
     pub fn wait_for_room(&self) -> Result<()> {
-        self.wait_for(|window| self.is_roomy(window))
+        self.wait_for(is_roomy)
     }
 
     /// Like `wait_for_room`, but gives up after `patience`.
     pub fn has_room(&self, patience: Duration) -> Result<bool> {
-        let is_full = |shared: &mut Shared| shared.failure.is_none() && !self.is_roomy(&shared.window);
+        let is_full = |shared: &mut Shared| shared.failure.is_none() && !is_roomy(&shared.window);
         let (shared, _) = self
             .changed
             .wait_timeout_while(lock(&self.shared), patience, is_full)
             .unwrap_or_else(PoisonError::into_inner);
-        shared.failure.clone().map_or(Ok(self.is_roomy(&shared.window)), Err)
-    }
-
-    fn is_roomy(&self, window: &Window<Bookmark>) -> bool {
-        let limit = if self.opened.elapsed() < FIRST_WINDOW.0 { FIRST_WINDOW.1 } else { WINDOW_BYTES };
-        window.bytes() <= limit && window.steps() <= WINDOW_STEPS
+        shared.failure.clone().map_or(Ok(is_roomy(&shared.window)), Err)
     }
 
     pub fn saved_number(&self) -> u64 {
@@ -214,4 +204,8 @@ impl Outlet {
             }
         })
     }
+}
+
+fn is_roomy(window: &Window<Bookmark>) -> bool {
+    window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS
 }

@@ -11,11 +11,14 @@ use rowtide_core::{Batch, Error, Op, Result, Schema, Span, TableName};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+/// A plan, with the schema that it was made for.
+type Planned = (Arc<Schema>, Arc<Plan>);
+
 /// Shapes batches, on any number of threads.
 pub struct Shaper<'a> {
     shape: &'a Shape,
     /// By the shaped name, so that two tables which get the same one meet here.
-    plans: Mutex<HashMap<TableName, (Arc<Schema>, Arc<Plan>)>>,
+    plans: Mutex<HashMap<TableName, Planned>>,
 }
 
 impl<'a> Shaper<'a> {

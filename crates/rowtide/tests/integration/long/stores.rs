@@ -28,7 +28,8 @@ in_both_stores! {
 }
 
 fn outage(target: &Target, stop: impl Fn(), start: impl Fn()) {
-    let (scene, source) = (Scene::new(), MYSQL.extra_database());
+    let (scene, server) = (Scene::new(), testkit::SqlServer::start(crate::support::mysql_product(), &[]));
+    let source = server.database();
     numbers(&source, "t", 2000);
     source.run("ALTER TABLE t ADD filler VARCHAR(2000) DEFAULT (REPEAT('x', 2000))");
     let sync = scene.sync(&source, target).spawn();
