@@ -114,10 +114,13 @@ pub fn latency_and_idling(bulk: &Bench) {
     source.run("CREATE TABLE pulse (id INT PRIMARY KEY, filler TEXT)");
     let target = server.extra_database();
     let sync = bulk.rowtide().between(&(source.url() + "?ssl-mode=DISABLED"), &url(&target));
-    let sync = sync.with(&["--tables", "pulse,bulk.orders"]).spawn_into(Stdio::null());
+    let (started, sync) = (Instant::now(), sync.with(&["--tables", "pulse,bulk.orders"]).spawn_into(Stdio::null()));
     testkit::wait_until("the copy is complete", || {
         target.client().0.first("SELECT complete_through FROM _rowtide_status").is_ok_and(|row| row.bytes(0).is_some())
     });
+    let seconds = started.elapsed().as_secs_f64();
+    let copied = Cost { seconds, cpu_seconds: cpu_seconds(sync.id()), peak_mb: sync.peak_mb() };
+    report("Copy to MySQL, until it is marked complete", bulk.workload.rows, copied, "");
     let verified = measure(
         &mut bulk
             .rowtide()
