@@ -175,7 +175,8 @@ impl Settings {
         let mask_key = flags.mask_key_file.as_deref().map(secrets::read).transpose()?.or(flags.mask_key);
         let rules = Rules { rename_table, rename_column, exclude_columns, mask_columns, ..Rules::default() };
         let settings = Self {
-            shape: Shape::new(rules, mask_key.as_deref())?,
+            // A stray space would change every mask in silence.
+            shape: Shape::new(rules, mask_key.as_deref().map(str::trim))?,
             state: state.or_else(|| keeps_state.then(|| Place::default_for(&from, &to))),
             from,
             to,

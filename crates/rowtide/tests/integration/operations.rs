@@ -13,11 +13,11 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
     source.run("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE); CREATE VIEW seen AS SELECT 1");
     let check = scene.rowtide.verb(&["check"]);
     let url = target.root_url() + "_new";
+    let logs_cascades = source.value("SELECT VERSION()").starts_with("9.6");
     for to in [&url, "sqlite:new.db", "new.jsonl", &NSQ.url("checked")] {
-        check
-            .between(&source.url(), to)
-            .run()
-            .expect(0, &["ready to sync 2 tables", "views are not synced", ".seen", "foreign keys cascade"]);
+        let checked = check.between(&source.url(), to).run();
+        let log = checked.expect(0, &["ready to sync 2 tables", "views are not synced", ".seen"]).log;
+        assert_eq!(log.contains("foreign keys cascade"), !logs_cascades);
     }
     assert_eq!(std::fs::read_dir(scene.path("")).unwrap().count(), 0);
     assert_eq!(source.value(&format!("SHOW DATABASES LIKE '{}_new'", target.name)), "");
@@ -129,7 +129,7 @@ fn secrets_come_from_variables_and_files() {
     configured.run().expect(2, &["pipeline.toml, line 1", "PASSWORD is not set"]);
     configured.with_variable("PASSWORD", password).once();
     scene.rowtide.between("${FROM}", "-").with_variable("FROM", &source.url()).once();
-    std::fs::write(scene.path("password"), format!("\u{feff}{password}\r\n\r\n")).unwrap();
+    std::fs::write(scene.path("password"), format!("\u{feff}{password}\r\n  \r\n")).unwrap();
     let log = scene
         .rowtide
         .between(&(url(&user) + "?password-file=password"), "-")

@@ -12,7 +12,7 @@ const MASKED: &str = "fc3df9e3c41936daf68a7fe1e3d73a5a312371f8b4fc251fd170562b99
 fn hiding(sync: Rowtide) -> Rowtide {
     let rules =
         ["--mask-columns", "USERS.Email,user*.salary", "--exclude-columns", "users.pin", "--mask-key", "${KEY}", "-v"];
-    sync.with(&rules).with_variable("KEY", "0123456789abcdef")
+    sync.with(&rules).with_variable("KEY", "0123456789abcdef \n")
 }
 
 fn assert_no_trace(scene: &Scene) {
