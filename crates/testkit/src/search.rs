@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, RwLock};
 
-/// It is only there for its JDK, which is new enough for every Elasticsearch.
+/// Its JDK is new enough for Elasticsearch too.
 const JDK: Tool = Tool::OpenSearch("3.5.0");
 const LOGIN: &str = "reader:hunter2-secret";
 
@@ -66,6 +66,17 @@ impl Search {
         }
     }
 
+    fn jdk(&self) -> PathBuf {
+        match self.tool {
+            // These need the security manager, which the newest JDKs lack.
+            Tool::Elasticsearch("7.17.29") | Tool::OpenSearch("2.19.1") => {
+                let java = provision::on_path("java").and_then(|java| java.canonicalize().ok()).expect("a JDK");
+                java.ancestors().nth(2).expect("the JDK's home").to_owned()
+            }
+            _ => JDK.install().unwrap_or_else(|lack| panic!("{lack}")).join("lib/jvm"),
+        }
+    }
+
     fn configure(&self) {
         let (home, config, folder) = (self.home(), self.folder.join("config"), self.folder.display());
         ["plugins", "extensions", "logs"]
@@ -108,10 +119,6 @@ impl Search {
     pub fn restart(&self) {
         self.kill();
         let (name, prefix) = if self.is_secure() { ("elasticsearch", "ES") } else { ("opensearch", "OPENSEARCH") };
-        let jdk = if self.is_secure() { JDK } else { self.tool }
-            .install()
-            .unwrap_or_else(|lack| panic!("{lack}"))
-            .join("lib/jvm");
         // It is several processes, so they get a group, which is killed as one.
         let mut command = Command::new("setsid");
         // It refuses to run as root. The capability lets it read a cache in root's home.
@@ -126,7 +133,7 @@ impl Search {
         }
         command.arg(self.home().join("bin").join(name));
         let places =
-            [("JAVA_HOME", jdk), ("PATH_CONF", self.folder.join("config")), ("TMPDIR", self.folder.join("tmp"))];
+            [("JAVA_HOME", self.jdk()), ("PATH_CONF", self.folder.join("config")), ("TMPDIR", self.folder.join("tmp"))];
         command.envs(places.map(|(variable, path)| (format!("{prefix}_{variable}"), path)));
         let _ = fs::remove_file(self.folder.join("log"));
         *self.daemon.lock().expect("no panic") = Some(Daemon::spawn(&command, &self.folder));
