@@ -18,6 +18,8 @@ pub fn check() -> Result<()> {
 }
 
 fn install(scratch: &Path, name: &str, source: &[&str]) -> Result<()> {
+    // Cargo would take an earlier build of the checkout for a fresh one of the git source.
+    run(cargo(&["clean", "--quiet", "--release"]).args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
     let mut command = cargo(&["install", "--quiet"]);
     command.args(source).arg("--root").arg(scratch.join(name)).arg("--target-dir").arg(target_folder());
     run(command.current_dir(scratch))?;
