@@ -92,11 +92,16 @@ fn await_state(settings: &Settings, control: &Arc<Control>, status: &Status) -> 
     let (mut home, mut stands_by) = (state::home(place), false);
     while !control.is_stopping() {
         match State::take(&mut *home, control) {
-            Ok(Some(state)) if stands_by => return Ok(Some(state)).inspect(|_| log::info!("taking over")),
-            Ok(Some(state)) => return Ok(Some(state)),
+            Ok(Some(state)) => {
+                if stands_by {
+                    log::info!("taking over");
+                }
+                return Ok(Some(state));
+            }
             Ok(None) if matches!(place, Place::Folder(_)) => return Err(state::in_use(place)),
-            Ok(None) if std::mem::replace(&mut stands_by, true) => {}
+            Ok(None) if stands_by => {}
             Ok(None) => {
+                stands_by = true;
                 // A server may be back by the time that it takes over. Nothing else mends itself.
                 let mut findings = preflight::examine(settings, &home.peek()?.unwrap_or_default());
                 findings.notes.extend(findings.problems.extract_if(.., |problem| problem.fault == Fault::Retry));

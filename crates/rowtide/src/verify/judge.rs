@@ -217,7 +217,9 @@ impl<'a> Judge<'a> {
                 false => group.keys.push((key, seen)),
             }
         }
-        group.since = Some(group.since.map_or_else(|| self.now(), Ok)?);
+        if group.since.is_none() {
+            group.since = Some(self.now()?);
+        }
         Ok(())
     }
 }
