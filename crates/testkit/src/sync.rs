@@ -8,6 +8,8 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use tempfile::NamedTempFile;
 
+const LAST_LINES: usize = 15;
+
 /// A command line, with the folder in which it runs.
 #[derive(Clone)]
 pub struct Rowtide {
@@ -177,6 +179,13 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         if let Ok(child) = self.child.get_mut() {
+            // A test that waits on one process often fails because of another.
+            if std::thread::panicking() {
+                let log = fs::read_to_string(&self.log).unwrap_or_default();
+                let last: Vec<_> = log.lines().rev().take(LAST_LINES).collect();
+                eprintln!("process {}, which ended with {:?}, said last:", child.id(), child.try_wait().ok().flatten());
+                last.iter().rev().for_each(|line| eprintln!("  {line}"));
+            }
             let _ = child.kill().and_then(|()| child.wait());
         }
     }

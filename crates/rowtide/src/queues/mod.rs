@@ -34,7 +34,7 @@ pub trait Producer: Send {
 pub struct Census {
     /// When the producer connected.
     pub found: u64,
-    /// With those that it has made since.
+    /// With those that it has published to since.
     pub known: u64,
 }
 

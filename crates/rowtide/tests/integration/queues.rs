@@ -167,6 +167,20 @@ fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
     }
 }
 
+/// A broker names a new topic before its partitions can answer. With many of them, that takes a while.
+#[test]
+fn both_ends_start_on_a_topic_that_another_has_only_just_created() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (url, targets) = (KAFKA.url(&name) + "partitions=200", [scene.sqlite(), scene.sqlite()]);
+    let first = scene.rowtide.between(&url, &targets[0].url()).spawn();
+    first.await_log("created the topic");
+    let (capture, second) =
+        (scene.capture(&source, &url).spawn_once(), scene.rowtide.between(&url, &targets[1].url()).spawn());
+    capture.wait().ok();
+    targets.iter().zip([first, second]).for_each(|(target, consumer)| target.await_equal(&source, &consumer));
+}
+
 #[test]
 fn the_loss_of_one_topic_among_many_is_noticed() {
     let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());

@@ -3,7 +3,7 @@
 //! A commit cannot pass a sweep that is held. So its metadata says how far the partition is applied apart from
 //! such sweeps, and that is what the holders of other sweeps wait for.
 
-use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
+use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, watermarks};
 use crate::queues::{Consumer, Delivery, HeldSweep, Tag, Verdict, missed};
 use crate::settings::QueueUrl;
 use rdkafka::config::RDKafkaLogLevel;
@@ -142,7 +142,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
     for (topic, partition) in
         topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
     {
-        let (low, high) = client.fetch_watermarks(topic, partition, PATIENCE).map_err(explain)?;
+        let (low, high) = watermarks(client.client(), topic, partition).map_err(explain)?;
         ends.extend((high > 0).then(|| ((topic.to_owned(), partition), high)));
         past_gaps.extend((accepts_gaps && low > 0).then(|| ((topic.to_owned(), partition), low)));
     }

@@ -9,9 +9,10 @@ pub use producer::producer;
 use crate::lock;
 use crate::settings::{Broker, QueueUrl, host_list};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Fault, Result};
 use rowtide_mysql::SslMode;
@@ -19,6 +20,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const LEADER_PATIENCE: Duration = Duration::from_secs(30);
+const LEADER_POLL: Duration = Duration::from_millis(50);
 const TOPIC_MESSAGE_BYTES: &str = "67108864";
 /// On a sweep: for each partition, the offset below which its copy's rows lie.
 const AFTER_HEADER: &str = "rowtide-after";
@@ -131,6 +134,17 @@ pub fn probe(url: &QueueUrl) -> Result<()> {
     })
 }
 
+/// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.
+fn watermarks<C: ClientContext>(client: &Client<C>, topic: &str, partition: i32) -> KafkaResult<(i64, i64)> {
+    let started = Instant::now();
+    loop {
+        match client.fetch_watermarks(topic, partition, PATIENCE) {
+            Err(_) if started.elapsed() < LEADER_PATIENCE => std::thread::sleep(LEADER_POLL),
+            outcome => return outcome,
+        }
+    }
+}
+
 /// What a topic is like, once it exists.
 struct Topic {
     partitions: usize,
@@ -167,32 +181,35 @@ impl Admin {
         Ok(metadata.topics().first().map_or(0, |topic| topic.partitions().len()))
     }
 
+    /// False if another process has got there first.
+    fn create(&self, name: &str, options: &AdminOptions) -> Result<bool> {
+        let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
+        let topic = NewTopic::new(name, self.partitions.into(), replicas).set("max.message.bytes", TOPIC_MESSAGE_BYTES);
+        let outcomes = pollster::block_on(self.client.create_topics([&topic], options));
+        match outcomes.map_err(|error| self.complaints.explain(error))?.pop() {
+            Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
+            Some(Err((_, code))) => {
+                let fault = if code == Code::RequestTimedOut { Fault::Retry } else { Fault::Setup };
+                Err(Error::new(fault, format!("cannot create the topic {name}: {code}"))
+                    .fix("create it, or let this user do so"))
+            }
+            _ => {
+                log::info!("created the topic {name}");
+                Ok(true)
+            }
+        }
+    }
+
     /// Creates the topic if it is missing.
     fn topic(&self, name: &str) -> Result<Topic> {
         let (options, started) = (AdminOptions::new().request_timeout(Some(PATIENCE)), Instant::now());
-        let created = self.partitions_of(name)? == 0;
-        if created {
-            let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
-            let topic =
-                NewTopic::new(name, self.partitions.into(), replicas).set("max.message.bytes", TOPIC_MESSAGE_BYTES);
-            match pollster::block_on(self.client.create_topics([&topic], &options))
-                .map_err(|error| self.complaints.explain(error))?
-                .pop()
-            {
-                Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                    let fault = if code == Code::RequestTimedOut { Fault::Retry } else { Fault::Setup };
-                    return Err(Error::new(fault, format!("cannot create the topic {name}: {code}"))
-                        .fix("create it, or let this user do so"));
-                }
-                _ => log::info!("created the topic {name}"),
-            }
-        }
+        let created = self.partitions_of(name)? == 0 && self.create(name, &options)?;
         let partitions = loop {
             match self.partitions_of(name)? {
-                0 if started.elapsed() > PATIENCE => {
+                0 if started.elapsed() > LEADER_PATIENCE => {
                     return Err(Error::retry(format!("the topic {name} has no partitions yet")));
                 }
-                0 => std::thread::sleep(Duration::from_millis(50)),
+                0 => std::thread::sleep(LEADER_POLL),
                 count => break count,
             }
         };

@@ -1,4 +1,4 @@
-use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client};
+use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, watermarks};
 use crate::lock;
 use crate::queues::{Census, Producer, too_large};
 use crate::settings::{PartitionBy, QueueUrl, Settings};
@@ -9,7 +9,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerConte
 use rdkafka::{ClientContext, Message};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Op, Result, TableName};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -81,7 +81,9 @@ struct KafkaProducer {
     ddl_topic: Option<String>,
     topics: Vec<(String, super::Topic)>,
     topic_of: HashMap<TableName, usize>,
-    census: Census,
+    /// Of the topics that the URL names: how many there were at the start, and all that we know of.
+    found: u64,
+    known: HashSet<String>,
     round: usize,
 }
 
@@ -90,11 +92,13 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
     let context = Context { complaints: complaints.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
     let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &complaints)?);
     let all = admin.client.inner().fetch_metadata(None, PATIENCE).map_err(|error| complaints.explain(error))?;
-    let found = all.topics().iter().filter(|topic| url.names_topic(topic.name())).count() as u64;
+    let known: HashSet<_> =
+        all.topics().iter().map(|topic| topic.name().to_owned()).filter(|name| url.names_topic(name)).collect();
     let mut producer = KafkaProducer {
         client,
         admin,
-        census: Census { found, known: found },
+        found: known.len() as u64,
+        known,
         url: url.clone(),
         partition_by: settings.partition_by,
         ddl_topic: settings.format.ddl_topic(),
@@ -138,11 +142,11 @@ impl KafkaProducer {
             return Ok(number);
         }
         let topic = self.admin.topic(&name)?;
-        self.census.known += u64::from(topic.created && self.url.names_topic(&name));
+        self.known.extend(self.url.names_topic(&name).then(|| name.clone()));
         // An earlier run may have published part of a copy.
         let end = |partition: usize| match topic.created {
             true => Ok(0),
-            false => self.client.client().fetch_watermarks(&name, partition as i32, PATIENCE).map(|(_, high)| high),
+            false => watermarks(self.client.client(), &name, partition as i32).map(|(_, high)| high),
         };
         let ends = (0..topic.partitions).map(end).collect::<Result<_, _>>().map_err(|error| self.explain(error))?;
         lock(&self.client.context().deliveries).ends.push(ends);
@@ -210,6 +214,6 @@ impl Producer for KafkaProducer {
     }
 
     fn census(&self) -> Census {
-        self.census
+        Census { found: self.found, known: self.known.len() as u64 }
     }
 }
