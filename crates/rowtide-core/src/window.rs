@@ -3,6 +3,9 @@
 use crate::{Batch, Tick};
 use std::collections::{BTreeMap, VecDeque};
 
+/// Each holds every table, which may be megabytes.
+const MAX_WAITING_CHECKPOINTS: usize = 8;
+
 /// What a source hands on, in order. `C` is its checkpoint.
 #[derive(Debug)]
 pub enum Step<C> {
@@ -66,12 +69,22 @@ impl<C> Default for Window<C> {
 
 impl<C> Window<C> {
     pub fn push(&mut self, step: Step<C>) {
-        match (&step, self.waiting.back()) {
-            (Step::Batch(batch), _) => self.bytes += batch.size(),
-            (Step::Checkpoint(_), Some(Step::Checkpoint(_))) => drop(self.waiting.pop_back()),
+        match &step {
+            Step::Batch(batch) => self.bytes += batch.size(),
+            Step::Checkpoint(_) => self.make_room_for_checkpoint(),
             _ => {}
         }
         self.waiting.push_back(step);
+    }
+
+    /// A later checkpoint covers an earlier one. The earliest stay, so that a slow target still makes progress.
+    fn make_room_for_checkpoint(&mut self) {
+        let is_checkpoint = |step: &Step<C>| matches!(step, Step::Checkpoint(_));
+        let Some(last) = self.waiting.iter().rposition(is_checkpoint) else { return };
+        let count = self.waiting.iter().filter(|step| is_checkpoint(step)).count();
+        if last + 1 == self.waiting.len() || count >= MAX_WAITING_CHECKPOINTS {
+            self.waiting.remove(last);
+        }
     }
 
     /// The size of all batches that are not durable yet.
@@ -79,7 +92,7 @@ impl<C> Window<C> {
         self.bytes
     }
 
-    /// How many steps are held. Checkpoints take memory too, so a stalled target must bound these.
+    /// How many steps are held.
     pub fn steps(&self) -> usize {
         self.waiting.len() + self.passed.len()
     }
@@ -155,5 +168,28 @@ impl<C> Window<C> {
             self.passed.pop_back_if(|(before, _)| *before == later_ticket);
             self.passed.push_back((later_ticket, checkpoint));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_target_holds_up_few_checkpoints_and_then_gets_the_last() {
+        let mut window = Window::default();
+        for number in 0..100 {
+            window.push(Step::Batch(Batch { bytes: vec![0], ..Batch::default() }));
+            window.push(Step::Checkpoint(number));
+        }
+        let mut saved = Vec::new();
+        while let Some((ticket, _)) = window.take_batches(1) {
+            window.finish(ticket);
+            if let Some(Duty::Checkpoint(number)) = window.take_duty() {
+                saved.push(number);
+                window.saved();
+            }
+        }
+        assert_eq!(saved, [0, 1, 2, 3, 4, 5, 6, 99]);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::binlog::{RowsEvent, RowsKind, TableMap};
 use crate::ddl::{self, Action, Reference};
-use crate::{Server, sql};
+use crate::{Server, code, sql};
 use rowtide_core::{Fault, Result, TableName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +20,8 @@ struct Link {
 }
 
 /// The links that hold at the stream's position. It may have too many, but never too few.
+///
+/// They are in the order of their parents.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cascades(Vec<Link>);
 
@@ -45,6 +47,7 @@ impl Cascades {
                 }
             }
         }
+        links.sort_by(|a: &Link, b| a.parent.cmp(&b.parent));
         Ok(Self(links))
     }
 
@@ -64,9 +67,19 @@ impl Cascades {
     }
 
     fn insert(&mut self, link: Link) {
-        if !self.0.iter().any(|known| Link { columns: link.columns.clone(), ..known.clone() } == link) {
-            self.0.push(link);
+        let is_same = |known: &Link| {
+            known.child == link.child
+                && (known.versioned, known.on_delete, known.on_update)
+                    == (link.versioned, link.on_delete, link.on_update)
+        };
+        if !self.of_parent(&link.parent).any(is_same) {
+            self.0.insert(self.0.partition_point(|known| known.parent <= link.parent), link);
         }
+    }
+
+    fn of_parent(&self, parent: &TableName) -> impl Iterator<Item = &Link> + use<'_> {
+        let start = self.0.partition_point(|link| link.parent < *parent);
+        self.0[start..self.0.partition_point(|link| link.parent <= *parent)].iter()
     }
 
     /// DDL has changed `from`, and perhaps renamed it to `to`. False if no link has to do with it.
@@ -88,7 +101,7 @@ impl Cascades {
             return BTreeSet::new();
         }
         let (mut waiting, mut seen) = (Vec::new(), BTreeSet::new());
-        for link in self.0.iter().filter(|link| link.parent == map.name) {
+        for link in self.of_parent(&map.name) {
             waiting.extend(link.effect(true).filter(|_| link.versioned));
             let key_changed = || link.columns.as_ref().is_none_or(|columns| rows.may_change(map, columns));
             waiting.extend(
@@ -97,8 +110,7 @@ impl Cascades {
         }
         while let Some((table, deleted)) = waiting.pop() {
             if seen.insert((table, deleted)) {
-                waiting
-                    .extend(self.0.iter().filter(|link| link.parent == *table).filter_map(|link| link.effect(deleted)));
+                waiting.extend(self.of_parent(table).filter_map(|link| link.effect(deleted)));
             }
         }
         seen.into_iter().map(|(table, _)| table).collect()
@@ -130,9 +142,13 @@ fn tables_with_foreign_keys(server: &mut Server, database: &str) -> Result<BTree
 fn references_of(server: &mut Server, child: &TableName) -> Result<Vec<Reference>> {
     match server.connection.first(format!("SHOW CREATE TABLE {}", sql::table(child))) {
         Ok(record) => Ok(ddl::references_in(&record.text(1), &child.database, &server.dialect)),
-        Err(error) if error.fault == Fault::Retry => Err(error),
         // It was dropped meanwhile, and the stream will come to that.
-        Err(_) => Ok(Vec::new()),
+        Err(error) if matches!(error.code, Some(code::NO_TABLE | code::NO_DATABASE)) => Ok(Vec::new()),
+        Err(error) if error.fault == Fault::Setup => {
+            log::warn!("what cascades through {child} cannot be followed: {}", server.lacks_select(error, child));
+            Ok(Vec::new())
+        }
+        Err(error) => Err(error),
     }
 }
 

@@ -148,10 +148,9 @@ impl Server {
 
     /// Asks for a log file that no server has. An account that may read the log is refused for that reason only.
     pub fn check_dump_grant(&mut self) -> Result<()> {
-        const COM_BINLOG_DUMP: u8 = 0x12;
-        let request = [&4_u32.to_le_bytes()[..], &1_u16.to_le_bytes(), &0_u32.to_le_bytes(), b"rowtide-check"].concat();
-        let mut connection = self.connect_again()?;
-        match connection.command(COM_BINLOG_DUMP, &request).and_then(|()| connection.packet().map(drop)) {
+        let (mut connection, nowhere) =
+            (self.connect_again()?, Position { file: "rowtide-check".into(), offset: 4, ..Position::default() });
+        match crate::binlog::request(&mut connection, &nowhere).and_then(|()| connection.packet().map(drop)) {
             Err(error) if error.fault == Fault::Setup => Err(self.lacks_grant(error)),
             _ => Ok(()),
         }
@@ -218,6 +217,12 @@ impl Server {
 
     pub(crate) fn oldest_file(&mut self) -> Result<String> {
         Ok(self.connection.first("SHOW BINARY LOGS")?.text(0))
+    }
+
+    /// The server looks at the account's rights before it looks for a table.
+    pub fn may_read_all_of(&mut self, database: &str) -> bool {
+        let trial = self.connection.execute(format!("SELECT 1 FROM {}._rowtide_absent", sql::name(database)));
+        !trial.is_err_and(|error| error.fault == Fault::Setup && error.code != Some(code::NO_DATABASE))
     }
 
     /// Refuses a table that the account may not read whole.

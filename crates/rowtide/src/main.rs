@@ -1,5 +1,7 @@
 //! The `rowtide` command.
 
+#[cfg(target_env = "gnu")]
+mod allocator;
 mod commands;
 mod console;
 mod control;
@@ -22,6 +24,8 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    allocator::release_large_blocks();
     console::install();
     commands::run().unwrap_or_else(|error| console::report_failure(&error).into())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Dropping it waits for the last turn.
 pub struct Periodic(Option<(Sender<()>, JoinHandle<()>)>);
@@ -27,5 +27,22 @@ impl Drop for Periodic {
             drop(sender);
             let _ = thread.join();
         }
+    }
+}
+
+/// Tells a loop of its own when something periodic is due.
+pub struct Every(Duration, Instant);
+
+impl Every {
+    pub fn new(interval: Duration) -> Self {
+        Self(interval, Instant::now())
+    }
+
+    pub fn is_due(&mut self, now: Instant) -> bool {
+        let due = now >= self.1 + self.0;
+        if due {
+            self.1 = now;
+        }
+        due
     }
 }

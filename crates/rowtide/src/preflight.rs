@@ -99,7 +99,7 @@ fn shape_all(settings: &Settings, findings: &mut Findings) -> Vec<(TableName, Sc
     for source in &findings.tables {
         match Plan::new(&settings.shape, source).map(|plan| Schema::clone(&plan.schema)) {
             Ok(schema) if let Some(other) = sources.insert(schema.name.clone(), &source.name) => {
-                findings.problems.push(shape::same_name(other, &source.name, &schema.name));
+                findings.problems.push(shape::same_name(other, &source.name, &schema.name.table));
             }
             Ok(schema) => shaped.push((source.name.clone(), schema)),
             Err(error) => findings.problems.push(error),

@@ -140,7 +140,9 @@ impl Status {
         lock(&self.0).writes.push(started);
         let outcome = write();
         let writes = &mut lock(&self.0).writes;
-        writes.iter().position(|since| *since == started).map(|place| writes.swap_remove(place));
+        if let Some(place) = writes.iter().position(|since| *since == started) {
+            writes.swap_remove(place);
+        }
         outcome
     }
 

@@ -26,10 +26,7 @@ impl Capture {
     pub fn plan(&mut self, now: Duration) -> Result<Vec<Job>> {
         self.now = now;
         let mut jobs = Vec::new();
-        if self.quiet {
-            return Ok(jobs);
-        }
-        let ids = self.ids();
+        let ids = Vec::from_iter(self.unsettled.iter().copied());
         let paced_turn = match self.options.once {
             true => self.closed,
             false => self.paced_since.is_none() && now >= self.paced_not_before,
@@ -38,21 +35,32 @@ impl Capture {
             self.settle(id)?;
             self.begin_copy(id, paced_turn);
         }
-        if self.tables.iter().any(Table::needs_announcing) {
-            self.announce();
-        }
+        self.announce();
         for &id in &ids {
             self.finish_copy(id);
             self.request_keys(id, &mut jobs);
+            self.sort_out(id);
         }
-        for &id in &ids {
+        let mut next = self.copying.first().copied();
+        while let Some(id) = next.filter(|_| self.has_room_for_job()) {
             self.request_ranges(id, &mut jobs);
+            next = self.copying.range(TableId(id.0 + 1)..).next().copied();
         }
         self.rest_after_paced_copies();
-        self.quiet = self.tables.iter().all(|Table { saved, check, .. }| {
-            matches!(check, Check::Done) && saved.mark.is_none() && saved.copy.is_none() && saved.keys.is_empty()
-        });
         Ok(jobs)
+    }
+
+    /// A copy under way needs another look only when one of its chunks is back.
+    fn sort_out(&mut self, id: TableId) {
+        let Table { saved, check, .. } = &self.tables[id.0];
+        let awaits_copy = saved.mark.is_some() && saved.copy.is_none();
+        if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() {
+            self.unsettled.remove(&id);
+        }
+        match saved.copy {
+            Some(_) => self.copying.insert(id),
+            None => self.copying.remove(&id),
+        };
     }
 
     /// Whether a reader's answer is awaited.
@@ -98,7 +106,9 @@ impl Capture {
         table.saved.keys.clear();
         table.late_keys.clear();
         table.saved.deletes = 0;
-        let unsent = [Unsent::default()].into();
+        // If the estimate is too low, the read is cut short, and the rest is split.
+        let sized = table.estimated_rows < table.chunk_rows.min(self.options.max_chunk_rows) as u64;
+        let unsent = [Unsent { sized, ..Unsent::default() }].into();
         table.saved.copy =
             Some(CopyRun { sweep: self.out.reserve(), unsent, rows: 0, holds_back: first, paced: mark.paced });
         self.cancel_chunks(id);
@@ -117,8 +127,8 @@ impl Capture {
     }
 
     fn rest_after_paced_copies(&mut self) {
-        let running = self.tables.iter().any(|table| table.saved.copy.as_ref().is_some_and(|copy| copy.paced));
-        if let Some(since) = self.paced_since.take_if(|_| !running) {
+        let is_paced = |id: &TableId| self.tables[id.0].saved.copy.as_ref().is_some_and(|copy| copy.paced);
+        if let Some(since) = self.paced_since.take_if(|_| !self.copying.iter().any(is_paced)) {
             self.paced_not_before = self.now + ((self.now - since) * REST_FACTOR).max(LEAST_REST);
         }
     }
@@ -132,8 +142,12 @@ impl Capture {
         Some(JobId(self.next_job))
     }
 
+    fn has_room_for_job(&self) -> bool {
+        self.chunks.len() < self.options.max_jobs && self.now >= self.reads_not_before
+    }
+
     fn may_read(&self, id: TableId) -> bool {
-        self.chunks.len() < self.options.max_jobs && self.now >= self.reads_not_before && self.schema(id).is_some()
+        self.has_room_for_job() && self.schema(id).is_some()
     }
 
     fn request_keys(&mut self, id: TableId, jobs: &mut Vec<Job>) {
@@ -167,7 +181,7 @@ impl Capture {
         while let Some(place) = (0..self.chunks.len()).find(|place| self.is_ripe(*place)) {
             let mut chunk = self.chunks.remove(place);
             let Some(Answer { low, high, found, .. }) = chunk.answer.take() else { continue };
-            self.quiet = false;
+            self.unsettled.insert(chunk.table);
             let name = &chunk.job.schema.name;
             match found {
                 _ if chunk.spoiled => self.read_again(chunk),
@@ -249,7 +263,9 @@ impl Capture {
                 return self.read_again(chunk);
             }
             let noted = &mut self.tables[chunk.table.0].noted_keys;
-            asked.iter().filter(|_| chunk.job.id > self.noted_job).for_each(|key| _ = noted.remove(key));
+            if chunk.job.id > self.noted_job {
+                asked.iter().for_each(|key| _ = noted.remove(key));
+            }
             chunk.correct(&mut rows);
             let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
             let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));

@@ -20,7 +20,7 @@ use crate::{Cell, Clock, Error, Key, Op, Origin, Result, Schema, Span, Step, Tab
 use chunk::Chunk;
 use outbox::Outbox;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,7 +45,7 @@ impl fmt::Display for LogOffset {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableId(usize);
 
 #[derive(Clone, Copy, Debug)]
@@ -86,8 +86,12 @@ pub struct Capture {
     noted_job: JobId,
     position: LogOffset,
     now: Duration,
-    /// No table has anything for `plan` to do.
-    quiet: bool,
+    /// The tables that `plan` must look at. With thousands, it cannot look at all on every turn.
+    unsettled: BTreeSet<TableId>,
+    /// Those with a copy under way, as `plan` last saw them.
+    copying: BTreeSet<TableId>,
+    /// Whether a schema has been replaced or forgotten since the last gate.
+    has_superseded: bool,
     /// Set once a run with `--once` has passed its end position.
     closed: bool,
     paced_since: Option<Duration>,
@@ -106,13 +110,15 @@ impl Capture {
             options,
             out: Outbox::new(clock, progress.sent),
             ids: tables.iter().enumerate().map(|(index, table)| (table.saved.name.clone(), TableId(index))).collect(),
+            unsettled: (0..tables.len()).map(TableId).collect(),
+            copying: BTreeSet::new(),
+            has_superseded: false,
             tables,
             chunks: Vec::new(),
             next_job: 0,
             noted_job: JobId(0),
             position: LogOffset::default(),
             now: Duration::ZERO,
-            quiet: false,
             closed: false,
             paced_since: None,
             paced_not_before: Duration::ZERO,
@@ -257,7 +263,7 @@ impl Capture {
         let table = &mut self.tables[id.0];
         let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
-        self.quiet = false;
+        self.unsettled.insert(id);
         if keys.len() > MAX_OWED_KEYS {
             keys.clear();
             self.owe_copy(id, "very many of its rows must be read again", true);
@@ -279,17 +285,14 @@ impl Capture {
 
     /// Whether a copy will follow if the log cannot say what the table holds.
     pub fn will_copy(&self, id: TableId) -> bool {
-        let saved = &self.tables[id.0].saved;
-        self.options.copies_unasked
-            || saved.mark.is_some()
-            || saved.copy.as_ref().is_some_and(|copy| !copy.unsent.is_empty())
+        self.options.copies_unasked || self.tables[id.0].has_rows_to_copy()
     }
 
     fn owe_copy(&mut self, id: TableId, reason: &str, paced: bool) {
         let late = self.closed;
         let mark = self.tables[id.0].saved.mark.get_or_insert_with(|| Mark { reason: reason.into(), paced, late });
         mark.paced &= paced;
-        self.quiet = false;
+        self.unsettled.insert(id);
     }
 
     /// Fails unless a copy will cover the gap, or the user has accepted it.
@@ -315,14 +318,15 @@ impl Capture {
 
     /// A run with `--once` has passed its end position. Copies that are owed from now on are left to the next run.
     pub fn close(&mut self) {
-        self.quiet &= self.closed;
         self.closed = true;
     }
 
     /// Whether all that was owed when the run closed has been sent.
     pub fn is_finished(&self) -> Result<bool> {
-        let mut finished = self.closed && self.chunks.is_empty();
-        let mut unfit = None;
+        if !self.closed || !self.chunks.is_empty() {
+            return Ok(false);
+        }
+        let (mut finished, mut unfit) = (true, None);
         for table in self.ids.values().map(|id| &self.tables[id.0]) {
             let saved = &table.saved;
             let checked = matches!(table.check, Check::Done);
@@ -342,7 +346,7 @@ impl Capture {
 
     /// Whether it has nothing to do until the log brings more.
     pub fn is_idle(&self) -> bool {
-        self.quiet && self.chunks.is_empty()
+        self.unsettled.is_empty() && self.copying.is_empty() && self.chunks.is_empty()
     }
 
     /// Sends the open batch, however small.
@@ -358,6 +362,7 @@ impl Capture {
 
     /// Adds a checkpoint that is saved before anything more is written.
     pub fn gate(&mut self) {
+        self.has_superseded = false;
         self.out.flush();
         self.out.steps.push_back(Step::Gate(self.progress()));
     }

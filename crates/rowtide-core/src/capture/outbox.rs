@@ -63,7 +63,9 @@ impl Outbox {
             self.batch.origins.push(self.origin.clone());
         }
         self.batch.push(schema, version, op, before, after);
-        self.batch.changes.last_mut().into_iter().for_each(|change| change.row = self.row);
+        if let Some(change) = self.batch.changes.last_mut() {
+            change.row = self.row;
+        }
     }
 
     pub fn flush(&mut self) {

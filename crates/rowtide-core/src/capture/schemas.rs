@@ -54,6 +54,8 @@ impl Capture {
         let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default()));
         self.tables[id.0].check = Check::Done;
         self.ids.remove(&table.saved.name);
+        self.unsettled.insert(id);
+        self.has_superseded |= table.saved.schema.is_some();
     }
 
     /// DDL has named the table: chunks in flight are read again, and so is the catalog.
@@ -61,7 +63,7 @@ impl Capture {
         self.spoil_chunks(id);
         self.tables[id.0].check = Check::Wanted;
         (self.tables[id.0].misfits, self.tables[id.0].refusals) = (0, 0);
-        self.quiet = false;
+        self.unsettled.insert(id);
     }
 
     pub fn truncate(&mut self, id: TableId) {
@@ -99,7 +101,7 @@ impl Capture {
         self.abandon_copy(id, reason);
         self.tables[id.0].saved.readable = false;
         self.tables[id.0].check = Check::Wanted;
-        self.quiet = false;
+        self.unsettled.insert(id);
     }
 
     /// A row event did not fit the schema, and no DDL explains it.
@@ -157,18 +159,20 @@ impl Capture {
 
     /// The tables to look up in the catalog, once all that the stream has read is visible.
     pub fn unchecked(&self) -> Vec<TableName> {
-        let wanted = |table: &&Table| matches!(table.check, Check::Wanted);
-        if self.quiet {
-            Vec::new()
-        } else {
-            self.tables.iter().filter(wanted).map(|table| table.saved.name.clone()).collect()
-        }
+        let tables = self.unsettled.iter().map(|id| &self.tables[id.0]);
+        tables.filter(|table| matches!(table.check, Check::Wanted)).map(|table| table.saved.name.clone()).collect()
     }
 
     /// What the catalog showed when the log ended `at`.
     pub fn catalog_read(&mut self, id: TableId, table: Option<Described>, at: LogOffset) {
         self.tables[id.0].check = Check::Pending { at, table: table.map(Box::new) };
-        self.quiet = false;
+        self.unsettled.insert(id);
+    }
+
+    /// What the catalog has shown of the table since its last DDL, if the stream has yet to get there.
+    pub fn schema_ahead(&self, id: TableId) -> Option<(&Schema, LogOffset)> {
+        let Check::Pending { at, table: Some(table) } = &self.tables[id.0].check else { return None };
+        Some((&table.schema, *at))
     }
 
     /// Lets a catalog read take effect if the stream has reached it with no DDL on the way.
@@ -202,14 +206,15 @@ impl Capture {
         let reason = "the catalog shows another schema than the log";
         self.abandon_copy(id, reason);
         // The difference may date from before the run's end.
-        self.tables[id.0].saved.mark.iter_mut().for_each(|mark| mark.late = false);
+        self.tables[id.0].saved.make_mark_due();
         self.adopt(id, schema, Contents::Unknown(reason))
     }
 
     /// Takes over the indexes and traits of a schema of the same shape.
     fn refresh(&mut self, id: TableId, mut schema: Schema) {
-        self.schema(id).inspect(|known| schema.remember_names(known, false));
-        if let Some(revised) = self.schema(id).and_then(|known| known.revised_by_name(schema)) {
+        let Some(known) = self.schema(id) else { return };
+        schema.remember_names(known, false);
+        if let Some(revised) = known.revised_by_name(schema) {
             self.set_revision(id, revised);
         }
     }
@@ -230,7 +235,9 @@ impl Capture {
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
-        earlier.as_ref().inspect(|earlier| schema.remember_names(earlier, false));
+        if let Some(earlier) = &earlier {
+            schema.remember_names(earlier, false);
+        }
         match (contents, earlier) {
             (Contents::Empty, _) => {
                 self.cancel_chunks(id);
@@ -312,19 +319,26 @@ impl Capture {
 
     fn set_schema(&mut self, id: TableId, schema: Schema) {
         let table = &mut self.tables[id.0];
+        self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
         table.exact_order = range::has_exact_order(&schema);
         (table.saved.schema, table.saved.readable, table.unfit) = (Some(Arc::new(schema)), true, None);
-        self.quiet = false;
+        self.unsettled.insert(id);
     }
 
     /// Sends the schemas that are new, behind a checkpoint that holds them: a restart must never go back to an
-    /// older generation, or the target would take it for another state's.
+    /// older generation, or the target would take it for another state's, nor take a copy for the first.
+    ///
+    /// A table's first schema, with nothing to copy, risks neither. It goes without, as a checkpoint holds all tables.
     pub(super) fn announce(&mut self) {
-        self.gate();
-        for table in self.tables.iter_mut().filter(|table| table.needs_announcing()) {
-            if let Some(schema) = &table.saved.schema {
+        let new: Vec<_> = self.unsettled.iter().copied().filter(|id| self.tables[id.0].needs_announcing()).collect();
+        if new.iter().any(|id| self.has_superseded || self.tables[id.0].has_rows_to_copy()) {
+            self.gate();
+        }
+        for id in new {
+            let saved = &mut self.tables[id.0].saved;
+            if let Some(schema) = &saved.schema {
                 self.out.send(schema, Op::Schema, None, None);
-                table.saved.announced = Some(schema.age());
+                saved.announced = Some(schema.age());
             }
         }
     }

@@ -46,6 +46,14 @@ pub struct SavedTable {
     pub deletes: u64,
 }
 
+impl SavedTable {
+    pub(super) fn make_mark_due(&mut self) {
+        if let Some(mark) = &mut self.mark {
+            mark.late = false;
+        }
+    }
+}
+
 /// A copy that is owed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
@@ -126,7 +134,7 @@ pub(super) struct Table {
 impl Table {
     /// What held only for the capture that saved it is forgotten, whether or not it has been on disk since.
     pub fn new(mut saved: SavedTable) -> Self {
-        saved.mark.iter_mut().for_each(|mark| mark.late = false);
+        saved.make_mark_due();
         if let Some(copy) = &mut saved.copy {
             copy.holds_back = false;
             copy.unsent.iter_mut().for_each(|unsent| unsent.job = None);
@@ -149,6 +157,10 @@ impl Table {
 
     pub fn owed_copies(&self) -> u8 {
         u8::from(self.saved.mark.is_some()) + u8::from(self.saved.copy.is_some())
+    }
+
+    pub fn has_rows_to_copy(&self) -> bool {
+        self.saved.mark.is_some() || self.saved.copy.as_ref().is_some_and(|copy| !copy.unsent.is_empty())
     }
 
     pub fn readable_schema(&self) -> Option<&Arc<Schema>> {

@@ -61,10 +61,8 @@ impl Canal {
         self.batches += 1;
         while let Some(first) = changes.next() {
             // Canal keeps a change of the key as one update.
-            let change = &changes.clone().next().filter(|_| first.moves_key).map_or(*first, |insert| {
-                changes.next();
-                Change { op: Op::Update, before: first.before, ..*insert }
-            });
+            let insert = if first.moves_key { changes.next() } else { None };
+            let change = &insert.map_or(*first, |insert| Change { op: Op::Update, before: first.before, ..*insert });
             let (schema, template, origin) =
                 (&batch.schemas[change.schema], &templates[change.schema], &batch.origins[change.origin]);
             key.clear();

@@ -54,7 +54,10 @@ impl Format {
         }
         let (mut text, mut outcome) = (Vec::new(), Ok(()));
         let _ = self.records(batch, &mut |record| {
-            record.value.iter().for_each(|value| text.extend(value.iter().chain(b"\n")));
+            if let Some(value) = record.value {
+                text.extend_from_slice(value);
+                text.push(b'\n');
+            }
             if text.len() >= FLUSH_BYTES {
                 outcome = sink.write_all(&std::mem::take(&mut text));
             }

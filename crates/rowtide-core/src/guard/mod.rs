@@ -72,7 +72,7 @@ impl<S: Store> Guard<S> {
         }
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could mend.
-        for table in tables.iter().filter(|table| table.late > 0 && !S::IS_FENCED) {
+        for table in tables.iter().filter(|table| !S::IS_FENCED && table.late > 0 && table.meta.floor > Version::ZERO) {
             self.store.remove_below(&table.meta.schema.name, table.meta.floor)?;
         }
         self.stale += tables.iter().map(|table| table.late).sum::<u64>();
@@ -82,7 +82,10 @@ impl<S: Store> Guard<S> {
         }
         let Written::Done { stale } = self.store.write(&tables)? else { return Ok(false) };
         self.stale += stale;
-        tables.iter().filter(|_| !S::IS_FENCED).try_fold(true, |held, table| Ok(self.mend(table)? && held))
+        if S::IS_FENCED {
+            return Ok(true);
+        }
+        tables.iter().try_fold(true, |held, table| Ok(self.mend(table)? && held))
     }
 
     /// Makes sure that the target is at `schema` or past it.
@@ -90,7 +93,9 @@ impl<S: Store> Guard<S> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
         if !self.known.get(&schema.name).is_some_and(reached) {
             let held = self.store.meta(&schema.name)?;
-            held.iter().try_for_each(|held| check_same_shaping(schema, &held.schema))?;
+            if let Some(held) = &held {
+                check_same_shaping(schema, &held.schema)?;
+            }
             let meta = match held.filter(reached) {
                 Some(meta) => meta,
                 None => self.store.raise(&Meta { schema: schema.clone(), floor: Version::ZERO })?,

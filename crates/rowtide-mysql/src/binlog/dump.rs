@@ -122,7 +122,7 @@ impl Log {
     }
 }
 
-fn request(connection: &mut Connection, position: &Position) -> Result<()> {
+pub(crate) fn request(connection: &mut Connection, position: &Position) -> Result<()> {
     // A second stream with the same id would end the first, so ours is random, and far from those people choose.
     let our_id = fastrand::u32(1 << 30..).to_le_bytes();
     let no_flags = [0; 2];

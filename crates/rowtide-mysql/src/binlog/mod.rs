@@ -15,6 +15,7 @@ mod table_map;
 mod transactions;
 
 pub use dump::Log;
+pub(crate) use dump::request;
 pub use event::Event;
 pub use gtid::GtidSet;
 pub use position::{Position, StartAt, log_offset};

@@ -229,7 +229,9 @@ impl Transactions {
                     return listener.loss(Loss { tables: open.table_names().as_ref(), reason });
                 };
                 open.savepoints.truncate(place + 1);
-                open.spool.iter_mut().try_for_each(|spool| spool.truncate(open.savepoints[place].1))?;
+                if let Some(spool) = &mut open.spool {
+                    spool.truncate(open.savepoints[place].1)?;
+                }
             }
             _ if open.begun => return self.change(event, listener),
             _ => {
@@ -341,6 +343,8 @@ impl Transactions {
         let Some(open) = self.open.take() else { return };
         self.position.sent_events = 0;
         self.position.has_gtids = open.gtid.is_some();
-        open.gtid.inspect(|gtid| self.position.gtids.insert(gtid));
+        if let Some(gtid) = &open.gtid {
+            self.position.gtids.insert(gtid);
+        }
     }
 }

@@ -6,6 +6,7 @@ mod wire;
 
 pub use tls::{SslMode, TlsOptions};
 
+use crate::code;
 use crate::cursor::{Cursor, Parsed, lossy};
 use rowtide_core::{Error, Fault, Result};
 use std::fmt;
@@ -268,26 +269,5 @@ fn server_error(packet: &[u8]) -> Error {
     let message = match packet.get(3..).unwrap_or_default() {
         [b'#', _, _, _, _, _, message @ ..] | message => lossy(message),
     };
-    let fault = match code {
-        // Access is denied, or the database is unknown.
-        1044 | 1045 | 1049 | 1130 | 1142 | 1143 | 1227 | 1698 | 3159 => Fault::Setup,
-        // The server is full, shutting down, or read-only for now; a lock was not had; the statement was killed.
-        1040
-        | 1047
-        | 1053
-        | 1158..=1161
-        | 1203
-        | 1205
-        | 1213
-        | 1226
-        | 1290
-        | 1317
-        | 1412
-        | 1836
-        | 1927
-        | 3024
-        | 4031 => Fault::Retry,
-        _ => Fault::Stop,
-    };
-    Error { code: Some(code), ..Error::new(fault, format!("{message} (error {code})")) }
+    Error { code: Some(code), ..Error::new(code::fault_of(code), format!("{message} (error {code})")) }
 }

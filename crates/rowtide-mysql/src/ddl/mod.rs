@@ -16,6 +16,7 @@ pub use alter::Alteration;
 pub use follow::{Followed, follow};
 pub use references::{Action, Reference};
 pub use statement::{Creation, Statement};
+pub use token::without_secrets;
 
 use crate::Dialect;
 use parser::Parser;

@@ -21,8 +21,28 @@ impl Token {
 }
 
 pub(super) fn tokens<'a>(text: &'a str, session: &'a Session<'a>) -> impl Iterator<Item = Token> {
+    tokens_with_ends(text, session).map(|(token, _)| token)
+}
+
+fn tokens_with_ends<'a>(text: &'a str, session: &'a Session<'a>) -> impl Iterator<Item = (Token, usize)> {
     let mut lexer = Lexer { rest: text, session, in_executed_comment: false, after_name: false };
-    std::iter::from_fn(move || lexer.next())
+    std::iter::from_fn(move || Some((lexer.next()?, text.len() - lexer.rest.len())))
+}
+
+/// The statement as others may see it: the CONNECTION of a federated table holds a password.
+pub fn without_secrets(text: &str, session: &Session<'_>) -> String {
+    let (mut shown, mut done, mut option_end) = (String::new(), 0, None);
+    for (token, end) in tokens_with_ends(text, session) {
+        match (&token, option_end.take()) {
+            (Token::Symbol('='), Some(_)) => option_end = Some(end),
+            (Token::Text(_), Some(start)) => {
+                shown.extend([&text[done..start], " ''"]);
+                done = end;
+            }
+            _ => option_end = token.is("CONNECTION").then_some(end),
+        }
+    }
+    shown + &text[done..]
 }
 
 struct Lexer<'a> {
@@ -147,5 +167,22 @@ impl<'a> Lexer<'a> {
         }
         self.rest = characters.as_str();
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_connection_option_is_blanked() {
+        let dialect = crate::Dialect::default();
+        let shown = |text: &str| without_secrets(text, &Session::plain(&dialect, ""));
+        assert_eq!(
+            shown(r"CREATE TABLE t (a INT) connection = 'mysql://u:p\'w@h/d/t' COMMENT 'c'"),
+            "CREATE TABLE t (a INT) connection = '' COMMENT 'c'"
+        );
+        let harmless = "CREATE TABLE t (connection INT COMMENT 'a connection', b INT COMMENT 'b')";
+        assert_eq!(shown(harmless), harmless);
     }
 }

@@ -10,7 +10,9 @@ use std::process::ExitCode;
 
 pub fn run() -> Result<ExitCode> {
     let command = settings::command_line()?;
-    command.flags().inspect(|flags| console::configure(flags.verbose, flags.log_format.unwrap_or_default()));
+    if let Some(flags) = command.flags() {
+        console::configure(flags.verbose, flags.log_format.unwrap_or_default());
+    }
     match command {
         Command::Sync(flags) => pipeline::run(Settings::new(flags)?),
         Command::Check(flags) => check(&Settings::new(flags)?),

@@ -66,10 +66,10 @@ impl View {
         let written = source.written;
         let shown = &source.copies[..source.copies.len().min(MAX_SHOWN)];
         for (_, ended) in self.copies.extract_if(.., |name, _| !shown.iter().any(|copy| copy.name == *name)) {
-            ended.bar.inspect(|bar| {
+            if let Some(bar) = &ended.bar {
                 bar.finish_and_clear();
                 BARS.remove(bar);
-            });
+            }
         }
         shown.iter().for_each(|copy| self.show_copy(copy));
         let mut parts = vec![format!("{} changes written", HumanCount(written))];

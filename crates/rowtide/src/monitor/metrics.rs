@@ -26,7 +26,9 @@ pub(super) fn encode(report: &Report) -> String {
         ),
         ("tables_copying", "Tables whose copy has not ended", Some(report.copies.len() as f64)),
     ] {
-        value.into_iter().for_each(|value| registry.register(name, help, ConstGauge::new(value)));
+        if let Some(value) = value {
+            registry.register(name, help, ConstGauge::new(value));
+        }
     }
     let [phases, copied, estimated] = [(); 3].map(|()| Labelled::default());
     for phase in Phase::ALL {

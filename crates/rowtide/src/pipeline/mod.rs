@@ -1,6 +1,7 @@
 //! Joins a source to a sink, and starts over from the state whenever either has to.
 
 mod outlet;
+mod reload;
 mod reporter;
 mod saver;
 
@@ -8,14 +9,14 @@ pub use outlet::Outlet;
 use outlet::Surroundings;
 
 use crate::control::Control;
-use crate::settings::{self, Endpoint, Place, Settings};
+use crate::settings::{Endpoint, Place, Settings};
 use crate::sink::{Receipt, Sink};
 use crate::state::{self, Document, State};
 use crate::status::{Phase, Status};
 use crate::{console, monitor, preflight, sources};
 use indicatif::HumanCount;
-use rowtide_core::capture::Survey;
-use rowtide_core::{Fault, Result, TableName};
+use rowtide_core::capture::{Progress, Survey};
+use rowtide_core::{Clock, Fault, Result, TableName, Version};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,6 @@ const MAX_LOSSES: u32 = 3;
 /// After a session this long, earlier failures no longer count.
 const CALM: Duration = Duration::from_secs(60);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
-const CONFIG_POLL: Duration = Duration::from_millis(500);
 
 /// One stretch of a run, from opening source and target until either must be opened again.
 pub struct Session<'a> {
@@ -42,6 +42,12 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
+    /// It begins past the source's time `now`, and above all that the state and the target remember.
+    pub fn start_clock(&self, now: Duration, progress: &Progress) -> Clock {
+        let highest = Version::start_of(self.saved.tick).max(self.target.highest).max(progress.highest());
+        Clock::start(now.as_secs() as u32, highest)
+    }
+
     /// What the target says of these tables, under their names in the source.
     pub fn survey_of(&self, tables: &[TableName]) -> Survey {
         let (shape, held) = (&self.settings.shape, &self.target.generations);
@@ -68,12 +74,14 @@ pub fn run(mut settings: Settings) -> Result<()> {
     let status = Arc::new(Status::default());
     let control = Control::on_signals(status.clone())?;
     status.describe(&settings);
-    settings.listen.iter().try_for_each(|address| monitor::start(address, &status, &settings.shape))?;
+    if let Some(address) = &settings.listen {
+        monitor::start(address, &status, &settings.shape)?;
+    }
     let Some(state) = await_state(&settings, &control, &status)? else { return Ok(()) };
     if settings.config.is_some() && !settings.once && settings.from != Endpoint::Standard {
         // A standby may have waited through changes to the file.
-        settings.filter = settings::reread().map_or(settings.filter, |new| new.filter);
-        watch_filter(&settings, control.clone());
+        reload::apply(&mut settings);
+        reload::watch(settings.clone(), control.clone());
     }
     run_with(state, settings, control, status)
 }
@@ -128,7 +136,9 @@ fn run_with(state: State, settings: Settings, control: Arc<Control>, status: Arc
     let mut run =
         Run { settings, state, control: control.clone(), status: status.clone(), established, losses: 0, since };
     let outcome = run.until_done();
-    outcome.as_ref().err().inspect(|error| console::remember(&error.to_string()));
+    if let Err(error) = &outcome {
+        console::remember(&error.to_string());
+    }
     status.set_phase(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed });
     drop((display, reporter));
     if run.settings.is_tail {
@@ -156,7 +166,7 @@ impl Run {
                 if !self.control.take_reload() {
                     break;
                 }
-                self.settings.filter = settings::reread().map_or(self.settings.filter.clone(), |new| new.filter);
+                reload::apply(&mut self.settings);
                 continue;
             };
             let can_start_over = self.settings.from != Endpoint::Standard;
@@ -218,27 +228,4 @@ impl Run {
         }
         outcome
     }
-}
-
-/// Tables that are added to the config file, or taken out of it, take effect in a running sync.
-fn watch_filter(settings: &Settings, control: Arc<Control>) {
-    let (mut filter, mut last_error) = (settings.filter.clone(), String::new());
-    std::thread::spawn(move || {
-        loop {
-            std::thread::sleep(CONFIG_POLL);
-            match settings::reread() {
-                Ok(new) if new.filter.selection() == filter.selection() => {}
-                Ok(new) => {
-                    log::info!("the config file now selects other tables");
-                    filter = new.filter;
-                    control.request_reload();
-                }
-                Err(error) if error.cause == last_error => {}
-                Err(error) => {
-                    log::warn!("the changed config file is ignored: {error}");
-                    last_error = error.cause;
-                }
-            }
-        }
-    });
 }

@@ -172,7 +172,11 @@ impl Outlet {
             let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
             let ahead = writer.as_overlapping().filter(|_| around.control.check_lease().is_ok());
             match ahead.map(|writer| around.status.during_write(|| writer.write_ahead(batches))) {
-                Some(Ok(())) => std::mem::replace(&mut unconfirmed, next).into_iter().for_each(|work| finish(work, 0)),
+                Some(Ok(())) => {
+                    if let Some(confirmed) = std::mem::replace(&mut unconfirmed, next) {
+                        finish(confirmed, 0);
+                    }
+                }
                 Some(Err(error)) if error.fault != Fault::Retry => return Err(error),
                 _ => {
                     for work in unconfirmed.take().into_iter().chain(next) {

@@ -58,7 +58,9 @@ impl<'a> Saver<'a> {
             self.save(duty, number.is_some())?;
             self.outlet.saved(number);
         }
-        self.unsaved.iter().try_for_each(|document| self.state.save(document))?;
+        if let Some(document) = &self.unsaved {
+            self.state.save(document)?;
+        }
         // All is saved by now, and the next run finds out what may have become of the target since.
         if self.outlet.drain().is_ok() && self.around.control.check_lease().is_ok() {
             let _ = self.ledger.close(self.reach_ms);

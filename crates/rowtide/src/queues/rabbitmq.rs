@@ -32,6 +32,7 @@ fn explain(error: lapin::Error) -> Error {
         Some(406) if cause.contains("max size") => {
             too_large(cause, "raise max_message_size in rabbitmq.conf, and run again")
         }
+        Some(530) if cause.contains("limit") => Error::retry(cause).fix("raise that limit, or close other connections"),
         Some(403 | 530) => Error::setup(cause)
             .fix("check the user, the password and the virtual host in the URL, and the user's rights"),
         _ if cause.contains("certificate") => {
@@ -219,10 +220,13 @@ struct RabbitConsumer {
 
 pub fn consumer(url: &QueueUrl, queue: &str, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let mut link = Link::open(url)?;
-    match (!creates).then(|| declare_queue(&link.channel, queue, true)).transpose() {
-        Err(error) if error.code == Some(NOT_FOUND) => return Ok(None),
-        found => found.and_then(|_| link.prepare(url, Some(queue)))?,
-    };
+    if !creates {
+        match declare_queue(&link.channel, queue, true) {
+            Err(error) if error.code == Some(NOT_FOUND) => return Ok(None),
+            found => found?,
+        };
+    }
+    link.prepare(url, Some(queue))?;
     if let Broker::RabbitMq { prefetch, .. } = url.broker {
         wait(link.channel.basic_qos(prefetch, Default::default()))?;
     }

@@ -31,7 +31,7 @@ pub fn expand(text: &str) -> Result<String> {
         })?;
         // Inside a URL, the value must not end the part that it stands in.
         out += &if out.contains("://") {
-            value.replace('%', "%25").replace('@', "%40").replace('&', "%26")
+            value.replace('%', "%25").replace('@', "%40").replace('&', "%26").replace('?', "%3F")
         } else {
             value
         };

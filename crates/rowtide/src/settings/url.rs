@@ -24,9 +24,21 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
+/// Taken for the user and the password, an option would leave the rest of its value, a secret perhaps, as the host.
+fn has_option(text: &str) -> bool {
+    let is_name =
+        |name: &str| name.len() > 2 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    text.split('?').skip(1).any(|rest| rest.split_once('=').is_some_and(|(name, _)| is_name(name)))
+}
+
 impl Url {
     pub fn parse(text: &str, default_port: u16) -> Result<Self> {
         let (credentials, rest) = text.rsplit_once('@').unwrap_or(("", text));
+        if has_option(credentials) {
+            return Err(Error::setup("the URL has an @ behind what may be an option")
+                .fix("in an option, write @ as %40")
+                .fix("in a password, write ? as %3F"));
+        }
         let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (hosts, path) = rest.split_once('/').unwrap_or((rest, ""));

@@ -29,7 +29,7 @@ impl<'a> Shaper<'a> {
     fn plan(&self, schema: &Arc<Schema>) -> Result<Arc<Plan>> {
         let (name, mut plans) = (self.shape.name_of(&schema.name), lock(&self.plans));
         match plans.get(&name) {
-            Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name)),
+            Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
             Some((known, plan)) if Arc::ptr_eq(known, schema) => Ok(plan.clone()),
             _ => {
                 let plan = Arc::new(Plan::new(self.shape, schema)?);
@@ -63,7 +63,7 @@ impl<'a> Shaper<'a> {
     }
 }
 
-pub fn same_name(one: &TableName, other: &TableName, name: &TableName) -> Error {
-    Error::setup(format!("{one} and {other} would both land in the target's table {}", name.table))
-        .fix("give each a name of its own with --rename-table")
+pub fn same_name(one: &TableName, other: &TableName, place: &str) -> Error {
+    Error::setup(format!("{one} and {other} would both land in the target's table {place}"))
+        .fix("give each a name of its own with --rename-table, such as '{database}_{table}'")
 }

@@ -62,13 +62,11 @@ fn check_literal_rules(shape: &Shape, source: &Schema) -> Result<()> {
     else {
         return Ok(());
     };
-    let error = Error::setup(format!("{}: {} has no such column", idle.text, source.name));
+    let mut error = Error::setup(format!("{}: {} has no such column", idle.text, source.name));
     let typed = idle.text.rsplit('.').next().unwrap_or_default();
     let likely = likely_word(typed, source.columns.iter().map(|column| column.name.as_str()));
-    Err(likely
-        .into_iter()
-        .fold(error, |error, likely| error.fix(format!("did you mean {likely}?")))
-        .fix("if it was renamed, name the new one too. Put a * behind the name of a column that may be missing"))
+    error.fixes.extend(likely.map(|likely| format!("did you mean {likely}?")));
+    Err(error.fix("if it was renamed, name the new one too. Put a * behind the name of a column that may be missing"))
 }
 
 impl Plan {

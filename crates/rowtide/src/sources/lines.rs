@@ -1,6 +1,7 @@
 //! Messages from a JSON Lines file, or from standard input.
 
 use super::{CHECKPOINT_INTERVAL, Source};
+use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{Filter, Settings};
 use crate::sink::Receipt;
@@ -227,12 +228,13 @@ impl LinesFile {
 
     fn follow(&self, session: &Session<'_>, parser: &mut Parser<io::Take<File>>) -> Result<()> {
         let failed = |error: io::Error| unreadable(self.path.display(), error);
-        let mut last_checkpoint = Instant::now();
+        let mut checkpoint = Every::new(CHECKPOINT_INTERVAL);
         while !session.control.is_interrupted() {
             // Under the lock no writer is halfway through a line, or cutting off what a killed one left.
             self.file.lock_shared().map_err(failed)?;
             let batch = parser.batch(session.settings.once);
-            self.file.unlock().map_err(failed)?;
+            // What was parsed must be handed on in any case, as the last checkpoint counts it.
+            let unlocked = self.file.unlock().map_err(failed);
             match batch? {
                 Some(batch) => hand_on(session, batch)?,
                 None if session.settings.once => break,
@@ -245,14 +247,14 @@ impl LinesFile {
                     session.outlet.wait_for_room()?;
                 }
             }
+            unlocked?;
             if !session.settings.once {
                 parser.line.clear();
                 let buffered = parser.input.buffer().len();
                 parser.input.consume(buffered);
                 (&self.file).seek(SeekFrom::Start(parser.bytes)).map_err(failed)?;
             }
-            if last_checkpoint.elapsed() >= CHECKPOINT_INTERVAL {
-                last_checkpoint = Instant::now();
+            if checkpoint.is_due(Instant::now()) {
                 self.checkpoint(session, parser)?;
             }
         }

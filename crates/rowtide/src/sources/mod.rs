@@ -13,6 +13,7 @@ use rowtide_core::{Error, Fault, Result};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+const TICK_INTERVAL: Duration = Duration::from_secs(5);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A source's part of the state.

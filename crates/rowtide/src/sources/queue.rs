@@ -1,6 +1,7 @@
 //! Messages from any queue. Each is acknowledged only once the target has it.
 
 use super::{Bookmark, Source};
+use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag, Verdict};
 use crate::settings::{QueueUrl, Settings};
@@ -107,7 +108,7 @@ impl Source for QueueSource {
 
 impl Stream {
     fn consume(&mut self, session: &Session<'_>) -> Result<()> {
-        let (mut last_review, mut last_delivery) = (Instant::now(), Instant::now());
+        let (mut review, mut last_delivery) = (Every::new(REVIEW_INTERVAL), Instant::now());
         while !session.control.is_interrupted() {
             self.wait_for_room(session)?;
             if self.gather(session)? {
@@ -115,8 +116,7 @@ impl Stream {
             }
             self.hand_on(session);
             self.acknowledge(session)?;
-            if last_review.elapsed() >= REVIEW_INTERVAL {
-                last_review = Instant::now();
+            if review.is_due(Instant::now()) {
                 self.review_sweeps(session)?;
                 // This also makes good a commit that has failed.
                 self.consumer.acknowledge(&[], &self.held)?;
@@ -199,9 +199,9 @@ impl Stream {
                 Verdict::Returned => self.held.retain(|tag| *tag != sweep.tag),
             }
         }
-        self.sweeps
-            .first()
-            .inspect(|(_, batch)| log::debug!("the sweep of {} waits for other consumers", batch.schemas[0].name));
+        if let Some((_, batch)) = self.sweeps.first() {
+            log::debug!("the sweep of {} waits for other consumers", batch.schemas[0].name);
+        }
         self.hand_on(session);
         Ok(())
     }

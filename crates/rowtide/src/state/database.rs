@@ -40,6 +40,7 @@ pub(super) struct Database {
     account: String,
     /// As SQL, once this has taken the state.
     holder: String,
+    patience: Duration,
 }
 
 struct Held {
@@ -65,22 +66,18 @@ impl Database {
             connection: None,
             account: String::new(),
             holder: "NULL".into(),
+            patience: PATIENCE,
         }
     }
 
-    fn twin(&self) -> Self {
-        Self {
-            url: self.url.clone(),
-            name: self.name.clone(),
-            connection: None,
-            account: String::new(),
-            holder: self.holder.clone(),
-        }
+    /// With a connection of its own.
+    fn twin(&self, patience: Duration) -> Self {
+        Self { name: self.name.clone(), holder: self.holder.clone(), patience, ..Self::new(&self.url, "") }
     }
 
     fn open(&mut self, creates: bool) -> Result<Connection> {
         let mut connection = access::connect(&self.url).map_err(|error| self.explain(error))?;
-        connection.set_patience(Some(PATIENCE));
+        connection.set_patience(Some(self.patience));
         self.account = connection.account().to_owned();
         let used = match creates {
             true => access::use_or_create(&mut connection, &self.url),
@@ -186,12 +183,13 @@ impl Home for Database {
             return Ok(None);
         }
         control.allow_writes_until(asked + LEASE);
-        let (mut lease, control) = (self.twin(), control.clone());
+        // A connection that has gone silent is replaced while the lease still lasts.
+        let (mut lease, control) = (self.twin(LEASE / 2), control.clone());
         let _renewer = Periodic::start(RENEWAL, move |is_last| match is_last {
             false => lease.renew(&control),
             true => drop(lease.update("_rowtide_leases", "expires = NULL")),
         });
-        Ok(Some(Box::new(Held { database: self.twin(), _renewer })))
+        Ok(Some(Box::new(Held { database: self.twin(PATIENCE), _renewer })))
     }
 
     fn is_held(&mut self) -> Result<bool> {

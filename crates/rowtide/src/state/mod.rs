@@ -145,7 +145,9 @@ impl State {
 
     pub fn save(&mut self, document: &Document) -> Result<()> {
         if *document != self.document {
-            self.keeper.iter_mut().try_for_each(|keeper| keeper.swap(document))?;
+            if let Some(keeper) = &mut self.keeper {
+                keeper.swap(document)?;
+            }
             self.document = document.clone();
         }
         Ok(())

@@ -50,11 +50,7 @@ impl Registration {
 
     pub fn schema(&self, json: &str) -> Result<Arc<Schema>> {
         check_format(self.format)?;
-        schema_from_json(self.source.clone(), json).map(Arc::new).map_err(|error| {
-            error
-                .context(format!("the target's record of {} is damaged", self.source))
-                .fix("drop that table there, and rowtide copies it again")
-        })
+        schema_from_json(self.source.clone(), json).map(Arc::new).map_err(|error| damaged(&self.source, error))
     }
 
     pub fn meta(&self) -> Result<Option<Meta>> {
@@ -67,9 +63,14 @@ impl Registration {
     }
 }
 
+pub fn damaged(table: &TableName, error: Error) -> Error {
+    error
+        .context(format!("the target's record of {table} is damaged"))
+        .fix("drop that table there, and rowtide copies it again")
+}
+
 pub fn collision(table: &TableName, other: &TableName, place: &str) -> Error {
-    Error::setup(format!("{table} and {other} would both land in the target's table {place}"))
-        .fix("give each a name of its own with --rename-table, such as '{database}_{table}'")
+    crate::shape::same_name(table, other, place)
         .fix(format!("leave one out with --exclude, and if {other} is no longer synced, drop its table in the target"))
 }
 

@@ -48,7 +48,13 @@ pub fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)], setti
     };
     let (mut wanted, mut collided) = (HashMap::<String, &TableName>::new(), HashSet::new());
     for (source, schema) in tables {
-        let Ok(place) = store.place_of(&schema.name).map_err(|error| problems.push(error)) else { continue };
+        let place = match store.place_of(&schema.name) {
+            Ok(place) => place,
+            Err(error) => {
+                problems.push(error);
+                continue;
+            }
+        };
         match (wanted.insert(place.clone(), source), taken.get(&place)) {
             (Some(other), _) if collided.insert(place.clone()) => problems.push(collision(source, other, &place)),
             (None, Some(Some(owner))) if *owner != schema.name => problems.push(collision(source, owner, &place)),

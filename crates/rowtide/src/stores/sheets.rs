@@ -4,7 +4,7 @@
 //! the sheet first, and older rows are written again afterwards. Whoever writes rows reads the sheet again when
 //! done, and starts over if it has moved. So each row is either seen by the rewriting, or mended by its writer.
 
-use super::books::{Books, FORMAT, Mark, Registration, StoreLedger, check_format};
+use super::books::{Books, FORMAT, Mark, Registration, StoreLedger, check_format, damaged};
 use crate::settings::Settings;
 use crate::sink::{Sink, Writer};
 use rowtide_core::guard::{Entry, Folded, Guard, Meta, Migration, Store, Written};
@@ -143,10 +143,7 @@ fn parse<P: DeserializeOwned>(text: &str) -> Result<Sheet<P>> {
     let registration = Registration::of(source.clone(), None, floor);
     let layout = |(json, placing): (String, P)| Ok(Layout { schema: registration.schema(&json)?, placing });
     let mut earlier = layouts.into_iter().map(layout).collect::<Result<Vec<_>>>()?;
-    let current = earlier.pop().ok_or_else(|| {
-        Error::stop(format!("the target's record of {source} is damaged"))
-            .fix("drop that table there, and rowtide copies it again")
-    })?;
+    let current = earlier.pop().ok_or_else(|| damaged(&source, Error::stop("it has no schema")))?;
     Ok(Sheet { floor, current, earlier })
 }
 

@@ -1,11 +1,13 @@
 //! Where messages go that cannot be applied.
 
+use super::file::unwritable;
 use super::queue::Reconnecting;
 use crate::settings::{Endpoint, Settings};
 use rowtide_core::formats::Record;
 use rowtide_core::{Change, Error, Fault, Op, Result, TableName, Version};
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 pub enum DeadLetter {
@@ -13,9 +15,14 @@ pub enum DeadLetter {
     Queue(Box<Reconnecting>),
 }
 
-fn unwritable(path: &std::path::Path, error: std::io::Error) -> Error {
-    Error::stop(format!("cannot write {}: {error}", path.display()))
-        .fix("check that its folder exists, is writable and has room")
+/// A full disk or a kill may have left half a line, which would spoil the next.
+fn append_line(mut file: &File, message: &[u8]) -> io::Result<()> {
+    let (metadata, mut last) = (file.metadata()?, *b"\n");
+    if metadata.is_file() && metadata.len() > 0 {
+        file.read_exact_at(&mut last, metadata.len() - 1)?;
+    }
+    file.write_all(&[if last == *b"\n" { &b""[..] } else { b"\n" }, message, b"\n"].concat())?;
+    file.sync_data()
 }
 
 impl DeadLetter {
@@ -23,7 +30,7 @@ impl DeadLetter {
         Ok(match &settings.dead_letter {
             Some(Endpoint::Queue(url)) => Some(Self::Queue(Box::new(Reconnecting::open(url, settings)?))),
             Some(Endpoint::Lines(path)) => {
-                let file = File::options().append(true).create(true).open(path);
+                let file = File::options().read(true).append(true).create(true).open(path);
                 Some(Self::File(path.clone(), file.map_err(|error| unwritable(path, error).into_fault(Fault::Setup))?))
             }
             _ => None,
@@ -33,10 +40,7 @@ impl DeadLetter {
     /// Returns once the message, byte for byte, is durable. `why` says where it was, and what is wrong with it.
     pub fn put(&mut self, message: &[u8], why: &Error) -> Result<()> {
         match self {
-            Self::File(path, file) => file
-                .write_all(&[message, b"\n"].concat())
-                .and_then(|()| file.sync_data())
-                .map_err(|error| unwritable(path, error))?,
+            Self::File(path, file) => append_line(file, message).map_err(|error| unwritable(path, error))?,
             Self::Queue(queue) => {
                 let change = Change {
                     version: Version::ZERO,

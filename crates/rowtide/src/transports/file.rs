@@ -25,7 +25,7 @@ struct Appender {
 }
 
 pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
-    let cannot_open = |error: io::Error| failed(path, error).into_fault(Fault::Setup);
+    let cannot_open = |error: io::Error| unwritable(path, error).into_fault(Fault::Setup);
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return File::options()
             .write(true)
@@ -40,7 +40,7 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     Ok(Sink { writers: vec![appender()?], ledger: appender()? })
 }
 
-fn failed(path: &Path, error: io::Error) -> Error {
+pub(super) fn unwritable(path: &Path, error: io::Error) -> Error {
     Error::stop(format!("cannot write {}: {error}", path.display()))
         .fix("check that its folder exists, is writable and has room")
 }
@@ -70,7 +70,7 @@ impl Appender {
         }
         let measured = self.file.metadata().map(|metadata| self.length = metadata.len());
         let unlocked = self.file.unlock();
-        outcome.and_then(|value| measured.and(unlocked).map(|()| value)).map_err(|error| failed(&self.path, error))
+        outcome.and_then(|value| measured.and(unlocked).map(|()| value)).map_err(|error| unwritable(&self.path, error))
     }
 
     /// A writer that was killed may have left part of a line. It was never acknowledged, so it will be sent again.
@@ -112,7 +112,10 @@ impl Appender {
         while (&mut reader).take(16 * SCAN_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             if let Some((version, is_schema)) = message::peek(&line) {
                 survey.highest = survey.highest.max(version);
-                let _ = is_schema && decoder.decode(&line, &mut schemas, |_| true).is_ok();
+                if is_schema {
+                    // A line that cannot be read names no generation.
+                    let _ = decoder.decode(&line, &mut schemas, |_| true);
+                }
             }
             line.clear();
         }
@@ -128,8 +131,10 @@ impl Writer for Appender {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
         let expected = self.length;
         let shrank = self.locked(|Self { file, format, .. }| {
-            let shrank = file.metadata()?.len() < expected;
-            batches.iter().filter(|_| !shrank).try_for_each(|batch| format.lines(batch, file)).map(|()| shrank)
+            if file.metadata()?.len() < expected {
+                return Ok(true);
+            }
+            batches.iter().try_for_each(|batch| format.lines(batch, file)).map(|()| false)
         })?;
         if shrank { Err(Error::lost(format!("{} was cut short", self.path.display()))) } else { Ok(()) }
     }
@@ -141,18 +146,18 @@ impl Ledger for Appender {
         let start =
             if intact && receipt.count > 0 { receipt.count } else { self.length.saturating_sub(LOOK_BACK_BYTES) };
         let mut survey = Survey { intact, ..Survey::default() };
-        self.scan(start, &mut survey).map_err(|error| failed(&self.path, error))?;
+        self.scan(start, &mut survey).map_err(|error| unwritable(&self.path, error))?;
         Ok(survey)
     }
 
     fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
         self.check(None)?;
         let receipt = self.locked(|Self { file, .. }| receipt_at(file, file.metadata()?.len()))?;
-        self.file.sync_data().map(|()| receipt).map_err(|error| failed(&self.path, error))
+        self.file.sync_data().map(|()| receipt).map_err(|error| unwritable(&self.path, error))
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {
-        let metadata = self.file.metadata().map_err(|error| failed(&self.path, error))?;
+        let metadata = self.file.metadata().map_err(|error| unwritable(&self.path, error))?;
         match has_moved(&self.path, &metadata) || metadata.len() < self.length {
             true => Err(Error::lost(format!("{} was removed or cut short", self.path.display()))),
             false => Ok(()),

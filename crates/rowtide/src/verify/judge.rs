@@ -143,8 +143,12 @@ impl<'a> Judge<'a> {
                 })?;
                 return Ok(wanted.difference(&doubtful).copied().collect());
             }
-            std::thread::sleep(LOOK_INTERVAL);
-            self.watch_marks()?;
+            // This reads the target's whole catalog, so it is done ever more rarely.
+            let next_look = Instant::now() + (since.1.elapsed() / 4).clamp(LOOK_INTERVAL, REPORT_INTERVAL);
+            while Instant::now() < next_look && !self.has_caught_up(since)? {
+                std::thread::sleep(LOOK_INTERVAL);
+                self.watch_marks()?;
+            }
         }
     }
 

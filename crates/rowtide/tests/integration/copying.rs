@@ -121,3 +121,18 @@ fn keys_that_share_their_nearest_text_stay_apart() {
         assert_eq!(target.number("SELECT COUNT(*) FROM t"), Ok(3));
     }
 }
+
+#[test]
+fn an_account_with_few_connections_copies_with_fewer_readers() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3000);
+    let (user, target) = (format!("u{}", source.name), scene.sqlite());
+    source.run(format!(
+        "CREATE USER {user} IDENTIFIED BY 'hunter2-secret' WITH MAX_USER_CONNECTIONS 6; \
+         GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
+    ));
+    let sync = scene.rowtide.between(&source.url().replace("reader", &user), &target.url());
+    let log = sync.with(&["--readers", "12", "--chunk-rows", "20"]).once().expect(0, &["one reader fewer"]).log;
+    assert!(!log.contains("trying again"), "{log}");
+    target.assert_equals(&source);
+}

@@ -193,3 +193,27 @@ fn a_prepared_xa_transaction_outlives_our_restart(server: &testkit::SqlServer) {
     sync.once().expect(0, &["again: an XA transaction"]);
     target.assert_equals(&source);
 }
+
+/// A new table's schema waits for no checkpoint, so a restart may know nothing of a table that the target has.
+#[test]
+fn killed_while_tables_are_created_and_made_anew() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    let targets = scene.targets(&MYSQL);
+    let syncs = [scene.sync(&source, &targets[0]), scene.capture(&source, "t.jsonl")];
+    for round in 0..4 {
+        let running = syncs.each_ref().map(|sync| sync.spawn());
+        running.iter().for_each(|sync| sync.await_log("following"));
+        for table in [format!("n{round}"), "n0".into(), format!("m{round}")] {
+            source.run(format!(
+                "DROP TABLE IF EXISTS {table}; CREATE TABLE {table} LIKE t; INSERT INTO {table} SELECT id + {round}, 0 FROM t"
+            ));
+        }
+        let last = format!("SELECT COUNT(*) FROM m{round}");
+        wait_until("the last table arrives", || targets[0].number(&last) == Ok(3));
+        running.into_iter().for_each(|sync| drop(sync.kill()));
+    }
+    syncs.iter().for_each(|sync| drop(sync.once()));
+    scene.apply(&shuffled(scene.lines("t.jsonl"), 1), &targets[1]);
+    targets.iter().for_each(|target| target.assert_equals(&source));
+}

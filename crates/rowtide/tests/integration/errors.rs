@@ -15,6 +15,7 @@ fn bad_addresses_and_passwords() {
     from("mysql://reader:hunter2/shop").expect(2, &["host or port"]);
     from(&source.url().replace("mysql:", "postgres:")).expect(2, &["postgres://", "sqlite:PATH"]);
     from(&(source.url() + "?sslmode=disabled")).expect(2, &["did you mean ssl-mode?"]);
+    from(&(source.url() + "?ssl-key=a@hunter2")).expect(2, &["write @ as %40"]);
     from(&(source.url() + "x")).expect(2, &["has no database", &format!("did you mean {}?", source.name)]);
     scene.rowtide.with(&[&source.url()]).run().expect(2, &["unexpected argument"]);
     scene.rowtide.with(&["--to", "-"]).run().expect(2, &["--from", "missing"]);

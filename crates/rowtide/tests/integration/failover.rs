@@ -188,3 +188,18 @@ fn mysql_loses_its_log_with_gtids() {
 fn mariadb_loses_its_log() {
     the_log_is_purged_reset_and_restarted(Product::MariaDb, &[]);
 }
+
+#[test]
+fn a_source_goes_offline_behind_a_host_that_refuses_us() {
+    let (scene, stranger, server) = (Scene::new(), start(&mysql_product(), &[]), start(&mysql_product(), &[]));
+    stranger.client().run("DROP USER reader");
+    let (source, target) = (server.database(), scene.sqlite());
+    numbers(&source, "t", 10);
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", stranger.port, server.port);
+    let running = scene.rowtide.between(&source.url_at(&hosts), &target.url()).spawn();
+    target.await_equal(&source, &running);
+    source.run("SET GLOBAL offline_mode = ON; UPDATE t SET v = 1");
+    running.await_log("offline mode");
+    source.run("SET GLOBAL offline_mode = OFF");
+    target.await_equal(&source, &running);
+}

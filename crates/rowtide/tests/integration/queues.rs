@@ -75,8 +75,9 @@ fn a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters(broker: &Bro
     let target = scene.sqlite();
     let consume = scene.rowtide.between(&broker.url(&name), &target.url());
     consume.run().expect(1, &[&name, "not a rowtide message", "--dead-letter"]);
+    std::fs::write(scene.path("dead.jsonl"), "half a li").unwrap();
     consume.with(&["--dead-letter", "dead.jsonl"]).once();
-    assert_eq!(scene.lines("dead.jsonl"), ["not ours"]);
+    assert_eq!(scene.lines("dead.jsonl"), ["half a li", "not ours"]);
     target.assert_equals(&source);
 }
 

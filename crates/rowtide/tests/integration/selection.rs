@@ -60,6 +60,24 @@ fn tables_join_and_leave_without_disturbing_the_others() {
 }
 
 #[test]
+fn a_table_that_joins_with_new_shaping_waits_for_a_restart() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "a", 3);
+    source.run("CREATE TABLE people (id INT PRIMARY KEY, ssn TEXT); INSERT INTO people VALUES (1, 'private')");
+    std::fs::write(scene.path("pipeline.toml"), "tables = 'a'").unwrap();
+    let sync = scene.capture(&source, "t.jsonl").with(&["--config", "pipeline.toml"]);
+    let running = sync.spawn();
+    running.await_log("copied");
+    std::fs::write(scene.path("draft"), "tables = 'a,people'\nexclude_columns = 'people.ssn'").unwrap();
+    std::fs::rename(scene.path("draft"), scene.path("pipeline.toml")).unwrap();
+    running.await_log("restart the sync");
+    running.stop();
+    assert!(!scene.file_has("t.jsonl", "people"));
+    sync.once();
+    assert!(scene.file_has("t.jsonl", "people") && !scene.file_has("t.jsonl", "private"));
+}
+
+#[test]
 fn a_new_table_without_a_key_holds_up_no_other() {
     let (scene, source) = (Scene::new(), MYSQL.database());
     numbers(&source, "a", 3);

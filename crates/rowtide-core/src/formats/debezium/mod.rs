@@ -108,7 +108,9 @@ impl Debezium {
                         .filter(|_| change.moves_key)
                         .map(|insert| ("__debezium.newkey", insert)),
                 };
-            other_half.inspect(|(_, other)| self.write_key(&mut other_key, batch, other, template));
+            if let Some((_, other)) = other_half {
+                self.write_key(&mut other_key, batch, other, template);
+            }
             let record = Record {
                 table,
                 change,

@@ -11,8 +11,9 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
-use rowtide_core::{Fault, Result};
-use std::collections::{BTreeMap, HashMap};
+use rowtide_core::{Error, Fault, Result};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 const TUNING: [(&str, &str); 10] = [
@@ -37,6 +38,8 @@ type Partition = (String, i32);
 struct Context {
     complaints: Complaints,
     accepts_gaps: bool,
+    /// Whether a partition may have been left with no place to start from.
+    lacks_start: AtomicBool,
 }
 
 impl ClientContext for Context {
@@ -73,14 +76,17 @@ impl ConsumerContext for Context {
             .take(6)
             .flatten()
             .next();
-        for unread in committed
+        let known = committed.as_ref().map(TopicPartitionList::elements).unwrap_or_default();
+        self.lacks_start.fetch_or(known.is_empty() || known.iter().any(|known| known.error().is_err()), Relaxed);
+        let unread: HashSet<_> = known
             .iter()
-            .flat_map(TopicPartitionList::elements)
             .filter(|known| known.offset() == Offset::Invalid && known.error().is_ok())
-        {
-            assigned
-                .find_partition(unread.topic(), unread.partition())
-                .map(|mut partition| partition.set_offset(Offset::Offset(0)));
+            .map(|known| (known.topic(), known.partition()))
+            .collect();
+        for mut partition in assigned.elements() {
+            if unread.contains(&(partition.topic(), partition.partition())) {
+                let _ = partition.set_offset(Offset::Offset(0));
+            }
         }
     }
 }
@@ -118,13 +124,13 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         ("enable.auto.offset.store", "false"),
         ("auto.offset.reset", reset),
     ];
-    let client: BaseConsumer<Context> =
-        client(url, &TUNING, &safety, Context { complaints: complaints.clone(), accepts_gaps })?;
-    let explain = |error: KafkaError| {
-        // Complaints reach the context only by polling.
-        (0..20).for_each(|_| drop(client.poll(Duration::ZERO)));
-        complaints.explain(error)
-    };
+    let client: BaseConsumer<Context> = client(
+        url,
+        &TUNING,
+        &safety,
+        Context { complaints: complaints.clone(), accepts_gaps, lacks_start: AtomicBool::new(false) },
+    )?;
+    let explain = |error: KafkaError| complaints.explain_for(&client, error);
     let all = client.fetch_metadata(None, PATIENCE).map_err(explain)?;
     let topics: Vec<_> = all
         .topics()
@@ -160,7 +166,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
 }
 
 impl KafkaConsumer {
-    fn explain(&self, error: KafkaError) -> rowtide_core::Error {
+    fn explain(&self, error: KafkaError) -> Error {
         self.client.context().complaints.explain(error)
     }
 
@@ -184,18 +190,19 @@ impl KafkaConsumer {
 
     /// A commit that fails is made good by the next, or else messages come twice.
     fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
-        let (assigned, mut list) = (self.client.assignment()?, TopicPartitionList::new());
-        self.applied.retain(|lane, _| assigned.find_partition(&self.lanes[*lane].0, self.lanes[*lane].1).is_some());
+        let (assignment, mut list) = (self.client.assignment()?, TopicPartitionList::new());
+        let assigned: HashSet<Partition> =
+            assignment.elements().iter().map(|ours| (ours.topic().to_owned(), ours.partition())).collect();
+        self.applied.retain(|lane, _| assigned.contains(&self.lanes[*lane]));
         let mut offsets = BTreeMap::new();
         for (lane, applied) in &self.applied {
-            let first_held = self.held.iter().filter(|tag| tag.lane == *lane).map(|tag| tag.id as i64).min();
-            offsets.insert(&self.lanes[*lane], (first_held.unwrap_or(*applied).min(*applied), *applied));
+            offsets.insert(&self.lanes[*lane], (*applied, *applied));
             self.past_gaps.remove(&self.lanes[*lane]);
         }
-        let gaps = self
-            .past_gaps
-            .iter()
-            .filter(|((topic, partition), _)| assigned.find_partition(topic, *partition).is_some());
+        for tag in &self.held {
+            offsets.entry(&self.lanes[tag.lane]).and_modify(|(offset, _)| *offset = (tag.id as i64).min(*offset));
+        }
+        let gaps = self.past_gaps.iter().filter(|(partition, _)| assigned.contains(partition));
         offsets.extend(gaps.map(|(partition, low)| (partition, (*low, *low))));
         for ((topic, partition), (offset, applied)) in offsets {
             let mut entry = list.add_partition(topic, *partition);
@@ -214,6 +221,9 @@ impl Consumer for KafkaConsumer {
             Some(Err(error))
                 if matches!(error.rdkafka_error_code(), Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)) =>
             {
+                if self.client.context().lacks_start.load(Relaxed) {
+                    return Err(Error::retry("Kafka has not said how far this group has read"));
+                }
                 return Err(missed(
                     "Kafka no longer has the messages that this group would read next: retention has overtaken it",
                 ));

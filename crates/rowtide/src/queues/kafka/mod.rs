@@ -20,6 +20,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// One that still holds has been made again by then.
+const COMPLAINT_LIFE: Duration = Duration::from_secs(60);
 const LEADER_PATIENCE: Duration = Duration::from_secs(30);
 const LEADER_POLL: Duration = Duration::from_millis(50);
 const TOPIC_MESSAGE_BYTES: &str = "67108864";
@@ -47,8 +49,14 @@ impl ClientContext for Complaints {
 impl ConsumerContext for Complaints {}
 
 impl Complaints {
+    /// For a consumer that has not been polled yet, which is how complaints reach its context.
+    fn explain_for<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>, error: KafkaError) -> Error {
+        (0..20).for_each(|_| drop(consumer.poll(Duration::ZERO)));
+        self.explain(error)
+    }
+
     fn explain(&self, error: KafkaError) -> Error {
-        let complaint = lock(&self.0).clone();
+        let complaint = lock(&self.0).clone().filter(|(when, ..)| when.elapsed() < COMPLAINT_LIFE);
         let codes = [error.rdkafka_error_code(), complaint.as_ref().map(|(_, code, _)| *code)];
         let is_refusal = |code: &Code| {
             matches!(
@@ -71,7 +79,7 @@ impl Complaints {
     }
 }
 
-/// `ours` come after the URL's options if they are what keeps messages safe, and before them otherwise.
+/// The URL's options override `tuning`, but not `safety`.
 fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
     url: &QueueUrl,
     tuning: &[(&str, &str)],
@@ -127,11 +135,7 @@ fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
 pub fn probe(url: &QueueUrl) -> Result<()> {
     let complaints = Complaints::default();
     let asker: BaseConsumer<Complaints> = client(url, &[], &[], complaints.clone())?;
-    asker.fetch_metadata(None, PATIENCE).map(drop).map_err(|error| {
-        // Complaints reach the context only by polling.
-        (0..20).for_each(|_| drop(asker.poll(Duration::ZERO)));
-        complaints.explain(error)
-    })
+    asker.fetch_metadata(None, PATIENCE).map(drop).map_err(|error| complaints.explain_for(&asker, error))
 }
 
 /// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.
@@ -189,7 +193,13 @@ impl Admin {
         match outcomes.map_err(|error| self.complaints.explain(error))?.pop() {
             Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
             Some(Err((_, code))) => {
-                let fault = if code == Code::RequestTimedOut { Fault::Retry } else { Fault::Setup };
+                let passing = [
+                    Code::RequestTimedOut,
+                    Code::NotController,
+                    Code::BrokerNotAvailable,
+                    Code::ThrottlingQuotaExceeded,
+                ];
+                let fault = if passing.contains(&code) { Fault::Retry } else { Fault::Setup };
                 Err(Error::new(fault, format!("cannot create the topic {name}: {code}"))
                     .fix("create it, or let this user do so"))
             }

@@ -56,9 +56,10 @@ impl Wire {
                 );
             }
             let mut tls = url.tls.client(&host.name)?;
-            let failed = |error: io::Error| {
-                Error::setup(format!("{host}: TLS failed: {error}"))
-                    .fix("name the certificate's authority with ?ssl-ca=FILE")
+            let failed = |error: io::Error| match error.kind() {
+                ErrorKind::InvalidData => Error::setup(format!("{host}: TLS failed: {error}"))
+                    .fix("name the certificate's authority with ?ssl-ca=FILE"),
+                _ => dropped(error),
             };
             tls.complete_io(&mut wire.tcp).map_err(failed)?;
             wire.tls = Some(tls);
@@ -159,10 +160,12 @@ fn refusal(text: &str) -> Result<()> {
     let cause = format!("nsqd: {text}");
     match text.split(' ').next().unwrap_or_default() {
         // The message had timed out, and comes again.
-        "E_FIN_FAILED" | "E_TOUCH_FAILED" => Ok(()),
+        "E_FIN_FAILED" | "E_TOUCH_FAILED" | "E_REQ_FAILED" => Ok(()),
         _ if text.contains("too big") => {
             Err(too_large(cause, "start nsqd with a larger --max-msg-size and --max-body-size, and run again"))
         }
+        // That is also the answer while its auth server is down.
+        "E_AUTH_FAILED" => Err(Error::retry(cause).fix("check the secret in the URL, and nsqd's auth server")),
         "E_PUB_FAILED" | "E_MPUB_FAILED" | "E_SUB_FAILED" => Err(Error::retry(cause)),
         _ => {
             Err(Error::setup(cause)

@@ -119,7 +119,7 @@ impl Stream<'_> {
             _ => self.capture.lose_track(id, "DDL has changed it"),
         }
         if self.session.settings.format.relays_ddl() {
-            self.capture.relay(&table, Ddl { kind, text: change.sql.clone() });
+            self.capture.relay(&table, Ddl { kind, text: ddl::without_secrets(&change.sql, &session) });
         }
         Ok(())
     }

@@ -4,18 +4,18 @@ mod changes;
 mod protocol;
 mod values;
 
-use super::Source;
+use super::{Source, TICK_INTERVAL};
+use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::CanalUrl;
 use protocol::{Client, Entry, Header, entry_type};
 use rowtide_core::capture::{Capture, LogOffset, Options, Progress};
-use rowtide_core::{Clock, Origin, Result, Version};
+use rowtide_core::{Origin, Result};
 use rowtide_mysql::binlog::log_offset;
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-const TICK_INTERVAL: Duration = Duration::from_secs(5);
 /// Canal waits this long for a batch to fill.
 const FETCH_WAIT: Duration = Duration::from_millis(20);
 /// With `--once`, Canal counts as drained when it has had nothing for this long.
@@ -93,7 +93,7 @@ impl Source for CanalSource {
     fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
         let (Self { url, client, saved }, settings) = (*self, session.settings);
         session.outlet.set_source_clock(host_clock());
-        let highest = Version::start_of(session.saved.tick).max(session.target.highest).max(saved.capture.highest());
+        let clock = session.start_clock(host_clock(), &saved.capture);
         let (accepts_gaps, foreign_format) = (settings.accept_gap, settings.format.is_foreign());
         let options = Options {
             max_jobs: 0,
@@ -104,7 +104,7 @@ impl Source for CanalSource {
             foreign_format,
             once: false,
         };
-        let mut capture = Capture::new(saved.capture, Clock::start(host_clock().as_secs() as u32, highest), options);
+        let mut capture = Capture::new(saved.capture, clock, options);
         capture.reconcile(&session.survey_of(&capture.names())).map_err(without_resync)?;
         log::info!("following Canal's {}: changes only, nothing is copied", url.destination);
         let mut stream = Stream {
@@ -136,10 +136,9 @@ fn without_resync(mut error: rowtide_core::Error) -> rowtide_core::Error {
 
 impl Stream<'_> {
     fn follow(&mut self) -> Result<()> {
-        let (started, mut last_tick, mut last_batch) = (Instant::now(), Instant::now(), Instant::now());
+        let (started, mut tick, mut last_batch) = (Instant::now(), Every::new(TICK_INTERVAL), Instant::now());
         while !self.session.control.is_interrupted() {
-            if last_tick.elapsed() >= TICK_INTERVAL {
-                last_tick = Instant::now();
+            if tick.is_due(Instant::now()) {
                 self.capture.offer_tick(host_clock().as_secs() as u32);
             }
             let batch = self.client.fetch(FETCH_WAIT)?;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A decoder, with the table map and the schema that it was made for.
-struct Binding(Arc<TableMap>, Arc<Schema>, RowDecoder);
+pub(super) struct Binding(Arc<TableMap>, Arc<Schema>, RowDecoder);
 
 /// How far the foreign keys have been checked against the catalog.
 pub(super) enum CascadeCheck {
@@ -41,8 +41,8 @@ pub(super) struct Follower<'a> {
     pub last_commit: Duration,
     pub has_read: bool,
     pub complete_ms: Option<u64>,
+    pub bindings: HashMap<TableName, Binding>,
     home: Option<Box<dyn Home>>,
-    bindings: HashMap<TableName, Binding>,
     start_at: Option<String>,
 }
 
@@ -243,13 +243,19 @@ impl<'a> Follower<'a> {
         if self.skipped.contains(&name) {
             return Ok(());
         }
-        self.server.await_visible(&at.into())?;
-        let mut listed =
-            catalog::describe(&mut self.server, std::slice::from_ref(&name))?.remove(&name).map(|table| table.schema);
-        let read_at = self.server.log_end()?;
+        let (mut listed, read_at) = match self.capture.schema_ahead(id) {
+            Some((schema, read_at)) => (Some(schema.clone()), read_at),
+            None => {
+                self.server.await_visible(&at.into())?;
+                let mut described = catalog::describe(&mut self.server, std::slice::from_ref(&name))?;
+                (described.remove(&name).map(|table| table.schema), self.server.log_end()?)
+            }
+        };
         let mut logged = map.map_or(Ok(None), |map| map.to_schema(&mut self.server))?;
         if let (Some(map), Some(schema)) = (map, &listed) {
-            logged.iter_mut().for_each(|logged| logged.traits.collation.clone_from(&schema.traits.collation));
+            if let Some(logged) = &mut logged {
+                logged.traits.collation.clone_from(&schema.traits.collation);
+            }
             let same_key = |logged: &Schema| {
                 logged.key.iter().map(|part| part.column).eq(schema.key.iter().map(|part| part.column))
             };

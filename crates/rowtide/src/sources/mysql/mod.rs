@@ -13,6 +13,7 @@ pub use preflight::{describe, examine};
 pub use tables::resolve;
 
 use super::Source;
+use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{MySqlUrl, Settings};
 use crate::status::SourceStatus;
@@ -26,7 +27,6 @@ use rowtide_mysql::{Cascades, Server};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 
-const TICK_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a pause in the log must last before a small batch leaves.
 const LINGER: Duration = Duration::from_millis(1);
 /// A batch leaves at this age even if the log never pauses.
@@ -73,23 +73,6 @@ impl Source for MySqlSource {
             stream.finish();
         }
         outcome
-    }
-}
-
-/// Says when something periodic is due.
-struct Every(Duration, Instant);
-
-impl Every {
-    fn new(interval: Duration) -> Self {
-        Self(interval, Instant::now())
-    }
-
-    fn is_due(&mut self, now: Instant) -> bool {
-        let due = now >= self.1 + self.0;
-        if due {
-            self.1 = now;
-        }
-        due
     }
 }
 
@@ -191,6 +174,8 @@ impl Stream<'_> {
         }
         if self.caught_up || self.catalog.is_due(now) {
             follower.check_catalog(position)?;
+            // With thousands of tables a read takes seconds, and the stream must have as long.
+            self.catalog = Every::new(CATALOG_INTERVAL.max(now.elapsed()));
         }
         self.readers.collect(&mut follower.capture, Duration::ZERO)?;
         follower.advance(position)?;
@@ -218,7 +203,9 @@ impl Stream<'_> {
     fn finish(&mut self) {
         let position = self.log.position();
         let mut sent = self.sent_before.take().or_else(|| (position.log_offset() >= self.end).then(GtidSet::default));
-        sent.iter_mut().for_each(|sent| sent.extend(&self.log.transactions().begun_gtids()));
+        if let Some(sent) = &mut sent {
+            sent.extend(&self.log.transactions().begun_gtids());
+        }
         self.follower.capture.checkpoint();
         while let Some(step) = self.follower.capture.next_step() {
             let sent = sent.take_if(|_| matches!(step, Step::Checkpoint(_)) && !self.follower.capture.has_steps());

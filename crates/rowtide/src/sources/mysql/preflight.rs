@@ -9,7 +9,7 @@ use crate::sources;
 use crate::state::Document;
 use crate::stores;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
-use rowtide_mysql::{Cascades, Server, catalog, code, sql};
+use rowtide_mysql::{Cascades, Server, catalog, sql};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A sync that is stopped for longer than the log is kept must copy everything again.
@@ -96,12 +96,18 @@ fn examine_tables(
         );
     }
     all.retain(|table| filter.selects(table));
-    for table in all.iter().filter(|table| settings.copies_first && is_new(table)) {
-        findings.keep(server.check_readable(table));
+    let to_copy: Vec<_> = all.iter().filter(|table| settings.copies_first && is_new(table)).collect();
+    for tables in to_copy.chunk_by(|a, b| a.database == b.database) {
+        // Opening thousands of tables takes seconds.
+        if !server.may_read_all_of(&tables[0].database) {
+            tables.iter().for_each(|table| _ = findings.keep(server.check_readable(table)));
+        }
     }
     let mut unfit = Vec::new();
     for (name, mut table) in catalog::describe(server, &all)? {
-        known.get(&name).inspect(|(earlier, _)| table.schema.remember_names(earlier, false));
+        if let Some((earlier, _)) = known.get(&name) {
+            table.schema.remember_names(earlier, false);
+        }
         match table.schema.validate() {
             Ok(()) => findings.tables.push(table.schema),
             Err(error) if (needs_all_fit || is_new(&name)) && !settings.is_tail => unfit.push((name, error)),
@@ -115,12 +121,8 @@ fn examine_tables(
 /// What does not stop a sync, but may surprise.
 fn advise(server: &mut Server, settings: &Settings, findings: &mut Findings) -> Result<()> {
     let filter = &settings.filter;
-    if let Some(home) = filter.home().filter(|_| filter.patterns().is_empty()).map(sql::name)
-        && server
-            .connection
-            .execute(format!("SELECT 1 FROM {home}._rowtide_absent"))
-            .is_err_and(|error| error.code == Some(code::TABLE_DENIED))
-    {
+    if let Some(home) = filter.home().filter(|home| filter.patterns().is_empty() && !server.may_read_all_of(home)) {
+        let home = sql::name(home);
         findings.notes.push(
             Error::setup(format!("the account may read only some tables of {home}, and cannot see any others"))
                 .fix(format!("GRANT SELECT ON {home}.* TO {};", server.connection.account()))

@@ -3,12 +3,13 @@
 use super::completeness::Completeness;
 use super::follower::Follower;
 use super::readers::Readers;
-use super::{Bookmark, CATALOG_INTERVAL, Every, MAX_BATCH_AGE, MySqlSource, Stream, TICK_INTERVAL};
+use super::{Bookmark, CATALOG_INTERVAL, MAX_BATCH_AGE, MySqlSource, Stream};
+use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{Endpoint, Settings};
-use crate::sources::CHECKPOINT_INTERVAL;
+use crate::sources::{CHECKPOINT_INTERVAL, TICK_INTERVAL};
 use rowtide_core::capture::{Capture, Options};
-use rowtide_core::{Clock, Result, TableName, Version};
+use rowtide_core::{Result, TableName};
 use rowtide_mysql::Server;
 use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
 use std::time::{Duration, Instant};
@@ -34,8 +35,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
     }
 
     // The wait for the next second has begun with the state being ours.
-    let began = server.now_at(session.since)?;
-    let highest = Version::start_of(session.saved.tick).max(session.target.highest).max(saved.capture.highest());
+    let clock = session.start_clock(server.now_at(session.since)?, &saved.capture);
     let options = Options {
         max_jobs: settings.readers + 2,
         max_chunk_rows: settings.chunk_rows,
@@ -45,8 +45,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         foreign_format: settings.format.is_foreign(),
         once: settings.once,
     };
-    let capture =
-        Capture::new(std::mem::take(&mut saved.capture), Clock::start(began.as_secs() as u32, highest), options);
+    let capture = Capture::new(std::mem::take(&mut saved.capture), clock, options);
     let (readers, sent_before) = (Readers::new(&server, settings.readers), saved.sent.take());
     let mut follower = Follower::new(session, server, capture, saved);
     select(&mut follower.capture, settings, &tables)?;

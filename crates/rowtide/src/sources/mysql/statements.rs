@@ -23,10 +23,15 @@ impl Follower<'_> {
         }
         let is_selected = |table: &TableName| self.session.settings.filter.selects(table);
         let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
+        let (text, settings) = (ddl::without_secrets(&text, &session), self.session.settings);
+        let may_stop =
+            settings.on_schema_change == OnSchemaChange::Stop || !settings.copies_unasked || !settings.shape.is_empty();
         if !reshaped.is_empty() {
-            // If this statement stops the sync, the next run begins right here.
-            self.capture.checkpoint();
-            self.hand_on(at)?;
+            if may_stop {
+                // The next run then begins right here.
+                self.capture.checkpoint();
+                self.hand_on(at)?;
+            }
             self.check_permitted(&reshaped, &text)?;
         }
         self.follow_keys(&statement);
@@ -109,8 +114,6 @@ impl Follower<'_> {
     fn check_permitted(&mut self, tables: &[TableName], text: &str) -> Result<()> {
         if self.session.settings.on_schema_change == OnSchemaChange::Stop {
             let text: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(500).collect();
-            // The options of a federated table hold a password.
-            let text = &text[..text.to_ascii_uppercase().find("CONNECTION").unwrap_or(text.len())];
             return Err(Error::stop(format!(
                 "stopped before a change to the schema of {}: {}",
                 tables[0],
@@ -169,6 +172,7 @@ impl Follower<'_> {
         if let Some(id) = self.capture.find(table) {
             log::info!("{table} was dropped or renamed; its target stays as it is");
             self.capture.forget(id);
+            self.bindings.remove(table);
         }
         Ok(())
     }
@@ -178,7 +182,9 @@ impl Follower<'_> {
         if !self.session.settings.filter.selects(table) {
             return Ok(());
         }
-        schema.iter().try_for_each(|moved| self.session.settings.shape.check_still_hidden(moved, table))?;
+        if let Some(moved) = &schema {
+            self.session.settings.shape.check_still_hidden(moved, table)?;
+        }
         let id = self.capture.track(table);
         if !self.capture.will_copy(id) {
             self.capture.mark(id, reason);

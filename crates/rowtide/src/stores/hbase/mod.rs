@@ -155,7 +155,9 @@ impl Shelf for HBase {
 
     fn prepare(&mut self, held: Option<&Sheet<Placing>>, schema: &Schema) -> Result<Placing> {
         let mut placing = held.map_or_else(|| self.first_placing(schema), |held| Ok(held.current.placing.clone()))?;
-        held.iter().for_each(|held| placing.lift_for(&held.current.schema, schema));
+        if let Some(held) = held {
+            placing.lift_for(&held.current.schema, schema);
+        }
         check_version_column(schema, &placing.version_cell)?;
         check_version_column(schema, OWN_PREFIX).map(|()| placing)
     }

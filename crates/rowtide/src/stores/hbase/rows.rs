@@ -133,7 +133,9 @@ impl HBase {
                     upgraded.push((&key[..], *version, row));
                 }
             }
-            row.iter().filter(|_| *clears).for_each(|row| layout.hide_nulls(key, *version, row, &mut mutations));
+            if *clears && let Some(row) = row {
+                layout.hide_nulls(key, *version, row, &mut mutations);
+            }
         }
         self.send_markers(&table, &mut mutations)?;
         self.send_puts(&table, &mut mutations)?;
@@ -159,7 +161,9 @@ impl HBase {
             let rows: Vec<_> = rows.map(|(found, version)| (found, version, carried(sheet, found, version))).collect();
             let mut mutations = Mutations::new(&placing.family);
             for (found, version, row) in &rows {
-                row.iter().for_each(|row| layout.put(found.key(), *version, row, &mut mutations));
+                if let Some(row) = row {
+                    layout.put(found.key(), *version, row, &mut mutations);
+                }
                 let due = found.cells().map(|(name, timestamp, _)| (name, timestamp, version.0 + placing.lift(name)));
                 let left_behind = due.filter(|(name, timestamp, due)| timestamp < due && placing.lift(name) > 0);
                 mutations.hide(found.key(), left_behind.map(|(name, _, due)| (name, due - 1)));

@@ -174,11 +174,10 @@ impl Gateway {
             Ok((kind, read(&mut input, TType::Struct, MAX_DEPTH)?, (input, output, tcp)))
         };
         // The gateway hangs up on an idle connection.
-        let answer = self
-            .link
-            .take()
-            .and_then(|link| exchange(link).ok())
-            .map_or_else(|| self.connect().map(exchange), |answer| Ok(Ok(answer)))?;
+        let answer = match self.link.take().map(exchange) {
+            Some(Ok(answer)) => Ok(answer),
+            _ => exchange(self.connect()?),
+        };
         let (kind, answer, link) = answer.map_err(|error| {
             self.hosts.rotate_left(1);
             Error::retry(format!("HBase's gateway does not answer: {error}"))
@@ -186,8 +185,10 @@ impl Gateway {
         })?;
         let Value::Struct(mut fields) = answer else { return Ok(Value::Nothing) };
         let complaint = match fields.pop() {
-            None => return Ok(Value::Nothing).inspect(|_| self.link = Some(link)),
-            Some((0, value)) => return Ok(value).inspect(|_| self.link = Some(link)),
+            returned @ (None | Some((0, _))) => {
+                self.link = Some(link);
+                return Ok(returned.map_or(Value::Nothing, |(_, value)| value));
+            }
             Some((_, thrown)) if kind == TMessageType::Reply => thrown.field(1).text(),
             Some(last) => fields.iter().chain([&last]).map(|(_, value)| value.text()).collect(),
         };

@@ -47,7 +47,9 @@ fn is_integer(number: &str) -> bool {
 /// Whether the server would print a double so. Any other fraction was a DECIMAL.
 fn is_double(number: &str) -> bool {
     let mut printed = Vec::new();
-    number.parse().ok().filter(|value: &f64| value.is_finite()).inspect(|value| write_double(&mut printed, *value));
+    if let Some(value) = number.parse().ok().filter(|value: &f64| value.is_finite()) {
+        write_double(&mut printed, value);
+    }
     printed == number.as_bytes()
 }
 

@@ -134,6 +134,10 @@ impl Client {
         });
         let (host, (status, text)) = answer?;
         self.hosts.sort_by_key(|other| *other != host);
+        // A node that is cut off from its cluster still answers.
+        if status >= 500 {
+            self.hosts.rotate_left(1);
+        }
         if status >= 300 {
             #[derive(Default, Deserialize)]
             struct Failure {
@@ -154,8 +158,9 @@ impl Client {
     fn exchange(&self, host: &Host, method: &Method, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
         let mut request = Request::builder().method(method).uri(format!("{}://{host}/{path}", self.scheme));
         let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
-        for (name, value) in [("content-type", Some(kind)), ("authorization", self.authorization.as_deref())] {
-            request = value.into_iter().fold(request, |request, value| request.header(name, value));
+        request = request.header("content-type", kind);
+        if let Some(authorization) = self.authorization.as_deref() {
+            request = request.header("authorization", authorization);
         }
         let request =
             request.body(body).map_err(|_| Error::setup("the URL's host or api-key cannot be sent").fix("mend it"))?;

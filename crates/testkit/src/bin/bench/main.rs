@@ -12,7 +12,9 @@ mod stores;
 
 use measure::Cost;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use testkit::{Database, Product, Rowtide, SqlServer};
 
 type Part = fn(&Bench);
@@ -45,7 +47,8 @@ pub struct Workload {
 
 pub struct Bench {
     server: SqlServer,
-    folder: tempfile::TempDir,
+    /// Within the server's, which goes when the server does.
+    folder: PathBuf,
     workload: Workload,
 }
 
@@ -62,11 +65,14 @@ impl Bench {
             .database_named(name)
             .run(format!("CALL fill({rows}, {per_transaction}); CALL churn({rows}, {per_transaction})"));
         let workload = Workload { name, start, end: server.log_end(), changes: rows * 2, rows: rows * 8 / 10 };
-        Self { server, folder: tempfile::tempdir().expect("a temporary folder"), workload }
+        let folder = server.data().with_file_name("runs");
+        std::fs::create_dir(&folder).expect("a folder");
+        Self { server, folder, workload }
     }
 
-    fn oltp() -> Self {
-        Self::with_workload("oltp", 100_000, 1)
+    fn oltp() -> &'static Self {
+        static OLTP: LazyLock<Bench> = LazyLock::new(|| Bench::with_workload("oltp", 100_000, 1));
+        &OLTP
     }
 
     fn source(&self) -> Database<'_> {
@@ -74,7 +80,7 @@ impl Bench {
     }
 
     fn rowtide(&self) -> Rowtide {
-        Rowtide::new(std::env::current_exe().expect("our own path").with_file_name("rowtide"), self.folder.path())
+        Rowtide::new(std::env::current_exe().expect("our own path").with_file_name("rowtide"), &self.folder)
     }
 
     /// A run with `--once` and no TLS.

@@ -63,17 +63,17 @@ fn replica(bench: &Bench) -> Cost {
 
 pub fn rates(bulk: &Bench) {
     let oltp = Bench::oltp();
-    let (rows, [many, few]) = (bulk.workload.rows, [bulk, &oltp].map(|bench| bench.workload.changes));
+    let (rows, [many, few]) = (bulk.workload.rows, [bulk, oltp].map(|bench| bench.workload.changes));
     let runs: [(&str, u64, &dyn Fn() -> Cost); 4] = [
         ("`mysqldump` piped into `mysql`", rows, &|| dump_and_load(bulk)),
         ("Copy to MySQL", rows, &|| into_mysql(bulk, |to| bulk.sync(&bulk.source(), to))),
         ("Log to MySQL, \"bulk\"", many, &|| into_mysql(bulk, |to| bulk.follow(to))),
-        ("Log to MySQL, \"oltp\"", few, &|| into_mysql(&oltp, |to| oltp.follow(to))),
+        ("Log to MySQL, \"oltp\"", few, &|| into_mysql(oltp, |to| oltp.follow(to))),
     ];
+    let replicas =
+        [("MySQL's replica, \"bulk\"", many, replica(bulk)), ("MySQL's replica, \"oltp\"", few, replica(oltp))];
     let rounds: Vec<_> = (0..RUNS).map(|_| runs.map(|(.., run)| run())).collect();
     let costs = (0..runs.len()).map(|place| median(&rounds.iter().map(|round| round[place]).collect::<Vec<_>>()));
-    let replicas =
-        [("MySQL's replica, \"bulk\"", many, replica(bulk)), ("MySQL's replica, \"oltp\"", few, replica(&oltp))];
     let all: Vec<_> =
         runs.iter().zip(costs).map(|((what, count, _), cost)| (*what, *count, cost)).chain(replicas).collect();
     let rate = |(_, count, cost): &(&str, u64, Cost)| *count as f64 / cost.seconds;

@@ -44,12 +44,10 @@ fn compare(bench: &Bench, copies: bool, mut baselines: Vec<Baseline>, with_peers
 fn downloads(bench: &Bench) -> Vec<Baseline> {
     // It names its output after the log file, so a link leads that to the null device.
     let file = bench.workload.start.split(':').next().unwrap_or_default();
-    let _ = std::os::unix::fs::symlink("/dev/null", bench.folder.path().join(format!("null-{file}")));
+    let _ = std::os::unix::fs::symlink("/dev/null", bench.folder.join(format!("null-{file}")));
     let download = |prefix: &str| {
         let mut download = bench.server.tool("mysqlbinlog");
-        download
-            .args(["--read-from-remote-server", "--raw", "--result-file", prefix, file])
-            .current_dir(bench.folder.path());
+        download.args(["--read-from-remote-server", "--raw", "--result-file", prefix, file]).current_dir(&bench.folder);
         download
     };
     vec![
@@ -62,7 +60,7 @@ fn all(bulk: &Bench, with_peers: bool) -> [Group; 3] {
     let oltp = Bench::oltp();
     [
         compare(bulk, false, downloads(bulk), with_peers),
-        compare(&oltp, false, downloads(&oltp), with_peers),
+        compare(oltp, false, downloads(oltp), with_peers),
         compare(bulk, true, vec![("`mysqldump`", bulk.dump())], with_peers),
     ]
 }

@@ -1,0 +1,11 @@
+//! Has glibc give large blocks back to the system when they are freed.
+//!
+//! Left alone, it raises its threshold for that with each one, and then every thread keeps its share of a copy for good.
+
+const LARGE_BLOCK_BYTES: i32 = 128 << 10;
+
+#[allow(unsafe_code)]
+pub fn release_large_blocks() {
+    // SAFETY: it takes two integers, and no other thread runs yet.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BLOCK_BYTES) };
+}
