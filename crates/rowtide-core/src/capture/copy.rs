@@ -161,10 +161,19 @@ impl Capture {
 
     fn request_ranges(&mut self, id: TableId, jobs: &mut Vec<Job>) {
         while self.may_read(id) {
-            let table = &self.tables[id.0];
-            let Some(copy) = &table.saved.copy else { return };
+            let table = &mut self.tables[id.0];
+            let Some(copy) = &mut table.saved.copy else { return };
             let Some(place) = copy.unsent.iter().position(|unsent| unsent.job.is_none()) else { return };
-            let (range, rows) = (copy.unsent[place].range.clone(), table.chunk_rows.min(self.options.max_chunk_rows));
+            let rows = table.chunk_rows.min(self.options.max_chunk_rows);
+            // A guess must leave room for a few rows too many.
+            let guessed_rows = rows.min(self.options.max_chunk_rows - self.options.max_chunk_rows / 4);
+            // Counting rows on the server costs a quarter as much as reading them, so even keys are spared that.
+            if let Some(spacing) = table.key_spacing.filter(|_| !copy.unsent[place].sized)
+                && let Some(bound) = copy.unsent[place].range.key_at((spacing * guessed_rows as f64) as i128)
+            {
+                copy.cut_front(place, bound);
+            }
+            let range = copy.unsent[place].range.clone();
             // The size may have moved since the split, and a few rows too many are no reason for another chunk.
             let most = (rows * 2).min(self.options.max_chunk_rows);
             let task =
@@ -231,7 +240,7 @@ impl Capture {
         }
         let table = &mut self.tables[chunk.table.0];
         if chunk.overflowed {
-            table.chunk_rows = table.chunk_rows.div_ceil(2);
+            (table.chunk_rows, table.key_spacing) = (table.chunk_rows.div_ceil(2), None);
         }
         if let Task::Keys(keys) = chunk.job.task {
             table.noted_keys.extend(keys.iter().filter(|_| chunk.job.id <= self.noted_job).cloned());
@@ -244,15 +253,15 @@ impl Capture {
         let rest = &mut copy.unsent[place];
         let bound = bound.filter(|bound| Some(bound) != rest.range.through.as_ref());
         (rest.job, rest.sized) = (None, bound.is_none());
-        if let Some(range) = bound.map(|bound| rest.range.split_front(bound)) {
-            copy.unsent.insert(place, Unsent { range, sized: true, job: None });
+        if let Some(bound) = bound {
+            copy.cut_front(place, bound);
         }
     }
 
     fn send_chunk(&mut self, mut chunk: Chunk, mut rows: Rows) {
         let schema = chunk.job.schema.clone();
         self.announce_if_new(chunk.table);
-        self.adapt(chunk.table, &rows);
+        self.adapt(&chunk, &rows);
         if let Some(rate) = self.options.copy_rate {
             let since = self.reads_not_before.max(self.now.saturating_sub(RATE_CREDIT));
             self.reads_not_before = since + Duration::from_secs(rows.spans.len() as u64) / rate;
@@ -294,8 +303,12 @@ impl Capture {
     }
 
     /// Sizes the table's next chunks by the rows of this one.
-    fn adapt(&mut self, id: TableId, rows: &Rows) {
-        let table = &mut self.tables[id.0];
+    fn adapt(&mut self, chunk: &Chunk, rows: &Rows) {
+        let table = &mut self.tables[chunk.table.0];
+        if let Task::Range { range, rows: most } = &chunk.job.task {
+            let is_fair = table.exact_order && !rows.cut_short && rows.spans.len() * 4 >= *most;
+            table.key_spacing = range.width().filter(|_| is_fair).map(|width| width as f64 / rows.spans.len() as f64);
+        }
         if let Some(row_bytes) = rows.bytes.len().checked_div(rows.spans.len()) {
             table.chunk_rows = (CHUNK_BYTES / (row_bytes + size_of::<crate::Change>())).clamp(1, table.chunk_rows * 4);
             if rows.cut_short {

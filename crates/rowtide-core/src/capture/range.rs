@@ -18,6 +18,19 @@ impl KeyRange {
         KeyRange { after: self.after.replace(key.clone()), through: Some(key) }
     }
 
+    /// How many keys it has room for. `None` unless both ends are single integers.
+    pub(super) fn width(&self) -> Option<i128> {
+        Some(integer(self.through.as_ref()?)? - integer(self.after.as_ref()?)?)
+    }
+
+    /// The key that lies `distance` past its start, if that is an integer inside it.
+    pub(super) fn key_at(&self, distance: i128) -> Option<Key> {
+        let number = integer(self.after.as_ref()?)? + distance;
+        let end = self.through.as_ref().map_or(Some(u64::MAX.into()), integer)?;
+        (distance > 0 && number < end)
+            .then(|| Key::from_iter([Cell::Number(itoa::Buffer::new().format(number).as_bytes())]))
+    }
+
     /// Only meaningful if `has_exact_order`.
     pub(super) fn contains(&self, key: &Key) -> bool {
         self.after.as_ref().is_none_or(|after| compare(key, after).is_gt())
@@ -41,6 +54,12 @@ pub(super) fn has_exact_order(schema: &Schema) -> bool {
             column.traits.logged_as.is_none()
                 && matches!(column.kind, Int { .. } | Binary(_) | VarBinary(_) | Date | DateTime(_) | Timestamp(_))
         })
+}
+
+fn integer(key: &Key) -> Option<i128> {
+    let mut cells = key.cells();
+    let (Some(Cell::Number(digits)), None) = (cells.next(), cells.next()) else { return None };
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 fn compare(a: &Key, b: &Key) -> Ordering {

@@ -320,7 +320,7 @@ impl Capture {
     fn set_schema(&mut self, id: TableId, schema: Schema) {
         let table = &mut self.tables[id.0];
         self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
-        table.exact_order = range::has_exact_order(&schema);
+        (table.exact_order, table.key_spacing) = (range::has_exact_order(&schema), None);
         (table.saved.schema, table.saved.readable, table.unfit) = (Some(Arc::new(schema)), true, None);
         self.unsettled.insert(id);
     }

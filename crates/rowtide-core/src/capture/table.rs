@@ -80,6 +80,14 @@ pub struct CopyRun {
     pub paced: bool,
 }
 
+impl CopyRun {
+    /// Makes a chunk of the keys through `bound` in the unsent range at `place`.
+    pub(super) fn cut_front(&mut self, place: usize, bound: Key) {
+        let range = self.unsent[place].range.split_front(bound);
+        self.unsent.insert(place, Unsent { range, sized: true, job: None });
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unsent {
     pub range: KeyRange,
@@ -118,6 +126,8 @@ pub(super) struct Table {
     pub late_keys: BTreeSet<Key>,
     pub exact_order: bool,
     pub chunk_rows: usize,
+    /// How far apart the integer keys of the last chunk lay on average, if that chunk was of a fair size.
+    pub key_spacing: Option<f64>,
     pub estimated_rows: u64,
     /// Row events in a row that did not fit the schema.
     pub misfits: u32,
@@ -145,6 +155,7 @@ impl Table {
             check: Check::Wanted,
             late_keys: BTreeSet::new(),
             chunk_rows: 1,
+            key_spacing: None,
             estimated_rows: 0,
             misfits: 0,
             refusals: 0,

@@ -136,3 +136,21 @@ fn an_account_with_few_connections_copies_with_fewer_readers() {
     assert!(!log.contains("trying again"), "{log}");
     target.assert_equals(&source);
 }
+
+#[test]
+fn keys_that_lie_evenly_only_in_stretches_come_once_each_in_few_chunks() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "n", 1000);
+    source.run(
+        "CREATE TABLE t (id BIGINT PRIMARY KEY); INSERT INTO t SELECT -9223372036854775807 + id * 1000 FROM n;
+         INSERT INTO t SELECT id - 500 FROM n; INSERT INTO t SELECT 1000 + id * id FROM n;
+         INSERT INTO t SELECT 9223372036854775807 - (id - 1) * 3 FROM n; ANALYZE TABLE t; DROP TABLE n",
+    );
+    let log = scene.capture(&source, "t.jsonl").with(&["--chunk-rows", "100", "-v"]).once().log;
+    let mut keys: Vec<_> =
+        scene.messages("t.jsonl").iter().filter_map(|message| message["key"]["id"].as_i64()).collect();
+    keys.sort();
+    let held = source.client().rows("SELECT id FROM t ORDER BY id");
+    assert_eq!(keys, held.iter().filter_map(|row| row.number(0)).collect::<Vec<i64>>());
+    assert!(log.matches("watermark").count() < 2 * 200, "{log}");
+}

@@ -19,9 +19,10 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 
 type Part = fn(&Bench);
 
-/// Those from `distant` on add to the log of "bulk", so they come last. `lines` is `peers` without the peers.
-const PARTS: [(&str, Part); 11] = [
+/// Those from `distant` on add to the log of "bulk", so they come last.
+const PARTS: [(&str, Part); 12] = [
     ("lines", speed::alone),
+    ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
     ("mysql", mysql::rates),
     ("search", stores::search),
@@ -33,6 +34,8 @@ const PARTS: [(&str, Part); 11] = [
     ("tables", scale::tables),
     ("memory", memory::run),
 ];
+/// These repeat some of `peers`, and run only when they are asked for.
+const SHORTCUTS: [&str; 2] = ["lines", "copy"];
 const SERVER_OPTIONS: [&str; 3] =
     ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
 
@@ -129,6 +132,6 @@ fn main() {
     println!("| Run | Seconds | Rows/s | CPU seconds | Peak MB | |\n|---|--:|--:|--:|--:|---|");
     PARTS
         .iter()
-        .filter(|(name, _)| asked.is_empty() && *name != "lines" || asked.iter().any(|asked| asked == name))
+        .filter(|(name, _)| asked.is_empty() && !SHORTCUTS.contains(name) || asked.iter().any(|asked| asked == name))
         .for_each(|(_, part)| part(&bulk));
 }

@@ -56,12 +56,16 @@ fn downloads(bench: &Bench) -> Vec<Baseline> {
     ]
 }
 
+pub fn copy(bulk: &Bench, with_peers: bool) -> Group {
+    compare(bulk, true, vec![("`mysqldump`", bulk.dump())], with_peers)
+}
+
 fn all(bulk: &Bench, with_peers: bool) -> [Group; 3] {
     let oltp = Bench::oltp();
     [
         compare(bulk, false, downloads(bulk), with_peers),
         compare(oltp, false, downloads(oltp), with_peers),
-        compare(bulk, true, vec![("`mysqldump`", bulk.dump())], with_peers),
+        copy(bulk, with_peers),
     ]
 }
 
