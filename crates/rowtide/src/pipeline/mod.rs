@@ -24,6 +24,8 @@ use std::time::{Duration, Instant};
 const MAX_LOSSES: u32 = 3;
 /// After a session this long, earlier failures no longer count.
 const CALM: Duration = Duration::from_secs(60);
+/// A server that fails between the preflight and the first session is given this long, as it has just answered.
+const STARTING_PATIENCE: Duration = Duration::from_secs(60);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
 
 /// One stretch of a run, from opening source and target until either must be opened again.
@@ -154,7 +156,7 @@ impl Run {
         if !self.established || self.state.document().shaping != *self.settings.shape.rules() {
             preflight::examine(&self.settings, self.state.document()).conclude()?;
         }
-        let mut failures = 0;
+        let (mut failures, examined) = (0, Instant::now());
         while !self.control.is_stopping() {
             let started = Instant::now();
             let outcome = self.session();
@@ -172,7 +174,9 @@ impl Run {
             let can_start_over = self.settings.from != Endpoint::Standard;
             match error.fault {
                 Fault::Retry if self.control.is_stopping() => break,
-                Fault::Retry if !self.established => return Err(error.into_fault(Fault::Setup)),
+                Fault::Retry if !self.established && examined.elapsed() > STARTING_PATIENCE => {
+                    return Err(error.into_fault(Fault::Setup));
+                }
                 Fault::Retry | Fault::StartOver if can_start_over => log::warn!("{}; trying again", error.cause),
                 Fault::Lost if can_start_over && self.losses < MAX_LOSSES => {
                     // A broker that keeps restarting is cured by a copy each time.

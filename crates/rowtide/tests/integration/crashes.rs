@@ -217,3 +217,24 @@ fn killed_while_tables_are_created_and_made_anew() {
     scene.apply(&shuffled(scene.lines("t.jsonl"), 1), &targets[1]);
     targets.iter().for_each(|target| target.assert_equals(&source));
 }
+
+#[test]
+fn a_connection_that_breaks_just_after_the_preflight_is_made_again() {
+    let (scene, source, copy) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    numbers(&source, "t", 3);
+    let sync = scene.rowtide.between(&source.url(), &copy.root_url());
+    sync.once();
+    let mut holder = copy.client();
+    holder.run("LOCK TABLES _rowtide_progress WRITE");
+    source.run("UPDATE t SET v = 1");
+    let running = sync.spawn_once();
+    let waiting = format!(
+        "SELECT ID FROM information_schema.PROCESSLIST WHERE DB = '{}' AND STATE LIKE 'Waiting%lock'",
+        copy.name
+    );
+    let found = testkit::eventually(|| source.client().rows(&waiting).pop().ok_or_else(|| running.log_while_alive()));
+    source.run(format!("KILL {}", found.text(0)));
+    drop(holder);
+    running.wait().expect(0, &["trying again"]);
+    Target::MySql(copy).assert_equals(&source);
+}
