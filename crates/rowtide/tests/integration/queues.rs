@@ -173,13 +173,15 @@ fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
 fn both_ends_start_on_a_topic_that_another_has_only_just_created() {
     let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
     numbers(&source, "t", 20);
-    let (url, targets) = (KAFKA.url(&name) + "partitions=200", [scene.sqlite(), scene.sqlite()]);
+    let (url, targets) = (KAFKA.url(&name) + "partitions=100", [scene.sqlite(), scene.sqlite()]);
     let first = scene.rowtide.between(&url, &targets[0].url()).spawn();
     first.await_log("created the topic");
     let (capture, second) =
         (scene.capture(&source, &url).spawn_once(), scene.rowtide.between(&url, &targets[1].url()).spawn());
     capture.wait().ok();
     targets.iter().zip([first, second]).for_each(|(target, consumer)| target.await_equal(&source, &consumer));
+    // So many partitions would slow every later start of the broker.
+    KAFKA.delete(&name);
 }
 
 #[test]
