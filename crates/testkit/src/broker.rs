@@ -102,7 +102,13 @@ impl Broker {
     /// Deletes a topic or a queue, with its messages.
     pub fn delete(&self, name: &str) {
         match self.tool {
-            Tool::Kafka => drop(self.kafka_tool("TopicCommand", &["--delete", "--topic", name])),
+            Tool::Kafka => {
+                self.kafka_tool("TopicCommand", &["--delete", "--topic", name]);
+                // The controller answers before the broker has heard of it.
+                crate::wait_until("the topic is gone", || {
+                    !self.kafka_tool("TopicCommand", &["--list"]).lines().any(|topic| topic == name)
+                });
+            }
             Tool::RabbitMq => {
                 let home = Tool::RabbitMq.install().unwrap_or_else(|lack| panic!("{lack}"));
                 let mut control = Command::new("sh");
