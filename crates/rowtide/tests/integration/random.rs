@@ -245,8 +245,6 @@ fn random_ddl_and_writes_with_kills(server: &SqlServer) {
     let syncs: Vec<_> = urls.map(|to| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "7"])).collect();
     for round in 0..6 {
         let running: Vec<_> = syncs.iter().map(|sync| sync.spawn()).collect();
-        // The preflight refuses a table that is new to it, if DDL has it see no key just then.
-        running.iter().for_each(|sync| sync.await_log("following"));
         for _ in 0..120 {
             let _ = client.0.execute(random_statement(&mut random, &source) + "; DO SLEEP(0.01)");
         }
