@@ -44,6 +44,15 @@ pub fn database_collation(server: &mut Server, database: &str) -> Result<Option<
 
 /// Describes those of the tables that exist.
 pub fn describe(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, Described>> {
+    let mut described = read(server, names)?;
+    // The catalog is read in several queries, and DDL between them can make a table seem to have no key.
+    let doubtful: Vec<_> =
+        described.extract_if(.., |_, table| table.schema.validate().is_err()).map(|(name, _)| name).collect();
+    described.extend(read(server, &doubtful)?);
+    Ok(described)
+}
+
+fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, Described>> {
     let mut by_database = BTreeMap::<&str, Vec<&str>>::new();
     names.iter().for_each(|name| by_database.entry(&name.database).or_default().push(&name.table));
     let mut described = BTreeMap::new();

@@ -17,7 +17,9 @@ pub mod values;
 pub use cascades::Cascades;
 pub use charset::{Charset, Charsets};
 pub use chunks::{ChunkReader, LargeRowPermit, LargeRows};
-pub use client::{Connection, Host, Login, Outcome, Record, SslMode, TlsOptions, connect, first_to_answer};
+pub use client::{
+    Connection, Host, Login, Outcome, Record, SslMode, TlsOptions, connect, failure_of_all, first_to_answer,
+};
 pub use cursor::Malformed;
 pub use dialect::Dialect;
 pub use server::{Server, Watermark};

@@ -242,13 +242,17 @@ pub fn connect(host: &Host) -> Result<TcpStream> {
     })
 }
 
-/// Tries each host in turn, until one answers.
+/// Tries each host in turn, until one lets us in.
 pub fn first_to_answer<T>(hosts: &[Host], mut open: impl FnMut(&Host) -> Result<T>) -> Result<T> {
-    let mut outcome = Err(Error::retry("the URL names no host"));
-    for host in hosts {
-        outcome = outcome.or_else(|error| if error.fault == Fault::Retry { open(host) } else { Err(error) });
-    }
-    outcome
+    let mut failures = Vec::new();
+    let opened = hosts.iter().find_map(|host| open(host).map_err(|error| failures.push(error)).ok());
+    opened.ok_or_else(|| failure_of_all(failures))
+}
+
+/// While one of several hosts may come back, a refusal by another is no reason to give up.
+pub fn failure_of_all(failures: Vec<Error>) -> Error {
+    let most_hopeful = failures.into_iter().min_by_key(|error| error.fault != Fault::Retry);
+    most_hopeful.unwrap_or_else(|| Error::setup("the URL names no host"))
 }
 
 fn open_socket(host: &Host) -> std::io::Result<TcpStream> {

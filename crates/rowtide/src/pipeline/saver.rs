@@ -1,6 +1,7 @@
 //! The thread that records ticks and checkpoints: first in the target's ledger, then in the state.
 
 use super::outlet::{Outlet, Surroundings};
+use crate::periodic::Every;
 use crate::sink::Ledger;
 use crate::sources::Bookmark;
 use crate::state::{Document, State};
@@ -22,7 +23,7 @@ pub(super) struct Saver<'a> {
     around: Surroundings<'a>,
     /// The tick, and the count of writes, that the target's ledger last heard of.
     recorded: Option<(u32, u64)>,
-    last_check: Instant,
+    checking: Every,
     last_saving: Instant,
     /// Such a checkpoint, while it waits.
     unsaved: Option<Document>,
@@ -45,7 +46,7 @@ impl<'a> Saver<'a> {
             next,
             around,
             recorded: None,
-            last_check: Instant::now(),
+            checking: Every::new(CHECK_INTERVAL),
             last_saving: Instant::now(),
             unsaved: None,
             reach_ms: None,
@@ -90,8 +91,7 @@ impl<'a> Saver<'a> {
             let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
             *receipt = outlet.persist(around, || self.ledger.record(id, highest, self.reach_ms))?;
             self.recorded = news;
-        } else if self.last_check.elapsed() >= CHECK_INTERVAL {
-            self.last_check = Instant::now();
+        } else if self.checking.is_due(Instant::now()) {
             outlet.persist(around, || self.ledger.check(self.reach_ms))?;
         }
         let document = match duty {

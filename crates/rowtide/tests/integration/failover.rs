@@ -1,7 +1,7 @@
 //! Sources that die, are replaced, or lose their log. Each test has servers of its own.
 
-use crate::support::{GTIDS, Scene, gentle_churn, mysql_product, numbers};
-use testkit::{Database, Product, Proxy, SqlServer, wait_until};
+use crate::support::{GTIDS, MYSQL, Scene, gentle_churn, mysql_product, numbers};
+use testkit::{Database, Product, Proxy, SqlServer, Target, wait_until};
 
 fn start(product: &Product, options: &[&str]) -> SqlServer {
     let replication: &[&str] = if *product == Product::MariaDb { &["--log-slave-updates"] } else { &GTIDS };
@@ -202,4 +202,15 @@ fn a_source_goes_offline_behind_a_host_that_refuses_us() {
     running.await_log("offline mode");
     source.run("SET GLOBAL offline_mode = OFF");
     target.await_equal(&source, &running);
+}
+
+#[test]
+fn a_target_is_found_behind_a_host_that_refuses_us() {
+    let (scene, stranger) = (Scene::new(), start(&mysql_product(), &[]));
+    stranger.client().run("RENAME USER root@localhost TO other@localhost");
+    let (source, copy) = (MYSQL.database(), MYSQL.extra_database());
+    numbers(&source, "t", 10);
+    let url = format!("mysql://root@127.0.0.1:{},127.0.0.1:{}/{}", stranger.port, MYSQL.port, copy.name);
+    scene.rowtide.between(&source.url(), &url).once();
+    Target::MySql(copy).assert_equals(&source);
 }

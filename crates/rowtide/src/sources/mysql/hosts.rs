@@ -1,7 +1,7 @@
 //! Chooses the server to follow.
 
 use crate::settings::MySqlUrl;
-use rowtide_core::{Error, Fault, Result};
+use rowtide_core::Result;
 use rowtide_mysql::Server;
 use rowtide_mysql::binlog::Position;
 
@@ -22,7 +22,5 @@ pub(super) fn connect(url: &MySqlUrl, position: Option<&Position>) -> Result<Ser
             Err(error) => failures.push(error),
         }
     }
-    // While one of them may come back, a refusal by another is no reason to give up.
-    let failure = failures.into_iter().min_by_key(|error| error.fault != Fault::Retry);
-    best.map(|(_, server)| server).ok_or_else(|| failure.unwrap_or_else(|| Error::setup("the URL names no host")))
+    best.map(|(_, server)| server).ok_or_else(|| rowtide_mysql::failure_of_all(failures))
 }

@@ -104,12 +104,7 @@ fn examine_tables(
         }
     }
     let mut unfit = Vec::new();
-    let mut described = catalog::describe(server, &all)?;
-    // The catalog is read in several queries, and DDL between them can make a table seem to have no key.
-    let doubtful: Vec<_> =
-        described.extract_if(.., |_, table| table.schema.validate().is_err()).map(|(name, _)| name).collect();
-    described.extend(catalog::describe(server, &doubtful)?);
-    for (name, mut table) in described {
+    for (name, mut table) in catalog::describe(server, &all)? {
         if let Some((earlier, _)) = known.get(&name) {
             table.schema.remember_names(earlier, false);
         }
