@@ -44,7 +44,7 @@ impl<S: Store + Send> Writer for Guard<S> {
 pub struct Receipt {
     /// Checkpoints recorded in a store, bytes in a file, or one more than the number of a broker's topics.
     pub count: u64,
-    /// A checksum of a file's last bytes, or a broker's incarnation.
+    /// A checksum of a file's last bytes, or what a broker's `Witness` says.
     pub seal: u32,
 }
 

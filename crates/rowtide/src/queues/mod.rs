@@ -38,6 +38,13 @@ pub struct Census {
     pub known: u64,
 }
 
+/// Watches a broker for losses that neither publishing nor a census shows.
+pub trait Witness: Send {
+    /// A number that stays the same while the broker keeps the `count` topics that the census knows.
+    /// Fails with `Fault::Lost` if it may have lost confirmed messages since the last call.
+    fn seal(&mut self, count: u64) -> Result<u32>;
+}
+
 /// Names a delivery to the consumer that made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tag {
@@ -95,38 +102,32 @@ pub trait Consumer {
     }
 }
 
-#[allow(dead_code, reason = "a build with every feature has no use for it")]
-fn left_out(feature: &str) -> Error {
-    Error::setup(format!("this rowtide was built without its {feature} feature"))
-        .fix("install it again, with the default features")
+/// The call, or an error in a build that lacks the feature.
+macro_rules! needing {
+    ($feature:literal, $call:expr) => {{
+        #[cfg(feature = $feature)]
+        let outcome = $call;
+        #[cfg(not(feature = $feature))]
+        let outcome = Err(Error::setup(concat!("this rowtide was built without its ", $feature, " feature"))
+            .fix("install it again, with the default features"));
+        outcome
+    }};
 }
 
 /// Connects and logs in, and makes nothing.
 pub fn probe(url: &QueueUrl) -> Result<()> {
     match url.broker {
-        #[cfg(feature = "kafka")]
-        Broker::Kafka { .. } => kafka::probe(url),
-        #[cfg(not(feature = "kafka"))]
-        Broker::Kafka { .. } => Err(left_out("kafka")),
-        #[cfg(feature = "rabbitmq")]
-        Broker::RabbitMq { .. } => rabbitmq::probe(url),
-        #[cfg(not(feature = "rabbitmq"))]
-        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Kafka { .. } => needing!("kafka", kafka::probe(url)),
+        Broker::RabbitMq { .. } => needing!("rabbitmq", rabbitmq::probe(url)),
         Broker::Nsq { .. } => nsq::probe(url),
     }
 }
 
+#[cfg_attr(not(feature = "kafka"), allow(unused_variables))]
 pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
-    let _ = settings;
     match url.broker {
-        #[cfg(feature = "kafka")]
-        Broker::Kafka { .. } => kafka::producer(url, settings),
-        #[cfg(not(feature = "kafka"))]
-        Broker::Kafka { .. } => Err(left_out("kafka")),
-        #[cfg(feature = "rabbitmq")]
-        Broker::RabbitMq { .. } => rabbitmq::producer(url),
-        #[cfg(not(feature = "rabbitmq"))]
-        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Kafka { .. } => needing!("kafka", kafka::producer(url, settings)),
+        Broker::RabbitMq { .. } => needing!("rabbitmq", rabbitmq::producer(url)),
         Broker::Nsq { .. } => nsq::producer(url),
     }
 }
@@ -135,24 +136,19 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
 pub fn consumer(url: &QueueUrl, settings: &Settings, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let group = url.group.clone().unwrap_or_else(|| settings.default_group());
     let consumer = match url.broker {
-        #[cfg(feature = "kafka")]
-        Broker::Kafka { .. } => kafka::consumer(url, &group, creates, settings.accept_gap),
-        #[cfg(not(feature = "kafka"))]
-        Broker::Kafka { .. } => Err(left_out("kafka")),
-        #[cfg(feature = "rabbitmq")]
-        Broker::RabbitMq { .. } => rabbitmq::consumer(url, &group, creates),
-        #[cfg(not(feature = "rabbitmq"))]
-        Broker::RabbitMq { .. } => Err(left_out("rabbitmq")),
+        Broker::Kafka { .. } => needing!("kafka", kafka::consumer(url, &group, creates, settings.accept_gap)),
+        Broker::RabbitMq { .. } => needing!("rabbitmq", rabbitmq::consumer(url, &group, creates)),
         Broker::Nsq { .. } => nsq::consumer(url, &group, creates),
     };
     Ok(consumer?.inspect(|_| log::info!("reading {url} as {group}")))
 }
 
-/// A number that changes whenever the broker may have lost messages that it had confirmed.
-pub fn incarnation(url: &QueueUrl) -> Result<u32> {
+/// `None` for RabbitMQ, which shows a client nothing by which to know a queue again.
+pub fn witness(url: &QueueUrl) -> Result<Option<Box<dyn Witness>>> {
     match url.broker {
-        Broker::Nsq { .. } => nsq::incarnation(url),
-        Broker::Kafka { .. } | Broker::RabbitMq { .. } => Ok(0),
+        Broker::Kafka { .. } => needing!("kafka", kafka::witness(url).map(Some)),
+        Broker::RabbitMq { .. } => Ok(None),
+        Broker::Nsq { .. } => Ok(Some(nsq::witness(url))),
     }
 }
 

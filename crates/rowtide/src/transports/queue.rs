@@ -1,6 +1,6 @@
 //! Publishes to any queue.
 
-use crate::queues::{self, Producer, TOO_LARGE};
+use crate::queues::{self, Producer, TOO_LARGE, Witness};
 use crate::settings::{QueueUrl, Settings};
 use crate::sink::{Ledger, Overlapping, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
@@ -55,16 +55,18 @@ struct Publisher {
 }
 
 struct QueueLedger {
-    url: QueueUrl,
-    found: u64,
+    /// What the broker held when the producer connected.
+    found: Receipt,
     known: Arc<AtomicU64>,
-    incarnation: u32,
+    witness: Option<Box<dyn Witness>>,
 }
 
 pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Sink> {
-    let (incarnation, queue) = (queues::incarnation(url)?, Reconnecting::open(url, settings)?);
-    let found = queue.producer.as_ref().map_or(0, |producer| producer.census().found);
-    let ledger = Box::new(QueueLedger { url: url.clone(), found, known: queue.known.clone(), incarnation });
+    let queue = Reconnecting::open(url, settings)?;
+    let count = queue.producer.as_ref().map_or(0, |producer| producer.census().found) + 1;
+    let mut ledger =
+        Box::new(QueueLedger { found: Receipt::default(), known: queue.known.clone(), witness: queues::witness(url)? });
+    ledger.found = Receipt { count, ..ledger.look()? };
     Ok(Sink {
         writers: vec![Box::new(Publisher { queue, format: settings.format.build(), earlier_largest: None })],
         ledger,
@@ -121,22 +123,24 @@ impl Publisher {
     }
 }
 
+impl QueueLedger {
+    fn look(&mut self) -> Result<Receipt> {
+        let known = self.known.load(Relaxed);
+        Ok(Receipt { count: known + 1, seal: self.witness.as_mut().map_or(Ok(0), |witness| witness.seal(known))? })
+    }
+}
+
 impl Ledger for QueueLedger {
+    /// A topic that has been added since changes the seal, which then says nothing.
     fn survey(&mut self, _: &str, receipt: Receipt) -> Result<Survey> {
-        Ok(Survey {
-            intact: receipt.count == 0 || (receipt.seal == self.incarnation && self.found + 1 >= receipt.count),
-            ..Survey::default()
-        })
+        Ok(Survey { intact: self.found == receipt || self.found.count > receipt.count, ..Survey::default() })
     }
 
     fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
-        self.check(None).map(|()| Receipt { count: self.known.load(Relaxed) + 1, seal: self.incarnation })
+        self.look()
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {
-        match queues::incarnation(&self.url)? == self.incarnation {
-            true => Ok(()),
-            false => Err(Error::lost("the broker has restarted, and may have lost messages that it had confirmed")),
-        }
+        self.look().map(drop)
     }
 }

@@ -199,6 +199,61 @@ fn the_loss_of_one_topic_among_many_is_noticed() {
     target.assert_equals(&source);
 }
 
+/// The new topic has other messages at the offsets that the consumers have read, or is shorter.
+#[test]
+fn a_running_consumer_skips_nothing_of_a_topic_that_was_made_anew() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (url, target) = (KAFKA.url(&name) + "partitions=1&session.timeout.ms=120000", scene.sqlite());
+    let capture = scene.capture(&source, &url);
+    capture.once();
+    let consumer = scene.rowtide.between(&url, &target.url()).spawn();
+    target.await_equal(&source, &consumer);
+    for change in ["INSERT INTO t SELECT id + 100, v FROM t", "DELETE FROM t WHERE id > 5"] {
+        consumer.signal("STOP");
+        KAFKA.delete(&name);
+        source.run(format!("UPDATE t SET v = v + 1; {change}"));
+        capture.once();
+        consumer.signal("CONT");
+        target.await_equal(&source, &consumer);
+    }
+}
+
+#[test]
+fn a_capture_notices_that_someone_else_has_made_its_topic_anew() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (url, capture) = (KAFKA.url(&name), scene.capture(&source, &KAFKA.url(&name)));
+    let make_anew = || {
+        KAFKA.delete(&name);
+        scene.rowtide.between(&url, "-").once().expect(0, &["created the topic"]);
+    };
+    capture.once();
+    make_anew();
+    capture.once().expect(0, &["done: 20 changes"]);
+    capture.once().expect(0, &["done: 0 changes"]);
+    let running = capture.spawn();
+    running.await_log("following");
+    running.signal("STOP");
+    make_anew();
+    running.signal("CONT");
+    let target = scene.sqlite();
+    target.await_equal(&source, &scene.rowtide.between(&url, &target.url()).spawn());
+}
+
+#[test]
+fn a_running_capture_notices_that_nsq_has_lost_its_topic() {
+    let ((name, _calm), scene, source) = (new_queue(&NSQ), Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (capture, target) = (scene.capture(&source, &NSQ.url(&name)), scene.sqlite());
+    capture.once();
+    let running = capture.spawn();
+    running.await_log("following");
+    NSQ.delete(&name);
+    source.run("UPDATE t SET v = 1 WHERE id = 1");
+    target.await_equal(&source, &scene.rowtide.between(&NSQ.url(&name), &target.url()).spawn());
+}
+
 #[test]
 fn a_group_that_has_passed_a_table_over_cannot_take_it_up() {
     let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());

@@ -1,20 +1,19 @@
 //! A member of a consumer group.
-//!
-//! A commit cannot pass a sweep that is held. So its metadata says how far the partition is applied apart from
-//! such sweeps, and that is what the holders of other sweeps wait for.
 
-use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, watermarks};
+use super::group::{Member, Progress};
+use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, topic_ids, watermarks};
+use crate::lock;
+use crate::periodic::Every;
 use crate::queues::{Consumer, Delivery, HeldSweep, Tag, Verdict, missed};
 use crate::settings::QueueUrl;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
-use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, TopicPartitionList};
 use rowtide_core::{Error, Fault, Result};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 const TUNING: [(&str, &str); 10] = [
     ("partition.assignment.strategy", "cooperative-sticky"),
@@ -30,69 +29,14 @@ const TUNING: [(&str, &str); 10] = [
     ("check.crcs", "true"),
 ];
 
-/// Ends the metadata of a commit, once the group has written to its target.
-const FED: &str = " fed";
+/// How often the topics' ids are checked in passing, and how long that may take.
+const GLANCE_INTERVAL: Duration = Duration::from_secs(5);
+const GLANCE_PATIENCE: Duration = Duration::from_secs(1);
 
 type Partition = (String, i32);
 
-struct Context {
-    complaints: Complaints,
-    accepts_gaps: bool,
-    /// Whether a partition may have been left with no place to start from.
-    lacks_start: AtomicBool,
-}
-
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Context {
-    fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        // One that was taken away while it was paused comes back paused.
-        if let Rebalance::Assign(assigned) = rebalance {
-            let _ = consumer.resume(assigned);
-        }
-        if let (Rebalance::Assign(changed) | Rebalance::Revoke(changed), Ok(assigned)) =
-            (rebalance, consumer.assignment())
-            && changed.count() > 0
-        {
-            log::debug!("now reading {} partitions", assigned.count());
-        }
-    }
-
-    /// A partition that the group has never read starts at its very first offset, so that retention shows there too.
-    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        let Rebalance::Assign(assigned) = rebalance else { return };
-        if self.accepts_gaps || assigned.count() == 0 {
-            return;
-        }
-        let committed = std::iter::repeat_with(|| consumer.committed_offsets((*assigned).clone(), PATIENCE))
-            .take(6)
-            .flatten()
-            .next();
-        let known = committed.as_ref().map(TopicPartitionList::elements).unwrap_or_default();
-        self.lacks_start.fetch_or(known.is_empty() || known.iter().any(|known| known.error().is_err()), Relaxed);
-        let unread: HashSet<_> = known
-            .iter()
-            .filter(|known| known.offset() == Offset::Invalid && known.error().is_ok())
-            .map(|known| (known.topic(), known.partition()))
-            .collect();
-        for mut partition in assigned.elements() {
-            if unread.contains(&(partition.topic(), partition.partition())) {
-                let _ = partition.set_offset(Offset::Offset(0));
-            }
-        }
-    }
-}
-
 struct KafkaConsumer {
-    client: BaseConsumer<Context>,
+    client: BaseConsumer<Member>,
     lanes: Vec<Partition>,
     lane_numbers: HashMap<String, HashMap<i32, usize>>,
     /// For each lane, the offset past all that is applied, held sweeps apart.
@@ -104,15 +48,7 @@ struct KafkaConsumer {
     /// and so must be committed without any.
     past_gaps: BTreeMap<Partition, i64>,
     has_fed: bool,
-}
-
-/// What the group has committed for a partition.
-#[derive(Clone, Copy, Default)]
-struct Progress {
-    committed: i64,
-    /// How far it is applied, apart from held sweeps.
-    applied: i64,
-    has_fed: bool,
+    glance: Every,
 }
 
 pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) -> Result<Option<Box<dyn Consumer>>> {
@@ -124,12 +60,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         ("enable.auto.offset.store", "false"),
         ("auto.offset.reset", reset),
     ];
-    let client: BaseConsumer<Context> = client(
-        url,
-        &TUNING,
-        &safety,
-        Context { complaints: complaints.clone(), accepts_gaps, lacks_start: AtomicBool::new(false) },
-    )?;
+    let client: BaseConsumer<Member> = client(url, &TUNING, &safety, Member::new(complaints.clone(), accepts_gaps))?;
     let explain = |error: KafkaError| complaints.explain_for(&client, error);
     let all = client.fetch_metadata(None, PATIENCE).map_err(explain)?;
     let topics: Vec<_> = all
@@ -144,6 +75,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         }
         Admin::new(url, &complaints)?.topic(&url.name)?;
     }
+    client.context().learn_ids(&client, topics.iter().map(|(name, _)| *name)).map_err(explain)?;
     let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
     for (topic, partition) in
         topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
@@ -154,7 +86,17 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
     }
     let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
     let (lanes, lane_numbers, applied, held) = Default::default();
-    let mut consumer = KafkaConsumer { client, lanes, lane_numbers, applied, held, ends, past_gaps, has_fed: false };
+    let mut consumer = KafkaConsumer {
+        client,
+        lanes,
+        lane_numbers,
+        applied,
+        held,
+        ends,
+        past_gaps,
+        has_fed: false,
+        glance: Every::new(GLANCE_INTERVAL),
+    };
     let progress = consumer.progress(consumer.ends.keys())?;
     consumer.has_fed = progress.values().any(|known| known.has_fed);
     consumer.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
@@ -177,15 +119,22 @@ impl KafkaConsumer {
         }
         let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, PATIENCE) };
         let committed = committed.map_err(|error| self.explain(error))?;
-        let progress = committed.elements().into_iter().map(|known| {
-            let (committed, metadata) = (known.offset().to_raw().unwrap_or(0).max(0), known.metadata());
-            let applied = metadata.trim_end_matches(FED).parse().unwrap_or(committed);
-            (
-                (known.topic().to_owned(), known.partition()),
-                Progress { committed, applied, has_fed: metadata.ends_with(FED) },
-            )
-        });
+        let progress = committed
+            .elements()
+            .into_iter()
+            .map(|known| ((known.topic().to_owned(), known.partition()), self.client.context().progress_of(&known)));
         Ok(progress.collect())
+    }
+
+    fn find_new_topic(&self, patience: Duration) -> KafkaResult<Option<Error>> {
+        let known = lock(&self.client.context().topic_ids).clone();
+        let now = topic_ids::fetch(self.client.client(), known.keys(), patience)?;
+        Ok(topic_ids::made_anew(&known, &now).map(|name| Error::retry(format!("the topic {name} was made anew"))))
+    }
+
+    /// Whatever was read so far, then, is what lies at those offsets.
+    fn check_topics(&self) -> Result<()> {
+        self.find_new_topic(PATIENCE).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
     }
 
     /// A commit that fails is made good by the next, or else messages come twice.
@@ -207,7 +156,7 @@ impl KafkaConsumer {
         for ((topic, partition), (offset, applied)) in offsets {
             let mut entry = list.add_partition(topic, *partition);
             entry.set_offset(Offset::Offset(offset))?;
-            entry.set_metadata(format!("{applied}{}", if self.has_fed { FED } else { "" }));
+            entry.set_metadata(self.client.context().metadata_of(topic, applied, self.has_fed));
         }
         if list.count() == 0 { Ok(()) } else { self.client.commit(&list, mode) }
     }
@@ -215,15 +164,22 @@ impl KafkaConsumer {
 
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
-        let message = match self.client.poll(wait) {
+        if self.glance.is_due(Instant::now())
+            && let Ok(Some(error)) = self.find_new_topic(GLANCE_PATIENCE)
+        {
+            return Err(error);
+        }
+        let polled = self.client.poll(wait);
+        if self.client.context().lacks_start.load(Relaxed) {
+            return Err(Error::retry("Kafka has not said how far this group has read"));
+        }
+        let message = match polled {
             None => return Ok(None),
             Some(Ok(message)) => message,
             Some(Err(error))
                 if matches!(error.rdkafka_error_code(), Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)) =>
             {
-                if self.client.context().lacks_start.load(Relaxed) {
-                    return Err(Error::retry("Kafka has not said how far this group has read"));
-                }
+                self.check_topics()?;
                 return Err(missed(
                     "Kafka no longer has the messages that this group would read next: retention has overtaken it",
                 ));
@@ -289,16 +245,24 @@ impl Consumer for KafkaConsumer {
             let applied = progress.get(partition).map_or(0, |known| known.applied);
             applied >= *end || *exhausted.entry(partition.clone()).or_insert_with(|| is_exhausted(partition, applied))
         };
-        Ok(needs.iter().map(|needs| Verdict::apply_if(needs.iter().all(&mut is_met))).collect())
+        let verdicts: Vec<_> = needs.iter().map(|needs| Verdict::apply_if(needs.iter().all(&mut is_met))).collect();
+        if verdicts.contains(&Verdict::Apply) {
+            self.check_topics()?;
+        }
+        Ok(verdicts)
     }
 
     /// What came after our start is left to the next run, so a busy topic has an end too.
     fn is_drained(&mut self, _: bool) -> Result<bool> {
         let progress = self.progress(self.ends.keys())?;
-        Ok(self
+        let is_drained = self
             .ends
             .iter()
-            .all(|(partition, end)| progress.get(partition).is_some_and(|known| known.committed >= *end)))
+            .all(|(partition, end)| progress.get(partition).is_some_and(|known| known.committed >= *end));
+        if is_drained {
+            self.check_topics()?;
+        }
+        Ok(is_drained)
     }
 
     fn place_of(&self, tag: Tag) -> String {

@@ -1,10 +1,14 @@
 //! Kafka, through librdkafka, which reconnects and retries by itself.
 
 mod consumer;
+mod group;
 mod producer;
+mod topic_ids;
+mod witness;
 
 pub use consumer::consumer;
 pub use producer::producer;
+pub use witness::witness;
 
 use crate::lock;
 use crate::settings::{Broker, QueueUrl, host_list};

@@ -2,7 +2,7 @@
 
 mod wire;
 
-use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict};
+use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict, Witness};
 use crate::settings::{Broker, QueueUrl};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
@@ -41,9 +41,35 @@ fn statistics(url: &QueueUrl, channel: Option<&str>) -> Result<Vec<Value>> {
 }
 
 /// nsqd keeps confirmed messages in memory, and does not say whether it stopped in order.
-pub fn incarnation(url: &QueueUrl) -> Result<u32> {
+fn incarnation(url: &QueueUrl) -> Result<u32> {
     let started = |host: &Host| Ok(ask(url, host, "info")?["start_time"].as_u64().unwrap_or(0) as u32);
     url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
+}
+
+struct NsqWitness {
+    url: QueueUrl,
+    incarnation: Option<u32>,
+    /// How many messages the topic has ever taken. Publishing makes a deleted one anew, and that counts from zero.
+    published: u64,
+}
+
+pub fn witness(url: &QueueUrl) -> Box<dyn Witness> {
+    Box::new(NsqWitness { url: url.clone(), incarnation: None, published: 0 })
+}
+
+impl Witness for NsqWitness {
+    fn seal(&mut self, _: u64) -> Result<u32> {
+        let published = statistics(&self.url, None)?.iter().filter_map(|topic| topic["message_count"].as_u64()).sum();
+        let incarnation = incarnation(&self.url)?;
+        if *self.incarnation.get_or_insert(incarnation) != incarnation {
+            return Err(Error::lost("the broker has restarted, and may have lost messages that it had confirmed"));
+        }
+        if published < self.published {
+            return Err(Error::lost(format!("the topic {} was deleted", self.url.name)));
+        }
+        self.published = published;
+        Ok(incarnation)
+    }
 }
 
 pub fn probe(url: &QueueUrl) -> Result<()> {
