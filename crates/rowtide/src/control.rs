@@ -65,6 +65,7 @@ impl Control {
         }
     }
 
+    /// Has the session end cleanly, and another begin.
     pub fn request_reload(&self) {
         self.reloading.store(true, Relaxed);
     }

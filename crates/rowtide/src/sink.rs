@@ -6,6 +6,7 @@ use rowtide_core::capture::Survey;
 use rowtide_core::guard::{Guard, Store};
 use rowtide_core::{Batch, Result, Version};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 pub trait Writer: Send {
     /// Returns when the batches are durable, or will be once `Ledger::record` has returned. After a
@@ -40,24 +41,27 @@ impl<S: Store + Send> Writer for Guard<S> {
 }
 
 /// How far a target had come at a checkpoint. A target that is short of it was deleted or restored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// Checkpoints recorded in a store, bytes in a file, or one more than the number of a broker's topics.
     pub count: u64,
-    /// A checksum of a file's last bytes, or what a broker's `Witness` says.
+    /// A checksum of a file's last bytes, or of when nsqd started.
     pub seal: u32,
+    /// For each topic that was published to, its id in Kafka, or its count of messages in NSQ.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub topics: BTreeMap<String, u64>,
 }
 
 impl Receipt {
     /// No target lives up to it.
-    pub const LOST: Self = Self { count: u64::MAX, seal: 0 };
+    pub const LOST: Self = Self { count: u64::MAX, seal: 0, topics: BTreeMap::new() };
 }
 
 /// A target's own account of what it has taken.
 pub trait Ledger: Send {
     /// Called once, before anything is written. `receipt` is the last that this state has saved.
     /// Unless the target is intact, the state goes on under a new id.
-    fn survey(&mut self, state_id: &str, receipt: Receipt) -> Result<Survey>;
+    fn survey(&mut self, state_id: &str, receipt: &Receipt) -> Result<Survey>;
 
     /// Makes all that was written durable, and notes that no version above `highest` will come before the next call.
     /// `reach_ms` is the commit time that the writing has got to.
@@ -65,6 +69,11 @@ pub trait Ledger: Send {
 
     /// Fails with `Fault::Lost` if the target no longer holds what was last recorded.
     fn check(&mut self, reach_ms: Option<u64>) -> Result<()>;
+
+    /// Whether a table has been dropped there that a new session would bring back. No write may ever show that.
+    fn lacks_a_table(&mut self) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Called last, if all is written.
     fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {

@@ -199,7 +199,7 @@ impl Run {
         let source = sources::open(settings, state.document())?;
         let mut sink = Sink::open(settings)?;
         let saved = state.document().clone();
-        let target = sink.ledger.survey(&saved.id, saved.receipt)?;
+        let target = sink.ledger.survey(&saved.id, &saved.receipt)?;
         // A queue that we have made anew would pass for whole the next time.
         let remember_loss = |state: &mut State| match settings.to {
             Endpoint::Queue(_) => state.save(&Document { receipt: Receipt::LOST, ..state.document().clone() }),
@@ -220,6 +220,7 @@ impl Run {
             selection,
             shaping,
             bookmark: None,
+            receipt: saved.receipt.clone(),
             ..saved
         };
         status.set_phase(Phase::Streaming);

@@ -94,6 +94,9 @@ impl<'a> Saver<'a> {
         } else if self.checking.is_due(Instant::now()) {
             outlet.persist(around, || self.ledger.check(self.reach_ms))?;
         }
+        if outlet.persist(around, || self.ledger.lacks_a_table())? {
+            around.control.request_reload();
+        }
         let document = match duty {
             Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
             Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },

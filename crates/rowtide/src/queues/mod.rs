@@ -7,6 +7,7 @@ mod nsq;
 mod rabbitmq;
 
 use crate::settings::{Broker, QueueUrl, Settings};
+use crate::sink::Receipt;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
@@ -27,6 +28,10 @@ pub trait Producer: Send {
         self.confirm()
     }
     fn census(&self) -> Census;
+    /// The topics that it has begun to publish to since the last call, if the URL alone does not tell.
+    fn take_new_topics(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// Counts the topics or queues that a URL names. If fewer are found than were known, messages went with them.
@@ -40,9 +45,9 @@ pub struct Census {
 
 /// Watches a broker for losses that neither publishing nor a census shows.
 pub trait Witness: Send {
-    /// A number that stays the same while the broker keeps the `count` topics that the census knows.
-    /// Fails with `Fault::Lost` if it may have lost confirmed messages since the last call.
-    fn seal(&mut self, count: u64) -> Result<u32>;
+    /// Brings the receipt's seal and topics up to date, and adds the `new` topics to those.
+    /// Fails with `Fault::Lost` if the broker may no longer have what the receipt stands for.
+    fn renew(&mut self, receipt: &mut Receipt, new: &[String]) -> Result<()>;
 }
 
 /// Names a delivery to the consumer that made it.
@@ -78,6 +83,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    #[cfg(any(feature = "kafka", feature = "rabbitmq"))]
     fn apply_if(is_safe: bool) -> Self {
         if is_safe { Self::Apply } else { Self::Hold }
     }

@@ -154,6 +154,7 @@ impl Source for StandardInput {
 struct LinesFile {
     path: PathBuf,
     file: File,
+    /// It moves on with each batch.
     saved: Bookmark,
 }
 
@@ -178,7 +179,8 @@ impl Source for LinesFile {
         }
         let mut parser = self.parser(&session, session.settings.once)?;
         let outcome = self.follow(&session, &mut parser);
-        self.checkpoint(&session, &parser).and(outcome)
+        self.checkpoint(&session);
+        outcome
     }
 }
 
@@ -188,7 +190,7 @@ impl LinesFile {
         if self.saved.read.count == 0 {
             return Ok(());
         }
-        if !still_holds(&self.file, self.saved.read) {
+        if !still_holds(&self.file, &self.saved.read) {
             log::info!("{name} is not the file that was read before, so it is read from its first line");
             self.saved = Bookmark { follows_another: true, ..Bookmark::default() };
         }
@@ -221,51 +223,66 @@ impl LinesFile {
             let start = file.seek(SeekFrom::Start(self.saved.read.count))?;
             Ok(file.take(if bounded { length.saturating_sub(start) } else { u64::MAX }))
         };
-        let input = open().map_err(|error| unreadable(self.path.display(), error))?;
+        let input = open().map_err(|error| self.unreadable(error))?;
         let parser = Parser::new(input, self.path.display().to_string(), session.settings)?;
         Ok(Parser { bytes: self.saved.read.count, lines: self.saved.lines, ..parser })
     }
 
-    fn follow(&self, session: &Session<'_>, parser: &mut Parser<io::Take<File>>) -> Result<()> {
-        let failed = |error: io::Error| unreadable(self.path.display(), error);
+    fn unreadable(&self, error: io::Error) -> Error {
+        unreadable(self.path.display(), error)
+    }
+
+    fn replaced(&self) -> Error {
+        Error::retry(format!("{} was replaced", self.path.display()))
+    }
+
+    /// A file that was truncated may have grown past our place again, with other lines before it.
+    fn check_same(&self) -> Result<()> {
+        if still_holds(&self.file, &self.saved.read) { Ok(()) } else { Err(self.replaced()) }
+    }
+
+    fn next_batch(&mut self, parser: &mut Parser<io::Take<File>>, is_final: bool) -> Result<Option<Batch>> {
+        self.check_same()?;
+        // Under the lock no writer is halfway through a line, or cutting off what a killed one left.
+        self.file.lock_shared().map_err(|error| self.unreadable(error))?;
+        let batch = parser.batch(is_final);
+        self.file.unlock().map_err(|error| self.unreadable(error))?;
+        let Some(batch) = batch? else { return Ok(None) };
+        let read = receipt_at(&self.file, parser.bytes).map_err(|_| self.replaced())?;
+        // Again, since whoever truncates the file takes no lock.
+        self.check_same()?;
+        (self.saved.read, self.saved.lines) = (read, parser.lines);
+        Ok(Some(batch))
+    }
+
+    fn follow(&mut self, session: &Session<'_>, parser: &mut Parser<io::Take<File>>) -> Result<()> {
         let mut checkpoint = Every::new(CHECKPOINT_INTERVAL);
         while !session.control.is_interrupted() {
-            // Under the lock no writer is halfway through a line, or cutting off what a killed one left.
-            self.file.lock_shared().map_err(failed)?;
-            let batch = parser.batch(session.settings.once);
-            // What was parsed must be handed on in any case, as the last checkpoint counts it.
-            let unlocked = self.file.unlock().map_err(failed);
-            match batch? {
+            match self.next_batch(parser, session.settings.once)? {
                 Some(batch) => hand_on(session, batch)?,
                 None if session.settings.once => break,
                 None => {
-                    let metadata = self.file.metadata().map_err(failed)?;
-                    if has_moved(&self.path, &metadata) || metadata.len() < parser.bytes {
-                        return Err(Error::retry(format!("{} was replaced", self.path.display())));
+                    if has_moved(&self.path, &self.file.metadata().map_err(|error| self.unreadable(error))?) {
+                        return Err(self.replaced());
                     }
                     std::thread::sleep(POLL);
                     session.outlet.wait_for_room()?;
                 }
             }
-            unlocked?;
             if !session.settings.once {
                 parser.line.clear();
                 let buffered = parser.input.buffer().len();
                 parser.input.consume(buffered);
-                (&self.file).seek(SeekFrom::Start(parser.bytes)).map_err(failed)?;
+                (&self.file).seek(SeekFrom::Start(parser.bytes)).map_err(|error| self.unreadable(error))?;
             }
             if checkpoint.is_due(Instant::now()) {
-                self.checkpoint(session, parser)?;
+                self.checkpoint(session);
             }
         }
         Ok(())
     }
 
-    fn checkpoint(&self, session: &Session<'_>, parser: &Parser<io::Take<File>>) -> Result<()> {
-        let read = receipt_at(&self.file, parser.bytes)
-            .map_err(|_| Error::retry(format!("{} was cut short", self.path.display())))?;
-        let bookmark = Bookmark { read, lines: parser.lines, follows_another: self.saved.follows_another };
-        session.outlet.push(Step::Checkpoint(super::Bookmark::Lines(bookmark)));
-        Ok(())
+    fn checkpoint(&self, session: &Session<'_>) {
+        session.outlet.push(Step::Checkpoint(super::Bookmark::Lines(self.saved.clone())));
     }
 }

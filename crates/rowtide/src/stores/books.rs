@@ -2,7 +2,7 @@
 
 use super::OWN_PREFIX;
 use crate::now_ms;
-use crate::settings::{Endpoint, Settings};
+use crate::settings::{Endpoint, Filter, Settings};
 use crate::sink::{Ledger, Receipt};
 use rowtide_core::capture::Survey;
 use rowtide_core::guard::Meta;
@@ -11,9 +11,13 @@ use rowtide_core::{Error, KeyPart, Result, Schema, TableName, VERSION_COLUMN, Ve
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 /// The number of the layout of rowtide's own tables.
 pub const FORMAT: u32 = 1;
+/// Between two looks for dropped tables: this long, or this many times as long as the last one took.
+const ROLL_CALL_INTERVAL: Duration = Duration::from_secs(10);
+const ROLL_CALL_REST: u32 = 200;
 
 /// A row of `_rowtide_tables`.
 #[derive(Clone, Debug)]
@@ -156,6 +160,10 @@ pub struct StoreLedger<B> {
     for_capture: bool,
     /// A queue's consumer can mend nothing, so a lost table must stay on record until the user has dealt with it.
     may_forget: bool,
+    /// When to look for dropped tables next, if this sync runs on and could bring them back.
+    roll_call: Option<Instant>,
+    /// Which tables are this sync's, unless they go by other names in the target.
+    filter: Option<Filter>,
 }
 
 impl<B: Books + 'static> StoreLedger<B> {
@@ -164,7 +172,10 @@ impl<B: Books + 'static> StoreLedger<B> {
         let may_forget = settings.accept_gap || !matches!(settings.from, Endpoint::Queue(_));
         let source = if matches!(settings.from, Endpoint::MySql(_)) { settings.from.identity() } else { String::new() };
         let mark = Mark { reach: Reach { source, ..Reach::default() }, ..Mark::default() };
-        Box::new(Self { books, mark, for_capture, may_forget })
+        let mends = !settings.once && matches!(settings.from, Endpoint::MySql(_) | Endpoint::Lines(_));
+        let roll_call = mends.then(|| Instant::now() + ROLL_CALL_INTERVAL);
+        let filter = settings.shape.is_empty().then(|| settings.filter.clone());
+        Box::new(Self { books, mark, for_capture, may_forget, roll_call, filter })
     }
 }
 
@@ -179,7 +190,7 @@ impl<B: Books> StoreLedger<B> {
 }
 
 impl<B: Books> Ledger for StoreLedger<B> {
-    fn survey(&mut self, state_id: &str, receipt: Receipt) -> Result<Survey> {
+    fn survey(&mut self, state_id: &str, receipt: &Receipt) -> Result<Survey> {
         let mut survey = Survey { lists_all: true, ..Survey::default() };
         for (table, exists) in self.books.registrations()? {
             if table.definition.is_some() && !exists {
@@ -206,7 +217,7 @@ impl<B: Books> Ledger for StoreLedger<B> {
         let checkpoint = self.mark.checkpoint + 1;
         let reach = Reach { time_ms: reach_ms, noted_ms: now_ms(), ..self.mark.reach.clone() };
         self.store(Mark { state_id: state_id.to_owned(), checkpoint, version, reach })?;
-        Ok(Receipt { count: checkpoint, seal: 0 })
+        Ok(Receipt { count: checkpoint, ..Receipt::default() })
     }
 
     fn check(&mut self, reach_ms: Option<u64>) -> Result<()> {
@@ -216,6 +227,17 @@ impl<B: Books> Ledger for StoreLedger<B> {
             (mark.reach.time_ms, mark.reach.noted_ms) = (reach_ms, now_ms());
         }
         if mark.state_id.is_empty() { Ok(()) } else { self.store(mark) }
+    }
+
+    fn lacks_a_table(&mut self) -> Result<bool> {
+        let started = Instant::now();
+        if self.roll_call.is_none_or(|due| started < due) {
+            return Ok(false);
+        }
+        let tables = self.books.registrations()?;
+        self.roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL.max(started.elapsed() * ROLL_CALL_REST));
+        let is_ours = |table: &Registration| self.filter.as_ref().is_none_or(|filter| filter.admits(&table.source));
+        Ok(tables.iter().any(|(table, exists)| table.definition.is_some() && !exists && is_ours(table)))
     }
 
     fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {

@@ -22,6 +22,8 @@ struct Appender {
     format: Format,
     /// The file's length when we last saw it end in a whole line.
     length: u64,
+    /// For the ledger: what the file held at the last checkpoint.
+    recorded: Receipt,
 }
 
 pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
@@ -35,7 +37,13 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     }
     let appender = || -> Result<_> {
         let file = File::options().read(true).append(true).create(true).open(path).map_err(cannot_open)?;
-        Ok(Box::new(Appender { path: path.to_owned(), file, format: settings.format.build(), length: 0 }))
+        Ok(Box::new(Appender {
+            path: path.to_owned(),
+            file,
+            format: settings.format.build(),
+            length: 0,
+            recorded: Receipt::default(),
+        }))
     };
     Ok(Sink { writers: vec![appender()?], ledger: appender()? })
 }
@@ -49,11 +57,11 @@ pub(super) fn unwritable(path: &Path, error: io::Error) -> Error {
 pub fn receipt_at(file: &File, length: u64) -> io::Result<Receipt> {
     let mut last = vec![0; length.min(SEAL_BYTES) as usize];
     file.read_exact_at(&mut last, length - length.min(SEAL_BYTES))?;
-    Ok(Receipt { count: length, seal: crc32fast::hash(&last) })
+    Ok(Receipt { count: length, seal: crc32fast::hash(&last), ..Receipt::default() })
 }
 
-pub fn still_holds(file: &File, receipt: Receipt) -> bool {
-    receipt_at(file, receipt.count).is_ok_and(|now| now == receipt)
+pub fn still_holds(file: &File, receipt: &Receipt) -> bool {
+    receipt_at(file, receipt.count).is_ok_and(|now| now == *receipt)
 }
 
 /// Whether `path` no longer leads to the file that is open.
@@ -141,24 +149,29 @@ impl Writer for Appender {
 }
 
 impl Ledger for Appender {
-    fn survey(&mut self, _: &str, receipt: Receipt) -> Result<Survey> {
+    fn survey(&mut self, _: &str, receipt: &Receipt) -> Result<Survey> {
         let intact = self.locked(|appender| Ok(still_holds(&appender.file, receipt)))?;
         let start =
             if intact && receipt.count > 0 { receipt.count } else { self.length.saturating_sub(LOOK_BACK_BYTES) };
+        self.recorded = if intact { receipt.clone() } else { Receipt::default() };
         let mut survey = Survey { intact, ..Survey::default() };
         self.scan(start, &mut survey).map_err(|error| unwritable(&self.path, error))?;
         Ok(survey)
     }
 
     fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
+        let receipt = self.locked(|Self { file, .. }| Ok(file.metadata().and_then(|now| receipt_at(file, now.len()))));
+        // Afterwards, since whoever truncates the file takes no lock.
         self.check(None)?;
-        let receipt = self.locked(|Self { file, .. }| receipt_at(file, file.metadata()?.len()))?;
-        self.file.sync_data().map(|()| receipt).map_err(|error| unwritable(&self.path, error))
+        self.recorded = receipt?
+            .and_then(|receipt| self.file.sync_data().map(|()| receipt))
+            .map_err(|error| unwritable(&self.path, error))?;
+        Ok(self.recorded.clone())
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {
         let metadata = self.file.metadata().map_err(|error| unwritable(&self.path, error))?;
-        match has_moved(&self.path, &metadata) || metadata.len() < self.length {
+        match has_moved(&self.path, &metadata) || !still_holds(&self.file, &self.recorded) {
             true => Err(Error::lost(format!("{} was removed or cut short", self.path.display()))),
             false => Ok(()),
         }

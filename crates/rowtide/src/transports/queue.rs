@@ -1,28 +1,34 @@
 //! Publishes to any queue.
 
+use crate::lock;
 use crate::queues::{self, Producer, TOO_LARGE, Witness};
 use crate::settings::{QueueUrl, Settings};
 use crate::sink::{Ledger, Overlapping, Receipt, Sink, Writer};
 use rowtide_core::capture::Survey;
 use rowtide_core::formats::Format;
-use rowtide_core::{Batch, Change, Error, Op, Result, Version};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use rowtide_core::{Batch, Change, Error, Fault, Op, Result, Version};
+use std::sync::{Arc, Mutex};
 
 /// A producer that is made again after any error.
 pub struct Reconnecting {
     url: QueueUrl,
     settings: Settings,
     producer: Option<Box<dyn Producer>>,
+    published: Arc<Mutex<Published>>,
+}
+
+struct Published {
     /// How many topics or queues hold what was confirmed.
-    known: Arc<AtomicU64>,
+    known: u64,
+    /// Those that no receipt names yet.
+    new_topics: Vec<String>,
 }
 
 impl Reconnecting {
     pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Self> {
         let producer = queues::producer(url, settings)?;
-        let known = Arc::new(producer.census().known.into());
-        Ok(Self { url: url.clone(), settings: settings.clone(), producer: Some(producer), known })
+        let published = Arc::new(Mutex::new(Published { known: producer.census().known, new_topics: Vec::new() }));
+        Ok(Self { url: url.clone(), settings: settings.clone(), producer: Some(producer), published })
     }
 
     /// Returns once the broker has confirmed all that `send` has sent.
@@ -32,15 +38,18 @@ impl Reconnecting {
 
     fn with_producer(&mut self, work: impl FnOnce(&mut dyn Producer) -> Result<()>) -> Result<()> {
         let mut producer = self.producer.take().map_or_else(|| self.reconnect(), Ok)?;
-        work(&mut *producer)?;
-        self.known.store(producer.census().known, Relaxed);
+        let outcome = work(&mut *producer);
+        let mut published = lock(&self.published);
+        published.new_topics.extend(producer.take_new_topics());
+        outcome?;
+        published.known = producer.census().known;
         self.producer = Some(producer);
         Ok(())
     }
 
     fn reconnect(&self) -> Result<Box<dyn Producer>> {
         let producer = queues::producer(&self.url, &self.settings)?;
-        match producer.census().found < self.known.load(Relaxed) {
+        match producer.census().found < lock(&self.published).known {
             true => Err(Error::lost(format!("{} was deleted", self.url))),
             false => Ok(producer),
         }
@@ -55,18 +64,18 @@ struct Publisher {
 }
 
 struct QueueLedger {
-    /// What the broker held when the producer connected.
-    found: Receipt,
-    known: Arc<AtomicU64>,
+    /// How many topics or queues there were when the producer connected.
+    found: u64,
+    published: Arc<Mutex<Published>>,
     witness: Option<Box<dyn Witness>>,
+    receipt: Receipt,
 }
 
 pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Sink> {
-    let queue = Reconnecting::open(url, settings)?;
-    let count = queue.producer.as_ref().map_or(0, |producer| producer.census().found) + 1;
-    let mut ledger =
-        Box::new(QueueLedger { found: Receipt::default(), known: queue.known.clone(), witness: queues::witness(url)? });
-    ledger.found = Receipt { count, ..ledger.look()? };
+    let (witness, queue) = (queues::witness(url)?, Reconnecting::open(url, settings)?);
+    let found = queue.producer.as_ref().map_or(0, |producer| producer.census().found);
+    let ledger =
+        Box::new(QueueLedger { found, published: queue.published.clone(), witness, receipt: Receipt::default() });
     Ok(Sink {
         writers: vec![Box::new(Publisher { queue, format: settings.format.build(), earlier_largest: None })],
         ledger,
@@ -123,24 +132,29 @@ impl Publisher {
     }
 }
 
-impl QueueLedger {
-    fn look(&mut self) -> Result<Receipt> {
-        let known = self.known.load(Relaxed);
-        Ok(Receipt { count: known + 1, seal: self.witness.as_mut().map_or(Ok(0), |witness| witness.seal(known))? })
-    }
-}
-
 impl Ledger for QueueLedger {
-    /// A topic that has been added since changes the seal, which then says nothing.
-    fn survey(&mut self, _: &str, receipt: Receipt) -> Result<Survey> {
-        Ok(Survey { intact: self.found == receipt || self.found.count > receipt.count, ..Survey::default() })
+    fn survey(&mut self, _: &str, receipt: &Receipt) -> Result<Survey> {
+        self.receipt = receipt.clone();
+        let intact = self.found + 1 >= receipt.count
+            && match self.check(None) {
+                Err(error) if error.fault == Fault::Lost => false,
+                outcome => outcome.map(|()| true)?,
+            };
+        if !intact {
+            self.receipt = Receipt::default();
+            self.check(None)?;
+        }
+        Ok(Survey { intact, ..Survey::default() })
     }
 
     fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
-        self.look()
+        self.check(None).map(|()| Receipt { count: lock(&self.published).known + 1, ..self.receipt.clone() })
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {
-        self.look().map(drop)
+        let new = lock(&self.published).new_topics.clone();
+        self.witness.as_mut().map_or(Ok(()), |witness| witness.renew(&mut self.receipt, &new))?;
+        lock(&self.published).new_topics.drain(..new.len());
+        Ok(())
     }
 }

@@ -41,7 +41,7 @@ impl Writer for Stream {
 }
 
 impl Ledger for NoLedger {
-    fn survey(&mut self, _: &str, _: Receipt) -> Result<Survey> {
+    fn survey(&mut self, _: &str, _: &Receipt) -> Result<Survey> {
         Ok(Survey { intact: true, ..Survey::default() })
     }
 

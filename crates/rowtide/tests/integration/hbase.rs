@@ -59,6 +59,9 @@ fn a_cell_past_the_limit_is_named_and_a_lost_table_is_copied_again() {
     HBASE.client(&[&format!("{}:t", target.name()), "drop"]);
     source.run("INSERT INTO t VALUES (3, NULL)");
     target.await_equal(&source, &running);
+    // No write shows this.
+    HBASE.client(&[&format!("{}:t", target.name()), "drop"]);
+    target.await_equal(&source, &running);
 }
 
 #[test]

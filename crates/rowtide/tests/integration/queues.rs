@@ -237,8 +237,27 @@ fn a_capture_notices_that_someone_else_has_made_its_topic_anew() {
     running.signal("STOP");
     make_anew();
     running.signal("CONT");
+    running.await_log("copied");
+    // Nothing is published to show this.
+    KAFKA.delete(&name);
+    running.await_log_times("copied", 2);
     let target = scene.sqlite();
     target.await_equal(&source, &scene.rowtide.between(&url, &target.url()).spawn());
+}
+
+#[test]
+fn a_capture_minds_its_own_topics_among_those_of_others() {
+    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    numbers(&source, "a", 5);
+    let capture = scene.capture(&source, &(KAFKA.url(&format!("{name}.{{table}}")) + "partitions=1"));
+    let create =
+        |table: &str| scene.rowtide.between(&(KAFKA.url(&format!("{name}.{table}")) + "partitions=1"), "-").once();
+    capture.once();
+    create("other");
+    capture.once().expect(0, &["done: 0 changes"]);
+    KAFKA.delete(&format!("{name}.a"));
+    ["a", "third"].into_iter().for_each(|table| drop(create(table)));
+    capture.once().expect(0, &["done: 5 changes"]);
 }
 
 #[test]

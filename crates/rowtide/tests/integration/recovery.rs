@@ -64,7 +64,74 @@ fn a_target_lost_under_a_running_sync_is_copied_again() {
             source.run("UPDATE t SET v = v + 1 WHERE id = 1");
         }
         target.await_equal(&source, &running);
+        // No write shows this.
+        target.run("DROP TABLE t");
+        target.await_equal(&source, &running);
     }
+}
+
+#[test]
+fn a_backup_takes_the_name_of_a_sqlite_file_under_a_running_sync() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    numbers(&source, "busy", 1);
+    let (target, backup) = (scene.sqlite(), scene.path("backup.db"));
+    let Target::Sqlite(path) = &target else { unreachable!() };
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    fs::copy(path, &backup).unwrap();
+    source.run("UPDATE t SET v = 1");
+    sync.once();
+    // SQLite's log now has the latest checkpoint, and none of t's pages.
+    source.run("UPDATE busy SET v = 1");
+    let running = sync.spawn();
+    target.await_equal(&source, &running);
+    fs::rename(&backup, path).unwrap();
+    running.await_log("again: the target was deleted or restored");
+    target.await_equal(&source, &running);
+}
+
+#[test]
+fn a_table_that_is_restored_from_before_its_last_copy_stops_the_sync() {
+    let (scene, source, backup) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    numbers(&source, "t", 20);
+    let target = Target::MySql(MYSQL.extra_database());
+    let (sync, kept) = (scene.sync(&source, &target), format!("{}.t", backup.name));
+    sync.once();
+    target.run(&format!("RENAME TABLE t TO {kept}"));
+    source.run("UPDATE t SET v = 1");
+    sync.once();
+    target.run(&format!("DROP TABLE t; RENAME TABLE {kept} TO t"));
+    sync.spawn_once().wait().expect(1, &["table t was restored", "drop that table"]);
+    target.run("DROP TABLE t");
+    sync.once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_file_is_truncated_and_grows_past_a_running_reader_or_writer() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 20);
+    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    capture.once();
+    let reader = scene.rowtide.between("t.jsonl", &target.url()).spawn();
+    target.await_equal(&source, &reader);
+    reader.signal("STOP");
+    fs::write(scene.path("t.jsonl"), "").unwrap();
+    source.run("UPDATE t SET v = 1; INSERT INTO t SELECT id + 100, v FROM t");
+    // The frozen reader may hold the file's lock.
+    scene.capture(&source, "new.jsonl").once();
+    fs::write(scene.path("t.jsonl"), fs::read(scene.path("new.jsonl")).unwrap()).unwrap();
+    reader.signal("CONT");
+    target.await_equal(&source, &reader);
+
+    let writer = scene.capture(&source, "new.jsonl").spawn();
+    writer.await_log("following");
+    let length = fs::metadata(scene.path("new.jsonl")).unwrap().len() as usize;
+    writer.signal("STOP");
+    fs::write(scene.path("new.jsonl"), "\n".repeat(length + 1)).unwrap();
+    writer.signal("CONT");
+    wait_until("the file has a whole copy again", || scene.file_has("new.jsonl", "\"sweep\""));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A member of a consumer group.
 
 use super::group::{Member, Progress};
-use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, topic_ids, watermarks};
+use super::{AFTER_HEADER, Admin, Complaints, METADATA_REFRESH, PATIENCE, client, topic_ids, watermarks};
 use crate::lock;
 use crate::periodic::Every;
 use crate::queues::{Consumer, Delivery, HeldSweep, Tag, Verdict, missed};
@@ -19,7 +19,7 @@ const TUNING: [(&str, &str); 10] = [
     ("partition.assignment.strategy", "cooperative-sticky"),
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "500"),
-    ("topic.metadata.refresh.interval.ms", "5000"),
+    METADATA_REFRESH,
     ("fetch.wait.max.ms", "100"),
     ("fetch.queue.backoff.ms", "5"),
     // These are sizes after compression, which is about tenfold.
@@ -75,7 +75,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         }
         Admin::new(url, &complaints)?.topic(&url.name)?;
     }
-    client.context().learn_ids(&client, topics.iter().map(|(name, _)| *name)).map_err(explain)?;
+    client.context().learn_ids(&client, &topics.iter().map(|(name, _)| *name).collect::<Vec<_>>()).map_err(explain)?;
     let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
     for (topic, partition) in
         topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
@@ -126,15 +126,15 @@ impl KafkaConsumer {
         Ok(progress.collect())
     }
 
-    fn find_new_topic(&self, patience: Duration) -> KafkaResult<Option<Error>> {
+    fn find_lost_topic(&self, patience: Duration) -> KafkaResult<Option<Error>> {
         let known = lock(&self.client.context().topic_ids).clone();
         let now = topic_ids::fetch(self.client.client(), known.keys(), patience)?;
-        Ok(topic_ids::made_anew(&known, &now).map(|name| Error::retry(format!("the topic {name} was made anew"))))
+        Ok(topic_ids::first_lost(&known, &now).map(|name| Error::retry(format!("the topic {name} was deleted"))))
     }
 
     /// Whatever was read so far, then, is what lies at those offsets.
     fn check_topics(&self) -> Result<()> {
-        self.find_new_topic(PATIENCE).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
+        self.find_lost_topic(PATIENCE).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
     }
 
     /// A commit that fails is made good by the next, or else messages come twice.
@@ -165,7 +165,7 @@ impl KafkaConsumer {
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
         if self.glance.is_due(Instant::now())
-            && let Ok(Some(error)) = self.find_new_topic(GLANCE_PATIENCE)
+            && let Ok(Some(error)) = self.find_lost_topic(GLANCE_PATIENCE)
         {
             return Err(error);
         }

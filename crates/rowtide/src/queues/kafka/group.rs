@@ -9,7 +9,7 @@ use super::{Complaints, PATIENCE};
 use crate::lock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use std::collections::HashSet;
@@ -44,8 +44,11 @@ impl Member {
         Self { complaints, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
     }
 
-    pub fn learn_ids<'a>(&self, client: &BaseConsumer<Self>, topics: impl Iterator<Item = &'a str>) -> KafkaResult<()> {
+    pub fn learn_ids(&self, client: &BaseConsumer<Self>, topics: &[&str]) -> KafkaResult<()> {
         let mut ids = topic_ids::fetch(client.client(), topics, PATIENCE)?;
+        if !topics.iter().all(|topic| ids.contains_key(*topic)) {
+            return Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition));
+        }
         let mut known = lock(&self.topic_ids);
         ids.append(&mut known);
         *known = ids;
@@ -61,7 +64,7 @@ impl Member {
         let words: Vec<_> = commit.metadata().split(' ').collect();
         let id = words.iter().find_map(|word| word.strip_prefix(TOPIC_ID)?.parse::<u64>().ok());
         let has_fed = words.contains(&FED);
-        if id.zip(lock(&self.topic_ids).get(commit.topic())).is_some_and(|(then, now)| then != *now) {
+        if id.zip(lock(&self.topic_ids).get(commit.topic())).is_some_and(|(then, now)| topic_ids::differ(then, *now)) {
             return Progress { has_fed, ..Progress::default() };
         }
         let committed = commit.offset().to_raw().unwrap_or(0).max(0);
@@ -71,7 +74,7 @@ impl Member {
     /// A partition that the group has never read starts at its very first offset, so that retention shows there too.
     fn choose_starts(&self, client: &BaseConsumer<Self>, assigned: &TopicPartitionList) -> KafkaResult<()> {
         let mut partitions = assigned.elements();
-        self.learn_ids(client, partitions.iter().map(TopicPartitionListElem::topic))?;
+        self.learn_ids(client, &partitions.iter().map(TopicPartitionListElem::topic).collect::<Vec<_>>())?;
         let commits = client.committed_offsets(assigned.clone(), PATIENCE)?;
         let commits = commits.elements();
         commits.iter().try_for_each(TopicPartitionListElem::error)?;

@@ -28,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const COMPLAINT_LIFE: Duration = Duration::from_secs(60);
 const LEADER_PATIENCE: Duration = Duration::from_secs(30);
 const LEADER_POLL: Duration = Duration::from_millis(50);
+/// New topics are found by this. And until it, questions go on being put to a broker that has died.
+const METADATA_REFRESH: (&str, &str) = ("topic.metadata.refresh.interval.ms", "5000");
 const TOPIC_MESSAGE_BYTES: &str = "67108864";
 /// On a sweep: for each partition, the offset below which its copy's rows lie.
 const AFTER_HEADER: &str = "rowtide-after";

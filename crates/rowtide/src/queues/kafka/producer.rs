@@ -84,6 +84,7 @@ struct KafkaProducer {
     /// Of the topics that the URL names: how many there were at the start, and all that we know of.
     found: u64,
     known: HashSet<String>,
+    new_topics: Vec<String>,
     round: usize,
 }
 
@@ -103,6 +104,7 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
         partition_by: settings.partition_by,
         ddl_topic: settings.format.ddl_topic(),
         round: 0,
+        new_topics: Vec::new(),
         topics: Vec::new(),
         topic_of: HashMap::new(),
     };
@@ -150,6 +152,7 @@ impl KafkaProducer {
         };
         let ends = (0..topic.partitions).map(end).collect::<Result<_, _>>().map_err(|error| self.explain(error))?;
         lock(&self.client.context().deliveries).ends.push(ends);
+        self.new_topics.push(name.clone());
         self.topics.push((name, topic));
         Ok(self.topics.len() - 1)
     }
@@ -211,6 +214,10 @@ impl Producer for KafkaProducer {
     fn confirm_earlier(&mut self) -> Result<()> {
         self.round = 1 - self.round;
         self.await_answers(self.round)
+    }
+
+    fn take_new_topics(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_topics)
     }
 
     fn census(&self) -> Census {

@@ -6,25 +6,48 @@ use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// Half of each topic's random id, by its name. Brokers before 2.8 give zero.
+/// Half of each topic's random id, by its name.
 pub type TopicIds = BTreeMap<String, u64>;
 
-/// The first of the `known` topics that now has another id.
-pub fn made_anew<'a>(known: &TopicIds, now: &'a TopicIds) -> Option<&'a String> {
-    now.iter().find(|(name, id)| known.get(*name).is_some_and(|known| known != *id)).map(|(name, _)| name)
+/// Also what brokers before 2.8 give.
+pub const UNKNOWN: u64 = 0;
+/// One broker may hear of a new topic later than another.
+const SPREADING: Duration = Duration::from_secs(3);
+
+pub fn differ(then: u64, now: u64) -> bool {
+    then != now && then != UNKNOWN
 }
 
-/// The ids of those topics that exist. The crate has no safe call for this.
-#[allow(unsafe_code)]
+/// The first of the `known` topics that is gone, or has another id.
+pub fn first_lost<'a>(known: &'a TopicIds, now: &TopicIds) -> Option<&'a String> {
+    known.iter().find(|(name, then)| now.get(*name).is_none_or(|now| differ(**then, *now))).map(|(name, _)| name)
+}
+
+/// The ids of those topics that exist.
 pub fn fetch<C: ClientContext>(
     client: &Client<C>,
     topics: impl IntoIterator<Item = impl AsRef<str>>,
     patience: Duration,
 ) -> KafkaResult<TopicIds> {
-    // The request is refused if it names a topic twice.
     let names: BTreeSet<_> = topics.into_iter().map(|topic| CString::new(topic.as_ref())).collect::<Result<_, _>>()?;
+    let started = Instant::now();
+    loop {
+        match describe(client, &names, patience)? {
+            ids if ids.len() < names.len() && started.elapsed() < SPREADING => std::thread::sleep(super::LEADER_POLL),
+            ids => return Ok(ids),
+        }
+    }
+}
+
+/// The crate has no safe call for this.
+#[allow(unsafe_code)]
+fn describe<C: ClientContext>(
+    client: &Client<C>,
+    names: &BTreeSet<CString>,
+    patience: Duration,
+) -> KafkaResult<TopicIds> {
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     if pointers.is_empty() {
         return Ok(TopicIds::new());
@@ -45,15 +68,18 @@ pub fn fetch<C: ClientContext>(
     let mut ids = TopicIds::new();
     // SAFETY: the only event on that queue is the request's result. It owns all that is read here, and goes last.
     let code = unsafe {
-        let (code, mut count) = (Code::from(native::rd_kafka_event_error(event)), 0);
+        let (mut code, mut count) = (Code::from(native::rd_kafka_event_error(event)), 0);
         let result = native::rd_kafka_event_DescribeTopics_result(event);
         let descriptions = native::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
         for topic in (0..count).map(|place| *descriptions.add(place)) {
-            if native::rd_kafka_TopicDescription_error(topic).is_null() {
+            let error = native::rd_kafka_TopicDescription_error(topic);
+            if error.is_null() {
                 let name = CStr::from_ptr(native::rd_kafka_TopicDescription_name(topic));
                 let id =
                     native::rd_kafka_Uuid_least_significant_bits(native::rd_kafka_TopicDescription_topic_id(topic));
                 ids.insert(name.to_string_lossy().into_owned(), id.cast_unsigned());
+            } else if Code::from(native::rd_kafka_error_code(error)) != Code::UnknownTopicOrPartition {
+                code = native::rd_kafka_error_code(error).into();
             }
         }
         native::rd_kafka_event_destroy(event);

@@ -4,6 +4,7 @@ mod wire;
 
 use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict, Witness};
 use crate::settings::{Broker, QueueUrl};
+use crate::sink::Receipt;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use rowtide_mysql::Host;
@@ -46,29 +47,27 @@ fn incarnation(url: &QueueUrl) -> Result<u32> {
     url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
 }
 
-struct NsqWitness {
-    url: QueueUrl,
-    incarnation: Option<u32>,
-    /// How many messages the topic has ever taken. Publishing makes a deleted one anew, and that counts from zero.
-    published: u64,
-}
+struct NsqWitness(QueueUrl);
 
 pub fn witness(url: &QueueUrl) -> Box<dyn Witness> {
-    Box::new(NsqWitness { url: url.clone(), incarnation: None, published: 0 })
+    Box::new(NsqWitness(url.clone()))
 }
 
 impl Witness for NsqWitness {
-    fn seal(&mut self, _: u64) -> Result<u32> {
-        let published = statistics(&self.url, None)?.iter().filter_map(|topic| topic["message_count"].as_u64()).sum();
-        let incarnation = incarnation(&self.url)?;
-        if *self.incarnation.get_or_insert(incarnation) != incarnation {
+    fn renew(&mut self, receipt: &mut Receipt, _: &[String]) -> Result<()> {
+        let Self(url) = self;
+        // Publishing makes a deleted topic anew, and that counts from zero.
+        let published = statistics(url, None)?.iter().filter_map(|topic| topic["message_count"].as_u64()).sum();
+        let (incarnation, earlier) = (incarnation(url)?, receipt.topics.get(&url.name));
+        if earlier.is_some() && receipt.seal != incarnation {
             return Err(Error::lost("the broker has restarted, and may have lost messages that it had confirmed"));
         }
-        if published < self.published {
-            return Err(Error::lost(format!("the topic {} was deleted", self.url.name)));
+        if earlier > Some(&published) {
+            return Err(Error::lost(format!("the topic {} was deleted", url.name)));
         }
-        self.published = published;
-        Ok(incarnation)
+        receipt.seal = incarnation;
+        receipt.topics.insert(url.name.clone(), published);
+        Ok(())
     }
 }
 

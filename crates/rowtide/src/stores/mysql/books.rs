@@ -3,17 +3,18 @@
 use super::MySqlStore;
 use crate::stores::books::{Books, Mark, Reach, Registration};
 use rowtide_core::guard::Entry as Change;
-use rowtide_core::{Result, TableName, Version};
+use rowtide_core::{Error, Result, Schema, TableName, Version};
 use rowtide_mysql::{Connection, Record, sql};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 const ENTRY: &str = "SELECT id, format, source_database, source_table, definition, floor, pending, \
-    version_column, adopted FROM _rowtide_tables";
+    version_column, adopted, generation FROM _rowtide_tables";
 
 pub(super) struct Entry {
     pub registration: Registration,
     /// The schema that the table is being altered to. No write passes meanwhile.
     pub pending: Option<String>,
+    generation: Version,
 }
 
 pub(super) fn create(connection: &mut Connection) -> Result<()> {
@@ -60,7 +61,7 @@ fn read_entry(record: &Record) -> Entry {
         version_column: record.text(7),
         is_adopted: record.text(8) == "1",
     };
-    Entry { registration, pending: optional(6) }
+    Entry { registration, pending: optional(6), generation: Version(record.number(9).unwrap_or(0)) }
 }
 
 pub(super) fn all(connection: &mut Connection) -> Result<Vec<Entry>> {
@@ -69,22 +70,49 @@ pub(super) fn all(connection: &mut Connection) -> Result<Vec<Entry>> {
 
 pub(super) fn entry(connection: &mut Connection, table: &TableName) -> Result<Option<Entry>> {
     let records = connection.query(format!("{ENTRY} WHERE name = {}", sql::string(&table.table)))?;
-    let Some(Entry { registration, pending }) = records.first().map(read_entry) else { return Ok(None) };
-    Ok(Some(Entry { registration: registration.claim(table)?, pending }))
+    let Some(entry) = records.first().map(read_entry) else { return Ok(None) };
+    Ok(Some(Entry { registration: entry.registration.claim(table)?, ..entry }))
+}
+
+/// On the version column. It changes in the same statement as the table, and before the entry does.
+pub(super) fn age_comment(schema: &Schema) -> String {
+    format!("rowtide {}.{}", schema.generation, schema.revision)
+}
+
+/// Copying it again unasked could race with a restore that is still filling it.
+fn check_not_restored(Entry { registration, generation, .. }: &Entry, comment: &str) -> Result<()> {
+    let held = comment.strip_prefix("rowtide ").and_then(|age| age.split('.').next()?.parse().ok()).map(Version);
+    if registration.is_adopted || held.is_none_or(|held| held >= *generation) {
+        return Ok(());
+    }
+    Err(Error::stop(format!("the target's table {} was restored from before its last copy", registration.source.table))
+        .fix("once the restore has ended, drop that table there, and rowtide copies it again"))
 }
 
 impl Books for MySqlStore {
     fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
         self.with(|connection, target| {
-            let tables: Vec<_> = all(connection)?.into_iter().map(|entry| entry.registration).collect();
-            let names: HashSet<_> = tables.iter().map(|table| sql::string(&table.version_column)).chain(["''".into()]).collect();
+            let entries = all(connection)?;
+            let names: HashSet<_> = entries
+                .iter()
+                .map(|entry| sql::string(&entry.registration.version_column))
+                .chain(["''".into()])
+                .collect();
             let found = connection.query(format!(
-                "SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IN ({})",
+                "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_COMMENT FROM information_schema.COLUMNS \
+                 WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IN ({})",
                 sql::list(names)
             ))?;
-            let found: HashSet<_> = found.iter().map(|record| (record.text(0), record.text(1).to_lowercase())).collect();
-            let exists = |table: &Registration| found.contains(&(target.stored_name(&table.source.table), table.version_column.to_lowercase()));
-            Ok(tables.iter().map(|table| (table.clone(), exists(table))).collect())
+            let comments: HashMap<_, _> =
+                found.iter().map(|record| ((record.text(0), record.text(1).to_lowercase()), record.text(2))).collect();
+            let look_up = |entry: Entry| {
+                let table = &entry.registration;
+                let comment =
+                    comments.get(&(target.stored_name(&table.source.table), table.version_column.to_lowercase()));
+                comment.map_or(Ok(()), |comment| check_not_restored(&entry, comment))?;
+                Ok((entry.registration, comment.is_some()))
+            };
+            entries.into_iter().map(look_up).collect()
         })
     }
 

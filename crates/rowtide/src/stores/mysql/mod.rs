@@ -174,7 +174,7 @@ impl Store for MySqlStore {
 
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
         let found = self.with(|connection, _| books::entry(connection, table))?;
-        let Some(books::Entry { registration, pending: None }) = found else { return Ok(None) };
+        let Some(books::Entry { registration, pending: None, .. }) = found else { return Ok(None) };
         self.remember(registration)
     }
 

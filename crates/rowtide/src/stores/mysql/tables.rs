@@ -46,13 +46,13 @@ fn settled(connection: &mut Connection, target: &Target, schema: &Schema) -> Res
     let name = &schema.name;
     let filter = format!("TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}", sql::string(&name.table));
     let found = books::entry(connection, name)?;
-    if let Some(Entry { registration, pending: Some(pending) }) = &found {
+    if let Some(Entry { registration, pending: Some(pending), .. }) = &found {
         let (pending, id) = (registration.schema(pending)?, registration.id);
         let comment = format!(
             "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {filter} AND COLUMN_NAME = {}",
             sql::string(&registration.version_column)
         );
-        if connection.first(comment)?.text(0) == age_comment(&pending) {
+        if connection.first(comment)?.text(0) == books::age_comment(&pending) {
             return commit(connection, id, &pending).map(|()| registration.clone());
         }
         connection.execute(format!("UPDATE _rowtide_tables SET pending = NULL WHERE id = {id}"))?;
@@ -92,10 +92,6 @@ fn commit(connection: &mut Connection, id: u32, schema: &Schema) -> Result<()> {
     ))
 }
 
-fn age_comment(schema: &Schema) -> String {
-    format!("rowtide {}.{}", schema.generation, schema.revision)
-}
-
 pub(super) fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
     let prefix = |part: &KeyPart| part.prefix.map_or(String::new(), |length| format!("({length})"));
     sql::list(parts.iter().map(|part| sql::name(&schema.columns[part.column].name) + &prefix(part)))
@@ -129,7 +125,7 @@ impl Change<'_> {
             sql::name(&self.registration.version_column),
             if self.registration.is_adopted { " DEFAULT 0" } else { "" },
         );
-        format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", age_comment(self.new))
+        format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", books::age_comment(self.new))
     }
 
     fn execute(&mut self, statement: impl Fn(&Self) -> Vec<u8>) -> Result<()> {

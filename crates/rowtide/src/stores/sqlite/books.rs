@@ -2,7 +2,6 @@
 
 use super::{Failure, Sqlite};
 use crate::stores::books::{Books, FORMAT, Mark, Reach, Registration};
-use crate::transports::file::has_moved;
 use rowtide_core::guard::Meta;
 use rowtide_core::{Result, TableName, Version};
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
@@ -119,7 +118,7 @@ impl Books for Sqlite {
     }
 
     fn marks(&mut self) -> Result<Vec<Mark>> {
-        if has_moved(&self.path, &self.opened) {
+        if self.files.have_moved() {
             return Ok(Vec::new());
         }
         let mark = |row: &Row<'_>| {
@@ -141,7 +140,7 @@ impl Books for Sqlite {
             datetime('now', 'subsec') FROM _rowtide_progress WHERE state_id = ? AND source <> ''";
         let held = "SELECT coalesce((SELECT checkpoint FROM _rowtide_progress WHERE state_id = ?), 0)";
         let (reached, noted) = (reach.time_ms.map(|time| time as i64), reach.noted_ms as i64);
-        if has_moved(&self.path, &self.opened) {
+        if self.files.have_moved() {
             return Ok(false);
         }
         self.with_connection(|connection| {

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod books;
+mod files;
 mod inspect;
 mod tables;
 mod values;
@@ -11,13 +12,13 @@ use super::{Destination, Inspector, OWN_PREFIX};
 use crate::lock;
 use crate::settings::Settings;
 use crate::sink::Sink;
+use files::OpenFiles;
 use rowtide_core::guard::{Folded, Guard, Meta, Store, Written};
 use rowtide_core::message::schema_to_json;
 use rowtide_core::{Error, Fault, KeyPart, Result, Row, TableName, Version};
 use rusqlite::config::DbConfig;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior, params};
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -29,9 +30,10 @@ const RESERVED: [&str; 2] = [OWN_PREFIX, "sqlite_"];
 /// The writer and the ledger share one connection, so that neither starves on the file's lock.
 #[derive(Clone)]
 struct Sqlite {
+    /// First, so that it is dropped while the files are open, and no others can have their numbers.
+    files: Arc<OpenFiles>,
     connection: Arc<Mutex<Connection>>,
     path: PathBuf,
-    opened: Metadata,
     adopts: bool,
     /// For tables that are new to the target.
     version_column: String,
@@ -129,11 +131,11 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 
 impl Sqlite {
     fn new(connection: Connection, path: &Path, adopts: bool, version_column: &str) -> Result<Self> {
-        let opened = path.metadata().map_err(|error| Error::retry(format!("{}: {error}", path.display())))?;
+        let files = OpenFiles::at(path).map_err(|error| Error::retry(format!("{}: {error}", path.display())))?;
         Ok(Self {
             connection: Arc::new(Mutex::new(connection)),
             path: path.to_owned(),
-            opened,
+            files: Arc::new(files),
             adopts,
             version_column: version_column.to_owned(),
         })
