@@ -53,26 +53,32 @@ impl Cascades {
 
     /// Each parent, with a child whose rows it can change.
     pub fn pairs(&self) -> BTreeSet<(&TableName, &TableName)> {
-        let cascading = self.0.iter().filter(|link| link.effect(true).or(link.effect(false)).is_some());
-        cascading.map(|link| (&link.parent, &link.child)).collect()
+        self.0.iter().filter(|link| link.cascades()).map(|link| (&link.parent, &link.child)).collect()
     }
 
     /// Adds the links of `newer`, which may not hold yet. The places of their columns may not either.
     pub fn anticipate(&mut self, newer: &Cascades) {
-        newer.0.iter().for_each(|link| self.insert(Link { columns: None, ..link.clone() }));
+        for link in &newer.0 {
+            if !self.covers(link) {
+                self.insert(Link { columns: None, ..link.clone() });
+            }
+        }
     }
 
     pub fn add(&mut self, child: &TableName, reference: Reference) {
         self.insert(Link::new(child, reference));
     }
 
+    fn covers(&self, link: &Link) -> bool {
+        self.of_parent(&link.parent).any(|known| {
+            (&known.child, known.versioned, known.on_delete, known.on_update)
+                == (&link.child, link.versioned, link.on_delete, link.on_update)
+                && (known.columns.is_none() || known.columns == link.columns)
+        })
+    }
+
     fn insert(&mut self, link: Link) {
-        let is_same = |known: &Link| {
-            known.child == link.child
-                && (known.versioned, known.on_delete, known.on_update)
-                    == (link.versioned, link.on_delete, link.on_update)
-        };
-        if !self.of_parent(&link.parent).any(is_same) {
+        if !self.covers(&link) {
             self.0.insert(self.0.partition_point(|known| known.parent <= link.parent), link);
         }
     }
@@ -93,6 +99,17 @@ impl Cascades {
         let any = !renamed.is_empty();
         renamed.into_iter().for_each(|link| self.insert(link));
         any
+    }
+
+    /// These tables, and all that an unknown change to them may have reached.
+    pub fn with_descendants(&self, tables: &BTreeSet<TableName>) -> BTreeSet<TableName> {
+        let (mut waiting, mut seen) = (Vec::from_iter(tables), BTreeSet::new());
+        while let Some(table) = waiting.pop() {
+            if seen.insert(table.clone()) {
+                waiting.extend(self.of_parent(table).filter(|link| link.cascades()).map(|link| &link.child));
+            }
+        }
+        seen
     }
 
     /// The tables that these rows may have changed through foreign keys.
@@ -120,6 +137,10 @@ impl Cascades {
 impl Link {
     fn new(child: &TableName, Reference { parent, on_delete, on_update, .. }: Reference) -> Self {
         Self { child: child.clone(), parent, columns: None, versioned: false, on_delete, on_update }
+    }
+
+    fn cascades(&self) -> bool {
+        self.effect(true).or(self.effect(false)).is_some()
     }
 
     /// The child, and whether its rows are deleted, when a parent row is `deleted` or has its key changed.

@@ -4,7 +4,7 @@ use crate::settings::{Endpoint, Settings};
 use crate::{stores, transports};
 use rowtide_core::capture::Survey;
 use rowtide_core::guard::{Guard, Store};
-use rowtide_core::{Batch, Result, Version};
+use rowtide_core::{Batch, Result, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -70,9 +70,9 @@ pub trait Ledger: Send {
     /// Fails with `Fault::Lost` if the target no longer holds what was last recorded.
     fn check(&mut self, reach_ms: Option<u64>) -> Result<()>;
 
-    /// Whether a table has been dropped there that a new session would bring back. No write may ever show that.
-    fn lacks_a_table(&mut self) -> Result<bool> {
-        Ok(false)
+    /// Now and then: the tables that the target has lost, and a new session would bring back. No write may show that.
+    fn lost_tables(&mut self) -> Result<Vec<TableName>> {
+        Ok(Vec::new())
     }
 
     /// Called last, if all is written.

@@ -261,6 +261,10 @@ impl Capture {
     /// Has the row with this key read from the source and sent, or else deleted.
     pub fn owe_key(&mut self, id: TableId, key: Key) {
         let table = &mut self.tables[id.0];
+        // Its row is sent ahead of its chunk, which would not take it back after a delete.
+        if table.holds_back(&key) {
+            table.saved.copy.iter_mut().for_each(|copy| copy.holds_back = false);
+        }
         let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
         self.unsettled.insert(id);

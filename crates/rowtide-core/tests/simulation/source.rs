@@ -118,12 +118,18 @@ impl Source {
         &self.history[self.log.len()]
     }
 
-    /// Commits one transaction. Unless `wild`, it only writes whole rows.
-    pub fn write(&mut self, random: &mut fastrand::Rng, wild: bool) {
+    /// Commits one transaction. Unless `wild`, it only writes rows, and unless `partial`, whole ones.
+    pub fn write(&mut self, random: &mut fastrand::Rng, wild: bool, partial: bool) {
         let (mut table, stamp) = (self.latest().clone(), self.log.len() as i64 + 1);
         let mut key = || Some(random.i64(0..KEYS)).filter(|key| *key != STEADY_KEY).unwrap_or(0);
         let keys = [key(), key(), key()];
-        let event = match random.u8(..if wild { 100 } else { 70 }) {
+        let event = match random.u8(..if wild {
+            100
+        } else if partial {
+            78
+        } else {
+            70
+        }) {
             0..70 => Event::Rows(
                 keys[..random.usize(1..3)]
                     .iter()
@@ -136,7 +142,8 @@ impl Source {
                 (1..table.schema.columns.len()).for_each(|_| row.push_cell(Cell::Absent));
                 Event::Partial(row)
             }
-            70..86 => {
+            70..78 => Event::Rows(Vec::new()),
+            78..86 => {
                 table.rows.remove(&keys[0]);
                 table.rows.entry(keys[1]).and_modify(|values| values.fill(stamp));
                 Event::Unlogged

@@ -51,6 +51,8 @@ struct Climate {
     loses_state: bool,
     clock_jumps: bool,
     wild: bool,
+    /// Partial images with nothing wilder, since the copies that follow from that would hide a fault.
+    partial: bool,
     /// How likely each kind of step is.
     weights: Vec<u32>,
 }
@@ -92,7 +94,8 @@ impl World {
             loses_state: crashes && loses_state,
             // Losing the state and the clock at once is a stated limit behind a queue.
             clock_jumps: !loses_state && random.bool(),
-            wild: random.u8(..4) > 0,
+            wild: random.u8(..3) > 0,
+            partial: random.bool(),
             weights: (0..STEPS.len()).map(|_| 1 << random.u32(..4)).collect(),
         };
         let (memory, text_key) = (Rc::default(), random.u8(..3) == 0);
@@ -119,7 +122,7 @@ impl World {
     pub fn run(mut self) -> Outcome {
         for _ in 0..self.random.u32(100..1500) {
             match self.random.u32(..200) {
-                0..12 => self.source.write(&mut self.random, self.climate.wild),
+                0..12 => self.source.write(&mut self.random, self.climate.wild, self.climate.partial),
                 12 if self.climate.crashes => self.crash()?,
                 13 if self.climate.clock_jumps => self.now -= self.random.u32(..20),
                 14..20 if self.climate.queued => self.crash_consumer(),
@@ -343,8 +346,10 @@ impl World {
                 let (schema, image) = (&batch.schemas[change.schema], |span: Option<Span>| {
                     span.map(|span| span.row(&batch.bytes).0.to_vec())
                 });
-                let is_exact =
-                    !self.climate.crashes && !self.climate.wild && schema.columns[0].kind.collation().is_none();
+                let is_exact = !self.climate.crashes
+                    && !self.climate.wild
+                    && !self.climate.partial
+                    && schema.columns[0].kind.collation().is_none();
                 if let Some(key) = batch.keyed_row(change).filter(|_| is_exact).map(|row| schema.key_of(row)) {
                     // A later copy holds nothing back, and so brings nothing new.
                     let is_repeat = change.op == Op::Read && self.first_copy_is_sent;

@@ -4,6 +4,7 @@ mod compressed;
 mod dump;
 mod event;
 mod gtid;
+mod order;
 mod position;
 mod query;
 mod resume;

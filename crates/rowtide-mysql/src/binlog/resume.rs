@@ -1,6 +1,7 @@
 //! Where a stream begins, and whether a saved position still means anything on this server.
 
 use super::dump::{CANNOT_SEND, Deaf};
+use super::order::OrderCheck;
 use super::{GtidSet, Log, Position, StartAt, log_offset};
 use crate::Server;
 use rowtide_core::{Error, Fault, Result};
@@ -70,7 +71,14 @@ impl Log {
                 Some(sent) if (server.dialect.mariadb && *sent != saved.gtids) || !comes_to_hold(server, sent)? => {
                     return hole("the source is another server, which lacks transactions that we have sent");
                 }
-                Some(_) => Self::after_gtids(server, Position { sent_events: 0, ..saved.clone() }),
+                Some(_) => match Self::is_in_order(server, saved) {
+                    Ok(false) => {
+                        return hole("the source is another server, with writes of its own among those we read");
+                    }
+                    checked => {
+                        checked.and_then(|_| Self::after_gtids(server, Position { sent_events: 0, ..saved.clone() }))
+                    }
+                },
             }
         } else if saved.skips_until.is_some() || (saved.has_gtids && server.purged_just(saved)?) {
             if !comes_to_hold(server, &saved.gtids)? {
@@ -96,6 +104,21 @@ impl Log {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Reads from the file of the first transaction that we lack, through the last that we have.
+    fn is_in_order(server: &mut Server, saved: &Position) -> Result<bool> {
+        let (end, mut check) = (server.log_end()?, OrderCheck::new(&saved.gtids, server.dialect.clone()));
+        if saved.gtids.contains(&server.executed_gtids()?) {
+            return Ok(true);
+        }
+        let file = Self::after_gtids(server, saved.clone())?.position().file.clone();
+        let mut log = Self::at_file(server, &file, FILE_START)?;
+        let has_passed_ours = |log: &Self| log.transactions.is_between() && log.position().gtids.contains(&saved.gtids);
+        while !check.is_violated && log.position().log_offset() < end && !has_passed_ours(&log) {
+            log.feed(&mut check)?;
+        }
+        Ok(!check.is_violated)
     }
 
     fn after_gtids(server: &mut Server, position: Position) -> Result<Self> {

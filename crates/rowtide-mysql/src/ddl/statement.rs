@@ -14,19 +14,8 @@ const OPENING_TOKENS: usize = 64;
 const MAX_TOKENS: usize = 500_000;
 
 const WRITES: [&str; 9] = ["INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "SELECT", "WITH", "DO", "CALL"];
-const HARMLESS: [&str; 11] = [
-    "GRANT",
-    "REVOKE",
-    "FLUSH",
-    "ANALYZE",
-    "OPTIMIZE",
-    "SET",
-    "INSTALL",
-    "UNINSTALL",
-    "RELEASE",
-    "RENAME USER",
-    "CHECK",
-];
+const HARMLESS: [&str; 10] =
+    ["REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE", "SET", "INSTALL", "UNINSTALL", "RELEASE", "RENAME USER", "CHECK"];
 
 #[derive(Debug)]
 pub enum Creation {
@@ -39,6 +28,8 @@ pub enum Creation {
 pub enum Statement {
     /// It changes no table that we could follow.
     Harmless,
+    /// It changes no table, but may let the account see more of them.
+    Grant,
     /// It wrote rows that the log does not hold. Through triggers, views and functions it may reach any table.
     Write,
     Truncate(TableName),
@@ -91,6 +82,9 @@ impl Statement {
         let opening = Parser::new(&tokens, session);
         if opening.sees_any(&WRITES) {
             return if writes_to_system_table(opening) { Self::Harmless } else { Self::Write };
+        }
+        if opening.sees_any(&["GRANT", "FLUSH PRIVILEGES"]) {
+            return Self::Grant;
         }
         if opening.sees_any(&HARMLESS) || opening.is_done() {
             return Self::Harmless;

@@ -94,8 +94,11 @@ impl<'a> Saver<'a> {
         } else if self.checking.is_due(Instant::now()) {
             outlet.persist(around, || self.ledger.check(self.reach_ms))?;
         }
-        if outlet.persist(around, || self.ledger.lacks_a_table())? {
-            around.control.request_reload();
+        if let Duty::Checkpoint(bookmark) = &duty {
+            let lost = outlet.persist(around, || self.ledger.lost_tables())?;
+            if !lost.is_empty() && bookmark.may_feed(&lost.into_iter().collect(), around.shape) {
+                around.control.request_reload();
+            }
         }
         let document = match duty {
             Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },

@@ -8,9 +8,11 @@ mod queue;
 use crate::pipeline::Session;
 use crate::preflight::Findings;
 use crate::settings::{Endpoint, Settings};
+use crate::shape::Shape;
 use crate::state::Document;
-use rowtide_core::{Error, Fault, Result};
+use rowtide_core::{Error, Fault, Result, TableName};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const TICK_INTERVAL: Duration = Duration::from_secs(5);
@@ -45,6 +47,12 @@ impl Bookmark {
             Bookmark::Canal(bookmark) => bookmark.position(),
             Bookmark::Queue(_) => None,
         }
+    }
+
+    /// Whether the source may have one of these tables of the target.
+    pub fn may_feed(&self, tables: &BTreeSet<TableName>, shape: &Shape) -> bool {
+        let Bookmark::MySql(bookmark) = self else { return true };
+        bookmark.capture.tables.iter().any(|table| tables.contains(&shape.name_of(&table.name)))
     }
 
     /// For a source that can tell: the commit time up to which all lies before this checkpoint, once there is one.

@@ -31,6 +31,8 @@ pub struct Registration {
     pub version_column: String,
     /// Whether the user has made the table.
     pub is_adopted: bool,
+    /// Whether the table shows itself to be older than this record. Only MySQL's can.
+    pub is_restored: bool,
 }
 
 pub fn check_format(format: u32) -> Result<()> {
@@ -49,6 +51,7 @@ impl Registration {
             floor,
             version_column: VERSION_COLUMN.into(),
             is_adopted: false,
+            is_restored: false,
         }
     }
 
@@ -180,6 +183,10 @@ impl<B: Books + 'static> StoreLedger<B> {
 }
 
 impl<B: Books> StoreLedger<B> {
+    fn may_be_ours(&self, table: &Registration) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.admits(&table.source))
+    }
+
     fn store(&mut self, mark: Mark) -> Result<()> {
         if !self.books.raise_mark(&mark, self.mark.checkpoint)? {
             return Err(Error::lost("the target was deleted or restored"));
@@ -193,6 +200,11 @@ impl<B: Books> Ledger for StoreLedger<B> {
     fn survey(&mut self, state_id: &str, receipt: &Receipt) -> Result<Survey> {
         let mut survey = Survey { lists_all: true, ..Survey::default() };
         for (table, exists) in self.books.registrations()? {
+            // Copying it again unasked could race with a restore that is still filling it.
+            if table.is_restored && self.may_be_ours(&table) {
+                let cause = format!("the target's table {} was restored from before its last copy", table.source.table);
+                return Err(Error::stop(cause).fix("once the restore has ended, drop that table there, and run again"));
+            }
             if table.definition.is_some() && !exists {
                 let loss = format!("the target has lost its table {}", table.source.table);
                 if !self.may_forget {
@@ -229,15 +241,16 @@ impl<B: Books> Ledger for StoreLedger<B> {
         if mark.state_id.is_empty() { Ok(()) } else { self.store(mark) }
     }
 
-    fn lacks_a_table(&mut self) -> Result<bool> {
+    fn lost_tables(&mut self) -> Result<Vec<TableName>> {
         let started = Instant::now();
         if self.roll_call.is_none_or(|due| started < due) {
-            return Ok(false);
+            return Ok(Vec::new());
         }
         let tables = self.books.registrations()?;
         self.roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL.max(started.elapsed() * ROLL_CALL_REST));
-        let is_ours = |table: &Registration| self.filter.as_ref().is_none_or(|filter| filter.admits(&table.source));
-        Ok(tables.iter().any(|(table, exists)| table.definition.is_some() && !exists && is_ours(table)))
+        let lost =
+            tables.into_iter().filter(|(table, exists)| table.definition.is_some() && (!exists || table.is_restored));
+        Ok(lost.map(|(table, _)| table).filter(|table| self.may_be_ours(table)).map(|table| table.source).collect())
     }
 
     fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {

@@ -25,6 +25,10 @@ fn await_replicated(source: &Database, replica: &SqlServer) {
 
 fn purge(server: &SqlServer) {
     server.client().run("FLUSH BINARY LOGS");
+    purge_older(server);
+}
+
+fn purge_older(server: &SqlServer) {
     let newest = server.log_end();
     // A file that a stream still has open is not purged.
     wait_until("the log is purged", || {
@@ -73,6 +77,10 @@ fn a_replica_that_has_everything_takes_over_the_address(product: Product) {
     let (promoted, target, from_replica) = (replica.database_named(&source.name), scene.sqlite(), scene.sqlite());
     let running = scene.rowtide.between(&source.url_at(&address.address), &target.url()).spawn();
     let reading_replica = scene.sync(&promoted, &from_replica).spawn();
+    if !replica.is_mariadb() {
+        // The replica's own transaction, which writes to no table.
+        promoted.run("FLUSH PRIVILEGES");
+    }
     source.load(2, gentle_churn("t", 100)).wait_for_more(100);
     if product == Product::mysql("8.4") {
         source.run("SET gtid_next = 'AUTOMATIC:blue'; UPDATE t SET v = v + 1");
@@ -94,6 +102,26 @@ fn a_replica_that_has_everything_takes_over_the_address(product: Product) {
     assert!(!log.contains("again: "), "{log}");
     promoted.run("DELETE FROM t LIMIT 1");
     scene.rowtide.between(&source.url_at(&address.address), &target.url()).once().expect(0, &["done: 1 changes"]);
+}
+
+fn a_replica_with_an_old_write_of_its_own_is_promoted(product: Product) {
+    let (scene, primary, replica) = (Scene::new(), start(&product, &[]), start(&product, &[]));
+    replicate(&replica, &primary);
+    let (source, target) = (primary.database(), scene.sqlite());
+    numbers(&source, "t", 3);
+    await_replicated(&source, &replica);
+    let promoted = replica.database_named(&source.name);
+    let sync = scene
+        .rowtide
+        .between(&source.url_at(&format!("127.0.0.1:{},127.0.0.1:{}", primary.port, replica.port)), &target.url());
+    let domain = if replica.is_mariadb() { "SET gtid_domain_id = 7, server_id = 7777;" } else { "" };
+    promoted.run(format!("{domain} UPDATE t SET v = 5; FLUSH LOCAL BINARY LOGS"));
+    source.run("UPDATE t SET v = 6");
+    sync.once();
+    wait_until("the replica catches up", || promoted.value("SELECT MIN(v) FROM t") == "6");
+    primary.kill();
+    sync.once().expect(0, &["writes of its own"]);
+    target.assert_equals(&promoted);
 }
 
 fn the_log_is_purged_reset_and_restarted(product: Product, options: &[&str]) {
@@ -172,6 +200,33 @@ fn mysql_fails_over_without_a_copy() {
 #[test]
 fn mariadb_fails_over_without_a_copy() {
     a_replica_that_has_everything_takes_over_the_address(Product::MariaDb);
+}
+
+#[test]
+fn mysql_fails_over_to_a_replica_with_an_old_write_of_its_own() {
+    a_replica_with_an_old_write_of_its_own_is_promoted(mysql_product());
+}
+
+#[test]
+fn mariadb_fails_over_to_a_replica_with_an_old_write_of_its_own() {
+    a_replica_with_an_old_write_of_its_own_is_promoted(Product::MariaDb);
+}
+
+#[test]
+fn a_prepared_delete_cascades_after_its_log_was_purged() {
+    let (scene, server) = (Scene::new(), SqlServer::start(mysql_product(), &[]));
+    let (source, target) = (server.database(), scene.sqlite());
+    numbers(&source, "parent", 3);
+    source.run("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE); INSERT INTO child SELECT id FROM parent");
+    let (sync, mut client) = (scene.sync(&source, &target), source.client());
+    sync.once();
+    client.run("XA START 'x'; DELETE FROM parent WHERE id = 1; XA END 'x'; XA PREPARE 'x'");
+    source.run("FLUSH BINARY LOGS");
+    sync.once();
+    purge_older(&server);
+    client.run("XA COMMIT 'x'");
+    sync.once().expect(0, &["an XA transaction"]);
+    target.assert_equals(&source);
 }
 
 #[test]

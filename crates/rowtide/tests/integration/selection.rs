@@ -1,7 +1,7 @@
 //! `resync`, and tables that join or leave a sync.
 
 use crate::support::{MYSQL, Scene, numbers};
-use testkit::eventually;
+use testkit::{eventually, wait_until};
 
 #[test]
 fn resync_mends_one_table_whether_or_not_a_sync_runs() {
@@ -89,5 +89,24 @@ fn a_new_table_without_a_key_holds_up_no_other() {
     source.run("UPDATE a SET v = 1");
     eventually(|| target.compare_table(&source, "a"));
     source.run("ALTER TABLE bag ADD PRIMARY KEY (n)");
+    target.await_equal(&source, &running);
+}
+
+#[test]
+fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    numbers(&source, "t", 3);
+    let (user, target) = (format!("u{}", source.name), scene.sqlite());
+    source.run(format!(
+        "CREATE USER {user} IDENTIFIED BY 'hunter2-secret'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}; GRANT SELECT ON t TO {user};
+         CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)"
+    ));
+    let running = scene.rowtide.between(&source.url().replace("reader", &user), &target.url()).spawn();
+    running.await_log("copied");
+    source.run("INSERT INTO child SELECT id FROM t; UPDATE t SET v = 1");
+    wait_until("the sync is past the insert", || target.number("SELECT MIN(v) FROM t") == Ok(1));
+    source.run(format!("GRANT SELECT ON child TO {user}"));
+    target.await_equal(&source, &running);
+    source.run("DELETE FROM t WHERE id = 1");
     target.await_equal(&source, &running);
 }

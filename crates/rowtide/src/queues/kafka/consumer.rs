@@ -29,9 +29,8 @@ const TUNING: [(&str, &str); 10] = [
     ("check.crcs", "true"),
 ];
 
-/// How often the topics' ids are checked in passing, and how long that may take.
+/// How often the topics' ids are checked in passing.
 const GLANCE_INTERVAL: Duration = Duration::from_secs(5);
-const GLANCE_PATIENCE: Duration = Duration::from_secs(1);
 
 type Partition = (String, i32);
 
@@ -165,7 +164,7 @@ impl KafkaConsumer {
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
         if self.glance.is_due(Instant::now())
-            && let Ok(Some(error)) = self.find_lost_topic(GLANCE_PATIENCE)
+            && let Ok(Some(error)) = self.find_lost_topic(topic_ids::GLANCE)
         {
             return Err(error);
         }

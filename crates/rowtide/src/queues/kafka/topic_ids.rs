@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 /// Half of each topic's random id, by its name.
 pub type TopicIds = BTreeMap<String, u64>;
 
-/// Also what brokers before 2.8 give.
+/// Also what brokers before 2.8 give, and what stands for a topic that cannot be described.
 pub const UNKNOWN: u64 = 0;
+/// The patience for a look that can be made up for later.
+pub const GLANCE: Duration = Duration::from_secs(1);
 /// One broker may hear of a new topic later than another.
 const SPREADING: Duration = Duration::from_secs(3);
 
 pub fn differ(then: u64, now: u64) -> bool {
-    then != now && then != UNKNOWN
+    then != now && then != UNKNOWN && now != UNKNOWN
 }
 
 /// The first of the `known` topics that is gone, or has another id.
@@ -68,19 +70,23 @@ fn describe<C: ClientContext>(
     let mut ids = TopicIds::new();
     // SAFETY: the only event on that queue is the request's result. It owns all that is read here, and goes last.
     let code = unsafe {
-        let (mut code, mut count) = (Code::from(native::rd_kafka_event_error(event)), 0);
+        let (code, mut count) = (Code::from(native::rd_kafka_event_error(event)), 0);
         let result = native::rd_kafka_event_DescribeTopics_result(event);
         let descriptions = native::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
         for topic in (0..count).map(|place| *descriptions.add(place)) {
             let error = native::rd_kafka_TopicDescription_error(topic);
-            if error.is_null() {
-                let name = CStr::from_ptr(native::rd_kafka_TopicDescription_name(topic));
-                let id =
-                    native::rd_kafka_Uuid_least_significant_bits(native::rd_kafka_TopicDescription_topic_id(topic));
-                ids.insert(name.to_string_lossy().into_owned(), id.cast_unsigned());
-            } else if Code::from(native::rd_kafka_error_code(error)) != Code::UnknownTopicOrPartition {
-                code = native::rd_kafka_error_code(error).into();
-            }
+            let id = if error.is_null() {
+                native::rd_kafka_Uuid_least_significant_bits(native::rd_kafka_TopicDescription_topic_id(topic))
+                    .cast_unsigned()
+            } else if Code::from(native::rd_kafka_error_code(error)) == Code::UnknownTopicOrPartition {
+                continue;
+            } else {
+                UNKNOWN
+            };
+            ids.insert(
+                CStr::from_ptr(native::rd_kafka_TopicDescription_name(topic)).to_string_lossy().into_owned(),
+                id,
+            );
         }
         native::rd_kafka_event_destroy(event);
         code

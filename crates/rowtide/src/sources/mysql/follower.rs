@@ -120,7 +120,9 @@ impl<'a> Follower<'a> {
         if self.lists_tables {
             let filter = &self.session.settings.filter;
             for table in super::tables::list(&mut self.server, filter)?.iter().filter(|table| filter.selects(table)) {
-                self.capture.track(table);
+                if self.capture.find(table).is_none() {
+                    self.discover(table);
+                }
             }
             self.lists_tables = false;
         }
@@ -132,6 +134,12 @@ impl<'a> Follower<'a> {
             self.capture.catalog_read(id, described.remove(&name), at);
         }
         self.check_cascades(position)
+    }
+
+    /// No statement has told us of this table, nor of its foreign keys.
+    fn discover(&mut self, table: &TableName) -> TableId {
+        self.cascade_check = CascadeCheck::Wanted;
+        self.capture.track(table)
     }
 
     fn check_cascades(&mut self, position: &Position) -> Result<()> {
@@ -208,7 +216,7 @@ impl<'a> Follower<'a> {
             Some(id) => id,
             None if !self.session.settings.filter.selects(&map.name) => return Ok(None),
             // It was made with the log off, or the account cannot see it.
-            None if self.looked_up.insert(map.name.clone()) => self.capture.track(&map.name),
+            None if self.looked_up.insert(map.name.clone()) => self.discover(&map.name),
             None => return Ok(None),
         };
         let is_bound = |(Binding(bound, known, _), schema): (&Binding, &Arc<Schema>)| {
@@ -320,8 +328,9 @@ impl Listener for Follower<'_> {
     }
 
     fn loss(&mut self, Loss { tables, reason }: Loss<'_>) -> Result<()> {
+        let tables = tables.map(|tables| self.cascades.with_descendants(tables));
         for id in self.capture.ids() {
-            if tables.is_none_or(|tables| tables.contains(self.capture.name(id))) {
+            if tables.as_ref().is_none_or(|tables| tables.contains(self.capture.name(id))) {
                 self.capture.mark(id, reason);
             }
         }

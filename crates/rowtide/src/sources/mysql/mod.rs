@@ -48,7 +48,7 @@ pub struct Bookmark {
     cascades: Cascades,
     /// Tables decoded by a catalog that was read when the log ended at this later offset.
     guessed: Vec<(TableName, LogOffset)>,
-    capture: Progress,
+    pub(super) capture: Progress,
 }
 
 struct MySqlSource {

@@ -16,6 +16,11 @@ impl Follower<'_> {
         let statement = Statement::parse(&text, &session);
         match statement {
             Statement::Harmless => return Ok(()),
+            Statement::Grant => {
+                self.looked_up.clear();
+                self.lists_tables = true;
+                return Ok(());
+            }
             Statement::Write => {
                 return self.loss(Loss { tables: None, reason: "a write was logged as a statement, without its rows" });
             }
@@ -80,7 +85,7 @@ impl Follower<'_> {
             Statement::Repair(tables) => {
                 self.loss(Loss { tables: Some(&tables.into_iter().collect()), reason: "it was repaired" })
             }
-            Statement::Harmless | Statement::Write | Statement::Unknown => {
+            Statement::Harmless | Statement::Grant | Statement::Write | Statement::Unknown => {
                 self.lists_tables = true;
                 self.capture.ids().into_iter().for_each(|id| self.capture.touch(id));
                 self.loss(Loss { tables: None, reason: "the log holds a statement that may have changed any table" })

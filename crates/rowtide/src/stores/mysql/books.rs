@@ -3,7 +3,7 @@
 use super::MySqlStore;
 use crate::stores::books::{Books, Mark, Reach, Registration};
 use rowtide_core::guard::Entry as Change;
-use rowtide_core::{Error, Result, Schema, TableName, Version};
+use rowtide_core::{Result, Schema, TableName, Version};
 use rowtide_mysql::{Connection, Record, sql};
 use std::collections::{HashMap, HashSet};
 
@@ -60,6 +60,7 @@ fn read_entry(record: &Record) -> Entry {
         floor: Version(record.number(5).unwrap_or(0)),
         version_column: record.text(7),
         is_adopted: record.text(8) == "1",
+        is_restored: false,
     };
     Entry { registration, pending: optional(6), generation: Version(record.number(9).unwrap_or(0)) }
 }
@@ -79,14 +80,8 @@ pub(super) fn age_comment(schema: &Schema) -> String {
     format!("rowtide {}.{}", schema.generation, schema.revision)
 }
 
-/// Copying it again unasked could race with a restore that is still filling it.
-fn check_not_restored(Entry { registration, generation, .. }: &Entry, comment: &str) -> Result<()> {
-    let held = comment.strip_prefix("rowtide ").and_then(|age| age.split('.').next()?.parse().ok()).map(Version);
-    if registration.is_adopted || held.is_none_or(|held| held >= *generation) {
-        return Ok(());
-    }
-    Err(Error::stop(format!("the target's table {} was restored from before its last copy", registration.source.table))
-        .fix("once the restore has ended, drop that table there, and rowtide copies it again"))
+fn generation_in(comment: &str) -> Option<Version> {
+    comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version)
 }
 
 impl Books for MySqlStore {
@@ -109,10 +104,11 @@ impl Books for MySqlStore {
                 let table = &entry.registration;
                 let comment =
                     comments.get(&(target.stored_name(&table.source.table), table.version_column.to_lowercase()));
-                comment.map_or(Ok(()), |comment| check_not_restored(&entry, comment))?;
-                Ok((entry.registration, comment.is_some()))
+                let is_older =
+                    comment.and_then(|comment| generation_in(comment)).is_some_and(|held| held < entry.generation);
+                (Registration { is_restored: is_older && !table.is_adopted, ..entry.registration }, comment.is_some())
             };
-            entries.into_iter().map(look_up).collect()
+            Ok(entries.into_iter().map(look_up).collect())
         })
     }
 

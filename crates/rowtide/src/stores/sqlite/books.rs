@@ -37,6 +37,7 @@ fn read_registration(row: &Row<'_>) -> rusqlite::Result<Registration> {
         floor: version(row, 5)?,
         version_column: row.get(6)?,
         is_adopted: row.get(7)?,
+        is_restored: false,
     })
 }
 
