@@ -3,6 +3,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
+/// Their tables show rows that are kept, and written, elsewhere.
+const BORROWING_ENGINES: [&str; 6] = ["mrg_myisam", "federated", "spider", "connect", "sphinx", "oqgraph"];
+
 /// The column in which a SQL target keeps each row's version.
 pub const VERSION_COLUMN: &str = "_version";
 
@@ -81,6 +84,9 @@ pub struct TableTraits {
     /// Whether logged rows may end in columns that no query shows.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden_columns: bool,
+    /// In lower case, unless it is InnoDB.
+    #[serde(skip_serializing_if = "is_default")]
+    pub engine: Option<String>,
     /// All names of the columns that it has lost.
     #[serde(skip_serializing_if = "is_default")]
     pub dropped_names: BTreeSet<String>,
@@ -251,6 +257,13 @@ impl Schema {
     pub fn validate(&self) -> Result<()> {
         let name = &self.name;
         let exclude = format!("leave it out with --exclude {}", name.table);
+        if let Some(engine) = self.traits.engine.as_deref().filter(|engine| BORROWING_ENGINES.contains(engine)) {
+            return Err(Error::setup(format!(
+                "{name} has the engine {engine}, whose rows change with no sign in the log"
+            ))
+            .fix("sync the tables that hold its rows")
+            .fix(exclude));
+        }
         if self.key.is_empty() {
             return Err(Error::setup(format!("{name} has no primary key, so its rows cannot be versioned"))
                 .fix(format!("ALTER TABLE {name} ADD COLUMN id BIGINT AUTO_INCREMENT PRIMARY KEY INVISIBLE;"))

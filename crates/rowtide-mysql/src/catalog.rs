@@ -70,7 +70,7 @@ fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, 
             Ok(grouped)
         };
         let heads = rows_of(
-            "TABLE_TYPE, TABLE_COLLATION, TABLE_ROWS, AVG_ROW_LENGTH",
+            "TABLE_TYPE, TABLE_COLLATION, TABLE_ROWS, AVG_ROW_LENGTH, ENGINE",
             "TABLES",
             &format!("AND {BASE_TABLES}"),
         )?;
@@ -99,6 +99,7 @@ fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, 
 fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], parts: &[Record]) -> Result<Schema> {
     let mut schema = Schema { name: name.clone(), ..Schema::default() };
     schema.traits.collation = Collation::new(&head.text(1));
+    schema.traits.engine = Some(head.text(4).to_lowercase()).filter(|engine| engine != "innodb");
     for (id, record) in (1..).zip(columns) {
         let kind = ddl::parse_catalog_type(&record.text(1), Collation::new(&record.text(2)), &server.dialect)
             .ok_or_else(|| {

@@ -8,6 +8,8 @@ pub struct Dialect {
     pub mariadb: bool,
     /// Whether the server stores table and database names in lower case.
     pub folds_names: bool,
+    /// Whether the time zone SYSTEM is UTC. The name of any other does not tell whether its clocks ever went back.
+    pub system_is_utc: bool,
     pub has_vectors: bool,
     /// Whether it has UUID, INET4 and INET6.
     pub has_address_types: bool,
@@ -31,9 +33,11 @@ impl Dialect {
             let collation = Collation::new(&record.text(0))?;
             Some((collation.charset().to_owned(), (collation, record.number(1)?)))
         };
+        let settings = connection.first("SELECT @@lower_case_table_names, @@system_time_zone")?;
         Ok(Self {
             mariadb,
-            folds_names: connection.first("SELECT @@lower_case_table_names")?.text(0) == "1",
+            folds_names: settings.text(0) == "1",
+            system_is_utc: settings.text(1) == "UTC",
             has_vectors: !mariadb && series >= [9, 0],
             has_address_types: mariadb && series >= [10, 10],
             collations: collations.iter().filter_map(collation).collect(),

@@ -65,6 +65,13 @@ impl Server {
         connect_to_same(&self.host, &self.login, &self.identity)
     }
 
+    /// A connection keeps the global privileges and the roles that it began with.
+    pub fn renew_rights(&mut self) -> Result<()> {
+        self.connection = self.connect_again()?;
+        self.connection.set_patience(Some(PATIENCE));
+        Ok(())
+    }
+
     /// Gives a function that makes this server's twin, on any thread.
     pub(crate) fn connector(&self) -> impl Fn() -> Result<Server> + Clone + Send + use<> {
         let (host, login, identity) = (self.host.clone(), self.login.clone(), self.identity.clone());

@@ -2,6 +2,7 @@
 
 use crate::settings::{Endpoint, Place, Settings};
 use crate::shape::{self, Plan, Shape};
+use crate::sources::Bookmark;
 use crate::state::Document;
 use crate::{queues, sources, stores};
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
@@ -66,7 +67,13 @@ pub fn examine(settings: &Settings, saved: &Document) -> Findings {
 /// A misspelt rule would let through what it was meant to hide. Once a sync has run, its tables may be dropped.
 fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
     let is_new = saved.shaping != *settings.shape.rules();
-    let uncovered = settings.shape.uncovered_since(&saved.shaping, &findings.tables);
+    // The log that is still to be read has its rows in the schemas that the state remembers.
+    let remembered =
+        saved.bookmark.iter().flat_map(Bookmark::tables).flatten().filter_map(|table| table.schema.as_deref());
+    let tables: Vec<_> =
+        findings.tables.iter().chain(remembered.filter(|schema| settings.filter.selects(&schema.name))).collect();
+    let (uncovered, idle) =
+        (settings.shape.uncovered_since(&saved.shaping, &tables), settings.shape.idle_rules(&tables));
     if !uncovered.is_empty() && !settings.uncover {
         findings.problems.push(
             Error::setup(format!(
@@ -87,7 +94,7 @@ fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
             );
         }
     }
-    for (rule, is_literal) in settings.shape.idle_rules(&findings.tables.iter().collect::<Vec<_>>()) {
+    for (rule, is_literal) in idle {
         let idle =
             Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");
         if is_literal && is_new { &mut findings.problems } else { &mut findings.notes }.push(idle);

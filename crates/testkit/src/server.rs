@@ -60,6 +60,7 @@ impl SqlServer {
             .arg(format!("--datadir={}", data.display()));
         command
             .arg(format!("--tmpdir={}", self.folder.display()))
+            .env("TZ", "UTC")
             .env("LD_LIBRARY_PATH", self.installation.library_path());
         command.args(if self.is_mariadb() {
             ["--innodb-log-file-size=32M"]

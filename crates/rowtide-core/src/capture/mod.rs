@@ -79,6 +79,7 @@ pub struct Capture {
     tables: Vec<Table>,
     /// The tables that exist, as far as the stream knows.
     ids: BTreeMap<TableName, TableId>,
+    forebears: BTreeMap<TableName, Arc<Schema>>,
     /// In the order of their registration.
     chunks: Vec<Chunk>,
     next_job: u64,
@@ -113,6 +114,7 @@ impl Capture {
             unsettled: (0..tables.len()).map(TableId).collect(),
             copying: BTreeSet::new(),
             has_superseded: false,
+            forebears: progress.forebears.into_iter().collect(),
             tables,
             chunks: Vec::new(),
             next_job: 0,
@@ -391,6 +393,10 @@ impl Capture {
             }
             saved
         };
-        Progress { sent: self.out.sent, tables: self.ids.values().map(save).collect() }
+        Progress {
+            forebears: self.forebears.clone().into_iter().collect(),
+            sent: self.out.sent,
+            tables: self.ids.values().map(save).collect(),
+        }
     }
 }

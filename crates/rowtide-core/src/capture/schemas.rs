@@ -58,6 +58,20 @@ impl Capture {
         self.has_superseded |= table.saved.schema.is_some();
     }
 
+    /// What is known of the columns under this name, even if it no longer fits the rows.
+    pub fn last_schema(&self, name: &TableName) -> Option<Arc<Schema>> {
+        let tracked = self.find(name).and_then(|id| self.tables[id.0].saved.schema.as_ref());
+        self.forebears.get(name).or(tracked).cloned()
+    }
+
+    /// The next schema under this name takes its columns' former names from this one.
+    pub fn set_forebear(&mut self, name: &TableName, schema: Option<Arc<Schema>>) {
+        match schema {
+            Some(schema) => self.forebears.insert(name.clone(), schema),
+            None => self.forebears.remove(name),
+        };
+    }
+
     /// DDL has named the table: chunks in flight are read again, and so is the catalog.
     pub fn touch(&mut self, id: TableId) {
         self.spoil_chunks(id);
@@ -71,7 +85,10 @@ impl Capture {
         self.expect_rows(id);
         let saved = &mut self.tables[id.0].saved;
         (saved.rows, saved.deletes) = (0, 0);
-        if let Some(schema) = self.tables[id.0].readable_schema() {
+        let (will_copy, table) = (self.will_copy(id), &self.tables[id.0]);
+        // With no copy to sweep the rows away, the schema that the target has will do.
+        let announced = table.saved.schema.as_ref().filter(|_| !will_copy && table.saved.announced.is_some());
+        if let Some(schema) = table.readable_schema().or(announced) {
             self.out.send(schema, Op::Truncate, None, None);
         }
     }
@@ -235,9 +252,8 @@ impl Capture {
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
-        if let Some(earlier) = &earlier {
-            schema.remember_names(earlier, false);
-        }
+        let forebear = self.forebears.get(&schema.name);
+        forebear.into_iter().chain(&earlier).for_each(|earlier| schema.remember_names(earlier, false));
         match (contents, earlier) {
             (Contents::Empty, _) => {
                 self.cancel_chunks(id);
@@ -318,6 +334,7 @@ impl Capture {
     }
 
     fn set_schema(&mut self, id: TableId, schema: Schema) {
+        self.forebears.remove(&schema.name);
         let table = &mut self.tables[id.0];
         self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
         (table.exact_order, table.key_spacing) = (range::has_exact_order(&schema), None);

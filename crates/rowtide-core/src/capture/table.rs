@@ -15,6 +15,9 @@ pub struct Progress {
     /// The highest version sent.
     pub sent: Version,
     pub tables: Vec<SavedTable>,
+    /// Schemas that are kept only so that the next table of that name learns its columns' former names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forebears: Vec<(TableName, Arc<Schema>)>,
 }
 
 impl Progress {

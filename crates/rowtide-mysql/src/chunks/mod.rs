@@ -52,7 +52,7 @@ impl ChunkReader {
 
     /// `read` is how far the stream had read when the job was made.
     pub fn run(&mut self, job: &Job, read: &Watermark) -> Result<(Answer, Option<LargeRowPermit>)> {
-        let mut server = self.server()?;
+        let (is_reused, mut server) = (self.server.is_some(), self.server()?);
         let charsets = server.charsets_of(&job.schema)?;
         let low = server.log_end()?;
         if !matches!(job.task, Task::Split { .. }) {
@@ -62,6 +62,11 @@ impl ChunkReader {
         let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
             Err(error) if error.fault == Fault::Stop || error.code == Some(code::NO_DATABASE) => Found::Refusal(error),
+            // A new connection may have rights that this one lacks.
+            Err(error) if error.fault == Fault::Setup && is_reused => {
+                drop(reading);
+                return self.run(job, read);
+            }
             Err(error) if error.fault == Fault::Setup => {
                 Found::Refusal(reading.server.lacks_select(error, &job.schema.name))
             }

@@ -63,6 +63,8 @@ const HARMLESS_OPTIONS: [&str; 22] = [
     "PAGE_COMPRESSED",
     "TRANSACTIONAL",
 ];
+/// A clause with one of these words may make MySQL copy the table row by row.
+const COPYING_WORDS: [&str; 6] = ["COPY", "REFERENCES", "CHECK", "ENGINE", "BY", "PARTITIONING"];
 /// The engines that keep the rows that they are given, and no others.
 const PLAIN_ENGINES: [&str; 6] = ["innodb", "myisam", "aria", "memory", "heap", "rocksdb"];
 
@@ -102,6 +104,8 @@ pub enum Alteration {
     SetDefault(String),
     DefaultAlphabet(Alphabet),
     ChangeRows,
+    /// It goes with a clause that cannot be done in place.
+    CopyTable,
 }
 
 impl Alteration {
@@ -109,7 +113,12 @@ impl Alteration {
     pub fn reshapes(&self) -> bool {
         !matches!(
             self,
-            Self::AddUnique | Self::LoseIndex(_) | Self::SetDefault(_) | Self::DefaultAlphabet(_) | Self::ChangeRows
+            Self::AddUnique
+                | Self::LoseIndex(_)
+                | Self::SetDefault(_)
+                | Self::DefaultAlphabet(_)
+                | Self::ChangeRows
+                | Self::CopyTable
         )
     }
 }
@@ -121,6 +130,7 @@ pub(super) fn clauses(parser: Parser<'_>) -> Option<Vec<Alteration>> {
         // These two take a list of their own, and nothing follows them.
         let ends = item.sees_any(&["ORDER BY"])
             || (item.mentions("PARTITION") && !item.sees_any(&["ADD", "CHANGE", "MODIFY"]));
+        found.extend(COPYING_WORDS.iter().any(|word| item.mentions(word)).then_some(Alteration::CopyTable));
         clause(&mut item, &mut found)?;
         if ends {
             break;

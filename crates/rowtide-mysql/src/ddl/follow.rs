@@ -3,6 +3,7 @@
 use super::alter::{Alteration, KeyColumn};
 use super::column::{Definition, Place};
 use super::{Session, fill::fill, mode};
+use crate::Dialect;
 use crate::catalog::with_plain_labels;
 use rowtide_core::{Column, ColumnType, KeyPart, Schema};
 
@@ -27,7 +28,8 @@ struct Follower<'a> {
 
 /// `None` if the alterations do not make sense for this schema.
 pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -> Option<Followed> {
-    if old.traits.row_end.is_some() && !alterations.is_empty() || alterations.len() > 2 * MAX_COLUMNS {
+    let changes_anything = alterations.iter().any(|alteration| !matches!(alteration, Alteration::CopyTable));
+    if old.traits.row_end.is_some() && changes_anything || alterations.len() > 2 * MAX_COLUMNS {
         return None;
     }
     let mut follower = Follower { old, alterations, session, new: old.clone(), rewritten: false, new_key: None };
@@ -38,6 +40,25 @@ pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -
     let mut followed = follower.finish()?;
     followed.schema.remember_names(old, true);
     Some(followed)
+}
+
+/// For a type that is the same or wider: whether its values are stored as before.
+fn grows_in_place(old: &ColumnType, new: &ColumnType, dialect: &Dialect) -> bool {
+    use ColumnType::{Enum, Set, VarBinary, VarChar};
+    match (old, new) {
+        (VarChar { length: from, collation }, VarChar { length: to, collation: same }) if collation == same => {
+            let is_short = |length: &u32| length * dialect.bytes_per_character(collation) < 256;
+            is_short(from) == is_short(to)
+        }
+        (VarBinary(from), VarBinary(to)) => (*from < 256) == (*to < 256),
+        (Enum { labels: from, .. }, Enum { labels: to, .. }) => {
+            to.starts_with(from) && (from.len() < 256) == (to.len() < 256)
+        }
+        (Set { labels: from, .. }, Set { labels: to, .. }) => {
+            to.starts_with(from) && from.len().div_ceil(8) == to.len().div_ceil(8)
+        }
+        _ => old == new,
+    }
 }
 
 impl Follower<'_> {
@@ -165,6 +186,24 @@ impl Follower<'_> {
             && !(nulls_filled || negatives_clamped || padded || computed || definition.rounds())
     }
 
+    /// MySQL copies a table's TIMESTAMPs by way of local time, in which the two halves of a repeated hour are one.
+    fn may_shift_timestamps(&self) -> bool {
+        let dialect = self.session.dialect;
+        let zone_may_repeat = self.session.time_zone.is_some_and(|zone| match zone {
+            "SYSTEM" => !dialect.system_is_utc,
+            zone => !zone.starts_with(['+', '-']) && !zone.to_uppercase().ends_with("UTC"),
+        });
+        let is_retyped = |old: &Column| {
+            self.new.columns.iter().any(|new| new.id == old.id && !grows_in_place(&old.kind, &new.kind, dialect))
+        };
+        !dialect.mariadb
+            && zone_may_repeat
+            && self.old.columns.iter().any(|column| matches!(column.kind, ColumnType::Timestamp(_)))
+            && (self.old.traits.engine.is_some()
+                || self.alterations.iter().any(|alteration| matches!(alteration, Alteration::CopyTable))
+                || self.old.columns.iter().any(is_retyped))
+    }
+
     fn finish(mut self) -> Option<Followed> {
         let moved = |part: &KeyPart| {
             let id = self.old.columns[part.column].id;
@@ -189,6 +228,6 @@ impl Follower<'_> {
         }
         let same_key = self.old.key_survives(&self.new, |old, new| old.id == new.id)
             && self.old.traits.descending == self.new.traits.descending;
-        Some(Followed { rewritten: self.rewritten || !same_key, schema: self.new })
+        Some(Followed { rewritten: self.rewritten || !same_key || self.may_shift_timestamps(), schema: self.new })
     }
 }

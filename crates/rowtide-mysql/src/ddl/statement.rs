@@ -72,6 +72,15 @@ impl Statement {
         Some((table.clone(), kind))
     }
 
+    /// The old and the new name of each table that it renames, in order.
+    pub fn moves(&self) -> Vec<(&TableName, &TableName)> {
+        match self {
+            Self::Rename(pairs) => pairs.iter().map(|(from, to)| (from, to)).collect(),
+            Self::Alter { table, renamed: Some(renamed), .. } if renamed != table => vec![(table, renamed)],
+            _ => Vec::new(),
+        }
+    }
+
     pub fn parse(text: &str, session: &Session<'_>) -> Self {
         let mut source = token::tokens(text, session);
         let mut tokens: Vec<Token> = source.by_ref().take(OPENING_TOKENS).collect();
@@ -83,7 +92,7 @@ impl Statement {
         if opening.sees_any(&WRITES) {
             return if writes_to_system_table(opening) { Self::Harmless } else { Self::Write };
         }
-        if opening.sees_any(&["GRANT", "FLUSH PRIVILEGES"]) {
+        if opening.sees_any(&["GRANT", "FLUSH PRIVILEGES", "SET DEFAULT ROLE"]) {
             return Self::Grant;
         }
         if opening.sees_any(&HARMLESS) || opening.is_done() {

@@ -5,7 +5,9 @@ use crate::periodic::Every;
 use crate::sink::Ledger;
 use crate::sources::Bookmark;
 use crate::state::{Document, State};
+use rowtide_core::capture::SavedTable;
 use rowtide_core::{Duty, Result, Version};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// While nothing is written, the target is asked this often whether it still holds what it had.
@@ -95,8 +97,9 @@ impl<'a> Saver<'a> {
             outlet.persist(around, || self.ledger.check(self.reach_ms))?;
         }
         if let Duty::Checkpoint(bookmark) = &duty {
-            let lost = outlet.persist(around, || self.ledger.lost_tables())?;
-            if !lost.is_empty() && bookmark.may_feed(&lost.into_iter().collect(), around.shape) {
+            let lost = BTreeSet::from_iter(outlet.persist(around, || self.ledger.lost_tables())?);
+            let is_lost = |table: &SavedTable| lost.contains(&around.shape.name_of(&table.name));
+            if !lost.is_empty() && bookmark.tables().is_none_or(|tables| tables.iter().any(is_lost)) {
                 around.control.request_reload();
             }
         }

@@ -1,5 +1,6 @@
 //! The one step between any source and any target that renames tables and columns, and leaves columns out or masks them.
 
+mod moves;
 mod plan;
 mod rules;
 

@@ -5,6 +5,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use rowtide_core::{Column, Error, Result, Schema, TableName};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use std::collections::BTreeSet;
 use wildmatch::WildMatch;
 
 const LEAST_KEY_BYTES: usize = 16;
@@ -160,30 +161,13 @@ impl Shape {
             .any(|now| is_masked(now) && old.columns.iter().any(|was| was.id == now.id && !is_masked(was)))
     }
 
-    /// Refuses to let a table's hidden columns through under its new name.
-    pub fn check_still_hidden(&self, schema: &Schema, renamed: &TableName) -> Result<()> {
-        let uncovered = schema.columns.iter().filter(|column| self.hider(renamed, column).is_none());
-        match uncovered.filter_map(|column| Some((column, self.hider(&schema.name, column)?))).next() {
-            None => Ok(()),
-            Some((column, rule)) => Err(Error::stop(format!(
-                "{} was renamed to {renamed}, and {} does not hold there",
-                schema.name, rule.text
-            ))
-            .fix(format!(
-                "add {}.{} to that flag, or if it may be seen now, take the old name out",
-                renamed.table, column.name
-            ))
-            .fix(format!("leave the table out with --exclude {}", renamed.table))),
-        }
-    }
-
     /// The columns that `earlier` hid, and that would now be seen.
-    pub fn uncovered_since(&self, earlier: &Rules, tables: &[Schema]) -> Vec<String> {
+    pub fn uncovered_since(&self, earlier: &Rules, tables: &[&Schema]) -> Vec<String> {
         let earlier = Self::parse(earlier.clone()).unwrap_or_default();
         let columns = tables.iter().flat_map(|table| table.columns.iter().map(|column| (&table.name, column)));
         let uncovered = columns
             .filter(|(table, column)| earlier.hider(table, column).is_some() && self.hider(table, column).is_none());
-        uncovered.map(|(table, column)| format!("{table}.{}", column.name)).collect()
+        Vec::from_iter(uncovered.map(|(table, column)| format!("{table}.{}", column.name)).collect::<BTreeSet<_>>())
     }
 
     /// Those of the tables that were shaped otherwise under `earlier`.

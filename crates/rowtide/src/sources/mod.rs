@@ -8,11 +8,10 @@ mod queue;
 use crate::pipeline::Session;
 use crate::preflight::Findings;
 use crate::settings::{Endpoint, Settings};
-use crate::shape::Shape;
 use crate::state::Document;
-use rowtide_core::{Error, Fault, Result, TableName};
+use rowtide_core::capture::SavedTable;
+use rowtide_core::{Error, Fault, Result};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 const TICK_INTERVAL: Duration = Duration::from_secs(5);
@@ -49,10 +48,9 @@ impl Bookmark {
         }
     }
 
-    /// Whether the source may have one of these tables of the target.
-    pub fn may_feed(&self, tables: &BTreeSet<TableName>, shape: &Shape) -> bool {
-        let Bookmark::MySql(bookmark) = self else { return true };
-        bookmark.capture.tables.iter().any(|table| tables.contains(&shape.name_of(&table.name)))
+    /// For MySQL as the source: its tables at this place in the log.
+    pub fn tables(&self) -> Option<&[SavedTable]> {
+        if let Bookmark::MySql(bookmark) = self { Some(&bookmark.capture.tables) } else { None }
     }
 
     /// For a source that can tell: the commit time up to which all lies before this checkpoint, once there is one.

@@ -1,7 +1,7 @@
 //! A real Canal server as the source.
 
 use crate::support::{Scene, gentle_churn, mysql_product, numbers};
-use testkit::{Broker, SqlServer, Target};
+use testkit::{Broker, SqlServer, Target, wait_until};
 
 #[test]
 fn canal_feeds_mysql_through_a_restart_of_either() {
@@ -43,7 +43,21 @@ fn canal_feeds_mysql_through_a_restart_of_either() {
     target.await_equal(&source, &running);
     source.run("TRUNCATE t; INSERT INTO t VALUES (1, 1)");
     target.await_equal(&source, &running);
+    // After each of these swaps, only the next row would tell the table's columns.
+    let swap = "RENAME TABLE t TO _t_del, _t_del TO t; CREATE TABLE IF NOT EXISTS t (id INT PRIMARY KEY, v INT)";
+    let anew = "DROP TABLE t; CREATE TABLE IF NOT EXISTS t (id INT PRIMARY KEY, v INT)";
+    for (id, ddl) in (2..).zip([swap, &format!("{swap}; TRUNCATE t"), anew]) {
+        source.run(format!("{ddl}; INSERT INTO t VALUES ({id}, 1)"));
+        target.await_equal(&source, &running);
+    }
     running.stop().expect(0, &["changes only"]);
+    let hiding =
+        scene.rowtide.between(&canal.url("example"), "hidden.jsonl").with(&["--exclude-columns", "t.v"]).spawn();
+    source.run("UPDATE t SET v = 3");
+    wait_until("the update arrives", || scene.file_has("hidden.jsonl", "update"));
+    source.run("RENAME TABLE t TO u");
+    hiding.wait().expect(1, &["was renamed to", "does not hold there"]);
+    source.run("RENAME TABLE u TO t");
     source.run("SET binlog_format = STATEMENT, transaction_isolation = SERIALIZABLE; UPDATE t SET v = 2");
     sync.spawn().wait().expect(1, &["logged as a statement", "binlog_format=ROW"]);
 }

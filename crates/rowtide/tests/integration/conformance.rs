@@ -106,6 +106,25 @@ fn names_are_used_again(new_target: NewTarget) {
     }
 }
 
+fn a_late_update_comes_with_two_revisions(new_target: NewTarget) {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, d DECIMAL(6, 1)); INSERT INTO t VALUES (1, 0)");
+    let capture = scene.capture(&source, "all.jsonl");
+    capture.once();
+    source.run(
+        "UPDATE t SET d = 1; UPDATE t SET d = 2;
+         ALTER TABLE t MODIFY d DECIMAL(8, 2); INSERT INTO t VALUES (2, 0); ALTER TABLE t RENAME COLUMN d TO e; INSERT INTO t VALUES (3, 0)",
+    );
+    capture.once();
+    let (lines, target) = (scene.lines("all.jsonl"), new_target(&scene));
+    let update = lines.iter().position(|line| line.contains(r#""op":"update""#)).unwrap();
+    scene.apply(&lines[..update + 2], &target);
+    let (schemas, rows): (Vec<_>, Vec<_>) =
+        lines[update + 2..].iter().cloned().partition(|line| line.contains(r#""op":"schema""#));
+    scene.apply(&[rows, vec![lines[update].clone()], schemas].concat(), &target);
+    target.assert_equals(&source);
+}
+
 fn differences_are_mended(new_target: NewTarget) {
     let (scene, source) = (Scene::new(), MYSQL.database());
     source.run("CREATE TABLE t (k VARCHAR(9), n INT, j JSON, f DOUBLE, PRIMARY KEY (k, n)); INSERT INTO t VALUES ('', 1, '[1]', 0.1), ('a|b', 2, NULL, NULL)");
@@ -148,6 +167,11 @@ macro_rules! conformance {
             #[test]
             fn names_of_columns_are_used_again() {
                 names_are_used_again($new_target);
+            }
+
+            #[test]
+            fn two_revisions_spare_the_newer_update() {
+                a_late_update_comes_with_two_revisions($new_target);
             }
 
             #[test]

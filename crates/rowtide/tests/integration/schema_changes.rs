@@ -184,3 +184,31 @@ fn rows_keep_the_schema_that_they_were_written_under() {
         [serde_json::json!({"id": 1, "a": -1, "b": "y"}), serde_json::json!({"id": 2, "c": "two", "b": "y"})]
     );
 }
+
+/// MySQL makes the two halves of a repeated hour one when it copies a table.
+#[test]
+fn timestamps_that_an_alter_shifts_are_copied_again() {
+    let (scene, server) = (Scene::new(), testkit::SqlServer::start(crate::support::mysql_product(), &[]));
+    let (source, target) = (server.database(), scene.sqlite());
+    source.run(
+        "SET sql_log_bin = 0; INSERT INTO mysql.time_zone VALUES (9999, 'N'); INSERT INTO mysql.time_zone_name VALUES ('Autumn', 9999);
+         INSERT INTO mysql.time_zone_transition_type VALUES (9999, 0, 3600, 0, 'W'), (9999, 1, 7200, 1, 'S');
+         INSERT INTO mysql.time_zone_transition VALUES (9999, 1679792400, 1), (9999, 1698541200, 0)",
+    );
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, s VARCHAR(9), e ENUM('a'), ts TIMESTAMP NULL DEFAULT '2020-01-01')",
+    );
+    let sync = scene.sync(&source, &target);
+    let in_place = ["ADD a INT", "ADD INDEX (n)", "FORCE", "MODIFY s VARCHAR(20), MODIFY e ENUM('a', 'b')"];
+    let copying =
+        ["MODIFY n BIGINT", "MODIFY s VARCHAR(99)", "ADD CHECK (n > 0)", "ADD b INT, ALGORITHM = COPY", "ORDER BY n"];
+    let changes =
+        [(in_place.join("; ALTER TABLE t "), false)].into_iter().chain(copying.map(|change| (change.to_owned(), true)));
+    for (change, shifts) in changes {
+        source.run("REPLACE INTO t (id, ts) VALUES (1, '2023-10-29 00:30'), (2, '2023-10-29 01:30')");
+        sync.once();
+        source.run(format!("SET time_zone = 'Autumn'; ALTER TABLE t {change}"));
+        assert_eq!(sync.once().log.contains(" again: "), shifts, "{change}");
+        target.assert_equals(&source);
+    }
+}

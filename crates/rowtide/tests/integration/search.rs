@@ -132,16 +132,14 @@ fn an_index_of_the_users_is_left_alone() {
         .expect(2, &["rowtide did not create"]);
 }
 
-#[test]
-fn a_full_queue_is_waited_for() {
-    let (server, scene, source) = (&*SEARCH, Scene::new(), MYSQL.database());
-    let (target, listener) = (server.target(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+/// The URL of a relay that passes each request on, unless `fault` answers it.
+fn relay(
+    target: &Target,
+    mut fault: impl FnMut(&str, &str, &[u8]) -> Option<(u16, String)> + Send + 'static,
+) -> String {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("elasticsearch://{}?prefix={}", listener.local_addr().unwrap(), target.name());
-    // Passes each request on, but answers the first bulks with a refusal of the whole, and of the one item.
     std::thread::spawn(move || {
-        let item =
-            r#"{"items":[{"index":{"status":429,"error":{"type":"rejected_execution_exception","reason":"full"}}}]}"#;
-        let mut refusals = [(429, "{}"), (200, item), (503, "no JSON"), (200, item), (429, "{}")].into_iter();
         for mut client in listener.incoming().flatten() {
             let mut head = Vec::new();
             while !head.ends_with(b"\r\n\r\n") && (&client).take(1).read_to_end(&mut head).unwrap_or(0) == 1 {}
@@ -151,12 +149,9 @@ fn a_full_queue_is_waited_for() {
                 .split_once("content-length: ")
                 .map_or(0, |(_, rest)| rest.lines().next().unwrap().parse().unwrap());
             (&client).take(length).read_to_end(&mut body).unwrap();
-            let refusal = path
-                .contains("_bulk")
-                .then(|| refusals.next())
-                .flatten()
-                .map(|(status, text)| (status, text.to_owned()));
-            let (status, text) = refusal.unwrap_or_else(|| http(method, &server.address(&path[1..]), &body).unwrap());
+            let address = SEARCH.address(&path[1..]);
+            let (status, text) =
+                fault(method, &address, &body).unwrap_or_else(|| http(method, &address, &body).unwrap());
             let _ = write!(
                 client,
                 "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{text}",
@@ -164,7 +159,38 @@ fn a_full_queue_is_waited_for() {
             );
         }
     });
+    url
+}
+
+#[test]
+fn a_full_queue_is_waited_for() {
+    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    // The first bulks get a refusal of the whole, and of the one item.
+    let item =
+        r#"{"items":[{"index":{"status":429,"error":{"type":"rejected_execution_exception","reason":"full"}}}]}"#;
+    let mut refusals = [(429, "{}"), (200, item), (503, "no JSON"), (200, item), (429, "{}")].into_iter();
+    let url = relay(&target, move |_, address, _| {
+        address.contains("_bulk").then(|| refusals.next())?.map(|(status, text)| (status, text.to_owned()))
+    });
     numbers(&source, "t", 1);
     scene.rowtide.between(&source.url(), &url).once().expect(0, &["429", "trying again"]);
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_lost_page_of_a_scan_is_read_again() {
+    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let mut has_lost = false;
+    let url = relay(&target, move |method, address, body| {
+        if method == "POST" && address.ends_with("_search/scroll") && !std::mem::replace(&mut has_lost, true) {
+            http(method, address, body).unwrap();
+        }
+        None
+    });
+    numbers(&source, "t", 2500);
+    let sync = scene.rowtide.between(&source.url(), &url);
+    sync.once();
+    source.run("TRUNCATE t");
+    sync.once();
     target.assert_equals(&source);
 }

@@ -109,4 +109,16 @@ fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
     target.await_equal(&source, &running);
     source.run("DELETE FROM t WHERE id = 1");
     target.await_equal(&source, &running);
+    numbers(&source, "third", 3);
+    source.run("UPDATE t SET v = 2");
+    wait_until("the sync is past the new table", || target.number("SELECT MIN(v) FROM t") == Ok(2));
+    source.run(format!("GRANT SELECT ON *.* TO {user}"));
+    target.await_equal(&source, &running);
+}
+
+#[test]
+fn a_table_that_shows_the_rows_of_others_is_refused() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run("CREATE TABLE part (id INT PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE whole (id INT PRIMARY KEY) ENGINE = MERGE UNION = (part)");
+    scene.capture(&source, "-").run().expect(2, &["whole has the engine mrg_myisam", "--exclude whole"]);
 }

@@ -82,6 +82,55 @@ fn a_rename_uncovers_nothing() {
 }
 
 #[test]
+fn a_rename_uncovers_nothing_while_the_schema_is_unknown() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(USERS);
+    let hidden = hiding(scene.capture(&source, "hidden.jsonl"));
+    hidden.once();
+    source.run(
+        "CREATE TABLE _users_gho LIKE users; INSERT INTO _users_gho SELECT * FROM users;
+         RENAME TABLE users TO _users_del, _users_gho TO users; RENAME TABLE users TO users_2025",
+    );
+    hidden.spawn_once().wait().expect(1, &["was renamed to", "does not hold there"]);
+    assert_no_trace(&scene);
+}
+
+#[test]
+fn the_backlog_stays_hidden_when_the_rules_follow_the_source() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(USERS);
+    let hide = |columns: &str| scene.capture(&source, "out.jsonl").with(&["--exclude-columns", columns]);
+    hide("users.pin,*.email,*.salary").once();
+    source.run("UPDATE users SET note = 'x'; RENAME TABLE users TO people");
+    hide("people.pin,*.email,*.salary").run().expect(2, &["has hidden", "users.pin"]);
+    hide("users.pin,people.pin,*.email,*.salary").once();
+    source.run("UPDATE people SET note = 'y'; ALTER TABLE people DROP pin");
+    hide("*.email,*.salary").run().expect(2, &["has hidden", "people.pin"]);
+    hide("people.pin,*.email,*.salary").once();
+    hide("*.email,*.salary").once();
+    assert_no_trace(&scene);
+}
+
+#[test]
+fn a_renamed_column_stays_hidden_in_a_table_that_leaves_and_comes_back() {
+    let (scene, source) = (Scene::new(), MYSQL.database());
+    source.run(USERS);
+    numbers(&source, "other", 1);
+    let sync = scene.capture(&source, "out.jsonl").with(&["--exclude-columns", "*.pin,*.email,*.salary"]);
+    sync.once();
+    source.run("ALTER TABLE users RENAME COLUMN email TO contact");
+    sync.once();
+    sync.with(&["--tables", "other"]).once();
+    sync.once().expect(0, &["copied"]);
+    source.run(
+        "CREATE TABLE _users_gho LIKE users; INSERT INTO _users_gho SELECT * FROM users;
+         RENAME TABLE users TO _users_del; RENAME TABLE _users_gho TO users",
+    );
+    sync.once().expect(0, &["copied"]);
+    assert_no_trace(&scene);
+}
+
+#[test]
 fn new_rules_copy_their_tables_again_and_stop_a_reader_of_messages() {
     let (scene, source) = (Scene::new(), MYSQL.database());
     source.run(USERS);

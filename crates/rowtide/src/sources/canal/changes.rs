@@ -25,6 +25,7 @@ impl Stream<'_> {
         if !images().all(|image| image.iter().map(|column| column.index).eq(0..first.len() as u32)) {
             return Err(partial_rows(&name));
         }
+        self.gone.remove(&name);
         let id = self.bind(&name, first)?;
         let Some(schema) = self.capture.schema(id).cloned() else { return Ok(()) };
         let zone = self.zone_for(&schema)?;
@@ -86,6 +87,11 @@ impl Stream<'_> {
         let dialect = Dialect::default();
         let session = Session { sql_mode: STRICT_SQL_MODE, ..Session::plain(&dialect, &change.ddl_database) };
         let statement = Statement::parse(&change.sql, &session);
+        if change.is_ddl {
+            let settings = self.session.settings;
+            settings.shape.note_statement(&mut self.capture, &settings.filter, &statement)?;
+            self.note_gone(&statement);
+        }
         let Some((table, kind)) =
             statement.subject().filter(|(table, _)| change.is_ddl && self.session.settings.filter.selects(table))
         else {
@@ -93,12 +99,17 @@ impl Stream<'_> {
         };
         let id = self.capture.track(&table);
         let known = self.capture.schema(id).map(|schema| Schema::clone(schema));
+        let was_gone = matches!(statement, Statement::Create { .. }) && self.gone.remove(&table);
         match statement {
             Statement::Truncate(_) => {
+                let is_held = || !self.session.survey_of(std::slice::from_ref(&table)).generations.is_empty();
+                if self.capture.last_schema(&table).is_none() && is_held() {
+                    self.capture.allow_gap(id, "it was truncated before Canal has shown its columns")?;
+                }
                 self.capture.truncate(id);
                 self.hand_on();
             }
-            Statement::Create { if_missing: true, .. } if known.is_some() => {}
+            Statement::Create { if_missing: true, .. } if !was_gone => {}
             Statement::Create { creation: Creation::Columns(elements), .. }
                 if let Some(schema) = created(&table, &elements, &session) =>
             {
@@ -122,6 +133,23 @@ impl Stream<'_> {
             self.capture.relay(&table, Ddl { kind, text: ddl::without_secrets(&change.sql, &session) });
         }
         Ok(())
+    }
+
+    /// A target keeps such a table's rows, so only those that this sync has fed matter.
+    fn note_gone(&mut self, statement: &Statement) {
+        let is_known = |table: &&TableName| self.capture.find(table).is_some();
+        match statement {
+            Statement::Drop(tables) => self.gone.extend(tables.iter().filter(is_known).cloned()),
+            Statement::DropDatabase(database) => {
+                self.gone.extend(self.capture.names().into_iter().filter(|table| table.database == *database));
+            }
+            _ => {
+                for (from, to) in statement.moves() {
+                    self.gone.extend(Some(from).filter(is_known).cloned());
+                    self.gone.remove(to);
+                }
+            }
+        }
     }
 }
 

@@ -10,10 +10,10 @@ use crate::pipeline::Session;
 use crate::settings::CanalUrl;
 use protocol::{Client, Entry, Header, entry_type};
 use rowtide_core::capture::{Capture, LogOffset, Options, Progress};
-use rowtide_core::{Origin, Result};
+use rowtide_core::{Origin, Result, TableName};
 use rowtide_mysql::binlog::log_offset;
 use serde::{Deserialize, Serialize};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 /// Canal waits this long for a batch to fill.
@@ -28,6 +28,8 @@ pub struct Bookmark {
     pub number: u64,
     last: Option<Place>,
     capture: Progress,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    gone: BTreeSet<TableName>,
 }
 
 impl Bookmark {
@@ -80,6 +82,8 @@ struct Stream<'a> {
     url: CanalUrl,
     client: Client,
     capture: Capture,
+    /// Tables that were seen to be dropped or renamed. Only for those is `CREATE TABLE IF NOT EXISTS` sure to make one.
+    gone: BTreeSet<TableName>,
     last: Option<Place>,
     latest_ms: u64,
     /// Whether all entries so far were repeats.
@@ -112,6 +116,7 @@ impl Source for CanalSource {
             url,
             client,
             capture,
+            gone: saved.gone,
             last: saved.last,
             latest_ms: saved.last.map_or(0, |last| last.time_ms),
             repeating: true,
@@ -193,8 +198,14 @@ impl Stream<'_> {
 
     fn hand_on(&mut self) {
         while let Some(step) = self.capture.next_step() {
-            let bookmark =
-                |capture| super::Bookmark::Canal(Box::new(Bookmark { number: self.batches, last: self.last, capture }));
+            let bookmark = |capture| {
+                super::Bookmark::Canal(Box::new(Bookmark {
+                    number: self.batches,
+                    last: self.last,
+                    capture,
+                    gone: self.gone.clone(),
+                }))
+            };
             self.session.outlet.push(step.map(bookmark));
         }
     }

@@ -38,6 +38,7 @@ pub(super) struct Follower<'a> {
     pub skipped: BTreeSet<TableName>,
     /// Whether there may be tables that no statement has told us of.
     pub lists_tables: bool,
+    pub may_have_new_rights: bool,
     pub last_commit: Duration,
     pub has_read: bool,
     pub complete_ms: Option<u64>,
@@ -59,6 +60,7 @@ impl<'a> Follower<'a> {
             skipped: BTreeSet::new(),
             // One may have been created after the tables were listed, but before the log was opened.
             lists_tables: true,
+            may_have_new_rights: false,
             last_commit: Duration::ZERO,
             has_read: false,
             complete_ms: None,
@@ -117,6 +119,9 @@ impl<'a> Follower<'a> {
         }
         // DDL, too, is logged before it can be seen.
         self.server.await_visible(&position.into())?;
+        if std::mem::take(&mut self.may_have_new_rights) {
+            self.server.renew_rights()?;
+        }
         if self.lists_tables {
             let filter = &self.session.settings.filter;
             for table in super::tables::list(&mut self.server, filter)?.iter().filter(|table| filter.selects(table)) {

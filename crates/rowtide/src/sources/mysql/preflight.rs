@@ -71,6 +71,8 @@ fn examine_tables(
     let known = saved.iter().flat_map(|saved| &saved.capture.tables);
     let known: BTreeMap<_, _> =
         known.filter_map(|table| Some((&table.name, (table.schema.as_deref()?, table.readable)))).collect();
+    let forebears = saved.iter().flat_map(|saved| &saved.capture.forebears);
+    let forebears: BTreeMap<_, _> = forebears.map(|(name, schema)| (name, &**schema)).collect();
     let is_new = |table: &TableName| !known.get(table).is_some_and(|(_, readable)| *readable);
     let databases = catalog::list_databases(server)?;
     if let Some(home) =
@@ -105,7 +107,7 @@ fn examine_tables(
     }
     let mut unfit = Vec::new();
     for (name, mut table) in catalog::describe(server, &all)? {
-        if let Some((earlier, _)) = known.get(&name) {
+        for earlier in forebears.get(&name).into_iter().chain(known.get(&name).map(|(earlier, _)| earlier)) {
             table.schema.remember_names(earlier, false);
         }
         match table.schema.validate() {

@@ -111,6 +111,7 @@ fn select(capture: &mut Capture, settings: &Settings, tables: &[TableName]) -> R
     for id in capture.ids() {
         if !settings.filter.selects(capture.name(id)) {
             log::info!("{} is no longer selected; its target stays as it is", capture.name(id));
+            settings.shape.note_leaving(capture, &capture.name(id).clone());
             capture.forget(id);
         }
     }

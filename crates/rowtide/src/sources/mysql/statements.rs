@@ -18,7 +18,7 @@ impl Follower<'_> {
             Statement::Harmless => return Ok(()),
             Statement::Grant => {
                 self.looked_up.clear();
-                self.lists_tables = true;
+                (self.lists_tables, self.may_have_new_rights) = (true, true);
                 return Ok(());
             }
             Statement::Write => {
@@ -39,6 +39,7 @@ impl Follower<'_> {
             }
             self.check_permitted(&reshaped, &text)?;
         }
+        settings.shape.note_statement(&mut self.capture, &settings.filter, &statement)?;
         self.follow_keys(&statement);
         self.looked_up.clear();
         self.skipped.clear();
@@ -144,7 +145,7 @@ impl Follower<'_> {
             Statement::Alter { table, renamed, references, .. } => {
                 (vec![(table, renamed.as_ref().unwrap_or(table))], &references[..])
             }
-            Statement::Rename(pairs) => (pairs.iter().map(|(from, to)| (from, to)).collect(), &[][..]),
+            Statement::Rename(_) => (statement.moves(), &[][..]),
             Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
             _ => (Vec::new(), &[][..]),
         };
@@ -186,9 +187,6 @@ impl Follower<'_> {
     fn replace(&mut self, table: &TableName, schema: Option<Schema>, reason: &str) -> Result<()> {
         if !self.session.settings.filter.selects(table) {
             return Ok(());
-        }
-        if let Some(moved) = &schema {
-            self.session.settings.shape.check_still_hidden(moved, table)?;
         }
         let id = self.capture.track(table);
         if !self.capture.will_copy(id) {

@@ -157,6 +157,14 @@ impl Shelf for HBase {
         let mut placing = held.map_or_else(|| self.first_placing(schema), |held| Ok(held.current.placing.clone()))?;
         if let Some(held) = held {
             placing.lift_for(&held.current.schema, schema);
+            // A marker spares a newer row's cell only if that is at most one lift behind.
+            if placing
+                .lifts
+                .iter()
+                .any(|(name, lift)| held.current.placing.lifts.get(name).is_some_and(|held| held < lift))
+            {
+                self.rewrite(held)?;
+            }
         }
         check_version_column(schema, &placing.version_cell)?;
         check_version_column(schema, OWN_PREFIX).map(|()| placing)

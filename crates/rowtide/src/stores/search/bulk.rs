@@ -101,13 +101,16 @@ impl Bulk<'_> {
     }
 }
 
-/// Removes each document unless it has changed since it was found.
-pub(super) fn remove(client: &mut Client, index: &str, hits: &[Hit]) -> Result<()> {
+/// Removes each document unless it has risen to the floor since it was found. For as long as the server remembers
+/// that, a write that was given up on cannot bring it back.
+pub(super) fn remove(client: &mut Client, index: &str, hits: &[Hit], floor: Version) -> Result<()> {
     if hits.is_empty() {
         return Ok(());
     }
     let mut body = Vec::new();
-    hits.iter().for_each(|hit| write_action(&mut body, "delete", &hit.id, Version(hit.version)));
+    hits.iter().for_each(|hit| {
+        write_action(&mut body, "delete", &hit.id, Version(hit.version.max(floor.0.saturating_sub(1))))
+    });
     let errors = post(client, &format!("{}/_bulk?{ANSWER}", escaped(index)), &body, hits.len())?;
     errors.into_iter().flatten().find(|error| error.code != Some(CONFLICT)).map_or(Ok(()), Err)
 }

@@ -193,15 +193,22 @@ impl Client {
         }
         #[derive(Deserialize)]
         struct Hits {
+            total: Total,
             hits: Vec<Hit>,
+        }
+        #[derive(Deserialize)]
+        struct Total {
+            value: usize,
         }
         let index = escaped(index);
         self.refresh(&index)?;
         (search["size"], search["sort"], search["version"]) = (json!(PAGE_ROWS), json!(["_doc"]), json!(true));
         let path = format!("{index}/_search?scroll=5m&allow_partial_search_results=false");
         let mut page: Page = self.ask(Method::POST, &path, &search)?;
+        let mut unseen = page.hits.total.value;
         let outcome = loop {
             let is_last = page.hits.hits.len() < PAGE_ROWS;
+            unseen = unseen.saturating_sub(page.hits.hits.len());
             let outcome = page.shards.check(page.timed_out).and_then(|()| each(self, page.hits.hits));
             if outcome.is_err() || is_last {
                 break outcome;
@@ -211,7 +218,9 @@ impl Client {
                 .map_err(|error| if error.code == Some(404) { error.into_fault(Fault::Retry) } else { error })?;
         };
         let _ = self.ask::<Value>(Method::DELETE, "_search/scroll", &json!({"scroll_id": page.scroll}));
-        outcome
+        outcome?;
+        // A request that is put to a second host moves the scroll on twice.
+        if unseen == 0 { Ok(()) } else { Err(Error::retry(format!("a page of {index} was lost on its way"))) }
     }
 
     /// Each document as it is now, if it is there.

@@ -205,7 +205,7 @@ impl Shelf for Search {
     fn remove_below_floor(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
         let index = &sheet.current.placing.index;
         let search = json!({"query": {"bool": {"must_not": above(sheet.floor)}}, "_source": false});
-        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits))
+        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, sheet.floor))
     }
 
     fn show(&mut self, sheets: &[Sheet<Placing>]) -> Result<()> {

@@ -1,0 +1,62 @@
+//! Keeps hidden columns hidden while their tables are renamed, or leave the sync and come back.
+
+use super::Shape;
+use crate::settings::Filter;
+use rowtide_core::capture::Capture;
+use rowtide_core::{Error, Result, Schema, TableName};
+use rowtide_mysql::ddl::Statement;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+impl Shape {
+    fn hides_any(&self, schema: &Schema) -> bool {
+        schema.columns.iter().any(|column| self.hider(&schema.name, column).is_some())
+    }
+
+    /// Call it before the capture forgets a table that may come back.
+    pub fn note_leaving(&self, capture: &mut Capture, table: &TableName) {
+        capture.set_forebear(table, capture.last_schema(table).filter(|schema| self.hides_any(schema)));
+    }
+
+    /// Call it before the capture follows the statement.
+    pub fn note_statement(&self, capture: &mut Capture, filter: &Filter, statement: &Statement) -> Result<()> {
+        if let Statement::Drop(tables) = statement {
+            tables.iter().for_each(|table| capture.set_forebear(table, None));
+        }
+        // One statement may move a table several times, and only the outcome counts.
+        let (moves, mut arrivals) = (statement.moves(), BTreeMap::new());
+        for (from, to) in &moves {
+            let schema = arrivals.insert(*from, None).unwrap_or_else(|| capture.last_schema(from));
+            arrivals.insert(*to, schema.filter(|schema| self.hides_any(schema)));
+        }
+        let arrivals: Vec<_> = arrivals.into_iter().filter_map(|(to, schema)| Some((to, schema?))).collect();
+        let mut selected = arrivals.iter().filter(|(to, _)| filter.selects(to));
+        selected.try_for_each(|(to, schema)| self.check_still_hidden(schema, to))?;
+        moves.iter().for_each(|(from, _)| self.note_leaving(capture, from));
+        for (to, mut schema) in arrivals {
+            // Outside the selection it keeps its name, and with that its rules, for a move back in.
+            if filter.selects(to) {
+                Arc::make_mut(&mut schema).name = to.clone();
+            }
+            capture.set_forebear(to, Some(schema));
+        }
+        Ok(())
+    }
+
+    /// Refuses to let a table's hidden columns through under its new name.
+    fn check_still_hidden(&self, schema: &Schema, renamed: &TableName) -> Result<()> {
+        let uncovered = schema.columns.iter().filter(|column| self.hider(renamed, column).is_none());
+        match uncovered.filter_map(|column| Some((column, self.hider(&schema.name, column)?))).next() {
+            None => Ok(()),
+            Some((column, rule)) => Err(Error::stop(format!(
+                "{} was renamed to {renamed}, and {} does not hold there",
+                schema.name, rule.text
+            ))
+            .fix(format!(
+                "add {}.{} to that flag, or if it may be seen now, take the old name out",
+                renamed.table, column.name
+            ))
+            .fix(format!("leave the table out with --exclude {}", renamed.table))),
+        }
+    }
+}
