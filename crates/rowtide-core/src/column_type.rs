@@ -124,7 +124,8 @@ impl ColumnType {
             "float" => Self::Float,
             "double" => Self::Double,
             "bit" => Self::Bit(small(first, 1, 64)?),
-            "year" => Self::Year,
+            // MariaDB's YEAR(2) does not show its century to a query.
+            "year" if first != Some(2) => Self::Year,
             "date" => Self::Date,
             "time" => Self::Time(small(first, 0, 6)?),
             "datetime" => Self::DateTime(small(first, 0, 6)?),

@@ -65,11 +65,12 @@ impl Capture {
     }
 
     /// The next schema under this name takes its columns' former names from this one.
-    pub fn set_forebear(&mut self, name: &TableName, schema: Option<Arc<Schema>>) {
-        match schema {
-            Some(schema) => self.forebears.insert(name.clone(), schema),
-            None => self.forebears.remove(name),
-        };
+    pub fn set_forebear(&mut self, name: &TableName, schema: Arc<Schema>) {
+        self.forebears.insert(name.clone(), schema);
+    }
+
+    pub fn drop_forebears(&mut self, is_gone: impl Fn(&TableName) -> bool) {
+        self.forebears.retain(|name, _| !is_gone(name));
     }
 
     /// DDL has named the table: chunks in flight are read again, and so is the catalog.
@@ -252,8 +253,12 @@ impl Capture {
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
-        let forebear = self.forebears.get(&schema.name);
-        forebear.into_iter().chain(&earlier).for_each(|earlier| schema.remember_names(earlier, false));
+        let mut forebear = self.forebears.get(&schema.name).map(|forebear| Schema::clone(forebear));
+        // A table that was just created holds nothing of a column that it lacks.
+        if let (Some(forebear), Contents::Empty) = (&mut forebear, contents) {
+            forebear.columns.retain(|column| schema.position(&column.name).is_some());
+        }
+        forebear.iter().chain(earlier.as_deref()).for_each(|earlier| schema.remember_names(earlier, false));
         match (contents, earlier) {
             (Contents::Empty, _) => {
                 self.cancel_chunks(id);

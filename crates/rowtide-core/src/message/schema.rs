@@ -107,7 +107,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         Ok(KeyPart { column: column.ok_or_else(|| invalid(format!("it has no column {name}")))?, prefix })
     };
     let parts = |parts: Vec<WirePart>| parts.into_iter().map(part).collect::<Result<Vec<_>>>();
-    let schema = Schema {
+    let mut schema = Schema {
         name,
         generation: Version::parse(&wire.generation).ok_or_else(|| invalid("its generation is no version".into()))?,
         revision: wire.revision,
@@ -116,6 +116,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         columns,
         traits: Default::default(),
     };
+    schema.key.iter().for_each(|part| schema.columns[part.column].traits.required = true);
     schema.validate().map_err(|error| invalid(error.cause))?;
     Ok(schema)
 }

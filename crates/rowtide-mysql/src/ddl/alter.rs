@@ -63,8 +63,6 @@ const HARMLESS_OPTIONS: [&str; 22] = [
     "PAGE_COMPRESSED",
     "TRANSACTIONAL",
 ];
-/// A clause with one of these words may make MySQL copy the table row by row.
-const COPYING_WORDS: [&str; 6] = ["COPY", "REFERENCES", "CHECK", "ENGINE", "BY", "PARTITIONING"];
 /// The engines that keep the rows that they are given, and no others.
 const PLAIN_ENGINES: [&str; 6] = ["innodb", "myisam", "aria", "memory", "heap", "rocksdb"];
 
@@ -130,13 +128,22 @@ pub(super) fn clauses(parser: Parser<'_>) -> Option<Vec<Alteration>> {
         // These two take a list of their own, and nothing follows them.
         let ends = item.sees_any(&["ORDER BY"])
             || (item.mentions("PARTITION") && !item.sees_any(&["ADD", "CHANGE", "MODIFY"]));
-        found.extend(COPYING_WORDS.iter().any(|word| item.mentions(word)).then_some(Alteration::CopyTable));
+        found.extend(copies_table(&item).then_some(Alteration::CopyTable));
         clause(&mut item, &mut found)?;
         if ends {
             break;
         }
     }
     Some(found)
+}
+
+/// Whether MySQL may copy an InnoDB table row by row for this clause, apart from a change of type.
+fn copies_table(item: &Parser<'_>) -> bool {
+    let mentions = |word: &&str| item.mentions(word);
+    let is_option = !item.sees_any(&["ADD", "ALTER", "CHANGE", "MODIFY", "DROP", "RENAME"]);
+    ["REFERENCES", "BY", "PARTITIONING"].iter().any(mentions)
+        || (item.mentions("CHECK") && !is_option && !item.sees_any(&["DROP"]))
+        || (is_option && (item.mentions("COPY") || (item.mentions("ENGINE") && !item.mentions("INNODB"))))
 }
 
 fn clause(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {

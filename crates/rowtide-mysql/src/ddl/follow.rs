@@ -15,6 +15,8 @@ pub struct Followed {
     pub schema: Schema,
     /// Whether rows may have changed in a way that the two schemas do not tell.
     pub rewritten: bool,
+    /// Whether a few TIMESTAMPs may have moved, with all else as it was.
+    pub shifted: bool,
 }
 
 struct Follower<'a> {
@@ -228,6 +230,10 @@ impl Follower<'_> {
         }
         let same_key = self.old.key_survives(&self.new, |old, new| old.id == new.id)
             && self.old.traits.descending == self.new.traits.descending;
-        Some(Followed { rewritten: self.rewritten || !same_key || self.may_shift_timestamps(), schema: self.new })
+        Some(Followed {
+            rewritten: self.rewritten || !same_key,
+            shifted: self.may_shift_timestamps(),
+            schema: self.new,
+        })
     }
 }

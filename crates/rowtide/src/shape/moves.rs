@@ -5,7 +5,7 @@ use crate::settings::Filter;
 use rowtide_core::capture::Capture;
 use rowtide_core::{Error, Result, Schema, TableName};
 use rowtide_mysql::ddl::Statement;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 impl Shape {
@@ -15,13 +15,17 @@ impl Shape {
 
     /// Call it before the capture forgets a table that may come back.
     pub fn note_leaving(&self, capture: &mut Capture, table: &TableName) {
-        capture.set_forebear(table, capture.last_schema(table).filter(|schema| self.hides_any(schema)));
+        if let Some(schema) = capture.last_schema(table).filter(|schema| self.hides_any(schema)) {
+            capture.set_forebear(table, schema);
+        }
     }
 
     /// Call it before the capture follows the statement.
     pub fn note_statement(&self, capture: &mut Capture, filter: &Filter, statement: &Statement) -> Result<()> {
-        if let Statement::Drop(tables) = statement {
-            tables.iter().for_each(|table| capture.set_forebear(table, None));
+        match statement {
+            Statement::Drop(tables) => capture.drop_forebears(|table| tables.contains(table)),
+            Statement::DropDatabase(database) => capture.drop_forebears(|table| table.database == *database),
+            _ => {}
         }
         // One statement may move a table several times, and only the outcome counts.
         let (moves, mut arrivals) = (statement.moves(), BTreeMap::new());
@@ -32,13 +36,15 @@ impl Shape {
         let arrivals: Vec<_> = arrivals.into_iter().filter_map(|(to, schema)| Some((to, schema?))).collect();
         let mut selected = arrivals.iter().filter(|(to, _)| filter.selects(to));
         selected.try_for_each(|(to, schema)| self.check_still_hidden(schema, to))?;
-        moves.iter().for_each(|(from, _)| self.note_leaving(capture, from));
+        // A table that takes another's place leaves a name that was only for staging, and often dated.
+        let vacated: BTreeSet<_> = moves.iter().map(|(from, _)| *from).collect();
+        moves.iter().filter(|(_, to)| !vacated.contains(to)).for_each(|(from, _)| self.note_leaving(capture, from));
         for (to, mut schema) in arrivals {
             // Outside the selection it keeps its name, and with that its rules, for a move back in.
             if filter.selects(to) {
                 Arc::make_mut(&mut schema).name = to.clone();
             }
-            capture.set_forebear(to, Some(schema));
+            capture.set_forebear(to, schema);
         }
         Ok(())
     }

@@ -78,3 +78,14 @@ fn ddl_is_followed_and_a_gap_stops_with_two_ways_on() {
     syncs[1].with(&["--accept-gap"]).once();
     assert_eq!(gapped.number("SELECT SUM(id) FROM t"), Ok(15));
 }
+
+#[test]
+fn addresses_stay_text_under_a_schema_that_only_the_log_has() {
+    let server = testkit::SqlServer::start(testkit::Product::MariaDb, &["--binlog-row-metadata=FULL"]);
+    let (scene, source) = (Scene::new(), server.database());
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, a INET6)");
+    let start = server.log_end();
+    source.run("INSERT INTO t VALUES (1, '::1'); ALTER TABLE t ADD v INT");
+    let output = scene.capture(&source, "-").with(&["--start-at", &start]).once().output;
+    assert!(output.contains(r#""a":"::1""#), "{output}");
+}

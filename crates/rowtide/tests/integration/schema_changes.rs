@@ -199,7 +199,14 @@ fn timestamps_that_an_alter_shifts_are_copied_again() {
         "CREATE TABLE t (id INT PRIMARY KEY, n INT, s VARCHAR(9), e ENUM('a'), ts TIMESTAMP NULL DEFAULT '2020-01-01')",
     );
     let sync = scene.sync(&source, &target);
-    let in_place = ["ADD a INT", "ADD INDEX (n)", "FORCE", "MODIFY s VARCHAR(20), MODIFY e ENUM('a', 'b')"];
+    let in_place = [
+        "ADD a INT",
+        "ADD INDEX (n)",
+        "FORCE",
+        "ENGINE = InnoDB",
+        "ADD copy INT",
+        "MODIFY s VARCHAR(20), MODIFY e ENUM('a', 'b')",
+    ];
     let copying =
         ["MODIFY n BIGINT", "MODIFY s VARCHAR(99)", "ADD CHECK (n > 0)", "ADD b INT, ALGORITHM = COPY", "ORDER BY n"];
     let changes =
@@ -211,4 +218,7 @@ fn timestamps_that_an_alter_shifts_are_copied_again() {
         assert_eq!(sync.once().log.contains(" again: "), shifts, "{change}");
         target.assert_equals(&source);
     }
+    source.run("UPDATE t SET a = 7; SET time_zone = 'Autumn'; ALTER TABLE t CHANGE a wider BIGINT");
+    sync.with(&["--no-snapshot"]).once().expect(0, &["repeated hour"]);
+    assert_eq!(target.number("SELECT SUM(wider) FROM t"), Ok(14));
 }

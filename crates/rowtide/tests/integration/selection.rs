@@ -117,6 +117,13 @@ fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
 }
 
 #[test]
+fn a_year_without_its_century_is_refused() {
+    let (scene, source) = (Scene::new(), crate::support::MARIADB.database());
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, y YEAR(2))");
+    scene.capture(&source, "-").run().expect(2, &["has the type year(2)", "--exclude t"]);
+}
+
+#[test]
 fn a_table_that_shows_the_rows_of_others_is_refused() {
     let (scene, source) = (Scene::new(), MYSQL.database());
     source.run("CREATE TABLE part (id INT PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE whole (id INT PRIMARY KEY) ENGINE = MERGE UNION = (part)");

@@ -127,6 +127,9 @@ fn a_renamed_column_stays_hidden_in_a_table_that_leaves_and_comes_back() {
          RENAME TABLE users TO _users_del; RENAME TABLE _users_gho TO users",
     );
     sync.once().expect(0, &["copied"]);
+    source.run("RENAME TABLE users TO legacy; CREATE TABLE users (user_id INT PRIMARY KEY, name TEXT); INSERT INTO users VALUES (1, 'plain')");
+    sync.once();
+    assert!(scene.file_has("out.jsonl", r#""name":"plain""#));
     assert_no_trace(&scene);
 }
 

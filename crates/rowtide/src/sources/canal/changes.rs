@@ -102,8 +102,7 @@ impl Stream<'_> {
         let was_gone = matches!(statement, Statement::Create { .. }) && self.gone.remove(&table);
         match statement {
             Statement::Truncate(_) => {
-                let is_held = || !self.session.survey_of(std::slice::from_ref(&table)).generations.is_empty();
-                if self.capture.last_schema(&table).is_none() && is_held() {
+                if self.capture.last_schema(&table).is_none() && self.is_in_target(&table) {
                     self.capture.allow_gap(id, "it was truncated before Canal has shown its columns")?;
                 }
                 self.capture.truncate(id);
@@ -116,7 +115,7 @@ impl Stream<'_> {
                 self.capture.regenerate(id, schema, Contents::Empty)?;
             }
             Statement::Alter { alterations: Some(alterations), renamed: None, .. }
-                if let Some(Followed { schema, rewritten }) =
+                if let Some(Followed { schema, rewritten, .. }) =
                     known.and_then(|known| ddl::follow(&known, &alterations, &session)) =>
             {
                 let masks_anew = |old: &std::sync::Arc<Schema>| self.session.settings.shape.masks_anew(old, &schema);
@@ -135,21 +134,27 @@ impl Stream<'_> {
         Ok(())
     }
 
-    /// A target keeps such a table's rows, so only those that this sync has fed matter.
+    fn is_in_target(&self, table: &TableName) -> bool {
+        self.session.target.generations.contains_key(&self.session.settings.shape.name_of(table))
+    }
+
+    /// Only the tables whose rows the target may keep matter.
     fn note_gone(&mut self, statement: &Statement) {
-        let is_known = |table: &&TableName| self.capture.find(table).is_some();
-        match statement {
-            Statement::Drop(tables) => self.gone.extend(tables.iter().filter(is_known).cloned()),
+        let mut gone = match statement {
+            Statement::Drop(tables) => tables.clone(),
             Statement::DropDatabase(database) => {
-                self.gone.extend(self.capture.names().into_iter().filter(|table| table.database == *database));
+                let all = self.capture.names().into_iter().chain(self.session.target.generations.keys().cloned());
+                all.filter(|table| table.database == *database).collect()
             }
-            _ => {
-                for (from, to) in statement.moves() {
-                    self.gone.extend(Some(from).filter(is_known).cloned());
-                    self.gone.remove(to);
-                }
-            }
+            _ => Vec::new(),
+        };
+        for (from, to) in statement.moves() {
+            gone.push(from.clone());
+            gone.retain(|table| table != to);
+            self.gone.remove(to);
         }
+        gone.retain(|table| self.capture.find(table).is_some() || self.is_in_target(table));
+        self.gone.extend(gone);
     }
 }
 

@@ -268,6 +268,7 @@ impl<'a> Follower<'a> {
         if let (Some(map), Some(schema)) = (map, &listed) {
             if let Some(logged) = &mut logged {
                 logged.traits.collation.clone_from(&schema.traits.collation);
+                take_binary_types(logged, schema);
             }
             let same_key = |logged: &Schema| {
                 logged.key.iter().map(|part| part.column).eq(schema.key.iter().map(|part| part.column))
@@ -290,6 +291,17 @@ impl<'a> Follower<'a> {
         )?;
         self.skipped.extend(self.capture.schema(id).is_none().then_some(name));
         Ok(())
+    }
+}
+
+/// The log shows these types as plain bytes.
+fn take_binary_types(logged: &mut Schema, listed: &Schema) {
+    use rowtide_core::ColumnType::{Binary, Blob, Inet4, Inet6, Uuid, Vector};
+    for column in &mut logged.columns {
+        let Some(kind) = listed.position(&column.name).map(|place| &listed.columns[place].kind) else { continue };
+        if matches!((&column.kind, kind), (Binary(16), Uuid | Inet6) | (Binary(4), Inet4) | (Blob { .. }, Vector(_))) {
+            column.kind = kind.clone();
+        }
     }
 }
 

@@ -64,7 +64,7 @@ fn examine_tables(
     settings: &Settings,
     saved: Option<&Bookmark>,
     needs_all_named: bool,
-    needs_all_fit: bool,
+    is_for_verify: bool,
     findings: &mut Findings,
 ) -> Result<()> {
     let filter = &settings.filter;
@@ -110,9 +110,13 @@ fn examine_tables(
         for earlier in forebears.get(&name).into_iter().chain(known.get(&name).map(|(earlier, _)| earlier)) {
             table.schema.remember_names(earlier, false);
         }
+        // That a new key is a hidden column is only a guess here, and a sync finds out from the log.
+        for part in table.schema.key.iter().filter(|_| !is_for_verify) {
+            table.schema.columns[part.column].traits.former_names.clear();
+        }
         match table.schema.validate() {
             Ok(()) => findings.tables.push(table.schema),
-            Err(error) if (needs_all_fit || is_new(&name)) && !settings.is_tail => unfit.push((name, error)),
+            Err(error) if (is_for_verify || is_new(&name)) && !settings.is_tail => unfit.push((name, error)),
             Err(error) => findings.notes.push(error),
         }
     }

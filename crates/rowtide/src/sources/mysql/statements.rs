@@ -275,7 +275,12 @@ impl Follower<'_> {
             {
                 return self.replace(table, Some(schema), "a column has been given a name that is masked");
             }
-            Some(Followed { schema, rewritten: false }) => self.capture.revise(id, schema),
+            Some(Followed { schema, rewritten: false, shifted }) => {
+                self.capture.revise(id, schema);
+                if shifted {
+                    self.capture.mark(id, "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour");
+                }
+            }
             Some(Followed { schema, .. }) => {
                 return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");
             }
