@@ -36,14 +36,16 @@ impl HBase {
             zookeeper.property.clientPort={keeper} master.hostname=localhost master.ipc.address=127.0.0.1 master.port={master}
             unsafe.regionserver.hostname=localhost regionserver.ipc.address=127.0.0.1 regionserver.port={region}
             regionserver.thrift.ipaddress=127.0.0.1 regionserver.thrift.port={port} thrift.maxWorkerThreads=200 thrift.minWorkerThreads=200
-            master.info.port=-1 regionserver.info.port=-1 thrift.info.port=-1 hregion.memstore.mslab.enabled=false",
+            master.info.port=-1 regionserver.info.port=-1 thrift.info.port=-1 hregion.memstore.mslab.enabled=false
+            zookeeper.property.tickTime=15000",
             folder.display()
         );
-        let property = |(name, value): (&str, &str)| {
-            format!("<property><name>hbase.{name}</name><value>{value}</value></property>")
-        };
-        let properties: String =
-            settings.split_whitespace().filter_map(|pair| pair.split_once('=')).map(property).collect();
+        let property =
+            |name: &str, value: &str| format!("<property><name>{name}</name><value>{value}</value></property>");
+        let pairs = settings.split_whitespace().filter_map(|pair| pair.split_once('='));
+        // On its own, HBase gives up after a pause of 10 s, which a busy machine can cause. The limit is 20 ticks.
+        let properties = pairs.map(|(name, value)| property(&format!("hbase.{name}"), value)).collect::<String>()
+            + &property("zookeeper.session.timeout.localHBaseCluster", "300000");
         std::fs::create_dir(folder.join("gateway")).expect("a folder");
         for (name, text) in [
             ("hbase-site.xml", format!("<configuration>{properties}</configuration>")),

@@ -239,7 +239,9 @@ fn a_capture_notices_that_someone_else_has_made_its_topic_anew() {
     running.signal("CONT");
     running.await_log("copied");
     // Nothing is published to show this.
+    running.signal("STOP");
     KAFKA.delete(&name);
+    running.signal("CONT");
     running.await_log_times("copied", 2);
     let target = scene.sqlite();
     target.await_equal(&source, &scene.rowtide.between(&url, &target.url()).spawn());

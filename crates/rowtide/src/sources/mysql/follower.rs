@@ -125,8 +125,10 @@ impl<'a> Follower<'a> {
         if self.lists_tables {
             let filter = &self.session.settings.filter;
             for table in super::tables::list(&mut self.server, filter)?.iter().filter(|table| filter.selects(table)) {
-                if self.capture.find(table).is_none() {
-                    self.discover(table);
+                // An earlier look that did not see it may have yet to take effect.
+                if self.capture.find(table).is_none_or(|id| self.capture.schema(id).is_none()) {
+                    let id = self.discover(table);
+                    self.capture.touch(id);
                 }
             }
             self.lists_tables = false;
