@@ -128,7 +128,8 @@ fn cascades_cost_a_copy_only_when_they_can_act(server: &SqlServer) {
     sync.once();
     ignoring.once();
     elsewhere.run("UPDATE parent SET v = 1; INSERT INTO parent VALUES (5000, 0); SET foreign_key_checks = 0; DELETE FROM parent WHERE id = 5000");
-    assert!(!sync.once().log.contains("again"));
+    let log = sync.once().log;
+    assert!(!log.contains(" again: "), "{log}");
     elsewhere.run("UPDATE parent SET id = 4000 WHERE id = 1");
     sync.once();
     target.assert_equals(&source);

@@ -149,11 +149,12 @@ impl Follower<'_> {
             Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
             _ => (Vec::new(), &[][..]),
         };
-        // A read that was made past this statement may not hold before the next.
-        let mut matters = matches!(statement, Statement::Unknown) || !matches!(self.cascade_check, CascadeCheck::Done);
+        let (mut matters, filter) = (matches!(statement, Statement::Unknown), &self.session.settings.filter);
+        // A read that was made past this statement may not hold before the next. Its links are among ours by now.
+        let is_pending = matches!(self.cascade_check, CascadeCheck::Pending(..));
         for (from, to) in moves {
             references.iter().for_each(|reference| self.cascades.add(to, reference.clone()));
-            matters |= self.cascades.follow(from, to) || (from != to && self.session.settings.filter.selects(to));
+            matters |= self.cascades.follow(from, to) || ((is_pending || from != to) && filter.selects(to));
         }
         if matters {
             self.cascade_check = CascadeCheck::Wanted;
