@@ -178,3 +178,15 @@ impl Status {
         Report { phase, time_ms, lag_seconds, errors, ..inner.report.clone() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn phases_keep_their_names_in_metrics_and_reports() {
+        let names = ["starting", "standby", "copying", "streaming", "waiting", "stopped", "failed"];
+        assert_eq!(Phase::ALL.map(Phase::name), names);
+        assert_eq!(serde_json::json!(Phase::ALL), serde_json::json!(names));
+    }
+}

@@ -7,6 +7,8 @@ mod filter;
 mod flags;
 mod format;
 mod names;
+#[cfg(test)]
+mod pins;
 mod place;
 mod queue_url;
 mod secrets;

@@ -333,3 +333,32 @@ impl PageSize {
         self.0 = (Self::BYTES * rows / bytes.max(1)).clamp(1, Self::MOST_ROWS.min(self.0 * 4));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_writers_record_keeps_its_stored_text() {
+        let stored = r#"{"checkpoint":3,"format":1,"reach":{"noted_ms":9,"source":"s","time_ms":8},"state_id":"1f","version":7}"#;
+        assert_eq!(to_text(from_text::<Mark>(stored).unwrap()), stored);
+    }
+
+    #[test]
+    fn a_tables_record_keeps_its_stored_text() {
+        let kind = rowtide_core::ColumnType::parse("int").unwrap();
+        let column = rowtide_core::Column { id: 1, name: "id".into(), kind, fill: None, traits: Default::default() };
+        let schema = Schema {
+            name: TableName::new("shop", "a"),
+            generation: Version(5),
+            revision: 1,
+            columns: vec![column],
+            key: vec![KeyPart { column: 0, prefix: None }],
+            ..Schema::default()
+        };
+        let current = Layout { schema: Arc::new(schema), placing: 7 };
+        let stored = r#"{"floor":6,"format":1,"layouts":[["{\"generation\":\"5\",\"revision\":1,\"key\":[\"id\"],\"columns\":[[1,\"id\",\"int\"]]}",7]],"source":{"database":"shop","table":"a"}}"#;
+        assert_eq!(print(&Sheet { floor: Version(6), current, earlier: Vec::new() }), stored);
+        assert_eq!(print(&parse::<u8>(stored).unwrap()), stored);
+    }
+}

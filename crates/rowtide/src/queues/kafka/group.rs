@@ -123,3 +123,23 @@ impl ConsumerContext for Member {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_keep_their_stored_metadata() {
+        let member = Member::new(Complaints::default(), false);
+        lock(&member.topic_ids).insert("shop".into(), 8412);
+        assert_eq!(member.metadata_of("shop", 120, true), "120 topic=8412 fed");
+        assert_eq!(member.metadata_of("other", 120, false), "120 ");
+
+        let mut commits = TopicPartitionList::new();
+        let mut commit = commits.add_partition("shop", 0);
+        commit.set_offset(Offset::Offset(100)).unwrap();
+        commit.set_metadata("120 topic=8412 fed");
+        let progress = member.progress_of(&commit);
+        assert_eq!((progress.committed, progress.applied, progress.has_fed), (100, 120, true));
+    }
+}

@@ -119,6 +119,10 @@ fn topic_safe(name: &str) -> String {
     name.replace(|character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character), "_")
 }
 
+fn partition_of(table: &TableName, partitions: usize) -> i32 {
+    (crc32fast::hash(table.to_string().as_bytes()) as usize % partitions) as i32
+}
+
 impl KafkaProducer {
     fn explain(&self, error: KafkaError) -> Error {
         match error.rdkafka_error_code() {
@@ -183,10 +187,7 @@ impl Producer for KafkaProducer {
         let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number * 2 + self.round);
         (message.key, message.payload) = (Some(record.key).filter(|key| !key.is_empty()), record.value);
         match self.partition_by {
-            PartitionBy::Table => {
-                message.partition =
-                    Some((crc32fast::hash(record.table.to_string().as_bytes()) as usize % topic.partitions) as i32)
-            }
+            PartitionBy::Table => message.partition = Some(partition_of(record.table, topic.partitions)),
             PartitionBy::None if record.value.is_none() => return Ok(()),
             PartitionBy::None => message.key = None,
             PartitionBy::Key if record.change.op == Op::Ddl => message.partition = Some(0),
@@ -222,5 +223,18 @@ impl Producer for KafkaProducer {
 
     fn census(&self) -> Census {
         Census { found: self.found, known: self.known.len() as u64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_their_topics_partitions_and_headers() {
+        assert_eq!(topic_safe("a b$é.c-d"), "a_b__.c-d");
+        assert_eq!(partition_of(&TableName::new("shop", "orders"), 1000), 571);
+        assert!(TUNING.contains(&("partitioner", "murmur2_random")));
+        assert_eq!(AFTER_HEADER, "rowtide-after");
     }
 }

@@ -196,3 +196,22 @@ impl Shelf for HBase {
 fn record_text(row: Found<'_>) -> Option<String> {
     row.cells().find(|(.., value)| !value.is_empty()).map(|(.., value)| String::from_utf8_lossy(value).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn tables_keep_their_stored_names() {
+        let names = ["Orders", "a b$é", "-a", "zookeeper"].map(|table| table_of(&TableName::new("shop", table)));
+        assert_eq!(names, ["Orders", "a_b_é", "t-a", "tzookeeper"]);
+    }
+
+    #[test]
+    fn the_layout_in_a_record_keeps_its_fields() {
+        let stored =
+            json!({"family": "d", "salt": 4, "version_cell": "_version", "is_adopted": true, "lifts": {"a": 2}});
+        assert_eq!(json!(serde_json::from_value::<Placing>(stored.clone()).unwrap()), stored);
+    }
+}

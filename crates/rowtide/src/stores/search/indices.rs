@@ -21,7 +21,7 @@ const MAX_FIELDS: u32 = 10_000;
 /// Each index, with its aliases.
 pub(super) type Aliases = BTreeMap<String, Map<String, Value>>;
 
-fn index_name(alias: &str, schema: &Schema) -> String {
+pub(super) fn index_name(alias: &str, schema: &Schema) -> String {
     format!("{alias}-rowtide-{}-{}", schema.generation, schema.revision)
 }
 
@@ -42,7 +42,7 @@ fn live_documents() -> Value {
 }
 
 /// Its `meta` tells it from a mapping of the user's, and from ours for another type.
-fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
+pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
     let (name, mut mapping) = match kind {
         ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64) => {
             let holder = if has_unsigned {

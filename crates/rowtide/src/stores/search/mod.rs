@@ -5,6 +5,8 @@ mod client;
 mod documents;
 mod indices;
 mod inspect;
+#[cfg(test)]
+mod pins;
 
 use super::rejects::Rejects;
 use super::sheets::{self, Kind, PageSize, Record, Sheet, Sheets, Shelf};
