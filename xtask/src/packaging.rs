@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-const PUBLISHED: [&str; 3] = ["rowtide-core", "rowtide-mysql", "rowtide"];
+const PUBLISHED: [&str; 4] = ["rowtide-core", "rowtide-net", "rowtide-mysql", "rowtide"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn check() -> Result<()> {

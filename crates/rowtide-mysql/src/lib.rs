@@ -17,9 +17,9 @@ pub mod values;
 pub use cascades::Cascades;
 pub use charset::{Charset, Charsets};
 pub use chunks::{ChunkReader, LargeRowPermit, LargeRows};
-pub use client::{
-    Connection, Host, Login, Outcome, Record, SslMode, TlsOptions, connect, failure_of_all, first_to_answer,
-};
+pub use client::{Connection, Login, Outcome, Record};
 pub use cursor::Malformed;
 pub use dialect::Dialect;
+// A `Login` and a `Connection` are made of these.
+pub use rowtide_net::{Host, SslMode, TlsOptions};
 pub use server::{Server, Watermark};

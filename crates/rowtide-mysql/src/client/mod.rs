@@ -1,21 +1,16 @@
 //! A thin, blocking client that hands out rows and events as raw bytes.
 
 mod handshake;
-mod tls;
 mod wire;
-
-pub use tls::{SslMode, TlsOptions};
 
 use crate::code;
 use crate::cursor::{Cursor, Parsed, lossy};
-use rowtide_core::{Error, Fault, Result};
-use std::fmt;
-use std::net::{TcpStream, ToSocketAddrs};
+use rowtide_core::{Error, Result};
+use rowtide_net::{CONNECT_TIMEOUT, Host, SslMode, TlsOptions, connect};
 use std::str::FromStr;
 use std::time::Duration;
 use wire::Wire;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const COM_QUERY: u8 = 3;
 const MORE_RESULTS: u64 = 8;
 
@@ -24,19 +19,6 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, 
     sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', \
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
     sql_quote_show_create = 1, wait_timeout = 2147483, net_write_timeout = 2147483";
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Host {
-    pub name: String,
-    pub port: u16,
-}
-
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, port } = self;
-        if name.contains(':') { write!(f, "[{name}]:{port}") } else { write!(f, "{name}:{port}") }
-    }
-}
 
 /// Has no `Debug`, so that the password cannot reach a log.
 #[derive(Clone, Default, PartialEq)]
@@ -233,39 +215,6 @@ pub(crate) enum Next<'a> {
 fn record(mut row: Cursor<'_>) -> Parsed<Record> {
     let fields = std::iter::from_fn(|| (!row.is_empty()).then(|| Ok(row.field()?.map(<[u8]>::to_vec))));
     fields.collect::<Parsed<_>>().map(Record)
-}
-
-/// A connection that notices a dead peer, and sends without delay.
-pub fn connect(host: &Host) -> Result<TcpStream> {
-    open_socket(host).map_err(|error| {
-        Error::retry(format!("cannot reach {host}: {error}")).fix("check that the server runs, and its host and port")
-    })
-}
-
-/// Tries each host in turn, until one lets us in.
-pub fn first_to_answer<T>(hosts: &[Host], mut open: impl FnMut(&Host) -> Result<T>) -> Result<T> {
-    let mut failures = Vec::new();
-    let opened = hosts.iter().find_map(|host| open(host).map_err(|error| failures.push(error)).ok());
-    opened.ok_or_else(|| failure_of_all(failures))
-}
-
-/// While one of several hosts may come back, a refusal by another is no reason to give up.
-pub fn failure_of_all(failures: Vec<Error>) -> Error {
-    let most_hopeful = failures.into_iter().min_by_key(|error| error.fault != Fault::Retry);
-    most_hopeful.unwrap_or_else(|| Error::setup("the URL names no host"))
-}
-
-fn open_socket(host: &Host) -> std::io::Result<TcpStream> {
-    let mut outcome = Err(std::io::ErrorKind::NotFound.into());
-    for address in (host.name.as_str(), host.port).to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let tcp = outcome?;
-    tcp.set_nodelay(true)?;
-    // A long statement is silent, so only the network can tell it from a dead host.
-    let keepalive = socket2::TcpKeepalive::new().with_time(CONNECT_TIMEOUT).with_interval(CONNECT_TIMEOUT / 2);
-    socket2::SockRef::from(&tcp).set_tcp_keepalive(&keepalive)?;
-    Ok(tcp)
 }
 
 fn server_error(packet: &[u8]) -> Error {

@@ -10,7 +10,7 @@ use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ErrorKind, ExchangeKind, PublisherConfirm, Queue};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
-use rowtide_mysql::{Host, SslMode};
+use rowtide_net::{Host, SslMode};
 use std::pin::Pin;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -100,7 +100,7 @@ pub fn probe(url: &QueueUrl) -> Result<()> {
 
 impl Link {
     fn open(url: &QueueUrl) -> Result<Self> {
-        let connection = rowtide_mysql::first_to_answer(&url.hosts, |host| connect(url, host))?;
+        let connection = rowtide_net::first_to_answer(&url.hosts, |host| connect(url, host))?;
         Ok(Self { channel: wait(connection.create_channel())?, connection })
     }
 

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 impl Settings {
     /// The same for all consumers that fill one target with the same tables in the same shape, and for no others.
     pub fn default_group(&self) -> String {
-        let is_local = |hosts: &[rowtide_mysql::Host]| {
+        let is_local = |hosts: &[rowtide_net::Host]| {
             hosts[0].name == "localhost" || hosts[0].name.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
         };
         let machine = gethostname::gethostname();

@@ -4,7 +4,7 @@ use super::format::time_zone;
 use super::url::{Url, host_list};
 use jiff::tz::TimeZone;
 use rowtide_core::{Error, Result};
-use rowtide_mysql::{Host, SslMode, TlsOptions};
+use rowtide_net::{Host, SslMode, TlsOptions};
 use std::collections::BTreeMap;
 use std::fmt;
 

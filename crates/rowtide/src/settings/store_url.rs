@@ -2,7 +2,7 @@
 
 use super::url::{Url, host_list};
 use rowtide_core::{Error, Result};
-use rowtide_mysql::{Host, SslMode, TlsOptions};
+use rowtide_net::{Host, SslMode, TlsOptions};
 use std::fmt;
 
 /// A bucket's number is written as two hexadecimal digits.

@@ -4,7 +4,7 @@
 use super::likely_word;
 use percent_encoding::percent_decode_str;
 use rowtide_core::{Error, Result};
-use rowtide_mysql::{Host, SslMode, TlsOptions};
+use rowtide_net::{Host, SslMode, TlsOptions};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 

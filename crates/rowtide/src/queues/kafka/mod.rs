@@ -19,7 +19,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 use rowtide_core::{Error, Fault, Result};
-use rowtide_mysql::SslMode;
+use rowtide_net::SslMode;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 

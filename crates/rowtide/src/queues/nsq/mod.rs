@@ -7,7 +7,7 @@ use crate::settings::{Broker, QueueUrl};
 use crate::sink::Receipt;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
-use rowtide_mysql::Host;
+use rowtide_net::Host;
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -96,7 +96,7 @@ pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
         Wire::open(url, host, json!({"heartbeat_interval": -1}))
     };
     Ok(Box::new(NsqProducer {
-        wire: rowtide_mysql::first_to_answer(&url.hosts, open)?.0,
+        wire: rowtide_net::first_to_answer(&url.hosts, open)?.0,
         topic: url.name.clone(),
         bundle: Vec::new(),
         bundled: 0,

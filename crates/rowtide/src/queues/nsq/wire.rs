@@ -3,7 +3,7 @@
 use crate::queues::too_large;
 use crate::settings::QueueUrl;
 use rowtide_core::{Error, Result};
-use rowtide_mysql::{Host, SslMode};
+use rowtide_net::{Host, SslMode};
 use rustls::{ClientConnection, Stream};
 use serde_json::{Value, json};
 use std::io::{self, ErrorKind, Read, Write};
@@ -36,7 +36,7 @@ fn dropped(error: io::Error) -> Error {
 impl Wire {
     /// Also returns what the server says of its settings.
     pub fn open(url: &QueueUrl, host: &Host, mut wishes: Value) -> Result<(Self, Value)> {
-        let (tcp, wants_tls) = (rowtide_mysql::connect(host)?, url.tls.mode > SslMode::Disabled);
+        let (tcp, wants_tls) = (rowtide_net::connect(host)?, url.tls.mode > SslMode::Disabled);
         let mut wire = Self {
             tcp,
             tls: None,

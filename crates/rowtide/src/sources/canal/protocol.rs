@@ -189,12 +189,12 @@ impl Client {
 
     /// This alone disturbs no other client.
     pub fn log_in(url: &CanalUrl) -> Result<Self> {
-        rowtide_mysql::first_to_answer(&url.hosts, |host| Self::log_in_at(url, host))
+        rowtide_net::first_to_answer(&url.hosts, |host| Self::log_in_at(url, host))
     }
 
-    fn log_in_at(url: &CanalUrl, host: &rowtide_mysql::Host) -> Result<Self> {
+    fn log_in_at(url: &CanalUrl, host: &rowtide_net::Host) -> Result<Self> {
         let mut client = Self {
-            tcp: rowtide_mysql::connect(host)?,
+            tcp: rowtide_net::connect(host)?,
             destination: url.destination.clone(),
             client_id: url.client_id.to_string(),
         };

@@ -22,5 +22,5 @@ pub(super) fn connect(url: &MySqlUrl, position: Option<&Position>) -> Result<Ser
             Err(error) => failures.push(error),
         }
     }
-    best.map(|(_, server)| server).ok_or_else(|| rowtide_mysql::failure_of_all(failures))
+    best.map(|(_, server)| server).ok_or_else(|| rowtide_net::failure_of_all(failures))
 }

@@ -1,7 +1,7 @@
 //! Calls to a Thrift gateway. So few are needed that their arguments are spelt out by field number.
 
 use rowtide_core::{Error, Result};
-use rowtide_mysql::Host;
+use rowtide_net::Host;
 use std::borrow::Cow;
 use std::io::{BufReader, BufWriter};
 use std::net::TcpStream;
@@ -154,7 +154,7 @@ impl Gateway {
     }
 
     fn connect(&self) -> Result<Link> {
-        let tcp = rowtide_mysql::first_to_answer(&self.hosts, rowtide_mysql::connect)?;
+        let tcp = rowtide_net::first_to_answer(&self.hosts, rowtide_net::connect)?;
         let twin = || tcp.try_clone().map_err(|error| Error::retry(error.to_string()));
         let input = TBinaryInputProtocol::new(BufReader::with_capacity(BUFFER_BYTES, twin()?), true);
         Ok((input, TBinaryOutputProtocol::new(BufWriter::with_capacity(BUFFER_BYTES, twin()?), true), tcp))

@@ -24,7 +24,7 @@ pub fn connect(url: &MySqlUrl) -> Result<Connection> {
 
 /// The first host that answers and can be written to.
 pub(super) fn connect_to_host(url: &MySqlUrl) -> Result<(Host, Connection)> {
-    rowtide_mysql::first_to_answer(&url.hosts, |host| {
+    rowtide_net::first_to_answer(&url.hosts, |host| {
         let mut connection = Connection::open(host, &url.login)?;
         match url.hosts.len() == 1 || connection.first("SELECT @@read_only = 0")?.text(0) == "1" {
             true => Ok((host.clone(), connection)),

@@ -4,7 +4,7 @@ use crate::settings::SearchUrl;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rowtide_core::{Error, Fault, Result};
-use rowtide_mysql::{Host, SslMode, TlsOptions};
+use rowtide_net::{Host, SslMode, TlsOptions};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -129,7 +129,7 @@ impl Client {
     }
 
     pub fn send<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &[u8]) -> Result<T> {
-        let answer = rowtide_mysql::first_to_answer(&self.hosts, |host| {
+        let answer = rowtide_net::first_to_answer(&self.hosts, |host| {
             self.exchange(host, &method, path, body).map(|answer| (host.clone(), answer))
         });
         let (host, (status, text)) = answer?;

@@ -1,3 +1,5 @@
+//! TLS as a URL's `ssl-*` options ask for it.
+
 use rowtide_core::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -13,15 +15,21 @@ use std::sync::Arc;
 /// The `mysql` client's modes, from the weakest to the strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
+    /// No TLS.
     Disabled,
+    /// TLS if the server offers it, with any certificate.
     #[default]
     Preferred,
+    /// TLS, with any certificate.
     Required,
+    /// A trusted authority must have signed the certificate.
     VerifyCa,
+    /// The certificate must also name the host.
     VerifyIdentity,
 }
 
 impl SslMode {
+    /// Reads the value of `ssl-mode`, in any letter case.
     pub fn parse(name: &str) -> Result<Self> {
         match name.to_ascii_uppercase().replace('-', "_").as_str() {
             "DISABLED" => Ok(Self::Disabled),
@@ -35,8 +43,10 @@ impl SslMode {
     }
 }
 
+/// How a connection is encrypted. The files are read at each connection.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TlsOptions {
+    /// How much is demanded of the server.
     pub mode: SslMode,
     /// The authorities to trust, in place of the system's.
     pub ca: Option<PathBuf>,
@@ -56,12 +66,13 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 impl TlsOptions {
+    /// The cryptography that all our clients use.
     #[allow(deprecated, reason = "the other provider adds post-quantum key exchange, and minutes to each build")]
     pub fn provider() -> Arc<CryptoProvider> {
         Arc::new(rustls::crypto::ring::default_provider())
     }
 
-    /// None in a mode that checks nothing.
+    /// The certificates to trust. None in a mode that checks nothing.
     pub fn authorities(&self) -> Result<Vec<CertificateDer<'static>>> {
         match &self.ca {
             _ if self.mode < SslMode::VerifyCa => Ok(Vec::new()),
@@ -70,6 +81,7 @@ impl TlsOptions {
         }
     }
 
+    /// The client's certificate chain and key, if it has any.
     pub fn client_identity(&self) -> Result<Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>> {
         let Some((certificate, key)) = &self.identity else { return Ok(None) };
         Ok(Some((
@@ -78,6 +90,7 @@ impl TlsOptions {
         )))
     }
 
+    /// The client's side of a handshake with this host.
     pub fn client(&self, host: &str) -> Result<ClientConnection> {
         let failed = |error: &dyn Display| Error::setup(format!("cannot set up TLS for {host}: {error}"));
         let mut roots = RootCertStore::empty();
