@@ -8,7 +8,7 @@ use rowtide_core::{Collation, Error, Fault, Result, Schema, TableName};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// How far the stream had read at some moment.
@@ -46,7 +46,7 @@ fn identify(connection: &mut Connection) -> Result<Record> {
 impl Server {
     pub fn connect(host: &Host, login: &Login) -> Result<Self> {
         let mut connection = Connection::open(host, login)?;
-        connection.set_patience(Some(PATIENCE));
+        connection.set_timeout(Some(TIMEOUT));
         let known = identify(&mut connection)?;
         Ok(Self {
             dialect: Arc::new(Dialect::fetch(&mut connection)?),
@@ -68,7 +68,7 @@ impl Server {
     /// A connection keeps the global privileges and the roles that it began with.
     pub fn renew_rights(&mut self) -> Result<()> {
         self.connection = self.connect_again()?;
-        self.connection.set_patience(Some(PATIENCE));
+        self.connection.set_timeout(Some(TIMEOUT));
         Ok(())
     }
 

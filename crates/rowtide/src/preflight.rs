@@ -1,16 +1,16 @@
 //! Looks at source and target before anything is changed, and gathers all that is wrong.
 
-use crate::settings::{Endpoint, Place, Settings};
-use crate::shape::{self, Plan, Shape};
-use crate::sources::Bookmark;
-use crate::state::Document;
+use crate::settings::{Endpoint, Settings, StateLocation};
+use crate::shape::{self, TableTransform, Transforms};
+use crate::sources::SourceOffset;
+use crate::state::SavedState;
 use crate::{queues, sources, stores};
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
 use std::collections::HashMap;
 use std::path::Path;
 
 #[derive(Default)]
-pub struct Findings {
+pub struct Diagnostics {
     /// Each would stop a sync.
     pub problems: Vec<Error>,
     /// Each may surprise.
@@ -21,7 +21,7 @@ pub struct Findings {
     pub is_target_the_source: bool,
 }
 
-impl Findings {
+impl Diagnostics {
     pub fn keep<T>(&mut self, outcome: Result<T>) -> Option<T> {
         outcome.map_err(|error| self.problems.push(error)).ok()
     }
@@ -33,24 +33,26 @@ impl Findings {
     }
 }
 
-pub fn examine(settings: &Settings, saved: &Document) -> Findings {
-    let mut findings = Findings::default();
-    let examined = sources::examine(settings, saved, &mut findings);
-    let knows_tables = findings.keep(examined).is_some() && matches!(settings.from, Endpoint::MySql(_));
+pub fn examine(settings: &Settings, saved: &SavedState) -> Diagnostics {
+    let mut diagnostics = Diagnostics::default();
+    let examined = sources::examine(settings, saved, &mut diagnostics);
+    let knows_tables = diagnostics.keep(examined).is_some() && matches!(settings.from, Endpoint::MySql(_));
     if knows_tables {
-        check_rules(settings, saved, &mut findings);
+        check_rules(settings, saved, &mut diagnostics);
     }
     let goes_by_order = settings.format.is_foreign() || matches!(settings.to, Endpoint::Lines(_));
-    if goes_by_order && matches!(settings.state, Some(Place::MySql { .. })) {
-        findings.notes.push(
+    if goes_by_order && matches!(settings.state, Some(StateLocation::MySql { .. })) {
+        diagnostics.notes.push(
             Error::setup(
                 "a leader that is frozen in the middle of a write may finish it after its standby has gone on",
             )
             .fix("have whatever reads these messages go by their version, not by their order"),
         );
     }
-    let shaped = shape_all(settings, &mut findings);
-    for endpoint in [&settings.to].into_iter().filter(|_| !findings.is_target_the_source).chain(&settings.dead_letter) {
+    let shaped = shape_all(settings, &mut diagnostics);
+    for endpoint in
+        [&settings.to].into_iter().filter(|_| !diagnostics.is_target_the_source).chain(&settings.dead_letter)
+    {
         let problems = match (endpoint, stores::of(endpoint)) {
             (_, Some(store)) => {
                 store.inspector(settings).and_then(|mut store| stores::problems(&mut *store, &shaped, settings))
@@ -59,23 +61,23 @@ pub fn examine(settings: &Settings, saved: &Document) -> Findings {
             (Endpoint::Lines(path), _) => check_writable(path).map(|()| Vec::new()),
             _ => Ok(Vec::new()),
         };
-        findings.problems.extend(problems.unwrap_or_else(|error| vec![error]));
+        diagnostics.problems.extend(problems.unwrap_or_else(|error| vec![error]));
     }
-    findings
+    diagnostics
 }
 
 /// A misspelt rule would let through what it was meant to hide. Once a sync has run, its tables may be dropped.
-fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
+fn check_rules(settings: &Settings, saved: &SavedState, diagnostics: &mut Diagnostics) {
     let is_new = saved.shaping != *settings.shape.rules();
     // The log that is still to be read has its rows in the schemas that the state remembers.
     let remembered =
-        saved.bookmark.iter().flat_map(Bookmark::tables).flatten().filter_map(|table| table.schema.as_deref());
+        saved.bookmark.iter().flat_map(SourceOffset::tables).flatten().filter_map(|table| table.schema.as_deref());
     let tables: Vec<_> =
-        findings.tables.iter().chain(remembered.filter(|schema| settings.filter.selects(&schema.name))).collect();
+        diagnostics.tables.iter().chain(remembered.filter(|schema| settings.filter.selects(&schema.name))).collect();
     let (uncovered, idle) =
         (settings.shape.uncovered_since(&saved.shaping, &tables), settings.shape.idle_rules(&tables));
     if !uncovered.is_empty() && !settings.uncover {
-        findings.problems.push(
+        diagnostics.problems.push(
             Error::setup(format!(
                 "this sync has hidden {} so far, and would now send that as it is",
                 uncovered.join(", ")
@@ -84,11 +86,13 @@ fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
             .fix("if that is meant, run once with --uncover"),
         );
     }
-    for table in findings.tables.iter().map(|table| &table.name).filter(|_| is_new && saved.bookmark.is_some()) {
-        let (before, now) =
-            (Shape::parse(saved.shaping.clone()).unwrap_or_default().name_of(table), settings.shape.name_of(table));
+    for table in diagnostics.tables.iter().map(|table| &table.name).filter(|_| is_new && saved.bookmark.is_some()) {
+        let (before, now) = (
+            Transforms::parse(saved.shaping.clone()).unwrap_or_default().name_of(table),
+            settings.shape.name_of(table),
+        );
         if before != now {
-            findings.notes.push(
+            diagnostics.notes.push(
                 Error::setup(format!("{table} now goes to {}, and {} stays as it is", now.table, before.table))
                     .fix("drop that in the target, if it is no longer needed"),
             );
@@ -97,19 +101,19 @@ fn check_rules(settings: &Settings, saved: &Document, findings: &mut Findings) {
     for (rule, is_literal) in idle {
         let idle =
             Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");
-        if is_literal && is_new { &mut findings.problems } else { &mut findings.notes }.push(idle);
+        if is_literal && is_new { &mut diagnostics.problems } else { &mut diagnostics.notes }.push(idle);
     }
 }
 
-fn shape_all(settings: &Settings, findings: &mut Findings) -> Vec<(TableName, Schema)> {
+fn shape_all(settings: &Settings, diagnostics: &mut Diagnostics) -> Vec<(TableName, Schema)> {
     let (mut shaped, mut sources) = (Vec::new(), HashMap::new());
-    for source in &findings.tables {
-        match Plan::new(&settings.shape, source).map(|plan| Schema::clone(&plan.schema)) {
+    for source in &diagnostics.tables {
+        match TableTransform::new(&settings.shape, source).map(|plan| Schema::clone(&plan.schema)) {
             Ok(schema) if let Some(other) = sources.insert(schema.name.clone(), &source.name) => {
-                findings.problems.push(shape::same_name(other, &source.name, &schema.name.table));
+                diagnostics.problems.push(shape::same_name(other, &source.name, &schema.name.table));
             }
             Ok(schema) => shaped.push((source.name.clone(), schema)),
-            Err(error) => findings.problems.push(error),
+            Err(error) => diagnostics.problems.push(error),
         }
     }
     shaped

@@ -2,14 +2,14 @@
 
 use crate::settings::{Endpoint, Settings};
 use crate::{stores, transports};
-use rowtide_core::capture::Survey;
+use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::{Guard, Store};
 use rowtide_core::{Batch, Result, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub trait Writer: Send {
-    /// Returns when the batches are durable, or will be once `Ledger::record` has returned. After a
+    /// Returns when the batches are durable, or will be once `Health::record` has returned. After a
     /// `Fault::Retry` it is called again with the same batches.
     fn write(&mut self, batches: &[Batch]) -> Result<()>;
 
@@ -42,7 +42,7 @@ impl<S: Store + Send> Writer for Guard<S> {
 
 /// How far a target had come at a checkpoint. A target that is short of it was deleted or restored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct TargetCheckpoint {
     /// Checkpoints recorded in a store, bytes in a file, or one more than the number of a broker's topics.
     pub count: u64,
     /// A checksum of a file's last bytes, or of when nsqd started.
@@ -52,23 +52,23 @@ pub struct Receipt {
     pub topics: BTreeMap<String, u64>,
 }
 
-impl Receipt {
+impl TargetCheckpoint {
     /// No target lives up to it.
     pub const LOST: Self = Self { count: u64::MAX, seal: 0, topics: BTreeMap::new() };
 }
 
 /// A target's own account of what it has taken.
-pub trait Ledger: Send {
+pub trait Health: Send {
     /// Called once, before anything is written. `receipt` is the last that this state has saved.
     /// Unless the target is intact, the state goes on under a new id.
-    fn survey(&mut self, state_id: &str, receipt: &Receipt) -> Result<Survey>;
+    fn probe_status(&mut self, state_id: &str, receipt: &TargetCheckpoint) -> Result<TargetStatus>;
 
     /// Makes all that was written durable, and notes that no version above `highest` will come before the next call.
-    /// `reach_ms` is the commit time that the writing has got to.
-    fn record(&mut self, state_id: &str, highest: Version, reach_ms: Option<u64>) -> Result<Receipt>;
+    /// `source_time_ms` is the commit time that the writing has got to.
+    fn record(&mut self, state_id: &str, highest: Version, source_time_ms: Option<u64>) -> Result<TargetCheckpoint>;
 
     /// Fails with `Fault::Lost` if the target no longer holds what was last recorded.
-    fn check(&mut self, reach_ms: Option<u64>) -> Result<()>;
+    fn check(&mut self, source_time_ms: Option<u64>) -> Result<()>;
 
     /// Now and then: the tables that the target has lost, and a new session would bring back. No write may show that.
     fn lost_tables(&mut self) -> Result<Vec<TableName>> {
@@ -76,15 +76,15 @@ pub trait Ledger: Send {
     }
 
     /// Called last, if all is written.
-    fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {
-        self.check(reach_ms)
+    fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {
+        self.check(source_time_ms)
     }
 }
 
 /// One writer takes batches in their order. Several take them in any.
 pub struct Sink {
     pub writers: Vec<Box<dyn Writer>>,
-    pub ledger: Box<dyn Ledger>,
+    pub health: Box<dyn Health>,
 }
 
 impl Sink {

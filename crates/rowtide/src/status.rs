@@ -162,7 +162,7 @@ impl Status {
     }
 
     pub fn report(&self) -> Report {
-        let errors = console::complaints();
+        let errors = console::client_errors();
         let (inner, time_ms) = (lock(&self.0), now_ms());
         let held_up = inner.writes.iter().chain(&inner.waiting_since).map(Instant::elapsed).max().unwrap_or_default();
         let message_lag = inner.last_batch.map(|(written, commit_ms)| match written.elapsed() < IDLE {

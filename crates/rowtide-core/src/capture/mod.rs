@@ -5,15 +5,15 @@
 
 mod chunk;
 mod copy;
-mod debts;
 mod outbox;
+mod pending;
 mod range;
 mod schemas;
 mod table;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
 pub use range::KeyRange;
-pub use schemas::{Contents, Survey};
+pub use schemas::{Contents, TargetStatus};
 pub use table::{Described, Progress, SavedTable};
 
 use crate::{Cell, Clock, Error, Key, Op, Origin, Result, Schema, Span, Step, TableName};
@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use table::{Check, Mark, Table};
+use table::{Check, SnapshotRequest, Table};
 
 /// More keys than this are cheaper to forget, and to cover with a copy of the table.
 const MAX_OWED_KEYS: usize = 50_000;
@@ -79,7 +79,7 @@ pub struct Capture {
     tables: Vec<Table>,
     /// The tables that exist, as far as the stream knows.
     ids: BTreeMap<TableName, TableId>,
-    forebears: BTreeMap<TableName, Arc<Schema>>,
+    previous_schemas: BTreeMap<TableName, Arc<Schema>>,
     /// In the order of their registration.
     chunks: Vec<Chunk>,
     next_job: u64,
@@ -114,7 +114,7 @@ impl Capture {
             unsettled: (0..tables.len()).map(TableId).collect(),
             copying: BTreeSet::new(),
             has_superseded: false,
-            forebears: progress.forebears.into_iter().collect(),
+            previous_schemas: progress.previous_schemas.into_iter().collect(),
             tables,
             chunks: Vec::new(),
             next_job: 0,
@@ -216,7 +216,7 @@ impl Capture {
             cells.map(|(new, old)| if new == Cell::Absent { old } else { new }).collect::<Key>()
         });
         if old.iter().chain(&new).flat_map(Key::cells).any(|cell| cell == Cell::Absent) {
-            return self.mark(id, "the log left out a changed row's key");
+            return self.request_snapshot(id, "the log left out a changed row's key");
         }
         match new.filter(|_| after.is_some_and(|span| span.row(bytes).any(|cell| cell == Cell::Absent))) {
             None => self.change(id, before, after, send),
@@ -224,7 +224,7 @@ impl Capture {
                 if old.is_some_and(|old| old != new) {
                     self.route(id, before, None, send);
                 }
-                self.owe_key(id, new);
+                self.request_row(id, new);
                 self.out.flush_if_full();
             }
         }
@@ -256,12 +256,12 @@ impl Capture {
         saved.deletes += u64::from(op == Op::Delete);
         let sweep_owed = saved.copy.is_some() || saved.mark.is_some();
         if saved.deletes > MAX_TOMBSTONES.max(saved.rows) && !sweep_owed && self.options.copies_unasked {
-            self.mark(id, "its tombstones outnumber its rows");
+            self.request_snapshot(id, "its tombstones outnumber its rows");
         }
     }
 
     /// Has the row with this key read from the source and sent, or else deleted.
-    pub fn owe_key(&mut self, id: TableId, key: Key) {
+    pub fn request_row(&mut self, id: TableId, key: Key) {
         let table = &mut self.tables[id.0];
         // Its row is sent ahead of its chunk, which would not take it back after a delete.
         if table.holds_back(&key) {
@@ -277,7 +277,7 @@ impl Capture {
     }
 
     /// The table has changed in a way that the log does not show, by a cause that may keep coming.
-    pub fn mark(&mut self, id: TableId, reason: &str) {
+    pub fn request_snapshot(&mut self, id: TableId, reason: &str) {
         if self.will_copy(id) {
             return self.owe_copy(id, reason, true);
         }
@@ -296,7 +296,8 @@ impl Capture {
 
     fn owe_copy(&mut self, id: TableId, reason: &str, paced: bool) {
         let late = self.closed;
-        let mark = self.tables[id.0].saved.mark.get_or_insert_with(|| Mark { reason: reason.into(), paced, late });
+        let mark =
+            self.tables[id.0].saved.mark.get_or_insert_with(|| SnapshotRequest { reason: reason.into(), paced, late });
         mark.paced &= paced;
         self.unsettled.insert(id);
     }
@@ -394,7 +395,7 @@ impl Capture {
             saved
         };
         Progress {
-            forebears: self.forebears.clone().into_iter().collect(),
+            previous_schemas: self.previous_schemas.clone().into_iter().collect(),
             sent: self.out.sent,
             tables: self.ids.values().map(save).collect(),
         }

@@ -19,7 +19,7 @@ pub enum Contents<'a> {
 
 /// What a target says of itself before a run.
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct TargetStatus {
     /// Whether it still holds all that it acknowledged to this state.
     pub intact: bool,
     /// The highest version that it knows of.
@@ -61,16 +61,16 @@ impl Capture {
     /// What is known of the columns under this name, even if it no longer fits the rows.
     pub fn last_schema(&self, name: &TableName) -> Option<Arc<Schema>> {
         let tracked = self.find(name).and_then(|id| self.tables[id.0].saved.schema.as_ref());
-        self.forebears.get(name).or(tracked).cloned()
+        self.previous_schemas.get(name).or(tracked).cloned()
     }
 
     /// The next schema under this name takes its columns' former names from this one.
-    pub fn set_forebear(&mut self, name: &TableName, schema: Arc<Schema>) {
-        self.forebears.insert(name.clone(), schema);
+    pub fn set_previous_schema(&mut self, name: &TableName, schema: Arc<Schema>) {
+        self.previous_schemas.insert(name.clone(), schema);
     }
 
-    pub fn drop_forebears(&mut self, is_gone: impl Fn(&TableName) -> bool) {
-        self.forebears.retain(|name, _| !is_gone(name));
+    pub fn drop_previous_schemas(&mut self, is_gone: impl Fn(&TableName) -> bool) {
+        self.previous_schemas.retain(|name, _| !is_gone(name));
     }
 
     /// DDL has named the table: chunks in flight are read again, and so is the catalog.
@@ -152,7 +152,7 @@ impl Capture {
     }
 
     /// Copies the tables that the target does not hold as we left them.
-    pub fn reconcile(&mut self, target: &Survey) -> Result<()> {
+    pub fn reconcile(&mut self, target: &TargetStatus) -> Result<()> {
         for id in self.ids() {
             let saved = &self.tables[id.0].saved;
             let Some(schema) = saved.schema.as_deref() else { continue };
@@ -224,7 +224,7 @@ impl Capture {
         let reason = "the catalog shows another schema than the log";
         self.abandon_copy(id, reason);
         // The difference may date from before the run's end.
-        self.tables[id.0].saved.make_mark_due();
+        self.tables[id.0].saved.make_request_due();
         self.adopt(id, schema, Contents::Unknown(reason))
     }
 
@@ -253,12 +253,12 @@ impl Capture {
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
-        let mut forebear = self.forebears.get(&schema.name).map(|forebear| Schema::clone(forebear));
+        let mut previous = self.previous_schemas.get(&schema.name).map(|previous| Schema::clone(previous));
         // A table that was just created holds nothing of a column that it lacks.
-        if let (Some(forebear), Contents::Empty) = (&mut forebear, contents) {
-            forebear.columns.retain(|column| schema.position(&column.name).is_some());
+        if let (Some(previous), Contents::Empty) = (&mut previous, contents) {
+            previous.columns.retain(|column| schema.position(&column.name).is_some());
         }
-        forebear.iter().chain(earlier.as_deref()).for_each(|earlier| schema.remember_names(earlier, false));
+        previous.iter().chain(earlier.as_deref()).for_each(|earlier| schema.remember_names(earlier, false));
         match (contents, earlier) {
             (Contents::Empty, _) => {
                 self.cancel_chunks(id);
@@ -278,13 +278,13 @@ impl Capture {
             // Targets ignore late rows of an older generation, which is safe only if a copy follows.
             (Contents::Unknown(reason), Some(earlier)) => match earlier.revised_by_name(schema.clone()) {
                 Some(revised) => {
-                    self.mark(id, reason);
+                    self.request_snapshot(id, reason);
                     self.set_revision(id, revised);
                 }
                 None => {
                     let reason = "its key or a column's type has changed";
                     if self.options.foreign_format {
-                        self.mark(id, reason)
+                        self.request_snapshot(id, reason)
                     } else {
                         self.allow_gap(id, reason)?
                     }
@@ -339,7 +339,7 @@ impl Capture {
     }
 
     fn set_schema(&mut self, id: TableId, schema: Schema) {
-        self.forebears.remove(&schema.name);
+        self.previous_schemas.remove(&schema.name);
         let table = &mut self.tables[id.0];
         self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
         (table.exact_order, table.key_spacing) = (range::has_exact_order(&schema), None);

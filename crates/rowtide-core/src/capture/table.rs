@@ -16,8 +16,8 @@ pub struct Progress {
     pub sent: Version,
     pub tables: Vec<SavedTable>,
     /// Schemas that are kept only so that the next table of that name learns its columns' former names.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub forebears: Vec<(TableName, Arc<Schema>)>,
+    #[serde(rename = "forebears", default, skip_serializing_if = "Vec::is_empty")]
+    pub previous_schemas: Vec<(TableName, Arc<Schema>)>,
 }
 
 impl Progress {
@@ -39,7 +39,7 @@ pub struct SavedTable {
     pub readable: bool,
     /// The generation and revision of the last `schema` message.
     pub announced: Option<(Version, u32)>,
-    pub mark: Option<Mark>,
+    pub mark: Option<SnapshotRequest>,
     pub copy: Option<CopyRun>,
     /// Keys whose rows must be read from the source.
     pub keys: BTreeSet<Key>,
@@ -50,7 +50,7 @@ pub struct SavedTable {
 }
 
 impl SavedTable {
-    pub(super) fn make_mark_due(&mut self) {
+    pub(super) fn make_request_due(&mut self) {
         if let Some(mark) = &mut self.mark {
             mark.late = false;
         }
@@ -59,7 +59,7 @@ impl SavedTable {
 
 /// A copy that is owed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct SnapshotRequest {
     pub reason: String,
     /// The cause may keep coming, so the copy waits its turn.
     pub paced: bool,
@@ -147,7 +147,7 @@ pub(super) struct Table {
 impl Table {
     /// What held only for the capture that saved it is forgotten, whether or not it has been on disk since.
     pub fn new(mut saved: SavedTable) -> Self {
-        saved.make_mark_due();
+        saved.make_request_due();
         if let Some(copy) = &mut saved.copy {
             copy.holds_back = false;
             copy.unsent.iter_mut().for_each(|unsent| unsent.job = None);

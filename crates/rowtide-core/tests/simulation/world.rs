@@ -2,7 +2,7 @@
 
 use crate::source::{self, Event, STEADY_KEY, Source, key_number, offset};
 use crate::store::{Memory, Writer};
-use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, Options, Progress, Survey};
+use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, Options, Progress, TargetStatus};
 use rowtide_core::message::{Decoder, Encoder};
 use rowtide_core::{Batch, Clock, Duty, Fault, Key, Op, Schema, Span, Ticket, Version, Window};
 use std::cell::RefCell;
@@ -36,7 +36,7 @@ struct Process {
 }
 
 impl Process {
-    fn hand_on(&mut self) {
+    fn emit(&mut self) {
         while let Some(step) = self.capture.next_step() {
             self.window.push(step.map(|progress| (self.position, progress)));
         }
@@ -152,7 +152,7 @@ impl World {
             .unwrap();
         let mut process = self.process.take().map_or_else(|| self.start(), Ok)?;
         STEPS[index](self, &mut process)?;
-        process.hand_on();
+        process.emit();
         self.process = Some(process);
         self.check_steady_row().and_then(|()| self.check_floor())
     }
@@ -180,7 +180,7 @@ impl World {
             let generations =
                 self.memory.borrow().meta.iter().map(|meta| (source::name(), meta.schema.generation)).collect();
             capture
-                .reconcile(&Survey { intact: true, generations, lists_all: true, ..Survey::default() })
+                .reconcile(&TargetStatus { intact: true, generations, lists_all: true, ..TargetStatus::default() })
                 .map_err(|error| error.cause)?;
         }
         Ok(Process { capture, position, window: Window::default(), duty: None, readers: Vec::new() })
@@ -245,7 +245,7 @@ impl World {
                 let span = Some(Span::append(capture.images(), row));
                 capture.partial_change(id, span, span, true);
             }
-            (Event::Unlogged, _) => capture.mark(id, "a cascade"),
+            (Event::Unlogged, _) => capture.request_snapshot(id, "a cascade"),
             (Event::Truncate, _) => capture.truncate(id),
             (Event::Revise(revise), Some(mut schema)) => {
                 revise(&mut schema);
@@ -267,7 +267,7 @@ impl World {
     /// As in the real loop, a new schema is announced behind a checkpoint at the transaction's start.
     fn announce(process: &mut Process) {
         process.capture.expect_rows(process.capture.ids()[0]);
-        process.hand_on();
+        process.emit();
     }
 
     fn plan(&mut self, Process { capture, position, readers, .. }: &mut Process) -> Outcome {

@@ -65,7 +65,7 @@ pub struct Outcome {
 impl Connection {
     pub fn open(host: &Host, login: &Login) -> Result<Self> {
         let mut wire = Wire::new(connect(host)?);
-        wire.set_patience(Some(CONNECT_TIMEOUT));
+        wire.set_timeout(Some(CONNECT_TIMEOUT));
         let version = handshake::log_in(&mut wire, login, &host.name).map_err(|error| match error.code {
             Some(1045) if login.password.starts_with('$') => {
                 error.context(host).fix("if the password is a variable, write it in braces: ${NAME}")
@@ -80,7 +80,7 @@ impl Connection {
         ))?.text(0);
         let (user, from) = account.rsplit_once('@').unwrap_or((&account, "%"));
         connection.account = format!("{}@{}", crate::sql::string(user), crate::sql::string(from));
-        connection.set_patience(None);
+        connection.set_timeout(None);
         Ok(connection)
     }
 
@@ -104,8 +104,8 @@ impl Connection {
     }
 
     /// How long the server may stay silent before the connection counts as dropped.
-    pub fn set_patience(&mut self, patience: Option<Duration>) {
-        self.wire.set_patience(patience);
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.wire.set_timeout(timeout);
     }
 
     pub fn execute(&mut self, sql: impl AsRef<[u8]>) -> Result<()> {

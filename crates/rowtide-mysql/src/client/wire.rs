@@ -45,9 +45,9 @@ pub(super) struct Wire {
     large: Vec<u8>,
     sequence: u8,
     /// How long a read may wait. `None` is for ever.
-    patience: Option<Duration>,
-    /// What the socket is set to now.
     timeout: Option<Duration>,
+    /// What the socket is set to now.
+    socket_timeout: Option<Duration>,
 }
 
 pub(super) fn dropped(error: io::Error) -> Error {
@@ -66,8 +66,8 @@ impl Wire {
             unread: 0..0,
             large: Vec::new(),
             sequence: 0,
-            patience: None,
             timeout: None,
+            socket_timeout: None,
         }
     }
 
@@ -81,8 +81,8 @@ impl Wire {
         Ok(())
     }
 
-    pub fn set_patience(&mut self, patience: Option<Duration>) {
-        self.patience = patience;
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
     }
 
     /// Begins a new exchange.
@@ -134,7 +134,7 @@ impl Wire {
     }
 
     fn wait_at_most(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        if std::mem::replace(&mut self.timeout, timeout) != timeout {
+        if std::mem::replace(&mut self.socket_timeout, timeout) != timeout {
             self.socket.tcp.set_nonblocking(timeout == Some(Duration::ZERO))?;
             self.socket.tcp.set_read_timeout(timeout.filter(|timeout| !timeout.is_zero()))?;
         }
@@ -155,7 +155,7 @@ impl Wire {
     #[inline]
     fn buffer_at_least(&mut self, count: usize) -> Result<()> {
         while self.unread.len() < count {
-            match self.fill(self.patience) {
+            match self.fill(self.timeout) {
                 Err(error) if error.kind() != ErrorKind::Interrupted => return Err(dropped(error)),
                 _ => {}
             }
@@ -200,7 +200,7 @@ impl Wire {
             self.large.reserve_exact(length);
             self.large.extend_from_slice(&self.buffer[self.unread.start..][..buffered]);
             self.unread.start += buffered;
-            self.wait_at_most(self.patience).map_err(dropped)?;
+            self.wait_at_most(self.timeout).map_err(dropped)?;
             let missing = length - buffered;
             if (&mut self.socket).take(missing as u64).read_to_end(&mut self.large).map_err(dropped)? < missing {
                 return Err(dropped(ErrorKind::UnexpectedEof.into()));

@@ -72,6 +72,15 @@ impl Statement {
         Some((table.clone(), kind))
     }
 
+    /// Whether it drops this table, by name or with its database.
+    pub fn drops(&self, table: &TableName) -> bool {
+        match self {
+            Self::Drop(tables) => tables.contains(table),
+            Self::DropDatabase(database) => table.database == *database,
+            _ => false,
+        }
+    }
+
     /// The old and the new name of each table that it renames, in order.
     pub fn moves(&self) -> Vec<(&TableName, &TableName)> {
         match self {

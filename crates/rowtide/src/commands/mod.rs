@@ -2,8 +2,8 @@
 
 mod status;
 
-use crate::settings::{self, Command, Endpoint, Filter, Place, Settings};
-use crate::state::{self, Document, Request};
+use crate::settings::{self, Command, Endpoint, Filter, Settings, StateLocation};
+use crate::state::{self, Request, SavedState};
 use crate::{console, monitor, pipeline, preflight, sources, verify};
 use rowtide_core::{Error, Result};
 use std::process::ExitCode;
@@ -30,17 +30,18 @@ pub fn run() -> Result<ExitCode> {
 
 fn check(settings: &Settings) -> Result<()> {
     let saved = state::peek(settings);
-    let mut findings = preflight::examine(
+    let mut diagnostics = preflight::examine(
         &Settings { is_check: true, ..settings.clone() },
         &saved.clone().ok().flatten().unwrap_or_default(),
     );
-    findings.keep(saved.and_then(|_| settings.state.iter().try_for_each(|place| state::home(place).check_writable())));
+    diagnostics
+        .keep(saved.and_then(|_| settings.state.iter().try_for_each(|place| state::home(place).check_writable())));
     match settings.state.as_ref().filter(|place| state::home(place).is_held().unwrap_or(false)) {
-        Some(place @ Place::Folder(_)) => findings.notes.push(state::in_use(place)),
+        Some(place @ StateLocation::Folder(_)) => diagnostics.notes.push(state::in_use(place)),
         Some(_) => {}
-        None => findings.problems.extend(settings.listen.iter().filter_map(|address| monitor::bind(address).err())),
+        None => diagnostics.problems.extend(settings.listen.iter().filter_map(|address| monitor::bind(address).err())),
     }
-    let tables = match findings.conclude()?.len() {
+    let tables = match diagnostics.conclude()?.len() {
         _ if !matches!(settings.from, Endpoint::MySql(_)) => String::new(),
         1 => "1 table ".into(),
         count => format!("{count} tables "),
@@ -61,7 +62,7 @@ fn resync(patterns: &[String], mut settings: Settings) -> Result<()> {
 }
 
 /// The state of the sync that reads MySQL. Unless they are given, the settings take its choice of tables.
-pub fn capture_state(settings: &mut Settings, doing: &str) -> Result<(Place, Document)> {
+pub fn capture_state(settings: &mut Settings, doing: &str) -> Result<(StateLocation, SavedState)> {
     let (Endpoint::MySql(_), Some(place)) = (&settings.from, settings.state.clone()) else {
         return Err(Error::setup(format!("{doing} needs the sync that reads MySQL, and its state"))
             .fix("give it the --from, --to and --state of that sync"));
@@ -83,7 +84,7 @@ pub enum Taken {
 }
 
 /// Leaves the request for the running sync, or if there is none, runs it once.
-pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Settings) -> Result<Taken> {
+pub fn deliver(request: &Request, place: &StateLocation, saved: &SavedState, settings: Settings) -> Result<Taken> {
     let mut home = state::home(place);
     home.post(request)?;
     if home.is_held()? {
@@ -92,7 +93,7 @@ pub fn deliver(request: &Request, place: &Place, saved: &Document, settings: Set
     let differences = [
         (saved.destination != settings.to.identity(), "another --to"),
         (saved.shaping != *settings.shape.rules(), "other shaping flags"),
-        (saved.manner != settings.manner, "another --format, --field, --no-snapshot or the like"),
+        (saved.settings_digest != settings.settings_digest, "another --format, --field, --no-snapshot or the like"),
     ];
     if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
         log::warn!("the sync is not running, and has {what} than this command; it will do the copy when you start it");

@@ -1,7 +1,7 @@
 //! `rowtide status`: the last report that a sync has left with its state.
 
 use crate::console::{self, printable, timestamp};
-use crate::settings::Place;
+use crate::settings::StateLocation;
 use crate::state;
 use crate::status::{Phase, Report};
 use indicatif::HumanCount;
@@ -11,12 +11,12 @@ use serde_json::json;
 /// A sync that runs reports every few seconds.
 const SILENCE_MS: u64 = 10_000;
 
-pub fn run(place: Place, as_json: bool) -> Result<()> {
+pub fn run(place: StateLocation, as_json: bool) -> Result<()> {
     let all = state::find_all(place)?.iter().map(|place| describe(place, as_json)).collect::<Result<Vec<_>>>()?;
     console::output(&all.join(if as_json { "" } else { "\n" }))
 }
 
-fn describe(place: &Place, as_json: bool) -> Result<String> {
+fn describe(place: &StateLocation, as_json: bool) -> Result<String> {
     let mut home = state::home(place);
     let (report, is_running) = (home.report()?, home.is_held()?);
     let mut report = match (report, home.peek()?) {

@@ -59,16 +59,16 @@ fn is_watched() -> bool {
     std::io::stderr().is_terminal() && !LOGS_JSON.load(Relaxed)
 }
 
-pub fn complaints() -> Vec<Complaint> {
+pub fn client_errors() -> Vec<Complaint> {
     lock(&COMPLAINTS).iter().cloned().collect()
 }
 
 pub fn remember(text: &str) {
-    let (text, mut complaints) = (format!("{:.2000}", without_passwords(text)), lock(&COMPLAINTS));
-    complaints.retain(|earlier| earlier.text != text);
-    complaints.push_back(Complaint { time_ms: now_ms(), text });
-    if complaints.len() > KEPT_COMPLAINTS {
-        complaints.pop_front();
+    let (text, mut client_errors) = (format!("{:.2000}", without_passwords(text)), lock(&COMPLAINTS));
+    client_errors.retain(|earlier| earlier.text != text);
+    client_errors.push_back(Complaint { time_ms: now_ms(), text });
+    if client_errors.len() > KEPT_COMPLAINTS {
+        client_errors.pop_front();
     }
 }
 

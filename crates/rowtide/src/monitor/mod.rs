@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use crate::shape::Shape;
+use crate::shape::Transforms;
 use crate::status::{Phase, Status};
 use rowtide_core::{Error, Result};
 use serde_json::json;
@@ -27,7 +27,7 @@ pub fn bind(address: &str) -> Result<Server> {
     })
 }
 
-pub fn start(address: &str, status: &Arc<Status>, shape: &Shape) -> Result<()> {
+pub fn start(address: &str, status: &Arc<Status>, shape: &Transforms) -> Result<()> {
     let server = Arc::new(bind(address)?);
     let is_private = server.server_addr().to_ip().is_some_and(|bound| bound.ip().is_loopback());
     log::info!("the live page is at http://{}/", server.server_addr());
@@ -68,7 +68,7 @@ fn is_for_this_machine(request: &Request) -> bool {
     })
 }
 
-fn answer(url: &str, status: &Status, shape: &Shape) -> (u16, &'static str, String) {
+fn answer(url: &str, status: &Status, shape: &Transforms) -> (u16, &'static str, String) {
     let report = status.report();
     match url.split('?').next().unwrap_or_default() {
         "/" => (200, "text/html; charset=utf-8", PAGE.into()),

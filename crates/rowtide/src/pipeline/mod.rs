@@ -1,21 +1,21 @@
 //! Joins a source to a sink, and starts over from the state whenever either has to.
 
-mod outlet;
+mod checkpointer;
+mod dispatcher;
 mod reload;
 mod reporter;
-mod saver;
 
-pub use outlet::Outlet;
-use outlet::Surroundings;
+pub use dispatcher::Dispatcher;
+use dispatcher::Surroundings;
 
 use crate::control::Control;
-use crate::settings::{Endpoint, Place, Settings};
-use crate::sink::{Receipt, Sink};
-use crate::state::{self, Document, State};
+use crate::settings::{Endpoint, Settings, StateLocation};
+use crate::sink::{Sink, TargetCheckpoint};
+use crate::state::{self, SavedState, State};
 use crate::status::{Phase, Status};
 use crate::{console, monitor, preflight, sources};
 use indicatif::HumanCount;
-use rowtide_core::capture::{Progress, Survey};
+use rowtide_core::capture::{Progress, TargetStatus};
 use rowtide_core::{Clock, Fault, Result, TableName, Version};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +25,7 @@ const MAX_LOSSES: u32 = 3;
 /// After a session this long, earlier failures no longer count.
 const CALM: Duration = Duration::from_secs(60);
 /// A server that fails between the preflight and the first session is given this long, as it has just answered.
-const STARTING_PATIENCE: Duration = Duration::from_secs(60);
+const STARTING_TIMEOUT: Duration = Duration::from_secs(60);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
 
 /// One stretch of a run, from opening source and target until either must be opened again.
@@ -33,10 +33,10 @@ pub struct Session<'a> {
     pub settings: &'a Settings,
     pub control: &'a Control,
     pub status: &'a Status,
-    pub outlet: &'a Outlet,
+    pub dispatcher: &'a Dispatcher,
     /// The state as the session found it.
-    pub saved: Document,
-    pub target: Survey,
+    pub saved: SavedState,
+    pub target: TargetStatus,
     /// Whether the session before ended because the target was lost.
     pub after_loss: bool,
     /// Since when no other process can have made versions with this state.
@@ -51,13 +51,13 @@ impl Session<'_> {
     }
 
     /// What the target says of these tables, under their names in the source.
-    pub fn survey_of(&self, tables: &[TableName]) -> Survey {
+    pub fn target_status_of(&self, tables: &[TableName]) -> TargetStatus {
         let (shape, held) = (&self.settings.shape, &self.target.generations);
         let generations =
             tables.iter().filter_map(|table| Some((table.clone(), *held.get(&shape.name_of(table))?))).collect();
         let reshaped = shape.changed_since(&self.saved.shaping, tables.iter()).into_iter().collect();
         self.status.add_tables(tables.iter().map(|table| shape.name_of(table)));
-        Survey { generations, reshaped, ..self.target.clone() }
+        TargetStatus { generations, reshaped, ..self.target.clone() }
     }
 }
 
@@ -108,14 +108,14 @@ fn await_state(settings: &Settings, control: &Arc<Control>, status: &Status) -> 
                 }
                 return Ok(Some(state));
             }
-            Ok(None) if matches!(place, Place::Folder(_)) => return Err(state::in_use(place)),
+            Ok(None) if matches!(place, StateLocation::Folder(_)) => return Err(state::in_use(place)),
             Ok(None) if stands_by => {}
             Ok(None) => {
                 stands_by = true;
                 // A server may be back by the time that it takes over. Nothing else mends itself.
-                let mut findings = preflight::examine(settings, &home.peek()?.unwrap_or_default());
-                findings.notes.extend(findings.problems.extract_if(.., |problem| problem.fault == Fault::Retry));
-                findings.conclude()?;
+                let mut diagnostics = preflight::examine(settings, &home.peek()?.unwrap_or_default());
+                diagnostics.notes.extend(diagnostics.problems.extract_if(.., |problem| problem.fault == Fault::Retry));
+                diagnostics.conclude()?;
                 log::info!("standing by: another process holds the state in {place}");
                 status.set_phase(Phase::Standby);
             }
@@ -174,7 +174,7 @@ impl Run {
             let can_start_over = self.settings.from != Endpoint::Standard;
             match error.fault {
                 Fault::Retry if self.control.is_stopping() => break,
-                Fault::Retry if !self.established && examined.elapsed() > STARTING_PATIENCE => {
+                Fault::Retry if !self.established && examined.elapsed() > STARTING_TIMEOUT => {
                     return Err(error.into_fault(Fault::Setup));
                 }
                 Fault::Retry | Fault::StartOver if can_start_over => log::warn!("{}; trying again", error.cause),
@@ -199,10 +199,12 @@ impl Run {
         let source = sources::open(settings, state.document())?;
         let mut sink = Sink::open(settings)?;
         let saved = state.document().clone();
-        let target = sink.ledger.survey(&saved.id, &saved.receipt)?;
+        let target = sink.health.probe_status(&saved.id, &saved.receipt)?;
         // A queue that we have made anew would pass for whole the next time.
         let remember_loss = |state: &mut State| match settings.to {
-            Endpoint::Queue(_) => state.save(&Document { receipt: Receipt::LOST, ..state.document().clone() }),
+            Endpoint::Queue(_) => {
+                state.save(&SavedState { receipt: TargetCheckpoint::LOST, ..state.document().clone() })
+            }
             _ => Ok(()),
         };
         if !target.intact {
@@ -213,10 +215,10 @@ impl Run {
         // Under its old id, a target that has lost writes would soon pass for whole again.
         let id = if target.intact { saved.id.clone() } else { state::new_id() };
         let (selection, shaping) = (settings.filter.selection().clone(), settings.shape.rules().clone());
-        let next = Document {
+        let next = SavedState {
             id,
             destination: settings.to.identity(),
-            manner: settings.manner.clone(),
+            settings_digest: settings.settings_digest.clone(),
             selection,
             shaping,
             bookmark: None,
@@ -224,10 +226,15 @@ impl Run {
             ..saved
         };
         status.set_phase(Phase::Streaming);
-        let outcome =
-            Outlet::serve(sink, state, next, Surroundings { control, status, shape: &settings.shape }, |outlet| {
-                source.run(Session { settings, control, status, outlet, saved, target, after_loss, since })
-            });
+        let outcome = Dispatcher::serve(
+            sink,
+            state,
+            next,
+            Surroundings { control, status, shape: &settings.shape },
+            |dispatcher| {
+                source.run(Session { settings, control, status, dispatcher, saved, target, after_loss, since })
+            },
+        );
         if outcome.as_ref().is_err_and(|error| error.fault == Fault::Lost) {
             remember_loss(state)?;
         }

@@ -12,7 +12,10 @@ const POLL: Duration = Duration::from_millis(500);
 fn present_filter(running: &Settings) -> Result<Filter> {
     let ends = |settings: &Settings| (settings.from.identity(), settings.to.identity());
     let new = settings::reread()?;
-    if ends(&new) != ends(running) || new.shape.rules() != running.shape.rules() || new.manner != running.manner {
+    if ends(&new) != ends(running)
+        || new.shape.rules() != running.shape.rules()
+        || new.settings_digest != running.settings_digest
+    {
         return Err(
             Error::setup("it changes what is sent, or where, and not only which tables").fix("restart the sync")
         );

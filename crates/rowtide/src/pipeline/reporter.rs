@@ -1,7 +1,7 @@
 //! Leaves the status with the state, where `rowtide status` finds it.
 
 use crate::periodic::Periodic;
-use crate::state::Home;
+use crate::state::StateBackend;
 use crate::status::Status;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(4);
 
 /// Reports until it is dropped, and once more then. The sync does not depend on it.
-pub(super) fn start(mut home: Box<dyn Home>, status: Arc<Status>) -> Periodic {
+pub(super) fn start(mut home: Box<dyn StateBackend>, status: Arc<Status>) -> Periodic {
     let (mut last_news, mut last_report) = (None, Instant::now());
     Periodic::start(INTERVAL, move |is_last| {
         let report = status.report();

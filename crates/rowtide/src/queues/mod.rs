@@ -7,7 +7,7 @@ mod nsq;
 mod rabbitmq;
 
 use crate::settings::{Broker, QueueUrl, Settings};
-use crate::sink::Receipt;
+use crate::sink::TargetCheckpoint;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
@@ -27,7 +27,7 @@ pub trait Producer: Send {
     fn confirm_earlier(&mut self) -> Result<()> {
         self.confirm()
     }
-    fn census(&self) -> Census;
+    fn topic_count(&self) -> TopicCount;
     /// The topics that it has begun to publish to since the last call, if the URL alone does not tell.
     fn take_new_topics(&mut self) -> Vec<String> {
         Vec::new()
@@ -36,7 +36,7 @@ pub trait Producer: Send {
 
 /// Counts the topics or queues that a URL names. If fewer are found than were known, messages went with them.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Census {
+pub struct TopicCount {
     /// When the producer connected.
     pub found: u64,
     /// With those that it has published to since.
@@ -44,10 +44,10 @@ pub struct Census {
 }
 
 /// Watches a broker for losses that neither publishing nor a census shows.
-pub trait Witness: Send {
+pub trait LossDetector: Send {
     /// Brings the receipt's seal and topics up to date, and adds the `new` topics to those.
     /// Fails with `Fault::Lost` if the broker may no longer have what the receipt stands for.
-    fn renew(&mut self, receipt: &mut Receipt, new: &[String]) -> Result<()>;
+    fn renew(&mut self, receipt: &mut TargetCheckpoint, new: &[String]) -> Result<()>;
 }
 
 /// Names a delivery to the consumer that made it.
@@ -150,11 +150,11 @@ pub fn consumer(url: &QueueUrl, settings: &Settings, creates: bool) -> Result<Op
 }
 
 /// `None` for RabbitMQ, which shows a client nothing by which to know a queue again.
-pub fn witness(url: &QueueUrl) -> Result<Option<Box<dyn Witness>>> {
+pub fn loss_detector(url: &QueueUrl) -> Result<Option<Box<dyn LossDetector>>> {
     match url.broker {
-        Broker::Kafka { .. } => needing!("kafka", kafka::witness(url).map(Some)),
+        Broker::Kafka { .. } => needing!("kafka", kafka::loss_detector(url).map(Some)),
         Broker::RabbitMq { .. } => Ok(None),
-        Broker::Nsq { .. } => Ok(Some(nsq::witness(url))),
+        Broker::Nsq { .. } => Ok(Some(nsq::loss_detector(url))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! RabbitMQ, through lapin.
 
-use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict, too_large};
+use super::{Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, TopicCount, Verdict, too_large};
 use crate::settings::{Broker, QueueUrl};
 use futures_core::Stream;
 use lapin::options::{BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
@@ -159,12 +159,12 @@ struct RabbitProducer {
     exchange: Option<String>,
     queue: String,
     confirms: Vec<PublisherConfirm>,
-    census: Census,
+    topic_count: TopicCount,
 }
 
 pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
     let (mut link, known) = (Link::open(url)?, u64::from(url.group.is_some()));
-    let census = Census { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
+    let topic_count = TopicCount { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
     wait(link.channel.confirm_select(Default::default()))?;
     let exchange = if let Broker::RabbitMq { exchange, .. } = &url.broker { exchange.clone() } else { None };
     Ok(Box::new(RabbitProducer {
@@ -172,7 +172,7 @@ pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
         exchange,
         queue: url.group.clone().unwrap_or_default(),
         confirms: Vec::new(),
-        census,
+        topic_count,
     }))
 }
 
@@ -207,8 +207,8 @@ impl Producer for RabbitProducer {
         })
     }
 
-    fn census(&self) -> Census {
-        self.census
+    fn topic_count(&self) -> TopicCount {
+        self.topic_count
     }
 }
 
@@ -236,9 +236,9 @@ pub fn consumer(url: &QueueUrl, queue: &str, creates: bool) -> Result<Option<Box
 }
 
 impl Consumer for RabbitConsumer {
-    fn receive(&mut self, patience: Duration) -> Result<Option<Delivery>> {
+    fn receive(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
         let next = std::future::poll_fn(|context| Pin::new(&mut self.deliveries).poll_next(context));
-        let Ok(next) = RUNTIME.block_on(async { tokio::time::timeout(patience, next).await }) else { return Ok(None) };
+        let Ok(next) = RUNTIME.block_on(async { tokio::time::timeout(timeout, next).await }) else { return Ok(None) };
         let delivery = next.ok_or_else(|| Error::retry("RabbitMQ has ended the subscription"))?.map_err(explain)?;
         Ok(Some(Delivery { tag: Tag { lane: 0, id: delivery.delivery_tag.into() }, body: delivery.data, after: None }))
     }

@@ -18,13 +18,13 @@ mod url;
 pub use endpoint::{Endpoint, MySqlUrl};
 pub use filter::{Filter, Pattern, Selection};
 pub use flags::{Command, LogFormat, OnSchemaChange, PartitionBy};
-pub use place::Place;
+pub use place::StateLocation;
 pub use queue_url::{Broker, CanalUrl, QueueUrl};
 pub use store_url::{HBaseUrl, SearchUrl};
 #[cfg(feature = "kafka")]
 pub use url::host_list;
 
-use crate::shape::{Rules, Shape};
+use crate::shape::{TransformRules, Transforms};
 use clap::Parser;
 use clap::parser::ValueSource;
 use flags::{CommandLine, Flags};
@@ -44,8 +44,8 @@ pub struct Settings {
     pub to: Endpoint,
     pub config: Option<PathBuf>,
     pub filter: Filter,
-    pub shape: Shape,
-    pub state: Option<Place>,
+    pub shape: Transforms,
+    pub state: Option<StateLocation>,
     pub once: bool,
     /// Whether a table is copied when it is new to the sync.
     pub copies_first: bool,
@@ -70,7 +70,7 @@ pub struct Settings {
     pub is_tail: bool,
     pub is_check: bool,
     /// A digest of the flags that decide what is sent, apart from the choice and shaping of tables.
-    pub manner: String,
+    pub settings_digest: String,
 }
 
 /// Reads the process's arguments, and the config file as it is now.
@@ -101,9 +101,9 @@ pub fn completions(shell: clap_complete::Shell) -> String {
 }
 
 /// `--state` alone will do, and so will nothing at all.
-pub fn state_place(flags: Flags) -> Result<Place> {
+pub fn state_place(flags: Flags) -> Result<StateLocation> {
     if flags.from.is_none() || flags.to.is_none() {
-        return Place::parse(flags.state.as_deref().unwrap_or(place::DEFAULT_FOLDER), None);
+        return StateLocation::parse(flags.state.as_deref().unwrap_or(place::DEFAULT_FOLDER), None);
     }
     Settings::new(flags)?
         .state
@@ -161,25 +161,26 @@ impl Settings {
         let copies_first = !flags.no_snapshot && flags.start_at.is_none();
         let dead_letter =
             flags.dead_letter.as_ref().map(|_| endpoint("dead-letter", &flags.dead_letter, "")).transpose()?;
-        let state = flags.state.as_deref().map(|text| Place::parse(text, Some((&from, &to)))).transpose()?;
-        let manner = (
+        let state = flags.state.as_deref().map(|text| StateLocation::parse(text, Some((&from, &to)))).transpose()?;
+        let settings_digest = (
             &flags.format_option,
             &flags.field,
             flags.partition_by.unwrap_or_default(),
             flags.ignore_cascades,
             copies_first,
         );
-        let manner = names::short_hash(&format!(
+        let settings_digest = names::short_hash(&format!(
             "{:?}",
-            (flags.format.unwrap_or_default(), flags.on_schema_change.unwrap_or_default(), manner)
+            (flags.format.unwrap_or_default(), flags.on_schema_change.unwrap_or_default(), settings_digest)
         ));
         let Flags { rename_table, rename_column, exclude_columns, mask_columns, .. } = flags;
         let mask_key = flags.mask_key_file.as_deref().map(secrets::read).transpose()?.or(flags.mask_key);
-        let rules = Rules { rename_table, rename_column, exclude_columns, mask_columns, ..Rules::default() };
+        let rules =
+            TransformRules { rename_table, rename_column, exclude_columns, mask_columns, ..TransformRules::default() };
         let settings = Self {
             // A stray space would change every mask in silence.
-            shape: Shape::new(rules, mask_key.as_deref().map(str::trim))?,
-            state: state.or_else(|| keeps_state.then(|| Place::default_for(&from, &to))),
+            shape: Transforms::new(rules, mask_key.as_deref().map(str::trim))?,
+            state: state.or_else(|| keeps_state.then(|| StateLocation::default_for(&from, &to))),
             from,
             to,
             config: flags.config,
@@ -204,7 +205,7 @@ impl Settings {
             listen: flags.listen,
             is_tail: false,
             is_check: false,
-            manner,
+            settings_digest,
         };
         checks::check_target(&settings).map(|()| settings)
     }

@@ -19,7 +19,7 @@ fn group(flags: &str) -> String {
 }
 
 fn digest(flags: &str) -> String {
-    settings(&format!("--from mysql://u@db/shop --to out.jsonl {flags}")).manner
+    settings(&format!("--from mysql://u@db/shop --to out.jsonl {flags}")).settings_digest
 }
 
 fn state(flags: &str) -> String {
@@ -96,7 +96,8 @@ fn digests_of_the_settings() {
 #[cfg(feature = "kafka")]
 #[test]
 fn digests_of_partitioning() {
-    let digest = |by: &str| settings(&format!("--from mysql://u@db/shop --to kafka://b/t --partition-by {by}")).manner;
+    let digest =
+        |by: &str| settings(&format!("--from mysql://u@db/shop --to kafka://b/t --partition-by {by}")).settings_digest;
     assert_eq!(["table", "none"].map(digest), ["e892f752329a", "0254e89e58e4"]);
 }
 

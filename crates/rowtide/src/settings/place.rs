@@ -11,7 +11,7 @@ pub(super) const DEFAULT_FOLDER: &str = ".rowtide";
 
 /// Where a state is kept.
 #[derive(Clone)]
-pub enum Place {
+pub enum StateLocation {
     Folder(PathBuf),
     MySql { url: MySqlUrl, name: String },
 }
@@ -21,7 +21,7 @@ fn default_name((from, to): (&Endpoint, &Endpoint)) -> String {
     format!("{}-{}-{}", label(&from), label(&to), short_hash(&format!("{from}\n{to}")))
 }
 
-impl Place {
+impl StateLocation {
     pub(super) fn default_for(from: &Endpoint, to: &Endpoint) -> Self {
         Self::Folder(PathBuf::from(DEFAULT_FOLDER).join(default_name((from, to))))
     }
@@ -51,7 +51,7 @@ impl Place {
 }
 
 /// Never shows a user or a password.
-impl fmt::Display for Place {
+impl fmt::Display for StateLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Folder(path) => path.display().fmt(f),

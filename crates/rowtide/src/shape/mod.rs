@@ -4,8 +4,8 @@ mod moves;
 mod plan;
 mod rules;
 
-pub use plan::Plan;
-pub use rules::{Rules, Shape};
+pub use plan::TableTransform;
+pub use rules::{TransformRules, Transforms};
 
 use crate::lock;
 use rowtide_core::{Batch, Error, Op, Result, Schema, Span, TableName};
@@ -13,27 +13,27 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 /// A plan, with the schema that it was made for.
-type Planned = (Arc<Schema>, Arc<Plan>);
+type Planned = (Arc<Schema>, Arc<TableTransform>);
 
 /// Shapes batches, on any number of threads.
-pub struct Shaper<'a> {
-    shape: &'a Shape,
+pub struct Transformer<'a> {
+    shape: &'a Transforms,
     /// By the shaped name, so that two tables which get the same one meet here.
     plans: Mutex<HashMap<TableName, Planned>>,
 }
 
-impl<'a> Shaper<'a> {
-    pub fn new(shape: &'a Shape) -> Self {
+impl<'a> Transformer<'a> {
+    pub fn new(shape: &'a Transforms) -> Self {
         Self { shape, plans: Mutex::default() }
     }
 
-    fn plan(&self, schema: &Arc<Schema>) -> Result<Arc<Plan>> {
+    fn plan(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
         let (name, mut plans) = (self.shape.name_of(&schema.name), lock(&self.plans));
         match plans.get(&name) {
             Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
             Some((known, plan)) if Arc::ptr_eq(known, schema) => Ok(plan.clone()),
             _ => {
-                let plan = Arc::new(Plan::new(self.shape, schema)?);
+                let plan = Arc::new(TableTransform::new(self.shape, schema)?);
                 plans.insert(name, (schema.clone(), plan.clone()));
                 Ok(plan)
             }

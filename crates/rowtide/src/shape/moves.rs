@@ -1,6 +1,6 @@
 //! Keeps hidden columns hidden while their tables are renamed, or leave the sync and come back.
 
-use super::Shape;
+use super::Transforms;
 use crate::settings::Filter;
 use rowtide_core::capture::Capture;
 use rowtide_core::{Error, Result, Schema, TableName};
@@ -8,7 +8,7 @@ use rowtide_mysql::ddl::Statement;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-impl Shape {
+impl Transforms {
     fn hides_any(&self, schema: &Schema) -> bool {
         schema.columns.iter().any(|column| self.hider(&schema.name, column).is_some())
     }
@@ -16,17 +16,13 @@ impl Shape {
     /// Call it before the capture forgets a table that may come back.
     pub fn note_leaving(&self, capture: &mut Capture, table: &TableName) {
         if let Some(schema) = capture.last_schema(table).filter(|schema| self.hides_any(schema)) {
-            capture.set_forebear(table, schema);
+            capture.set_previous_schema(table, schema);
         }
     }
 
     /// Call it before the capture follows the statement.
     pub fn note_statement(&self, capture: &mut Capture, filter: &Filter, statement: &Statement) -> Result<()> {
-        match statement {
-            Statement::Drop(tables) => capture.drop_forebears(|table| tables.contains(table)),
-            Statement::DropDatabase(database) => capture.drop_forebears(|table| table.database == *database),
-            _ => {}
-        }
+        capture.drop_previous_schemas(|table| statement.drops(table));
         // One statement may move a table several times, and only the outcome counts.
         let (moves, mut arrivals) = (statement.moves(), BTreeMap::new());
         for (from, to) in &moves {
@@ -44,7 +40,7 @@ impl Shape {
             if filter.selects(to) {
                 Arc::make_mut(&mut schema).name = to.clone();
             }
-            capture.set_forebear(to, schema);
+            capture.set_previous_schema(to, schema);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What becomes of one schema, and of its rows.
 
-use super::rules::{Action, Shape};
+use super::rules::{Action, Transforms};
 use crate::settings::likely_word;
 use hmac::{Hmac, Mac};
 use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Key, KeyPart, Result, Row, RowWriter, Schema};
@@ -16,7 +16,7 @@ enum Treatment {
     Mask(Box<Hmac<Sha256>>, bool),
 }
 
-pub struct Plan {
+pub struct TableTransform {
     pub schema: Arc<Schema>,
     /// One for each of the source's columns.
     treatments: Vec<Treatment>,
@@ -55,7 +55,7 @@ impl Treatment {
 }
 
 /// A rule that has lost its column may be about to let it through under another name.
-fn check_literal_rules(shape: &Shape, source: &Schema) -> Result<()> {
+fn check_literal_rules(shape: &Transforms, source: &Schema) -> Result<()> {
     let names = || source.columns.iter().flat_map(Column::names).chain(&source.traits.dropped_names);
     let Some(idle) =
         shape.rules_about(&source.name).find(|rule| rule.is_literal && !names().any(|name| rule.names(name)))
@@ -69,8 +69,8 @@ fn check_literal_rules(shape: &Shape, source: &Schema) -> Result<()> {
     Err(error.fix("if it was renamed, name the new one too. Put a * behind the name of a column that may be missing"))
 }
 
-impl Plan {
-    pub fn new(shape: &Shape, source: &Schema) -> Result<Self> {
+impl TableTransform {
+    pub fn new(shape: &Transforms, source: &Schema) -> Result<Self> {
         let (table, mut treatments) = (&source.name, Vec::new());
         let mut schema = Schema { name: shape.name_of(table), columns: Vec::new(), ..source.clone() };
         let mut places = Vec::new();

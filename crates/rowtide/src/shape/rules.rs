@@ -12,7 +12,7 @@ const LEAST_KEY_BYTES: usize = 16;
 
 /// The flags' values, as the state keeps them to notice a change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
+pub struct TransformRules {
     pub rename_table: Vec<String>,
     pub rename_column: Vec<String>,
     pub exclude_columns: Vec<String>,
@@ -63,15 +63,15 @@ impl ColumnRule {
 }
 
 #[derive(Clone, Default)]
-pub struct Shape {
-    rules: Rules,
+pub struct Transforms {
+    rules: TransformRules,
     tables: Vec<(Pattern, String)>,
     columns: Vec<ColumnRule>,
     pub(super) key: Option<Hmac<Sha256>>,
 }
 
-impl Shape {
-    pub fn new(mut rules: Rules, key: Option<&str>) -> Result<Self> {
+impl Transforms {
+    pub fn new(mut rules: TransformRules, key: Option<&str>) -> Result<Self> {
         let key = key
             .filter(|key| key.len() >= LEAST_KEY_BYTES)
             .and_then(|key| Hmac::<Sha256>::new_from_slice(key.as_bytes()).ok());
@@ -85,7 +85,7 @@ impl Shape {
     }
 
     /// Without a key, it can only tell what is renamed and hidden.
-    pub fn parse(rules: Rules) -> Result<Self> {
+    pub fn parse(rules: TransformRules) -> Result<Self> {
         let table = |text: &String| {
             let (pattern, name) = text.rsplit_once('=').unwrap_or(("*", text));
             match name.replace("{database}", "d").replace("{table}", "t") {
@@ -120,7 +120,7 @@ impl Shape {
         Ok(Self { rules, tables, columns, key: None })
     }
 
-    pub fn rules(&self) -> &Rules {
+    pub fn rules(&self) -> &TransformRules {
         &self.rules
     }
 
@@ -162,7 +162,7 @@ impl Shape {
     }
 
     /// The columns that `earlier` hid, and that would now be seen.
-    pub fn uncovered_since(&self, earlier: &Rules, tables: &[&Schema]) -> Vec<String> {
+    pub fn uncovered_since(&self, earlier: &TransformRules, tables: &[&Schema]) -> Vec<String> {
         let earlier = Self::parse(earlier.clone()).unwrap_or_default();
         let columns = tables.iter().flat_map(|table| table.columns.iter().map(|column| (&table.name, column)));
         let uncovered = columns
@@ -171,9 +171,13 @@ impl Shape {
     }
 
     /// Those of the tables that were shaped otherwise under `earlier`.
-    pub fn changed_since<'a>(&self, earlier: &Rules, tables: impl Iterator<Item = &'a TableName>) -> Vec<TableName> {
+    pub fn changed_since<'a>(
+        &self,
+        earlier: &TransformRules,
+        tables: impl Iterator<Item = &'a TableName>,
+    ) -> Vec<TableName> {
         let earlier = Self::parse(earlier.clone()).unwrap_or_default();
-        let outcome = |shape: &Shape, table: &TableName| {
+        let outcome = |shape: &Transforms, table: &TableName| {
             let mut rules: Vec<_> =
                 shape.rules_about(table).map(|rule| format!("{} {:?}", rule.text, rule.action)).collect();
             rules.extend(

@@ -4,9 +4,9 @@ use super::{CHECKPOINT_INTERVAL, Source};
 use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{Filter, Settings};
-use crate::sink::Receipt;
+use crate::sink::TargetCheckpoint;
 use crate::transports::dead_letter::DeadLetter;
-use crate::transports::file::{has_moved, receipt_at, still_holds};
+use crate::transports::file::{fingerprint_at, has_moved, still_holds};
 use rowtide_core::message::{self, Decoder, text_of};
 use rowtide_core::{Batch, Error, Fault, Result, Step};
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,8 @@ const READ_BYTES: usize = 1 << 20;
 const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
-    read: Receipt,
+pub struct SourceOffset {
+    read: TargetCheckpoint,
     pub(super) lines: u64,
     /// Whether the target also holds messages of an earlier file at this path.
     follows_another: bool,
@@ -119,11 +119,11 @@ impl<R: Read> Parser<R> {
     }
 }
 
-fn hand_on(session: &Session<'_>, batch: Batch) -> Result<()> {
+fn emit(session: &Session<'_>, batch: Batch) -> Result<()> {
     if !batch.changes.is_empty() {
-        session.outlet.push(Step::Batch(batch));
+        session.dispatcher.push(Step::Batch(batch));
     }
-    session.outlet.wait_for_room()
+    session.dispatcher.wait_for_room()
 }
 
 struct StandardInput;
@@ -142,8 +142,8 @@ impl Source for StandardInput {
         );
         while !session.control.is_interrupted() {
             match batches.recv_timeout(5 * POLL) {
-                Ok(batch) => hand_on(&session, batch?)?,
-                Err(RecvTimeoutError::Timeout) => session.outlet.wait_for_room()?,
+                Ok(batch) => emit(&session, batch?)?,
+                Err(RecvTimeoutError::Timeout) => session.dispatcher.wait_for_room()?,
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
@@ -155,10 +155,10 @@ struct LinesFile {
     path: PathBuf,
     file: File,
     /// It moves on with each batch.
-    saved: Bookmark,
+    saved: SourceOffset,
 }
 
-pub fn open(path: &Path, saved: Bookmark) -> Result<Box<dyn Source>> {
+pub fn open(path: &Path, saved: SourceOffset) -> Result<Box<dyn Source>> {
     let file = File::open(path).map_err(|error| unreadable(path.display(), error).into_fault(Fault::Retry))?;
     if !file.metadata().is_ok_and(|metadata| metadata.is_file()) {
         return Err(Error::setup(format!("{} is not a plain file", path.display())).fix("pipe it into --from -"));
@@ -173,9 +173,9 @@ impl Source for LinesFile {
             // A resync further on makes late arrivals of the messages that another sync has overtaken.
             let mut ahead = Parser { only_schemas: true, ..self.parser(&session, true)? };
             while let Some(batch) = ahead.batch(false)? {
-                hand_on(&session, batch)?;
+                emit(&session, batch)?;
             }
-            session.outlet.drain()?;
+            session.dispatcher.drain()?;
         }
         let mut parser = self.parser(&session, session.settings.once)?;
         let outcome = self.follow(&session, &mut parser);
@@ -192,7 +192,7 @@ impl LinesFile {
         }
         if !still_holds(&self.file, &self.saved.read) {
             log::info!("{name} is not the file that was read before, so it is read from its first line");
-            self.saved = Bookmark { follows_another: true, ..Bookmark::default() };
+            self.saved = SourceOffset { follows_another: true, ..SourceOffset::default() };
         }
         if !session.target.intact && self.saved.follows_another {
             return Err(Error::stop(format!(
@@ -208,7 +208,7 @@ impl LinesFile {
             log::info!(
                 "the target, or the choice or shaping of tables, is not as it was, so {name} is read again from its first line"
             );
-            (self.saved.read, self.saved.lines) = (Receipt::default(), 0);
+            (self.saved.read, self.saved.lines) = (TargetCheckpoint::default(), 0);
         }
         Ok(())
     }
@@ -248,7 +248,7 @@ impl LinesFile {
         let batch = parser.batch(is_final);
         self.file.unlock().map_err(|error| self.unreadable(error))?;
         let Some(batch) = batch? else { return Ok(None) };
-        let read = receipt_at(&self.file, parser.bytes).map_err(|_| self.replaced())?;
+        let read = fingerprint_at(&self.file, parser.bytes).map_err(|_| self.replaced())?;
         // Again, since whoever truncates the file takes no lock.
         self.check_same()?;
         (self.saved.read, self.saved.lines) = (read, parser.lines);
@@ -259,14 +259,14 @@ impl LinesFile {
         let mut checkpoint = Every::new(CHECKPOINT_INTERVAL);
         while !session.control.is_interrupted() {
             match self.next_batch(parser, session.settings.once)? {
-                Some(batch) => hand_on(session, batch)?,
+                Some(batch) => emit(session, batch)?,
                 None if session.settings.once => break,
                 None => {
                     if has_moved(&self.path, &self.file.metadata().map_err(|error| self.unreadable(error))?) {
                         return Err(self.replaced());
                     }
                     std::thread::sleep(POLL);
-                    session.outlet.wait_for_room()?;
+                    session.dispatcher.wait_for_room()?;
                 }
             }
             if !session.settings.once {
@@ -283,6 +283,6 @@ impl LinesFile {
     }
 
     fn checkpoint(&self, session: &Session<'_>) {
-        session.outlet.push(Step::Checkpoint(super::Bookmark::Lines(self.saved.clone())));
+        session.dispatcher.push(Step::Checkpoint(super::SourceOffset::Lines(self.saved.clone())));
     }
 }

@@ -1,6 +1,6 @@
 //! Messages from any queue. Each is acknowledged only once the target has it.
 
-use super::{Bookmark, Source};
+use super::{Source, SourceOffset};
 use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag, Verdict};
@@ -100,8 +100,8 @@ impl Source for QueueSource {
             held,
         };
         let outcome = stream.consume(&session);
-        stream.hand_on(&session);
-        session.outlet.drain()?;
+        stream.emit(&session);
+        session.dispatcher.drain()?;
         outcome.and(stream.acknowledge(&session))
     }
 }
@@ -114,7 +114,7 @@ impl Stream {
             if self.gather(session)? {
                 last_delivery = Instant::now();
             }
-            self.hand_on(session);
+            self.emit(session);
             self.acknowledge(session)?;
             if review.is_due(Instant::now()) {
                 self.review_sweeps(session)?;
@@ -133,14 +133,14 @@ impl Stream {
 
     /// While the target is down, the consumer must go on talking to the broker, or lose its place.
     fn wait_for_room(&mut self, session: &Session<'_>) -> Result<()> {
-        if session.outlet.has_room(STALL)? {
+        if session.dispatcher.has_room(STALL)? {
             return Ok(());
         }
-        while !session.outlet.has_room(IDLE_WAIT)? && !session.control.is_interrupted() {
+        while !session.dispatcher.has_room(IDLE_WAIT)? && !session.control.is_interrupted() {
             // Again each time, since a rebalance may have brought partitions that are not paused.
             self.consumer.set_paused(true)?;
             self.gather(session)?;
-            self.hand_on(session);
+            self.emit(session);
             self.acknowledge(session)?;
         }
         self.consumer.set_paused(false)
@@ -192,7 +192,7 @@ impl Stream {
         for ((sweep, batch), verdict) in std::mem::take(&mut self.sweeps).into_iter().zip(verdicts) {
             match verdict {
                 Verdict::Apply => {
-                    session.outlet.push(Step::Batch(batch));
+                    session.dispatcher.push(Step::Batch(batch));
                     self.tags.push(sweep.tag);
                 }
                 Verdict::Hold => self.sweeps.push((sweep, batch)),
@@ -202,25 +202,25 @@ impl Stream {
         if let Some((_, batch)) = self.sweeps.first() {
             log::debug!("the sweep of {} waits for other consumers", batch.schemas[0].name);
         }
-        self.hand_on(session);
+        self.emit(session);
         Ok(())
     }
 
-    fn hand_on(&mut self, session: &Session<'_>) {
+    fn emit(&mut self, session: &Session<'_>) {
         let batch = std::mem::take(&mut self.batch);
         if !batch.changes.is_empty() {
             self.first_fed.get_or_insert(self.checkpoints + 1);
-            session.outlet.push(Step::Batch(batch));
+            session.dispatcher.push(Step::Batch(batch));
         }
         if !self.tags.is_empty() {
             self.checkpoints += 1;
             self.unacknowledged.push_back((self.checkpoints, std::mem::take(&mut self.tags)));
-            session.outlet.push(Step::Checkpoint(Bookmark::Queue(self.checkpoints)));
+            session.dispatcher.push(Step::Checkpoint(SourceOffset::Queue(self.checkpoints)));
         }
     }
 
     fn acknowledge(&mut self, session: &Session<'_>) -> Result<()> {
-        let saved = session.outlet.saved_number();
+        let saved = session.dispatcher.saved_number();
         let done: Vec<_> = std::iter::from_fn(|| self.unacknowledged.pop_front_if(|(number, _)| *number <= saved))
             .flat_map(|(_, tags)| tags)
             .collect();

@@ -4,7 +4,7 @@
 //! holder puts its name there under a higher term, and no other can save from then on. Every statement commits by
 //! itself, so a frozen process holds no lock.
 
-use super::{Document, Home, Keeper, Request, envelope, new_id};
+use super::{Request, SavedState, StateBackend, StateLease, envelope, new_id};
 use crate::control::Control;
 use crate::periodic::Periodic;
 use crate::settings::MySqlUrl;
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 const LEASE: Duration = Duration::from_secs(8);
 const RENEWAL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE";
 
 const TABLES: &str = "
@@ -40,7 +40,7 @@ pub(super) struct Database {
     account: String,
     /// As SQL, once this has taken the state.
     holder: String,
-    patience: Duration,
+    timeout: Duration,
 }
 
 struct Held {
@@ -66,18 +66,18 @@ impl Database {
             connection: None,
             account: String::new(),
             holder: "NULL".into(),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
         }
     }
 
     /// With a connection of its own.
-    fn twin(&self, patience: Duration) -> Self {
-        Self { name: self.name.clone(), holder: self.holder.clone(), patience, ..Self::new(&self.url, "") }
+    fn twin(&self, timeout: Duration) -> Self {
+        Self { name: self.name.clone(), holder: self.holder.clone(), timeout, ..Self::new(&self.url, "") }
     }
 
     fn open(&mut self, creates: bool) -> Result<Connection> {
         let mut connection = access::connect(&self.url).map_err(|error| self.explain(error))?;
-        connection.set_patience(Some(self.patience));
+        connection.set_timeout(Some(self.timeout));
         self.account = connection.account().to_owned();
         let used = match creates {
             true => access::use_or_create(&mut connection, &self.url),
@@ -151,18 +151,18 @@ fn overtaken() -> Error {
         .fix("start this one again, and it stands by")
 }
 
-impl Home for Database {
+impl StateBackend for Database {
     fn check_writable(&mut self) -> Result<()> {
         let tried = access::connect(&self.url)
             .and_then(|mut connection| access::try_writing(&mut connection, &self.url, PRIVILEGES));
         tried.map_err(|error| error.context("the state's database"))
     }
 
-    fn peek(&mut self) -> Result<Option<Document>> {
+    fn peek(&mut self) -> Result<Option<SavedState>> {
         self.read("document", "_rowtide_states")
     }
 
-    fn take(&mut self, control: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>> {
+    fn take(&mut self, control: &Arc<Control>) -> Result<Option<Box<dyn StateLease>>> {
         if self.is_held()? {
             return Ok(None);
         }
@@ -189,7 +189,7 @@ impl Home for Database {
             false => lease.renew(&control),
             true => drop(lease.update("_rowtide_leases", "expires = NULL")),
         });
-        Ok(Some(Box::new(Held { database: self.twin(PATIENCE), _renewer })))
+        Ok(Some(Box::new(Held { database: self.twin(TIMEOUT), _renewer })))
     }
 
     fn is_held(&mut self) -> Result<bool> {
@@ -223,8 +223,8 @@ impl Home for Database {
     }
 }
 
-impl Keeper for Held {
-    fn swap(&mut self, document: &Document) -> Result<()> {
+impl StateLease for Held {
+    fn swap(&mut self, document: &SavedState) -> Result<()> {
         let saved =
             self.database.update("_rowtide_states", &format!("document = {}", sql::string(&envelope::seal(document))));
         match saved {

@@ -1,6 +1,6 @@
 //! Keeps the state in a folder, under a lock that ends with the process.
 
-use super::{Document, Home, Keeper, Request, envelope};
+use super::{Request, SavedState, StateBackend, StateLease, envelope};
 use crate::control::Control;
 use crate::status::Report;
 use rowtide_core::{Error, Fault, Result};
@@ -92,19 +92,19 @@ impl Folder {
     }
 }
 
-impl Home for Folder {
+impl StateBackend for Folder {
     fn check_writable(&mut self) -> Result<()> {
         let first_missing = self.0.ancestors().take_while(|part| !part.exists() && part.parent().is_some()).last();
         crate::preflight::check_writable(first_missing.unwrap_or(&self.0.join("trial")))
     }
 
-    fn peek(&mut self) -> Result<Option<Document>> {
+    fn peek(&mut self) -> Result<Option<SavedState>> {
         self.read(DOCUMENT)
     }
 
-    fn take(&mut self, _: &Arc<Control>) -> Result<Option<Box<dyn Keeper>>> {
+    fn take(&mut self, _: &Arc<Control>) -> Result<Option<Box<dyn StateLease>>> {
         let held = self.lock().map_err(|error| self.unusable(error).into_fault(Fault::Setup))?;
-        Ok(held.map(|held| Box::new(held) as Box<dyn Keeper>))
+        Ok(held.map(|held| Box::new(held) as Box<dyn StateLease>))
     }
 
     fn is_held(&mut self) -> Result<bool> {
@@ -141,8 +141,8 @@ impl Home for Folder {
     }
 }
 
-impl Keeper for Held {
-    fn swap(&mut self, document: &Document) -> Result<()> {
+impl StateLease for Held {
+    fn swap(&mut self, document: &SavedState) -> Result<()> {
         let (folder, text) = (&self.folder, envelope::seal(document));
         if folder.head().map_err(|error| folder.unusable(error))? != self.head {
             let cause = format!("the state in {} was changed or removed while in use", folder.0.display());

@@ -3,8 +3,8 @@
 use super::OWN_PREFIX;
 use crate::now_ms;
 use crate::settings::{Endpoint, Filter, Settings};
-use crate::sink::{Ledger, Receipt};
-use rowtide_core::capture::Survey;
+use crate::sink::{Health, TargetCheckpoint};
+use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::Meta;
 use rowtide_core::message::schema_from_json;
 use rowtide_core::{Error, KeyPart, Result, Schema, TableName, VERSION_COLUMN, Version};
@@ -21,7 +21,7 @@ const ROLL_CALL_REST: u32 = 200;
 
 /// A row of `_rowtide_tables`.
 #[derive(Clone, Debug)]
-pub struct Registration {
+pub struct TableRecord {
     pub id: u32,
     pub format: u32,
     pub source: TableName,
@@ -40,7 +40,7 @@ pub fn check_format(format: u32) -> Result<()> {
     if format == FORMAT { Ok(()) } else { Err(Error::setup(cause).fix("upgrade rowtide")) }
 }
 
-impl Registration {
+impl TableRecord {
     /// For a store that has no such row.
     pub fn of(source: TableName, definition: Option<String>, floor: Version) -> Self {
         Self {
@@ -125,16 +125,16 @@ pub fn index_name(schema: &Schema, parts: &[KeyPart]) -> String {
 
 /// A row of `_rowtide_progress`.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Mark {
+pub struct WriterProgress {
     pub state_id: String,
     pub checkpoint: u64,
     pub version: Version,
-    pub reach: Reach,
+    pub reach: SourceTime,
 }
 
 /// How far a writer has come in the source's time.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reach {
+pub struct SourceTime {
     /// Empty unless the writer reads MySQL itself.
     pub source: String,
     /// With a source, all that was committed by then is written. Without, it is only the time of the last change.
@@ -143,22 +143,22 @@ pub struct Reach {
     pub noted_ms: u64,
 }
 
-pub trait Books: Send {
+pub trait MetadataStore: Send {
     /// Each registered table, and whether the table itself is still there.
-    fn registrations(&mut self) -> Result<Vec<(Registration, bool)>>;
+    fn records(&mut self) -> Result<Vec<(TableRecord, bool)>>;
     /// Removes the registration and the tombstones, and the mark of every state but `spared`.
-    fn forget(&mut self, table: &Registration, spared: &str) -> Result<()>;
-    fn marks(&mut self) -> Result<Vec<Mark>>;
+    fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()>;
+    fn writers(&mut self) -> Result<Vec<WriterProgress>>;
     /// Stores the mark durably, unless a successor has stored a later one. False if the state's last one, whose checkpoint was `at_least`, is gone.
-    fn raise_mark(&mut self, mark: &Mark, at_least: u64) -> Result<bool>;
+    fn raise_progress(&mut self, mark: &WriterProgress, at_least: u64) -> Result<bool>;
     /// Has readers see all that was written.
     fn close(&mut self) -> Result<()>;
 }
 
-pub struct StoreLedger<B> {
+pub struct StoreHealth<B> {
     books: B,
     /// The last that was recorded.
-    mark: Mark,
+    mark: WriterProgress,
     /// A capture finds out by itself which table is lost. Other sources must take the whole target for lost.
     for_capture: bool,
     /// A queue's consumer can mend nothing, so a lost table must stay on record until the user has dealt with it.
@@ -169,12 +169,13 @@ pub struct StoreLedger<B> {
     filter: Option<Filter>,
 }
 
-impl<B: Books + 'static> StoreLedger<B> {
-    pub fn boxed(books: B, settings: &Settings) -> Box<dyn Ledger> {
+impl<B: MetadataStore + 'static> StoreHealth<B> {
+    pub fn boxed(books: B, settings: &Settings) -> Box<dyn Health> {
         let for_capture = matches!(settings.from, Endpoint::MySql(_) | Endpoint::Canal(_));
         let may_forget = settings.accept_gap || !matches!(settings.from, Endpoint::Queue(_));
         let source = if matches!(settings.from, Endpoint::MySql(_)) { settings.from.identity() } else { String::new() };
-        let mark = Mark { reach: Reach { source, ..Reach::default() }, ..Mark::default() };
+        let mark =
+            WriterProgress { reach: SourceTime { source, ..SourceTime::default() }, ..WriterProgress::default() };
         let mends = !settings.once && matches!(settings.from, Endpoint::MySql(_) | Endpoint::Lines(_));
         let roll_call = mends.then(|| Instant::now() + ROLL_CALL_INTERVAL);
         let filter = settings.shape.is_empty().then(|| settings.filter.clone());
@@ -182,13 +183,13 @@ impl<B: Books + 'static> StoreLedger<B> {
     }
 }
 
-impl<B: Books> StoreLedger<B> {
-    fn may_be_ours(&self, table: &Registration) -> bool {
+impl<B: MetadataStore> StoreHealth<B> {
+    fn may_be_ours(&self, table: &TableRecord) -> bool {
         self.filter.as_ref().is_none_or(|filter| filter.admits(&table.source))
     }
 
-    fn store(&mut self, mark: Mark) -> Result<()> {
-        if !self.books.raise_mark(&mark, self.mark.checkpoint)? {
+    fn store(&mut self, mark: WriterProgress) -> Result<()> {
+        if !self.books.raise_progress(&mark, self.mark.checkpoint)? {
             return Err(Error::lost("the target was deleted or restored"));
         }
         self.mark = mark;
@@ -196,10 +197,10 @@ impl<B: Books> StoreLedger<B> {
     }
 }
 
-impl<B: Books> Ledger for StoreLedger<B> {
-    fn survey(&mut self, state_id: &str, receipt: &Receipt) -> Result<Survey> {
-        let mut survey = Survey { lists_all: true, ..Survey::default() };
-        for (table, exists) in self.books.registrations()? {
+impl<B: MetadataStore> Health for StoreHealth<B> {
+    fn probe_status(&mut self, state_id: &str, receipt: &TargetCheckpoint) -> Result<TargetStatus> {
+        let mut probe_status = TargetStatus { lists_all: true, ..TargetStatus::default() };
+        for (table, exists) in self.books.records()? {
             // Copying it again unasked could race with a restore that is still filling it.
             if table.is_restored && self.may_be_ours(&table) {
                 let cause = format!("the target's table {} was restored from before its last copy", table.source.table);
@@ -213,30 +214,30 @@ impl<B: Books> Ledger for StoreLedger<B> {
                 log::warn!("{loss}");
                 self.books.forget(&table, if self.for_capture { state_id } else { "" })?;
             } else if let Some(Meta { schema, floor }) = table.meta()? {
-                survey.highest = survey.highest.max(schema.generation).max(floor);
-                survey.generations.insert(table.source, schema.generation);
+                probe_status.highest = probe_status.highest.max(schema.generation).max(floor);
+                probe_status.generations.insert(table.source, schema.generation);
             }
         }
-        let marks = self.books.marks()?;
-        survey.highest = marks.iter().map(|mark| mark.version).fold(survey.highest, Version::max);
-        let checkpoint = marks.iter().find(|mark| mark.state_id == state_id).map_or(0, |mark| mark.checkpoint);
-        survey.intact = checkpoint >= receipt.count;
-        self.mark.checkpoint = if survey.intact { checkpoint } else { 0 };
-        Ok(survey)
+        let writers = self.books.writers()?;
+        probe_status.highest = writers.iter().map(|mark| mark.version).fold(probe_status.highest, Version::max);
+        let checkpoint = writers.iter().find(|mark| mark.state_id == state_id).map_or(0, |mark| mark.checkpoint);
+        probe_status.intact = checkpoint >= receipt.count;
+        self.mark.checkpoint = if probe_status.intact { checkpoint } else { 0 };
+        Ok(probe_status)
     }
 
-    fn record(&mut self, state_id: &str, version: Version, reach_ms: Option<u64>) -> Result<Receipt> {
+    fn record(&mut self, state_id: &str, version: Version, source_time_ms: Option<u64>) -> Result<TargetCheckpoint> {
         let checkpoint = self.mark.checkpoint + 1;
-        let reach = Reach { time_ms: reach_ms, noted_ms: now_ms(), ..self.mark.reach.clone() };
-        self.store(Mark { state_id: state_id.to_owned(), checkpoint, version, reach })?;
-        Ok(Receipt { count: checkpoint, ..Receipt::default() })
+        let reach = SourceTime { time_ms: source_time_ms, noted_ms: now_ms(), ..self.mark.reach.clone() };
+        self.store(WriterProgress { state_id: state_id.to_owned(), checkpoint, version, reach })?;
+        Ok(TargetCheckpoint { count: checkpoint, ..TargetCheckpoint::default() })
     }
 
-    fn check(&mut self, reach_ms: Option<u64>) -> Result<()> {
+    fn check(&mut self, source_time_ms: Option<u64>) -> Result<()> {
         let mut mark = self.mark.clone();
         // An idle reader of messages must not pass for one that lags, so its mark stays as it is.
         if !mark.reach.source.is_empty() {
-            (mark.reach.time_ms, mark.reach.noted_ms) = (reach_ms, now_ms());
+            (mark.reach.time_ms, mark.reach.noted_ms) = (source_time_ms, now_ms());
         }
         if mark.state_id.is_empty() { Ok(()) } else { self.store(mark) }
     }
@@ -246,14 +247,14 @@ impl<B: Books> Ledger for StoreLedger<B> {
         if self.roll_call.is_none_or(|due| started < due) {
             return Ok(Vec::new());
         }
-        let tables = self.books.registrations()?;
+        let tables = self.books.records()?;
         self.roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL.max(started.elapsed() * ROLL_CALL_REST));
         let lost =
             tables.into_iter().filter(|(table, exists)| table.definition.is_some() && (!exists || table.is_restored));
         Ok(lost.map(|(table, _)| table).filter(|table| self.may_be_ours(table)).map(|table| table.source).collect())
     }
 
-    fn close(&mut self, reach_ms: Option<u64>) -> Result<()> {
-        self.check(reach_ms).and_then(|()| self.books.close())
+    fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {
+        self.check(source_time_ms).and_then(|()| self.books.close())
     }
 }

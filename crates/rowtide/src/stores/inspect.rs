@@ -1,6 +1,6 @@
 //! Looking at a store without changing it, for `check` and `verify`.
 
-use super::books::{Mark, collision, not_ours};
+use super::books::{WriterProgress, collision, not_ours};
 use crate::settings::Settings;
 use rowtide_core::{Cell, ColumnType, Encoding, Error, Fault, Key, Result, Schema, TableName, is_number};
 use std::collections::{HashMap, HashSet};
@@ -31,7 +31,7 @@ pub trait Inspector: Send {
     fn places(&mut self) -> Result<HashMap<String, Option<TableName>>>;
     /// Why the guard could not hold in the user's own table.
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>>;
-    fn marks(&mut self) -> Result<Vec<Mark>>;
+    fn writers(&mut self) -> Result<Vec<WriterProgress>>;
     /// The schema that the table has been brought to.
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>>;
     /// The row of each key, packed as `schema` has its columns.

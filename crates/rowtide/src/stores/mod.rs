@@ -9,7 +9,7 @@ mod search;
 mod sheets;
 mod sqlite;
 
-pub use books::Reach;
+pub use books::SourceTime;
 pub use inspect::{Inspector, KeyPage, problems};
 
 use crate::settings::{Endpoint, Settings};
@@ -20,14 +20,14 @@ use rowtide_core::Result;
 const OWN_PREFIX: &str = "_rowtide";
 
 /// A store, before anything has been made in it.
-pub trait Destination: Sync {
+pub trait StoreTarget: Sync {
     /// Makes rowtide's own tables, if they are missing.
     fn sink(&self, settings: &Settings) -> Result<Sink>;
     fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>>;
 }
 
 /// `None` for a target that takes messages.
-pub fn of(endpoint: &Endpoint) -> Option<&dyn Destination> {
+pub fn of(endpoint: &Endpoint) -> Option<&dyn StoreTarget> {
     match endpoint {
         Endpoint::MySql(url) => Some(url),
         Endpoint::Sqlite(path) => Some(path),

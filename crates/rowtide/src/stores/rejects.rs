@@ -8,9 +8,9 @@ use rowtide_core::{Batch, Error, Op, Origin, Result, Row, Schema, Span, Version}
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Default)]
-pub(super) struct Rejects(Option<Arc<Mutex<DeadLetter>>>);
+pub(super) struct RejectedRows(Option<Arc<Mutex<DeadLetter>>>);
 
-impl Rejects {
+impl RejectedRows {
     pub fn open(settings: &Settings) -> Result<Self> {
         Ok(Self(DeadLetter::open(settings)?.map(|dead_letter| Arc::new(Mutex::new(dead_letter)))))
     }

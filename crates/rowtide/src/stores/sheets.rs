@@ -4,7 +4,7 @@
 //! the sheet first, and older rows are written again afterwards. Whoever writes rows reads the sheet again when
 //! done, and starts over if it has moved. So each row is either seen by the rewriting, or mended by its writer.
 
-use super::books::{Books, FORMAT, Mark, Registration, StoreLedger, check_format, damaged};
+use super::books::{FORMAT, MetadataStore, StoreHealth, TableRecord, WriterProgress, check_format, damaged};
 use crate::settings::Settings;
 use crate::sink::{Sink, Writer};
 use rowtide_core::guard::{Entry, Folded, Guard, Meta, Migration, Store, Written};
@@ -18,7 +18,7 @@ use std::sync::Arc;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Table,
-    Mark,
+    Writer,
 }
 
 impl Kind {
@@ -37,18 +37,18 @@ pub(super) struct Record {
 #[derive(Clone)]
 pub(super) struct Layout<P> {
     pub schema: Arc<Schema>,
-    pub placing: P,
+    pub physical: P,
 }
 
 #[derive(Clone)]
-pub(super) struct Sheet<P> {
+pub(super) struct TableMetadata<P> {
     pub floor: Version,
     pub current: Layout<P>,
     /// The oldest first.
     pub earlier: Vec<Layout<P>>,
 }
 
-impl<P> Sheet<P> {
+impl<P> TableMetadata<P> {
     pub fn name(&self) -> &TableName {
         &self.current.schema.name
     }
@@ -72,7 +72,7 @@ impl<P> Sheet<P> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct StoredSheet<P> {
+struct StoredMetadata<P> {
     source: TableName,
     floor: Version,
     /// Each schema as in a message. The last is the current one.
@@ -100,8 +100,8 @@ fn from_text<T: DeserializeOwned>(text: &str) -> Result<T> {
 }
 
 /// Every call is idempotent. One that finds its table missing fails with `Fault::Lost`.
-pub(super) trait Shelf: Send + 'static {
-    type Placing: Clone + Send + Sync + Serialize + DeserializeOwned;
+pub(super) trait CasStore: Send + 'static {
+    type PhysicalLayout: Clone + Send + Sync + Serialize + DeserializeOwned;
 
     fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>>;
     /// Replaces the record, or with no text, removes it. False if it is no longer `old`.
@@ -110,87 +110,101 @@ pub(super) trait Shelf: Send + 'static {
 
     fn place_of(&self, table: &TableName) -> String;
     /// Whether each sheet's table is there.
-    fn which_exist(&mut self, sheets: &[Sheet<Self::Placing>]) -> Result<Vec<bool>>;
+    fn which_exist(&mut self, sheets: &[TableMetadata<Self::PhysicalLayout>]) -> Result<Vec<bool>>;
     /// Makes room for rows of this schema. It may never get onto the sheet.
-    fn prepare(&mut self, held: Option<&Sheet<Self::Placing>>, schema: &Schema) -> Result<Self::Placing>;
+    fn prepare(
+        &mut self,
+        held: Option<&TableMetadata<Self::PhysicalLayout>>,
+        schema: &Schema,
+    ) -> Result<Self::PhysicalLayout>;
     /// Applies each entry unless its key has a higher version, and counts those that it knows to have lost.
-    fn put(&mut self, sheet: &Sheet<Self::Placing>, entries: &[Entry<'_>]) -> Result<u64>;
+    fn put(&mut self, metadata: &TableMetadata<Self::PhysicalLayout>, entries: &[Entry<'_>]) -> Result<u64>;
     /// Brings the rows above the floor to the current layout, each under its own version.
-    fn rewrite(&mut self, sheet: &Sheet<Self::Placing>) -> Result<()>;
-    fn remove_below_floor(&mut self, sheet: &Sheet<Self::Placing>) -> Result<()>;
+    fn rewrite(&mut self, metadata: &TableMetadata<Self::PhysicalLayout>) -> Result<()>;
+    fn remove_below_floor(&mut self, metadata: &TableMetadata<Self::PhysicalLayout>) -> Result<()>;
     /// Has readers see all that was written to these tables.
-    fn show(&mut self, sheets: &[Sheet<Self::Placing>]) -> Result<()>;
+    fn show(&mut self, sheets: &[TableMetadata<Self::PhysicalLayout>]) -> Result<()>;
 }
 
-type Shared<S> = Arc<Sheet<<S as Shelf>::Placing>>;
+type Shared<S> = Arc<TableMetadata<<S as CasStore>::PhysicalLayout>>;
 
-pub(super) struct Sheets<S: Shelf> {
-    pub shelf: S,
+pub(super) struct CasAdapter<S: CasStore> {
+    pub store: S,
     /// As last read, with the text that it was read from.
     known: HashMap<TableName, (String, Shared<S>)>,
 }
 
-pub(super) fn sink<S: Shelf>(settings: &Settings, shelf: impl Fn() -> S) -> Sink {
-    let writer = |_| Box::new(Guard::new(Sheets::new(shelf()), settings.feed())) as Box<dyn Writer>;
+pub(super) fn sink<S: CasStore>(settings: &Settings, store: impl Fn() -> S) -> Sink {
+    let writer = |_| Box::new(Guard::new(CasAdapter::new(store()), settings.feed())) as Box<dyn Writer>;
     Sink {
         writers: (0..settings.writers).map(writer).collect(),
-        ledger: StoreLedger::boxed(Sheets::new(shelf()), settings),
+        health: StoreHealth::boxed(CasAdapter::new(store()), settings),
     }
 }
 
-fn parse<P: DeserializeOwned>(text: &str) -> Result<Sheet<P>> {
-    let StoredSheet { source, floor, layouts } = from_text::<StoredSheet<P>>(text)?;
-    let registration = Registration::of(source.clone(), None, floor);
-    let layout = |(json, placing): (String, P)| Ok(Layout { schema: registration.schema(&json)?, placing });
+fn parse<P: DeserializeOwned>(text: &str) -> Result<TableMetadata<P>> {
+    let StoredMetadata { source, floor, layouts } = from_text::<StoredMetadata<P>>(text)?;
+    let record = TableRecord::of(source.clone(), None, floor);
+    let layout = |(json, physical): (String, P)| Ok(Layout { schema: record.schema(&json)?, physical });
     let mut earlier = layouts.into_iter().map(layout).collect::<Result<Vec<_>>>()?;
     let current = earlier.pop().ok_or_else(|| damaged(&source, Error::stop("it has no schema")))?;
-    Ok(Sheet { floor, current, earlier })
+    Ok(TableMetadata { floor, current, earlier })
 }
 
-fn print<P: Serialize>(sheet: &Sheet<P>) -> String {
-    let layouts = sheet.layouts().map(|layout| (schema_to_json(&layout.schema, false), &layout.placing)).collect();
-    to_text(StoredSheet { source: sheet.name().clone(), floor: sheet.floor, layouts })
+fn print<P: Serialize>(metadata: &TableMetadata<P>) -> String {
+    let layouts = metadata.layouts().map(|layout| (schema_to_json(&layout.schema, false), &layout.physical)).collect();
+    to_text(StoredMetadata { source: metadata.name().clone(), floor: metadata.floor, layouts })
 }
 
-impl<S: Shelf> Sheets<S> {
-    pub fn new(shelf: S) -> Self {
-        Self { shelf, known: HashMap::new() }
+impl<S: CasStore> CasAdapter<S> {
+    pub fn new(store: S) -> Self {
+        Self { store, known: HashMap::new() }
     }
 
     fn read(&mut self, table: &TableName) -> Result<Option<(Record, Shared<S>)>> {
-        let Some(record) = self.shelf.load(Kind::Table, &self.shelf.place_of(table))? else { return Ok(None) };
+        let Some(record) = self.store.load(Kind::Table, &self.store.place_of(table))? else { return Ok(None) };
         if self.known.get(table).is_none_or(|(text, _)| *text != record.text) {
-            let sheet: Sheet<S::Placing> = parse(&record.text)?;
-            Registration::of(sheet.name().clone(), None, sheet.floor).claim(table)?;
-            self.known.insert(table.clone(), (record.text.clone(), Arc::new(sheet)));
+            let metadata: TableMetadata<S::PhysicalLayout> = parse(&record.text)?;
+            TableRecord::of(metadata.name().clone(), None, metadata.floor).claim(table)?;
+            self.known.insert(table.clone(), (record.text.clone(), Arc::new(metadata)));
         }
         Ok(Some((record, self.known[table].1.clone())))
     }
 
-    pub fn sheet(&mut self, table: &TableName) -> Result<Shared<S>> {
-        self.read(table)?.map(|(_, sheet)| sheet).ok_or_else(|| Error::lost(format!("the target has lost {table}")))
+    pub fn metadata(&mut self, table: &TableName) -> Result<Shared<S>> {
+        self.read(table)?
+            .map(|(_, metadata)| metadata)
+            .ok_or_else(|| Error::lost(format!("the target has lost {table}")))
     }
 
-    pub fn all(&mut self) -> Result<Vec<Sheet<S::Placing>>> {
-        self.shelf.list(Kind::Table)?.iter().map(|text| parse(text)).collect()
+    pub fn all(&mut self) -> Result<Vec<TableMetadata<S::PhysicalLayout>>> {
+        self.store.list(Kind::Table)?.iter().map(|text| parse(text)).collect()
     }
 
     /// Does the work again until the sheet has stood still throughout.
-    fn settle(&mut self, table: &TableName, work: impl Fn(&mut S, &Sheet<S::Placing>) -> Result<()>) -> Result<()> {
-        let mut sheet = self.sheet(table)?;
+    fn settle(
+        &mut self,
+        table: &TableName,
+        work: impl Fn(&mut S, &TableMetadata<S::PhysicalLayout>) -> Result<()>,
+    ) -> Result<()> {
+        let mut metadata = self.metadata(table)?;
         loop {
-            let (outcome, now) = (work(&mut self.shelf, &sheet), self.sheet(table)?);
-            if Arc::ptr_eq(&now, &sheet) {
+            let (outcome, now) = (work(&mut self.store, &metadata), self.metadata(table)?);
+            if Arc::ptr_eq(&now, &metadata) {
                 return outcome;
             }
-            sheet = now;
+            metadata = now;
         }
     }
 
-    fn raised(&mut self, held: Option<&Sheet<S::Placing>>, to: Meta) -> Result<Sheet<S::Placing>> {
+    fn raised(
+        &mut self,
+        held: Option<&TableMetadata<S::PhysicalLayout>>,
+        to: Meta,
+    ) -> Result<TableMetadata<S::PhysicalLayout>> {
         let Meta { schema, mut floor } = to;
         if let Some(held) = held.filter(|held| held.current.schema.age() == schema.age()) {
-            return Ok(Sheet { floor, ..held.clone() });
+            return Ok(TableMetadata { floor, ..held.clone() });
         }
         // All rows with the other key are older than the generation that has this one.
         if held.is_some_and(|held| Migration::between(&held.current.schema, &schema).empties) {
@@ -199,19 +213,19 @@ impl<S: Shelf> Sheets<S> {
         let mut earlier: Vec<_> = held.iter().flat_map(|held| held.layouts()).cloned().collect();
         let swept = earlier.iter().map(|old| old.schema.generation).filter(|generation| *generation <= floor).max();
         earlier.retain(|old| Some(old.schema.generation) >= swept);
-        Ok(Sheet { floor, current: Layout { placing: self.shelf.prepare(held, &schema)?, schema }, earlier })
+        Ok(TableMetadata { floor, current: Layout { physical: self.store.prepare(held, &schema)?, schema }, earlier })
     }
 }
 
-impl<S: Shelf> Store for Sheets<S> {
+impl<S: CasStore> Store for CasAdapter<S> {
     const IS_FENCED: bool = false;
 
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
-        Ok(self.read(table)?.map(|(_, sheet)| sheet.meta()))
+        Ok(self.read(table)?.map(|(_, metadata)| metadata.meta()))
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
-        let (table, place) = (&to.schema.name, self.shelf.place_of(&to.schema.name));
+        let (table, place) = (&to.schema.name, self.store.place_of(&to.schema.name));
         loop {
             let (record, held) = self.read(table)?.unzip();
             let raised = held.as_ref().map_or(to.clone(), |held| held.meta().raised_to(to));
@@ -232,7 +246,7 @@ impl<S: Shelf> Store for Sheets<S> {
                 }
                 raised => print(&raised?),
             };
-            if self.shelf.swap(Kind::Table, &place, record.as_ref(), Some(&text))? && held.is_none() {
+            if self.store.swap(Kind::Table, &place, record.as_ref(), Some(&text))? && held.is_none() {
                 self.settle(table, S::rewrite)?;
             }
         }
@@ -242,12 +256,12 @@ impl<S: Shelf> Store for Sheets<S> {
         let mut stale = 0;
         for Folded { meta, entries, .. } in tables {
             let (table, is_current) =
-                (&meta.schema.name, |sheet: &Shared<S>| sheet.current.schema.age() == meta.schema.age());
-            let Some((_, sheet)) = self.known.get(table).filter(|(_, sheet)| is_current(sheet)) else {
+                (&meta.schema.name, |metadata: &Shared<S>| metadata.current.schema.age() == meta.schema.age());
+            let Some((_, metadata)) = self.known.get(table).filter(|(_, metadata)| is_current(metadata)) else {
                 return Ok(Written::Outdated);
             };
-            stale += match self.shelf.put(sheet, entries) {
-                Err(error) if error.fault == Fault::Lost && !is_current(&self.sheet(table)?) => {
+            stale += match self.store.put(metadata, entries) {
+                Err(error) if error.fault == Fault::Lost && !is_current(&self.metadata(table)?) => {
                     return Ok(Written::Outdated);
                 }
                 outcome => outcome?,
@@ -261,52 +275,54 @@ impl<S: Shelf> Store for Sheets<S> {
     }
 
     fn complete(&mut self, meta: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
-        self.settle(&meta.schema.name, |shelf, sheet| {
-            shelf.rewrite(sheet)?;
-            if sheet.floor > Version::ZERO { shelf.remove_below_floor(sheet) } else { Ok(()) }
+        self.settle(&meta.schema.name, |store, metadata| {
+            store.rewrite(metadata)?;
+            if metadata.floor > Version::ZERO { store.remove_below_floor(metadata) } else { Ok(()) }
         })
     }
 }
 
-impl<S: Shelf> Books for Sheets<S> {
-    fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
+impl<S: CasStore> MetadataStore for CasAdapter<S> {
+    fn records(&mut self) -> Result<Vec<(TableRecord, bool)>> {
         let sheets = self.all()?;
         let mut found = Vec::new();
-        for (sheet, exists) in sheets.iter().zip(self.shelf.which_exist(&sheets)?) {
+        for (metadata, exists) in sheets.iter().zip(self.store.which_exist(&sheets)?) {
             // Another process may have moved the rows since the list was made.
-            let exists = exists || self.sheet(sheet.name())?.current.schema.age() != sheet.current.schema.age();
-            let definition = schema_to_json(&sheet.current.schema, false);
-            found.push((Registration::of(sheet.name().clone(), Some(definition), sheet.floor), exists));
+            let exists =
+                exists || self.metadata(metadata.name())?.current.schema.age() != metadata.current.schema.age();
+            let definition = schema_to_json(&metadata.current.schema, false);
+            found.push((TableRecord::of(metadata.name().clone(), Some(definition), metadata.floor), exists));
         }
         Ok(found)
     }
 
-    fn forget(&mut self, table: &Registration, spared: &str) -> Result<()> {
-        let Some((record, sheet)) = self.read(&table.source)? else { return Ok(()) };
-        if self.shelf.which_exist(std::slice::from_ref(&sheet))? == [true] {
+    fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {
+        let Some((record, metadata)) = self.read(&table.source)? else { return Ok(()) };
+        if self.store.which_exist(std::slice::from_ref(&metadata))? == [true] {
             return Ok(());
         }
-        for Mark { state_id, .. } in self.marks()?.iter().filter(|mark| mark.state_id != spared) {
-            while let Some(mark) = self.shelf.load(Kind::Mark, state_id)? {
-                self.shelf.swap(Kind::Mark, state_id, Some(&mark), None)?;
+        for WriterProgress { state_id, .. } in self.writers()?.iter().filter(|mark| mark.state_id != spared) {
+            while let Some(mark) = self.store.load(Kind::Writer, state_id)? {
+                self.store.swap(Kind::Writer, state_id, Some(&mark), None)?;
             }
         }
-        self.shelf.swap(Kind::Table, &self.shelf.place_of(&table.source), Some(&record), None).map(drop)
+        self.store.swap(Kind::Table, &self.store.place_of(&table.source), Some(&record), None).map(drop)
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        self.shelf.list(Kind::Mark)?.iter().map(|text| from_text(text)).collect()
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        self.store.list(Kind::Writer)?.iter().map(|text| from_text(text)).collect()
     }
 
-    fn raise_mark(&mut self, mark: &Mark, at_least: u64) -> Result<bool> {
+    fn raise_progress(&mut self, mark: &WriterProgress, at_least: u64) -> Result<bool> {
         loop {
-            let record = self.shelf.load(Kind::Mark, &mark.state_id)?;
-            let held: Mark = record.as_ref().map_or(Ok(Mark::default()), |record| from_text(&record.text))?;
+            let record = self.store.load(Kind::Writer, &mark.state_id)?;
+            let held: WriterProgress =
+                record.as_ref().map_or(Ok(WriterProgress::default()), |record| from_text(&record.text))?;
             if held.checkpoint < at_least || held.checkpoint > mark.checkpoint {
                 return Ok(held.checkpoint >= at_least);
             }
-            let text = to_text(Mark { version: mark.version.max(held.version), ..mark.clone() });
-            if self.shelf.swap(Kind::Mark, &mark.state_id, record.as_ref(), Some(&text))? {
+            let text = to_text(WriterProgress { version: mark.version.max(held.version), ..mark.clone() });
+            if self.store.swap(Kind::Writer, &mark.state_id, record.as_ref(), Some(&text))? {
                 return Ok(true);
             }
         }
@@ -314,7 +330,7 @@ impl<S: Shelf> Books for Sheets<S> {
 
     fn close(&mut self) -> Result<()> {
         let sheets = self.all()?;
-        self.shelf.show(&sheets)
+        self.store.show(&sheets)
     }
 }
 
@@ -341,7 +357,7 @@ mod tests {
     #[test]
     fn a_writers_record_keeps_its_stored_text() {
         let stored = r#"{"checkpoint":3,"format":1,"reach":{"noted_ms":9,"source":"s","time_ms":8},"state_id":"1f","version":7}"#;
-        assert_eq!(to_text(from_text::<Mark>(stored).unwrap()), stored);
+        assert_eq!(to_text(from_text::<WriterProgress>(stored).unwrap()), stored);
     }
 
     #[test]
@@ -356,9 +372,9 @@ mod tests {
             key: vec![KeyPart { column: 0, prefix: None }],
             ..Schema::default()
         };
-        let current = Layout { schema: Arc::new(schema), placing: 7 };
+        let current = Layout { schema: Arc::new(schema), physical: 7 };
         let stored = r#"{"floor":6,"format":1,"layouts":[["{\"generation\":\"5\",\"revision\":1,\"key\":[\"id\"],\"columns\":[[1,\"id\",\"int\"]]}",7]],"source":{"database":"shop","table":"a"}}"#;
-        assert_eq!(print(&Sheet { floor: Version(6), current, earlier: Vec::new() }), stored);
+        assert_eq!(print(&TableMetadata { floor: Version(6), current, earlier: Vec::new() }), stored);
         assert_eq!(print(&parse::<u8>(stored).unwrap()), stored);
     }
 }

@@ -1,8 +1,8 @@
 //! A JSON Lines file that is appended to. Whoever writes holds its lock, so a reader that takes the lock sees whole lines.
 
 use crate::settings::Settings;
-use crate::sink::{Ledger, Receipt, Sink, Writer};
-use rowtide_core::capture::Survey;
+use crate::sink::{Health, Sink, TargetCheckpoint, Writer};
+use rowtide_core::capture::TargetStatus;
 use rowtide_core::formats::Format;
 use rowtide_core::message::{self, Decoder};
 use rowtide_core::{Batch, Error, Fault, Result, Version};
@@ -23,7 +23,7 @@ struct Appender {
     /// The file's length when we last saw it end in a whole line.
     length: u64,
     /// For the ledger: what the file held at the last checkpoint.
-    recorded: Receipt,
+    recorded: TargetCheckpoint,
 }
 
 pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
@@ -42,10 +42,10 @@ pub fn open(path: &Path, settings: &Settings) -> Result<Sink> {
             file,
             format: settings.format.build(),
             length: 0,
-            recorded: Receipt::default(),
+            recorded: TargetCheckpoint::default(),
         }))
     };
-    Ok(Sink { writers: vec![appender()?], ledger: appender()? })
+    Ok(Sink { writers: vec![appender()?], health: appender()? })
 }
 
 pub(super) fn unwritable(path: &Path, error: io::Error) -> Error {
@@ -54,14 +54,14 @@ pub(super) fn unwritable(path: &Path, error: io::Error) -> Error {
 }
 
 /// Tells the first `length` bytes of this file from those of another.
-pub fn receipt_at(file: &File, length: u64) -> io::Result<Receipt> {
+pub fn fingerprint_at(file: &File, length: u64) -> io::Result<TargetCheckpoint> {
     let mut last = vec![0; length.min(SEAL_BYTES) as usize];
     file.read_exact_at(&mut last, length - length.min(SEAL_BYTES))?;
-    Ok(Receipt { count: length, seal: crc32fast::hash(&last), ..Receipt::default() })
+    Ok(TargetCheckpoint { count: length, seal: crc32fast::hash(&last), ..TargetCheckpoint::default() })
 }
 
-pub fn still_holds(file: &File, receipt: &Receipt) -> bool {
-    receipt_at(file, receipt.count).is_ok_and(|now| now == *receipt)
+pub fn still_holds(file: &File, receipt: &TargetCheckpoint) -> bool {
+    fingerprint_at(file, receipt.count).is_ok_and(|now| now == *receipt)
 }
 
 /// Whether `path` no longer leads to the file that is open.
@@ -113,13 +113,13 @@ impl Appender {
     }
 
     /// Notes the versions and generations that were written past `start`.
-    fn scan(&mut self, start: u64, survey: &mut Survey) -> io::Result<()> {
+    fn scan(&mut self, start: u64, probe_status: &mut TargetStatus) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(start))?;
         let mut reader = BufReader::with_capacity(SCAN_BYTES, (&self.file).take(self.length - start));
         let (mut line, mut schemas, mut decoder) = (Vec::new(), Batch::default(), Decoder::default());
         while (&mut reader).take(16 * SCAN_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             if let Some((version, is_schema)) = message::peek(&line) {
-                survey.highest = survey.highest.max(version);
+                probe_status.highest = probe_status.highest.max(version);
                 if is_schema {
                     // A line that cannot be read names no generation.
                     let _ = decoder.decode(&line, &mut schemas, |_| true);
@@ -128,7 +128,7 @@ impl Appender {
             line.clear();
         }
         for schema in schemas.schemas {
-            let newest = survey.generations.entry(schema.name.clone()).or_default();
+            let newest = probe_status.generations.entry(schema.name.clone()).or_default();
             *newest = schema.generation.max(*newest);
         }
         Ok(())
@@ -148,19 +148,20 @@ impl Writer for Appender {
     }
 }
 
-impl Ledger for Appender {
-    fn survey(&mut self, _: &str, receipt: &Receipt) -> Result<Survey> {
+impl Health for Appender {
+    fn probe_status(&mut self, _: &str, receipt: &TargetCheckpoint) -> Result<TargetStatus> {
         let intact = self.locked(|appender| Ok(still_holds(&appender.file, receipt)))?;
         let start =
             if intact && receipt.count > 0 { receipt.count } else { self.length.saturating_sub(LOOK_BACK_BYTES) };
-        self.recorded = if intact { receipt.clone() } else { Receipt::default() };
-        let mut survey = Survey { intact, ..Survey::default() };
-        self.scan(start, &mut survey).map_err(|error| unwritable(&self.path, error))?;
-        Ok(survey)
+        self.recorded = if intact { receipt.clone() } else { TargetCheckpoint::default() };
+        let mut probe_status = TargetStatus { intact, ..TargetStatus::default() };
+        self.scan(start, &mut probe_status).map_err(|error| unwritable(&self.path, error))?;
+        Ok(probe_status)
     }
 
-    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
-        let receipt = self.locked(|Self { file, .. }| Ok(file.metadata().and_then(|now| receipt_at(file, now.len()))));
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<TargetCheckpoint> {
+        let receipt =
+            self.locked(|Self { file, .. }| Ok(file.metadata().and_then(|now| fingerprint_at(file, now.len()))));
         // Afterwards, since whoever truncates the file takes no lock.
         self.check(None)?;
         self.recorded = receipt?

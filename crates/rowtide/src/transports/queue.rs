@@ -1,10 +1,10 @@
 //! Publishes to any queue.
 
 use crate::lock;
-use crate::queues::{self, Producer, TOO_LARGE, Witness};
+use crate::queues::{self, LossDetector, Producer, TOO_LARGE};
 use crate::settings::{QueueUrl, Settings};
-use crate::sink::{Ledger, Overlapping, Receipt, Sink, Writer};
-use rowtide_core::capture::Survey;
+use crate::sink::{Health, Overlapping, Sink, TargetCheckpoint, Writer};
+use rowtide_core::capture::TargetStatus;
 use rowtide_core::formats::Format;
 use rowtide_core::{Batch, Change, Error, Fault, Op, Result, Version};
 use std::sync::{Arc, Mutex};
@@ -27,7 +27,7 @@ struct Published {
 impl Reconnecting {
     pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Self> {
         let producer = queues::producer(url, settings)?;
-        let published = Arc::new(Mutex::new(Published { known: producer.census().known, new_topics: Vec::new() }));
+        let published = Arc::new(Mutex::new(Published { known: producer.topic_count().known, new_topics: Vec::new() }));
         Ok(Self { url: url.clone(), settings: settings.clone(), producer: Some(producer), published })
     }
 
@@ -42,14 +42,14 @@ impl Reconnecting {
         let mut published = lock(&self.published);
         published.new_topics.extend(producer.take_new_topics());
         outcome?;
-        published.known = producer.census().known;
+        published.known = producer.topic_count().known;
         self.producer = Some(producer);
         Ok(())
     }
 
     fn reconnect(&self) -> Result<Box<dyn Producer>> {
         let producer = queues::producer(&self.url, &self.settings)?;
-        match producer.census().found < lock(&self.published).known {
+        match producer.topic_count().found < lock(&self.published).known {
             true => Err(Error::lost(format!("{} was deleted", self.url))),
             false => Ok(producer),
         }
@@ -63,22 +63,26 @@ struct Publisher {
     earlier_largest: Option<(usize, String)>,
 }
 
-struct QueueLedger {
+struct QueueHealth {
     /// How many topics or queues there were when the producer connected.
     found: u64,
     published: Arc<Mutex<Published>>,
-    witness: Option<Box<dyn Witness>>,
-    receipt: Receipt,
+    loss_detector: Option<Box<dyn LossDetector>>,
+    receipt: TargetCheckpoint,
 }
 
 pub fn open(url: &QueueUrl, settings: &Settings) -> Result<Sink> {
-    let (witness, queue) = (queues::witness(url)?, Reconnecting::open(url, settings)?);
-    let found = queue.producer.as_ref().map_or(0, |producer| producer.census().found);
-    let ledger =
-        Box::new(QueueLedger { found, published: queue.published.clone(), witness, receipt: Receipt::default() });
+    let (loss_detector, queue) = (queues::loss_detector(url)?, Reconnecting::open(url, settings)?);
+    let found = queue.producer.as_ref().map_or(0, |producer| producer.topic_count().found);
+    let health = Box::new(QueueHealth {
+        found,
+        published: queue.published.clone(),
+        loss_detector,
+        receipt: TargetCheckpoint::default(),
+    });
     Ok(Sink {
         writers: vec![Box::new(Publisher { queue, format: settings.format.build(), earlier_largest: None })],
-        ledger,
+        health,
     })
 }
 
@@ -132,8 +136,8 @@ impl Publisher {
     }
 }
 
-impl Ledger for QueueLedger {
-    fn survey(&mut self, _: &str, receipt: &Receipt) -> Result<Survey> {
+impl Health for QueueHealth {
+    fn probe_status(&mut self, _: &str, receipt: &TargetCheckpoint) -> Result<TargetStatus> {
         self.receipt = receipt.clone();
         let intact = self.found + 1 >= receipt.count
             && match self.check(None) {
@@ -141,19 +145,19 @@ impl Ledger for QueueLedger {
                 outcome => outcome.map(|()| true)?,
             };
         if !intact {
-            self.receipt = Receipt::default();
+            self.receipt = TargetCheckpoint::default();
             self.check(None)?;
         }
-        Ok(Survey { intact, ..Survey::default() })
+        Ok(TargetStatus { intact, ..TargetStatus::default() })
     }
 
-    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
-        self.check(None).map(|()| Receipt { count: lock(&self.published).known + 1, ..self.receipt.clone() })
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<TargetCheckpoint> {
+        self.check(None).map(|()| TargetCheckpoint { count: lock(&self.published).known + 1, ..self.receipt.clone() })
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {
         let new = lock(&self.published).new_topics.clone();
-        self.witness.as_mut().map_or(Ok(()), |witness| witness.renew(&mut self.receipt, &new))?;
+        self.loss_detector.as_mut().map_or(Ok(()), |loss_detector| loss_detector.renew(&mut self.receipt, &new))?;
         lock(&self.published).new_topics.drain(..new.len());
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! Standard output, pipes and devices. They keep nothing that could be checked later.
 
 use crate::settings::Settings;
-use crate::sink::{Ledger, Receipt, Sink, Writer};
-use rowtide_core::capture::Survey;
+use crate::sink::{Health, Sink, TargetCheckpoint, Writer};
+use rowtide_core::capture::TargetStatus;
 use rowtide_core::formats::Format;
 use rowtide_core::{Batch, Error, Fault, Result, Version};
 use std::fs::File;
@@ -14,7 +14,7 @@ struct Stream {
     format: Format,
 }
 
-struct NoLedger;
+struct NoHealth;
 
 pub fn standard_output(settings: &Settings) -> Result<Sink> {
     // Rust's own handle would search all that we write for line ends.
@@ -26,7 +26,7 @@ pub(super) fn open(output: File, settings: &Settings) -> Sink {
 }
 
 pub(super) fn unrecorded(writer: Box<dyn Writer>) -> Sink {
-    Sink { writers: vec![writer], ledger: Box::new(NoLedger) }
+    Sink { writers: vec![writer], health: Box::new(NoHealth) }
 }
 
 pub fn failed(error: io::Error) -> Error {
@@ -40,13 +40,13 @@ impl Writer for Stream {
     }
 }
 
-impl Ledger for NoLedger {
-    fn survey(&mut self, _: &str, _: &Receipt) -> Result<Survey> {
-        Ok(Survey { intact: true, ..Survey::default() })
+impl Health for NoHealth {
+    fn probe_status(&mut self, _: &str, _: &TargetCheckpoint) -> Result<TargetStatus> {
+        Ok(TargetStatus { intact: true, ..TargetStatus::default() })
     }
 
-    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<Receipt> {
-        Ok(Receipt::default())
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<TargetCheckpoint> {
+        Ok(TargetCheckpoint::default())
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {

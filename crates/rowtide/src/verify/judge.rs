@@ -5,7 +5,7 @@ use super::lag::Watch;
 use super::scan::Suspects;
 use super::sides::{KEYS_PER_READ, Sides, Table};
 use crate::settings::Settings;
-use crate::state::{self, Home};
+use crate::state::{self, StateBackend};
 use crate::stores::KeyPage;
 use rowtide_core::{Error, Key, Result, Row};
 use rowtide_mysql::Server;
@@ -22,7 +22,7 @@ const LEAST_LOOKS: u32 = 10;
 const MAX_SUSPECTS: usize = 200_000;
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(super) enum Difference {
     Table(String),
@@ -68,7 +68,7 @@ pub(super) struct Judge<'a> {
     server: &'a mut Server,
     tables: &'a [Table],
     /// A capture behind a queue leaves no mark in the target, but reports to its state.
-    home: Option<Box<dyn Home>>,
+    home: Option<Box<dyn StateBackend>>,
     watch: Watch,
     groups: Vec<Group>,
     last_report: Option<Instant>,
@@ -80,18 +80,18 @@ impl<'a> Judge<'a> {
         let (home, watch) = (settings.state.as_ref().map(state::home), Watch::new());
         let mut judge =
             Self { sides, server, tables, home, watch, groups: Vec::new(), last_report: None, tally: Tally::default() };
-        judge.watch_marks().map(|()| judge)
+        judge.watch_writers().map(|()| judge)
     }
 
     fn now(&mut self) -> Result<(u64, Instant)> {
         Ok((self.server.now()?.as_millis() as u64, Instant::now()))
     }
 
-    fn watch_marks(&mut self) -> Result<()> {
-        let marks = self.sides.target.marks()?.into_iter().map(|mark| (mark.state_id, mark.reach));
+    fn watch_writers(&mut self) -> Result<()> {
+        let writers = self.sides.target.writers()?.into_iter().map(|mark| (mark.state_id, mark.reach));
         let report =
             self.home.as_mut().map_or(Ok(None), |home| if home.is_held()? { home.report() } else { Ok(None) })?;
-        self.watch.see(marks, report.map(|report| report.complete_through_ms));
+        self.watch.see(writers, report.map(|report| report.complete_through_ms));
         Ok(())
     }
 
@@ -99,7 +99,7 @@ impl<'a> Judge<'a> {
         if self.watch.has_passed(time_ms, instant) {
             return Ok(true);
         }
-        if instant.elapsed() > PATIENCE {
+        if instant.elapsed() > TIMEOUT {
             return Err(Error::stop("some rows differ, and the target has not caught up in 15 minutes")
                 .fix("see `rowtide status`, and run again"));
         }
@@ -147,7 +147,7 @@ impl<'a> Judge<'a> {
             let next_look = Instant::now() + (since.1.elapsed() / 4).clamp(LOOK_INTERVAL, REPORT_INTERVAL);
             while Instant::now() < next_look && !self.has_caught_up(since)? {
                 std::thread::sleep(LOOK_INTERVAL);
-                self.watch_marks()?;
+                self.watch_writers()?;
             }
         }
     }
@@ -180,7 +180,7 @@ impl<'a> Judge<'a> {
             }
             std::thread::sleep(next_look.saturating_duration_since(Instant::now()));
             if !self.groups.is_empty() {
-                self.watch_marks()?;
+                self.watch_writers()?;
             }
             for mut group in std::mem::take(&mut self.groups) {
                 self.look(&mut group)?;

@@ -1,6 +1,6 @@
 //! Tells whether the target has caught up with some moment, by watching the marks that its writers leave.
 
-use crate::stores::Reach;
+use crate::stores::SourceTime;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ const ROLL_CALL: Duration = Duration::from_secs(3);
 pub(super) struct Watch {
     since: Instant,
     /// Each writer's last word, and when we saw that change.
-    writers: HashMap<String, (Reach, Option<Instant>)>,
+    writers: HashMap<String, (SourceTime, Option<Instant>)>,
     has_looked: bool,
     /// If the state's sync is running: up to what time it has sent everything.
     capture: Option<Option<u64>>,
@@ -25,8 +25,8 @@ impl Watch {
         Self { since: Instant::now(), writers: HashMap::new(), has_looked: false, capture: None }
     }
 
-    pub fn see(&mut self, marks: impl Iterator<Item = (String, Reach)>, capture: Option<Option<u64>>) {
-        for (writer, reach) in marks {
+    pub fn see(&mut self, writers: impl Iterator<Item = (String, SourceTime)>, capture: Option<Option<u64>>) {
+        for (writer, reach) in writers {
             if self.writers.get(&writer).is_none_or(|(known, _)| *known != reach) {
                 self.writers.insert(writer, (reach, self.has_looked.then(Instant::now)));
             }
@@ -34,7 +34,7 @@ impl Watch {
         (self.has_looked, self.capture) = (true, capture);
     }
 
-    fn live(&self) -> impl Iterator<Item = &Reach> {
+    fn live(&self) -> impl Iterator<Item = &SourceTime> {
         self.writers
             .values()
             .filter(|(reach, seen)| seen.is_some_and(|seen| seen.elapsed() < quiet_of(reach)))
@@ -54,6 +54,6 @@ impl Watch {
     }
 }
 
-fn quiet_of(reach: &Reach) -> Duration {
+fn quiet_of(reach: &SourceTime) -> Duration {
     if reach.source.is_empty() { CONSUMER_QUIET } else { QUIET }
 }

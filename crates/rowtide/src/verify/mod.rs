@@ -11,7 +11,7 @@ mod sides;
 use crate::commands::{self, Taken};
 use crate::console::{self, printable};
 use crate::settings::{Endpoint, Settings};
-use crate::shape::Plan;
+use crate::shape::TableTransform;
 use crate::state::{self, Request};
 use crate::{sources, stores};
 use indicatif::HumanCount;
@@ -58,7 +58,7 @@ impl Tally {
 struct Comparison<'a> {
     settings: &'a Settings,
     server: Server,
-    store: &'a dyn stores::Destination,
+    store: &'a dyn stores::StoreTarget,
     tables: Vec<Table>,
 }
 
@@ -107,7 +107,7 @@ pub fn run(mut settings: Settings, repairs: bool) -> Result<ExitCode> {
             .fix("give the same --rename-table, --rename-column, --exclude-columns, --mask-columns and key"));
     }
     let (server, schemas) = sources::mysql::describe(&url, &settings, &saved)?;
-    let table = |source: Schema| Ok(Table { plan: Plan::new(&settings.shape, &source)?, source });
+    let table = |source: Schema| Ok(Table { plan: TableTransform::new(&settings.shape, &source)?, source });
     let tables = schemas.into_iter().map(table).collect::<Result<Vec<_>>>()?;
     let all = Tally { whole: (0..tables.len()).collect(), ..Tally::default() };
     let mut comparison = Comparison { settings: &settings, server, store, tables };

@@ -65,13 +65,11 @@ impl<'a> Scan<'a> {
             self.wanted.iter().try_for_each(|place| work(*place, &self.tables[*place]))
         };
         spawn(Box::new(move || {
-            each(&mut |place, table| {
-                split(&mut cutter, table, |range| self.hand_on(&ranges, (place, Work::Range(range))))
-            })
+            each(&mut |place, table| split(&mut cutter, table, |range| self.emit(&ranges, (place, Work::Range(range)))))
         }));
         spawn(Box::new(move || {
             each(&mut |place, table| {
-                lister.target.scan(&table.plan.schema, &mut |page| self.hand_on(&keys, (place, Work::Keys(page))))
+                lister.target.scan(&table.plan.schema, &mut |page| self.emit(&keys, (place, Work::Keys(page))))
             })
         }));
         for mut sides in comparers {
@@ -84,7 +82,7 @@ impl<'a> Scan<'a> {
         suspects
     }
 
-    fn hand_on<T>(&self, to: &SyncSender<T>, item: T) -> Result<()> {
+    fn emit<T>(&self, to: &SyncSender<T>, item: T) -> Result<()> {
         let is_wanted = !self.is_called_off.load(Relaxed) && to.send(item).is_ok();
         is_wanted.then_some(()).ok_or_else(|| Error::stop("the comparison has ended"))
     }
@@ -97,7 +95,7 @@ impl<'a> Scan<'a> {
             },
             Work::Keys(page) => KeyPage { keys: unknown(sides, &self.tables[place], &page.keys)?, ..page },
         };
-        if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.hand_on(found, Ok((place, page))) }
+        if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.emit(found, Ok((place, page))) }
     }
 
     /// Also keeps to the rate.

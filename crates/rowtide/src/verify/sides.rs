@@ -1,6 +1,6 @@
 //! Reads the same rows from source and target.
 
-use crate::shape::Plan;
+use crate::shape::TableTransform;
 use crate::stores::Inspector;
 use rowtide_core::capture::{Found, Task};
 use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
@@ -10,7 +10,7 @@ pub(super) const KEYS_PER_READ: usize = 1000;
 
 pub(super) struct Table {
     pub source: Schema,
-    pub plan: Plan,
+    pub plan: TableTransform,
 }
 
 impl Table {

@@ -1,7 +1,7 @@
 //! A member of a consumer group.
 
 use super::group::{Member, Progress};
-use super::{AFTER_HEADER, Admin, Complaints, METADATA_REFRESH, PATIENCE, client, topic_ids, watermarks};
+use super::{AFTER_HEADER, Admin, ClientErrors, METADATA_REFRESH, TIMEOUT, client, topic_ids, watermarks};
 use crate::lock;
 use crate::periodic::Every;
 use crate::queues::{Consumer, Delivery, HeldSweep, Tag, Verdict, missed};
@@ -51,7 +51,7 @@ struct KafkaConsumer {
 }
 
 pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) -> Result<Option<Box<dyn Consumer>>> {
-    let complaints = Complaints::default();
+    let client_errors = ClientErrors::default();
     let reset = if accepts_gaps { "earliest" } else { "error" };
     let safety = [
         ("group.id", group),
@@ -59,9 +59,9 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         ("enable.auto.offset.store", "false"),
         ("auto.offset.reset", reset),
     ];
-    let client: BaseConsumer<Member> = client(url, &TUNING, &safety, Member::new(complaints.clone(), accepts_gaps))?;
-    let explain = |error: KafkaError| complaints.explain_for(&client, error);
-    let all = client.fetch_metadata(None, PATIENCE).map_err(explain)?;
+    let client: BaseConsumer<Member> = client(url, &TUNING, &safety, Member::new(client_errors.clone(), accepts_gaps))?;
+    let explain = |error: KafkaError| client_errors.explain_for(&client, error);
+    let all = client.fetch_metadata(None, TIMEOUT).map_err(explain)?;
     let topics: Vec<_> = all
         .topics()
         .iter()
@@ -72,7 +72,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
         if !creates {
             return Ok(None);
         }
-        Admin::new(url, &complaints)?.topic(&url.name)?;
+        Admin::new(url, &client_errors)?.topic(&url.name)?;
     }
     client.context().learn_ids(&client, &topics.iter().map(|(name, _)| *name).collect::<Vec<_>>()).map_err(explain)?;
     let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
@@ -108,7 +108,7 @@ pub fn consumer(url: &QueueUrl, group: &str, creates: bool, accepts_gaps: bool) 
 
 impl KafkaConsumer {
     fn explain(&self, error: KafkaError) -> Error {
-        self.client.context().complaints.explain(error)
+        self.client.context().client_errors.explain(error)
     }
 
     fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
@@ -116,7 +116,7 @@ impl KafkaConsumer {
         for (topic, partition) in partitions {
             list.add_partition(topic, *partition);
         }
-        let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, PATIENCE) };
+        let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, TIMEOUT) };
         let committed = committed.map_err(|error| self.explain(error))?;
         let progress = committed
             .elements()
@@ -125,15 +125,15 @@ impl KafkaConsumer {
         Ok(progress.collect())
     }
 
-    fn find_lost_topic(&self, patience: Duration) -> KafkaResult<Option<Error>> {
+    fn find_lost_topic(&self, timeout: Duration) -> KafkaResult<Option<Error>> {
         let known = lock(&self.client.context().topic_ids).clone();
-        let now = topic_ids::fetch(self.client.client(), known.keys(), patience)?;
+        let now = topic_ids::fetch(self.client.client(), known.keys(), timeout)?;
         Ok(topic_ids::first_lost(&known, &now).map(|name| Error::retry(format!("the topic {name} was deleted"))))
     }
 
     /// Whatever was read so far, then, is what lies at those offsets.
     fn check_topics(&self) -> Result<()> {
-        self.find_lost_topic(PATIENCE).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
+        self.find_lost_topic(TIMEOUT).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
     }
 
     /// A commit that fails is made good by the next, or else messages come twice.
@@ -237,7 +237,7 @@ impl Consumer for KafkaConsumer {
         let progress = self.progress(partitions.into_iter())?;
         // A partition may have nothing more to give: its messages have expired, or it is a mirror's, with other offsets.
         let is_exhausted = |(topic, partition): &Partition, applied: i64| {
-            self.client.fetch_watermarks(topic, *partition, PATIENCE).is_ok_and(|(low, high)| applied.max(low) >= high)
+            self.client.fetch_watermarks(topic, *partition, TIMEOUT).is_ok_and(|(low, high)| applied.max(low) >= high)
         };
         let mut exhausted = BTreeMap::new();
         let mut is_met = |(partition, end): &(Partition, i64)| {

@@ -5,7 +5,7 @@
 //! may commit an old offset after the topic was made anew.
 
 use super::topic_ids::{self, TopicIds};
-use super::{Complaints, PATIENCE};
+use super::{ClientErrors, TIMEOUT};
 use crate::lock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
@@ -31,7 +31,7 @@ pub struct Progress {
 }
 
 pub struct Member {
-    pub complaints: Complaints,
+    pub client_errors: ClientErrors,
     accepts_gaps: bool,
     /// Each is learnt before anything is read from its topic, and never changes.
     pub topic_ids: Mutex<TopicIds>,
@@ -40,12 +40,12 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(complaints: Complaints, accepts_gaps: bool) -> Self {
-        Self { complaints, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
+    pub fn new(client_errors: ClientErrors, accepts_gaps: bool) -> Self {
+        Self { client_errors, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
     }
 
     pub fn learn_ids(&self, client: &BaseConsumer<Self>, topics: &[&str]) -> KafkaResult<()> {
-        let mut ids = topic_ids::fetch(client.client(), topics, PATIENCE)?;
+        let mut ids = topic_ids::fetch(client.client(), topics, TIMEOUT)?;
         if !topics.iter().all(|topic| ids.contains_key(*topic)) {
             return Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition));
         }
@@ -75,7 +75,7 @@ impl Member {
     fn choose_starts(&self, client: &BaseConsumer<Self>, assigned: &TopicPartitionList) -> KafkaResult<()> {
         let mut partitions = assigned.elements();
         self.learn_ids(client, &partitions.iter().map(TopicPartitionListElem::topic).collect::<Vec<_>>())?;
-        let commits = client.committed_offsets(assigned.clone(), PATIENCE)?;
+        let commits = client.committed_offsets(assigned.clone(), TIMEOUT)?;
         let commits = commits.elements();
         commits.iter().try_for_each(TopicPartitionListElem::error)?;
         let unread: HashSet<_> = commits
@@ -93,11 +93,11 @@ impl Member {
 
 impl ClientContext for Member {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.client_errors.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.client_errors.error(error, reason);
     }
 }
 
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn commits_keep_their_stored_metadata() {
-        let member = Member::new(Complaints::default(), false);
+        let member = Member::new(ClientErrors::default(), false);
         lock(&member.topic_ids).insert("shop".into(), 8412);
         assert_eq!(member.metadata_of("shop", 120, true), "120 topic=8412 fed");
         assert_eq!(member.metadata_of("other", 120, false), "120 ");

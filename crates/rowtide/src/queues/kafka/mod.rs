@@ -2,13 +2,13 @@
 
 mod consumer;
 mod group;
+mod loss_detector;
 mod producer;
 mod topic_ids;
-mod witness;
 
 pub use consumer::consumer;
+pub use loss_detector::loss_detector;
 pub use producer::producer;
-pub use witness::witness;
 
 use crate::lock;
 use crate::settings::{Broker, QueueUrl, host_list};
@@ -23,10 +23,10 @@ use rowtide_net::SslMode;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// One that still holds has been made again by then.
 const COMPLAINT_LIFE: Duration = Duration::from_secs(60);
-const LEADER_PATIENCE: Duration = Duration::from_secs(30);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const LEADER_POLL: Duration = Duration::from_millis(50);
 /// New topics are found by this. And until it, questions go on being put to a broker that has died.
 const METADATA_REFRESH: (&str, &str) = ("topic.metadata.refresh.interval.ms", "5000");
@@ -36,25 +36,25 @@ const AFTER_HEADER: &str = "rowtide-after";
 
 /// Keeps the client's last complaint, which says more than the timeout that follows from it.
 #[derive(Clone, Default)]
-struct Complaints(Arc<Mutex<Option<(Instant, Code, String)>>>);
+struct ClientErrors(Arc<Mutex<Option<(Instant, Code, String)>>>);
 
-impl ClientContext for Complaints {
+impl ClientContext for ClientErrors {
     fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
         log::debug!("Kafka: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, mut last) = (error.rdkafka_error_code().unwrap_or(Code::Unknown), lock(&self.0));
-        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > PATIENCE) {
+        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > TIMEOUT) {
             log::warn!("Kafka: {reason}");
             *last = Some((Instant::now(), code, reason.to_owned()));
         }
     }
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ClientErrors {}
 
-impl Complaints {
+impl ClientErrors {
     /// For a consumer that has not been polled yet, which is how complaints reach its context.
     fn explain_for<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>, error: KafkaError) -> Error {
         (0..20).for_each(|_| drop(consumer.poll(Duration::ZERO)));
@@ -139,17 +139,17 @@ fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
 }
 
 pub fn probe(url: &QueueUrl) -> Result<()> {
-    let complaints = Complaints::default();
-    let asker: BaseConsumer<Complaints> = client(url, &[], &[], complaints.clone())?;
-    asker.fetch_metadata(None, PATIENCE).map(drop).map_err(|error| complaints.explain_for(&asker, error))
+    let client_errors = ClientErrors::default();
+    let asker: BaseConsumer<ClientErrors> = client(url, &[], &[], client_errors.clone())?;
+    asker.fetch_metadata(None, TIMEOUT).map(drop).map_err(|error| client_errors.explain_for(&asker, error))
 }
 
 /// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.
 fn watermarks<C: ClientContext>(client: &Client<C>, topic: &str, partition: i32) -> KafkaResult<(i64, i64)> {
     let started = Instant::now();
     loop {
-        match client.fetch_watermarks(topic, partition, PATIENCE) {
-            Err(_) if started.elapsed() < LEADER_PATIENCE => std::thread::sleep(LEADER_POLL),
+        match client.fetch_watermarks(topic, partition, TIMEOUT) {
+            Err(_) if started.elapsed() < LEADER_TIMEOUT => std::thread::sleep(LEADER_POLL),
             outcome => return outcome,
         }
     }
@@ -164,30 +164,30 @@ struct Topic {
 }
 
 struct Admin {
-    client: AdminClient<Complaints>,
-    complaints: Complaints,
+    client: AdminClient<ClientErrors>,
+    client_errors: ClientErrors,
     partitions: u16,
     replicas: Option<u16>,
 }
 
 impl Admin {
-    /// `complaints` come from a client that is polled, as this one is not.
-    fn new(url: &QueueUrl, complaints: &Complaints) -> Result<Self> {
+    /// `client_errors` come from a client that is polled, as this one is not.
+    fn new(url: &QueueUrl, client_errors: &ClientErrors) -> Result<Self> {
         let (partitions, replicas) = if let Broker::Kafka { partitions, replicas, .. } = url.broker {
             (partitions, replicas)
         } else {
             (1, None)
         };
-        let client = client(url, &[], &[("allow.auto.create.topics", "false")], Complaints::default())?;
-        Ok(Self { client, complaints: complaints.clone(), partitions, replicas })
+        let client = client(url, &[], &[("allow.auto.create.topics", "false")], ClientErrors::default())?;
+        Ok(Self { client, client_errors: client_errors.clone(), partitions, replicas })
     }
 
     fn partitions_of(&self, topic: &str) -> Result<usize> {
         let metadata = self
             .client
             .inner()
-            .fetch_metadata(Some(topic), PATIENCE)
-            .map_err(|error| self.complaints.explain(error))?;
+            .fetch_metadata(Some(topic), TIMEOUT)
+            .map_err(|error| self.client_errors.explain(error))?;
         Ok(metadata.topics().first().map_or(0, |topic| topic.partitions().len()))
     }
 
@@ -196,7 +196,7 @@ impl Admin {
         let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
         let topic = NewTopic::new(name, self.partitions.into(), replicas).set("max.message.bytes", TOPIC_MESSAGE_BYTES);
         let outcomes = pollster::block_on(self.client.create_topics([&topic], options));
-        match outcomes.map_err(|error| self.complaints.explain(error))?.pop() {
+        match outcomes.map_err(|error| self.client_errors.explain(error))?.pop() {
             Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
             Some(Err((_, code))) => {
                 let passing = [
@@ -218,11 +218,11 @@ impl Admin {
 
     /// Creates the topic if it is missing.
     fn topic(&self, name: &str) -> Result<Topic> {
-        let (options, started) = (AdminOptions::new().request_timeout(Some(PATIENCE)), Instant::now());
+        let (options, started) = (AdminOptions::new().request_timeout(Some(TIMEOUT)), Instant::now());
         let created = self.partitions_of(name)? == 0 && self.create(name, &options)?;
         let partitions = loop {
             match self.partitions_of(name)? {
-                0 if started.elapsed() > LEADER_PATIENCE => {
+                0 if started.elapsed() > LEADER_TIMEOUT => {
                     return Err(Error::retry(format!("the topic {name} has no partitions yet")));
                 }
                 0 => std::thread::sleep(LEADER_POLL),

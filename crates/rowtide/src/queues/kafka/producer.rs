@@ -1,6 +1,6 @@
-use super::{AFTER_HEADER, Admin, Complaints, PATIENCE, client, watermarks};
+use super::{AFTER_HEADER, Admin, ClientErrors, TIMEOUT, client, watermarks};
 use crate::lock;
-use crate::queues::{Census, Producer, too_large};
+use crate::queues::{Producer, TopicCount, too_large};
 use crate::settings::{PartitionBy, QueueUrl, Settings};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -37,18 +37,18 @@ struct Deliveries {
 }
 
 struct Context {
-    complaints: Complaints,
+    client_errors: ClientErrors,
     deliveries: Mutex<Deliveries>,
     all_done: Condvar,
 }
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.client_errors.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.client_errors.error(error, reason);
     }
 }
 
@@ -89,10 +89,11 @@ struct KafkaProducer {
 }
 
 pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>> {
-    let complaints = Complaints::default();
-    let context = Context { complaints: complaints.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
-    let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &complaints)?);
-    let all = admin.client.inner().fetch_metadata(None, PATIENCE).map_err(|error| complaints.explain(error))?;
+    let client_errors = ClientErrors::default();
+    let context =
+        Context { client_errors: client_errors.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
+    let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &client_errors)?);
+    let all = admin.client.inner().fetch_metadata(None, TIMEOUT).map_err(|error| client_errors.explain(error))?;
     let known: HashSet<_> =
         all.topics().iter().map(|topic| topic.name().to_owned()).filter(|name| url.names_topic(name)).collect();
     let mut producer = KafkaProducer {
@@ -132,7 +133,7 @@ impl KafkaProducer {
             }
             Some(Code::InvalidRecord) => Error::stop(format!("Kafka: {error}"))
                 .fix("a compacted topic needs keys: leave out --partition-by none"),
-            _ => self.client.context().complaints.explain(error),
+            _ => self.client.context().client_errors.explain(error),
         }
     }
 
@@ -221,8 +222,8 @@ impl Producer for KafkaProducer {
         std::mem::take(&mut self.new_topics)
     }
 
-    fn census(&self) -> Census {
-        Census { found: self.found, known: self.known.len() as u64 }
+    fn topic_count(&self) -> TopicCount {
+        TopicCount { found: self.found, known: self.known.len() as u64 }
     }
 }
 

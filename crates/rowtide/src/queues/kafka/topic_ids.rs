@@ -31,12 +31,12 @@ pub fn first_lost<'a>(known: &'a TopicIds, now: &TopicIds) -> Option<&'a String>
 pub fn fetch<C: ClientContext>(
     client: &Client<C>,
     topics: impl IntoIterator<Item = impl AsRef<str>>,
-    patience: Duration,
+    timeout: Duration,
 ) -> KafkaResult<TopicIds> {
     let names: BTreeSet<_> = topics.into_iter().map(|topic| CString::new(topic.as_ref())).collect::<Result<_, _>>()?;
     let started = Instant::now();
     loop {
-        match describe(client, &names, patience)? {
+        match describe(client, &names, timeout)? {
             ids if ids.len() < names.len() && started.elapsed() < SPREADING => std::thread::sleep(super::LEADER_POLL),
             ids => return Ok(ids),
         }
@@ -48,7 +48,7 @@ pub fn fetch<C: ClientContext>(
 fn describe<C: ClientContext>(
     client: &Client<C>,
     names: &BTreeSet<CString>,
-    patience: Duration,
+    timeout: Duration,
 ) -> KafkaResult<TopicIds> {
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     if pointers.is_empty() {
@@ -60,7 +60,7 @@ fn describe<C: ClientContext>(
         let collection = native::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
         native::rd_kafka_DescribeTopics(client.native_ptr(), collection, std::ptr::null(), queue);
         native::rd_kafka_TopicCollection_destroy(collection);
-        let event = native::rd_kafka_queue_poll(queue, patience.as_millis() as i32);
+        let event = native::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
         native::rd_kafka_queue_destroy(queue);
         event
     };

@@ -2,9 +2,9 @@
 
 mod wire;
 
-use super::{Census, Consumer, Delivery, HeldSweep, Producer, SWEEP_GRACE, Tag, Verdict, Witness};
+use super::{Consumer, Delivery, HeldSweep, LossDetector, Producer, SWEEP_GRACE, Tag, TopicCount, Verdict};
 use crate::settings::{Broker, QueueUrl};
-use crate::sink::Receipt;
+use crate::sink::TargetCheckpoint;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use rowtide_net::Host;
@@ -47,14 +47,14 @@ fn incarnation(url: &QueueUrl) -> Result<u32> {
     url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
 }
 
-struct NsqWitness(QueueUrl);
+struct NsqLossDetector(QueueUrl);
 
-pub fn witness(url: &QueueUrl) -> Box<dyn Witness> {
-    Box::new(NsqWitness(url.clone()))
+pub fn loss_detector(url: &QueueUrl) -> Box<dyn LossDetector> {
+    Box::new(NsqLossDetector(url.clone()))
 }
 
-impl Witness for NsqWitness {
-    fn renew(&mut self, receipt: &mut Receipt, _: &[String]) -> Result<()> {
+impl LossDetector for NsqLossDetector {
+    fn renew(&mut self, receipt: &mut TargetCheckpoint, _: &[String]) -> Result<()> {
         let Self(url) = self;
         // Publishing makes a deleted topic anew, and that counts from zero.
         let published = statistics(url, None)?.iter().filter_map(|topic| topic["message_count"].as_u64()).sum();
@@ -83,7 +83,7 @@ struct NsqProducer {
     bundle: Vec<u8>,
     bundled: u32,
     awaited: usize,
-    census: Census,
+    topic_count: TopicCount,
 }
 
 pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
@@ -101,7 +101,7 @@ pub fn producer(url: &QueueUrl) -> Result<Box<dyn Producer>> {
         bundle: Vec::new(),
         bundled: 0,
         awaited: 0,
-        census: Census { found, known: found },
+        topic_count: TopicCount { found, known: found },
     }))
 }
 
@@ -113,7 +113,7 @@ impl NsqProducer {
         let (count, bundle) = (std::mem::take(&mut self.bundled), std::mem::take(&mut self.bundle));
         self.wire.command(&format!("MPUB {}", self.topic), &[&count.to_be_bytes(), &bundle]);
         self.awaited += 1;
-        self.census.known = 1;
+        self.topic_count.known = 1;
         self.wire.flush().or_else(|error| self.confirm().and(Err(error)))
     }
 }
@@ -135,8 +135,8 @@ impl Producer for NsqProducer {
         (0..std::mem::take(&mut self.awaited)).try_for_each(|_| self.wire.response().map(drop))
     }
 
-    fn census(&self) -> Census {
-        self.census
+    fn topic_count(&self) -> TopicCount {
+        self.topic_count
     }
 }
 

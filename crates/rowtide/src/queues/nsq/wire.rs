@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_FRAME_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 256 << 10;
 
@@ -96,7 +96,7 @@ impl Wire {
         let sent = self.flush();
         self.last_heard = Instant::now();
         loop {
-            if let Some(Frame::Response(text)) = self.frame(PATIENCE)? {
+            if let Some(Frame::Response(text)) = self.frame(TIMEOUT)? {
                 return sent.map(|()| text);
             }
         }
@@ -147,7 +147,7 @@ impl Wire {
             Ok(0) => return Err(Error::retry("nsqd has closed the connection")),
             Ok(_) => self.last_heard = Instant::now(),
             Err(error)
-                if self.last_heard.elapsed() < PATIENCE
+                if self.last_heard.elapsed() < TIMEOUT
                     && matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {
             }
             Err(error) => return Err(dropped(error)),

@@ -30,7 +30,7 @@ impl Stream<'_> {
         let Some(schema) = self.capture.schema(id).cloned() else { return Ok(()) };
         let zone = self.zone_for(&schema)?;
         self.capture.expect_rows(id);
-        self.hand_on();
+        self.emit();
         for row in &change.rows {
             let mut image = |columns: &[Column]| {
                 (!columns.is_empty())
@@ -106,7 +106,7 @@ impl Stream<'_> {
                     self.capture.allow_gap(id, "it was truncated before Canal has shown its columns")?;
                 }
                 self.capture.truncate(id);
-                self.hand_on();
+                self.emit();
             }
             Statement::Create { if_missing: true, .. } if !was_gone => {}
             Statement::Create { creation: Creation::Columns(elements), .. }

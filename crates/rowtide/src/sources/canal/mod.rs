@@ -22,17 +22,17 @@ const FETCH_WAIT: Duration = Duration::from_millis(20);
 const DRAINED: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct CanalOffset {
     /// Counts the batches of one session.
     #[serde(skip)]
     pub number: u64,
-    last: Option<Place>,
+    last: Option<LogPlace>,
     capture: Progress,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     gone: BTreeSet<TableName>,
 }
 
-impl Bookmark {
+impl CanalOffset {
     pub fn position(&self) -> Option<String> {
         self.last.map(|place| place.offset.to_string())
     }
@@ -40,21 +40,21 @@ impl Bookmark {
 
 /// The end of a transaction, or a statement.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Place {
+struct LogPlace {
     server_id: u64,
     offset: LogOffset,
     /// The latest of all up to it. Times in the log go back: DDL has that of its start.
     time_ms: u64,
 }
 
-impl Place {
+impl LogPlace {
     fn of(header: &Header) -> Self {
         Self { server_id: header.server_id, offset: log_offset(&header.file, header.offset), time_ms: header.time_ms }
     }
 
     /// Canal may send again what was acknowledged, and a statement must not be followed twice. The time tells
     /// such a repeat from a log that was reset.
-    fn covers(&self, other: &Place) -> bool {
+    fn covers(&self, other: &LogPlace) -> bool {
         self.server_id == other.server_id && other.offset <= self.offset && other.time_ms <= self.time_ms
     }
 }
@@ -62,10 +62,10 @@ impl Place {
 struct CanalSource {
     url: CanalUrl,
     client: Client,
-    saved: Bookmark,
+    saved: CanalOffset,
 }
 
-pub fn open(url: &CanalUrl, saved: Bookmark) -> Result<Box<dyn Source>> {
+pub fn open(url: &CanalUrl, saved: CanalOffset) -> Result<Box<dyn Source>> {
     Ok(Box::new(CanalSource { url: url.clone(), client: Client::open(url)?, saved }))
 }
 
@@ -84,7 +84,7 @@ struct Stream<'a> {
     capture: Capture,
     /// Tables that were seen to be dropped or renamed. Only for those is `CREATE TABLE IF NOT EXISTS` sure to make one.
     gone: BTreeSet<TableName>,
-    last: Option<Place>,
+    last: Option<LogPlace>,
     latest_ms: u64,
     /// Whether all entries so far were repeats.
     repeating: bool,
@@ -96,7 +96,7 @@ struct Stream<'a> {
 impl Source for CanalSource {
     fn run(self: Box<Self>, session: Session<'_>) -> Result<()> {
         let (Self { url, client, saved }, settings) = (*self, session.settings);
-        session.outlet.set_source_clock(host_clock());
+        session.dispatcher.set_source_clock(host_clock());
         let clock = session.start_clock(host_clock(), &saved.capture);
         let (accepts_gaps, foreign_format) = (settings.accept_gap, settings.format.is_foreign());
         let options = Options {
@@ -109,7 +109,7 @@ impl Source for CanalSource {
             once: false,
         };
         let mut capture = Capture::new(saved.capture, clock, options);
-        capture.reconcile(&session.survey_of(&capture.names())).map_err(without_resync)?;
+        capture.reconcile(&session.target_status_of(&capture.names())).map_err(without_resync)?;
         log::info!("following Canal's {}: changes only, nothing is copied", url.destination);
         let mut stream = Stream {
             session: &session,
@@ -124,7 +124,7 @@ impl Source for CanalSource {
             unacknowledged: VecDeque::new(),
         };
         let outcome = stream.follow();
-        session.outlet.drain()?;
+        session.dispatcher.drain()?;
         outcome.map_err(without_resync).and(stream.acknowledge())
     }
 }
@@ -150,23 +150,23 @@ impl Stream<'_> {
             if batch.batch_id > 0 {
                 batch.entries.iter().try_for_each(|entry| self.take(entry))?;
                 self.capture.plan(started.elapsed())?;
-                self.hand_on();
+                self.emit();
                 self.batches += 1;
                 self.unacknowledged.push_back((self.batches, batch.batch_id));
                 self.capture.checkpoint();
-                self.hand_on();
+                self.emit();
                 last_batch = Instant::now();
             } else if self.session.settings.once && last_batch.elapsed() >= DRAINED {
                 break;
             }
-            self.session.outlet.wait_for_room()?;
+            self.session.dispatcher.wait_for_room()?;
             self.acknowledge()?;
         }
         Ok(())
     }
 
     fn take(&mut self, entry: &Entry) -> Result<()> {
-        let (header, place) = (&entry.header, Place::of(&entry.header));
+        let (header, place) = (&entry.header, LogPlace::of(&entry.header));
         self.repeating &= self.last.is_some_and(|last| last.covers(&place));
         if self.repeating {
             return Ok(());
@@ -191,27 +191,27 @@ impl Stream<'_> {
         }
         self.latest_ms = self.latest_ms.max(time_ms);
         if entry.kind == entry_type::TRANSACTION_END || change.is_some_and(|change| change.is_ddl) {
-            self.last = Some(Place { time_ms: self.latest_ms, ..place });
+            self.last = Some(LogPlace { time_ms: self.latest_ms, ..place });
         }
         Ok(())
     }
 
-    fn hand_on(&mut self) {
+    fn emit(&mut self) {
         while let Some(step) = self.capture.next_step() {
             let bookmark = |capture| {
-                super::Bookmark::Canal(Box::new(Bookmark {
+                super::SourceOffset::Canal(Box::new(CanalOffset {
                     number: self.batches,
                     last: self.last,
                     capture,
                     gone: self.gone.clone(),
                 }))
             };
-            self.session.outlet.push(step.map(bookmark));
+            self.session.dispatcher.push(step.map(bookmark));
         }
     }
 
     fn acknowledge(&mut self) -> Result<()> {
-        let saved = self.session.outlet.saved_number();
+        let saved = self.session.dispatcher.saved_number();
         while let Some((_, batch_id)) = self.unacknowledged.pop_front_if(|(number, _)| *number <= saved) {
             self.client.acknowledge(batch_id)?;
         }

@@ -9,7 +9,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 const MAX_PACKET_BYTES: u64 = 1 << 30;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Canal counts this in kilobytes or in entries, as it is set up.
 const FETCH_SIZE: i32 = 1000;
 const IDLE_TIMEOUT_MS: i32 = 24 * 3600 * 1000;
@@ -198,7 +198,7 @@ impl Client {
             destination: url.destination.clone(),
             client_id: url.client_id.to_string(),
         };
-        client.tcp.set_read_timeout(Some(PATIENCE)).map_err(dropped)?;
+        client.tcp.set_read_timeout(Some(TIMEOUT)).map_err(dropped)?;
         let token = token(&url.password, &decode::<Handshake>(&client.receive()?)?.seed);
         let login = Authentication {
             user: url.user.clone(),

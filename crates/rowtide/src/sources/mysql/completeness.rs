@@ -32,7 +32,7 @@ impl Completeness {
         let mut probe = self.probe.take().map_or_else(|| look().map(|(time, end)| Probe::Reading(time, end)), Ok)?;
         match probe {
             Probe::Reading(time, end) if position >= end => {
-                capture.note_debts();
+                capture.note_pending();
                 probe = Probe::Copying(time);
             }
             // A session may give its commits any time, but cannot make this pass the clock.
@@ -42,7 +42,7 @@ impl Completeness {
             _ => {}
         }
         match probe {
-            Probe::Copying(time) if capture.has_paid_debts() => self.through = Some(time),
+            Probe::Copying(time) if capture.has_sent_pending() => self.through = Some(time),
             probe => self.probe = Some(probe),
         }
         Ok(self.through.map(|time| time.as_millis() as u64))

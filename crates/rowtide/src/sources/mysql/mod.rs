@@ -1,7 +1,7 @@
 //! MySQL and MariaDB as the source: the loop that joins the log, the readers and the capture.
 
 mod completeness;
-mod follower;
+mod handler;
 mod hosts;
 mod preflight;
 mod readers;
@@ -18,7 +18,7 @@ use crate::pipeline::Session;
 use crate::settings::{MySqlUrl, Settings};
 use crate::status::SourceStatus;
 use completeness::Completeness;
-use follower::Follower;
+use handler::BinlogHandler;
 use readers::Readers;
 use rowtide_core::capture::{LogOffset, Progress};
 use rowtide_core::{Fault, Result, Step, TableName};
@@ -36,7 +36,7 @@ const IDLE_WAIT: Duration = Duration::from_millis(100);
 const CATALOG_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct SourceOffset {
     pub position: Position,
     /// All that was committed by then lies before this.
     #[serde(skip)]
@@ -55,10 +55,10 @@ struct MySqlSource {
     server: Server,
     /// The selected tables, as the catalog lists them now.
     tables: Vec<TableName>,
-    saved: Option<Bookmark>,
+    saved: Option<SourceOffset>,
 }
 
-pub fn open(url: &MySqlUrl, settings: &Settings, saved: Option<Bookmark>) -> Result<Box<dyn Source>> {
+pub fn open(url: &MySqlUrl, settings: &Settings, saved: Option<SourceOffset>) -> Result<Box<dyn Source>> {
     let mut server = hosts::connect(url, saved.as_ref().map(|saved| &saved.position))?;
     let tables = preflight::selected(&mut server, &settings.filter)?;
     Ok(Box::new(MySqlSource { server, tables, saved }))
@@ -79,7 +79,7 @@ impl Source for MySqlSource {
 struct Stream<'a> {
     session: &'a Session<'a>,
     log: Log,
-    follower: Follower<'a>,
+    handler: BinlogHandler<'a>,
     readers: Readers,
     started: Instant,
     /// Where the log ended when the session began.
@@ -118,25 +118,25 @@ impl Stream<'_> {
 
     #[inline]
     fn read_event(&mut self) -> Result<()> {
-        self.log.next(&mut self.follower)?;
+        self.log.next(&mut self.handler)?;
         if self.log.transactions().is_between() {
-            self.follower.capture.advance(self.log.position().log_offset())?;
+            self.handler.capture.advance(self.log.position().log_offset())?;
         }
-        self.follower.hand_on(self.log.position())
+        self.handler.emit(self.log.position())
     }
 
     /// Waits for the log, or while readers are at work, for whichever comes first.
     fn wait(&mut self) -> Result<()> {
-        let awaits_readers = self.follower.capture.awaits_answers();
+        let awaits_readers = self.handler.capture.awaits_answers();
         if self.log.receive(if awaits_readers { Duration::ZERO } else { LINGER })? {
             self.caught_up = false;
             return Ok(());
         }
-        self.follower.capture.flush();
-        self.follower.hand_on(self.log.position())?;
+        self.handler.capture.flush();
+        self.handler.emit(self.log.position())?;
         if awaits_readers {
             let since = Instant::now();
-            self.readers.collect(&mut self.follower.capture, LINGER)?;
+            self.readers.collect(&mut self.handler.capture, LINGER)?;
             self.log.waited(since.elapsed());
         } else if std::mem::replace(&mut self.caught_up, true) {
             self.log.receive(IDLE_WAIT)?;
@@ -145,58 +145,55 @@ impl Stream<'_> {
     }
 
     fn keep_time(&mut self, now: Instant) -> Result<()> {
-        let Self { session, follower, .. } = self;
+        let Self { session, handler, .. } = self;
         if self.tick.is_due(now) {
-            let source_time = follower.server.now()?;
-            session.outlet.set_source_clock(source_time);
-            follower.capture.offer_tick(source_time.as_secs() as u32);
+            let source_time = handler.server.now()?;
+            session.dispatcher.set_source_clock(source_time);
+            handler.capture.offer_tick(source_time.as_secs() as u32);
         }
         if self.flush.is_due(now) {
-            follower.capture.flush();
+            handler.capture.flush();
         }
         if self.status.is_due(now) {
-            let lag = session.outlet.source_clock().saturating_sub(follower.last_commit);
+            let lag = session.dispatcher.source_clock().saturating_sub(handler.last_commit);
             let is_behind =
-                (std::mem::take(&mut follower.has_read) || !self.log.transactions().is_between()) && !self.caught_up;
+                (std::mem::take(&mut handler.has_read) || !self.log.transactions().is_between()) && !self.caught_up;
             session
                 .status
-                .set_source(SourceStatus { copies: follower.capture.copies(), lag: Some(lag * u32::from(is_behind)) });
-            session.outlet.wait_for_room()?;
+                .set_source(SourceStatus { copies: handler.capture.copies(), lag: Some(lag * u32::from(is_behind)) });
+            session.dispatcher.wait_for_room()?;
         }
-        follower.hand_on(self.log.position())
+        handler.emit(self.log.position())
     }
 
     /// True when the session is done.
     fn between_transactions(&mut self, now: Instant) -> Result<bool> {
-        let (position, follower) = (self.log.position(), &mut self.follower);
+        let (position, handler) = (self.log.position(), &mut self.handler);
         if self.session.settings.once && position.log_offset() >= self.end {
-            follower.capture.close();
+            handler.capture.close();
         }
         if self.caught_up || self.catalog.is_due(now) {
-            follower.check_catalog(position)?;
+            handler.check_catalog(position)?;
             // With thousands of tables a read takes seconds, and the stream must have as long.
             self.catalog = Every::new(CATALOG_INTERVAL.max(now.elapsed()));
         }
-        self.readers.collect(&mut follower.capture, Duration::ZERO)?;
-        follower.advance(position)?;
-        let jobs = follower.capture.plan(now - self.started)?;
-        follower.hand_on(position)?;
-        self.readers.assign(jobs, position, &follower.capture);
-        let (once, outlet) = (self.session.settings.once, self.session.outlet);
-        let is_done = self.session.control.is_interrupted() || (once && follower.capture.is_finished()?);
+        self.readers.collect(&mut handler.capture, Duration::ZERO)?;
+        handler.advance(position)?;
+        let jobs = handler.capture.plan(now - self.started)?;
+        handler.emit(position)?;
+        self.readers.assign(jobs, position, &handler.capture);
+        let (once, dispatcher) = (self.session.settings.once, self.session.dispatcher);
+        let is_done = self.session.control.is_interrupted() || (once && handler.capture.is_finished()?);
         if self.checkpoint.is_due(now) || is_done {
-            let look = || Ok((outlet.source_clock(), follower.server.log_end()?));
-            follower.complete_ms = self.completeness.advance(
-                &mut follower.capture,
-                (position.log_offset(), follower.last_commit),
-                look,
-            )?;
-            follower.capture.checkpoint();
+            let look = || Ok((dispatcher.source_clock(), handler.server.log_end()?));
+            handler.complete_ms =
+                self.completeness.advance(&mut handler.capture, (position.log_offset(), handler.last_commit), look)?;
+            handler.capture.checkpoint();
         }
         if !is_done && self.inbox.is_due(now) {
-            follower.take_requests(position)?;
+            handler.take_requests(position)?;
         }
-        follower.hand_on(position).map(|()| is_done)
+        handler.emit(position).map(|()| is_done)
     }
 
     /// The last checkpoint also says what was sent, so that another server can be checked against that.
@@ -206,10 +203,10 @@ impl Stream<'_> {
         if let Some(sent) = &mut sent {
             sent.extend(&self.log.transactions().begun_gtids());
         }
-        self.follower.capture.checkpoint();
-        while let Some(step) = self.follower.capture.next_step() {
-            let sent = sent.take_if(|_| matches!(step, Step::Checkpoint(_)) && !self.follower.capture.has_steps());
-            self.session.outlet.push(step.map(|progress| self.follower.bookmark(position, progress, sent)));
+        self.handler.capture.checkpoint();
+        while let Some(step) = self.handler.capture.next_step() {
+            let sent = sent.take_if(|_| matches!(step, Step::Checkpoint(_)) && !self.handler.capture.has_steps());
+            self.session.dispatcher.push(step.map(|progress| self.handler.bookmark(position, progress, sent)));
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Begins a session: finds the place in the log, and squares the state with the source and the target.
 
 use super::completeness::Completeness;
-use super::follower::Follower;
+use super::handler::BinlogHandler;
 use super::readers::Readers;
-use super::{Bookmark, CATALOG_INTERVAL, MAX_BATCH_AGE, MySqlSource, Stream};
+use super::{CATALOG_INTERVAL, MAX_BATCH_AGE, MySqlSource, SourceOffset, Stream};
 use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{Endpoint, Settings};
@@ -22,10 +22,11 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
     let (MySqlSource { mut server, tables, saved }, settings) = (source, session.settings);
     let (log, hole) = open_log(&mut server, settings, saved.as_ref())?;
     let now = server.now()?;
-    session.outlet.set_source_clock(now);
+    session.dispatcher.set_source_clock(now);
     let end = server.log_end()?;
     let start_at = settings.start_at.as_ref().map(ToString::to_string);
-    let mut saved = saved.unwrap_or(Bookmark { start_at, sent: Some(GtidSet::default()), ..Bookmark::default() });
+    let mut saved =
+        saved.unwrap_or(SourceOffset { start_at, sent: Some(GtidSet::default()), ..SourceOffset::default() });
     if hole.is_some() {
         saved.sent = Some(GtidSet::default());
     }
@@ -47,34 +48,30 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
     };
     let capture = Capture::new(std::mem::take(&mut saved.capture), clock, options);
     let (readers, sent_before) = (Readers::new(&server, settings.readers), saved.sent.take());
-    let mut follower = Follower::new(session, server, capture, saved);
-    select(&mut follower.capture, settings, &tables)?;
-    let requests = follower.read_requests()?;
+    let mut handler = BinlogHandler::new(session, server, capture, saved);
+    select(&mut handler.capture, settings, &tables)?;
+    let requests = handler.read_requests()?;
     if let Some(reason) = &hole {
-        for id in follower.capture.ids() {
-            follower.capture.allow_gap(id, reason)?;
-            follower.capture.lose_track(id, reason);
+        for id in handler.capture.ids() {
+            handler.capture.allow_gap(id, reason)?;
+            handler.capture.lose_track(id, reason);
         }
     }
-    follower.capture.reconcile(&session.survey_of(&follower.capture.names()))?;
+    handler.capture.reconcile(&session.target_status_of(&handler.capture.names()))?;
     if matches!(settings.to, Endpoint::Queue(_)) && !session.target.intact && settings.copies_unasked {
         // The copies cover the log up to now. Consumers may have had part of it, and their rows would go back.
-        follower
-            .capture
-            .ids()
-            .into_iter()
-            .for_each(|id| follower.capture.lose_track(id, "the queue has lost messages"));
+        handler.capture.ids().into_iter().for_each(|id| handler.capture.lose_track(id, "the queue has lost messages"));
     }
     // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
-    follower.capture.gate();
-    follower.hand_on(log.position())?;
-    follower.clear_requests(&requests)?;
-    follower.check_catalog(log.position())?;
-    log::info!("following {} from {}:{}", follower.server.host, log.position().file, log.position().offset);
+    handler.capture.gate();
+    handler.emit(log.position())?;
+    handler.clear_requests(&requests)?;
+    handler.check_catalog(log.position())?;
+    log::info!("following {} from {}:{}", handler.server.host, log.position().file, log.position().offset);
     Ok(Stream {
         session,
         log,
-        follower,
+        handler,
         readers,
         started: Instant::now(),
         end,
@@ -91,7 +88,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
 }
 
 /// Also gives the reason, if the log does not go on from the saved position.
-fn open_log(server: &mut Server, settings: &Settings, saved: Option<&Bookmark>) -> Result<(Log, Option<String>)> {
+fn open_log(server: &mut Server, settings: &Settings, saved: Option<&SourceOffset>) -> Result<(Log, Option<String>)> {
     let Some(saved) = saved else {
         let log = match &settings.start_at {
             Some(start) => Log::from_start(server, start),

@@ -1,6 +1,6 @@
 //! What each statement in the log means for the selected tables.
 
-use super::follower::{CascadeCheck, Follower};
+use super::handler::{BinlogHandler, CascadeCheck};
 use crate::settings::OnSchemaChange;
 use rowtide_core::capture::Contents;
 use rowtide_core::{Ddl, Error, Result, Schema, TableName};
@@ -9,7 +9,7 @@ use rowtide_mysql::catalog;
 use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statement};
 use std::collections::BTreeMap;
 
-impl Follower<'_> {
+impl BinlogHandler<'_> {
     pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
         let (dialect, (text, exact)) = (self.server.dialect.clone(), query.decoded(&mut self.server)?);
         let session = query.session(&dialect);
@@ -35,7 +35,7 @@ impl Follower<'_> {
             if may_stop {
                 // The next run then begins right here.
                 self.capture.checkpoint();
-                self.hand_on(at)?;
+                self.emit(at)?;
             }
             self.check_permitted(&reshaped, &text)?;
         }
@@ -172,7 +172,7 @@ impl Follower<'_> {
         }
         self.capture.truncate(id);
         // Its checkpoint, if it needed one, belongs before the statement.
-        self.hand_on(at)
+        self.emit(at)
     }
 
     fn drop_table(&mut self, table: &TableName) -> Result<()> {
@@ -191,7 +191,7 @@ impl Follower<'_> {
         }
         let id = self.capture.track(table);
         if !self.capture.will_copy(id) {
-            self.capture.mark(id, reason);
+            self.capture.request_snapshot(id, reason);
         }
         self.capture.touch(id);
         match schema {
@@ -279,7 +279,8 @@ impl Follower<'_> {
             Some(Followed { schema, rewritten: false, shifted }) => {
                 self.capture.revise(id, schema);
                 if shifted {
-                    self.capture.mark(id, "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour");
+                    self.capture
+                        .request_snapshot(id, "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour");
                 }
             }
             Some(Followed { schema, .. }) => {

@@ -1,7 +1,7 @@
 //! Holds the user's patterns against the source's tables.
 
 use super::hosts::connect;
-use crate::preflight::Findings;
+use crate::preflight::Diagnostics;
 use crate::settings::{Filter, MySqlUrl, Pattern, likely_word};
 use rowtide_core::{Error, Result, TableName};
 use rowtide_mysql::{Server, catalog};
@@ -31,22 +31,22 @@ fn no_such_table(pattern: &Pattern, tables: &[TableName], place: &str) -> Error 
 }
 
 /// A misspelt name would sync too little, or too much, in silence.
-pub(super) fn check_patterns(filter: &Filter, tables: &[TableName], needs_all: bool, findings: &mut Findings) {
+pub(super) fn check_patterns(filter: &Filter, tables: &[TableName], needs_all: bool, diagnostics: &mut Diagnostics) {
     let is_idle = |pattern: &&Pattern, home: Option<&str>| !tables.iter().any(|table| pattern.matches(table, home));
     for pattern in filter.patterns().iter().filter(|pattern| is_idle(pattern, filter.home())) {
         let error = no_such_table(pattern, tables, "the source shows this account");
-        let list = if needs_all && pattern.is_literal() { &mut findings.problems } else { &mut findings.notes };
+        let list = if needs_all && pattern.is_literal() { &mut diagnostics.problems } else { &mut diagnostics.notes };
         list.push(error.fix("mend --tables, or grant SELECT on the table. Views are not synced"));
     }
     for pattern in filter.exclusions().iter().filter(|pattern| is_idle(pattern, None)) {
         let typo = no_such_table(pattern, tables, "--exclude: there is");
-        findings.notes.extend(Some(typo).filter(|typo| needs_all && !typo.fixes.is_empty()));
+        diagnostics.notes.extend(Some(typo).filter(|typo| needs_all && !typo.fixes.is_empty()));
         let in_other_case = Pattern::new(&pattern.text.to_lowercase());
         let lowered = |table: &&TableName| TableName::new(table.database.to_lowercase(), table.table.to_lowercase());
         if let Some(table) =
             tables.iter().find(|table| filter.selects(table) && in_other_case.matches(&lowered(table), None))
         {
-            findings.problems.push(
+            diagnostics.problems.push(
                 Error::setup(format!("--exclude {} does not match {table}: letter case counts", pattern.text))
                     .fix(format!("write it as {}", table.table)),
             );

@@ -1,9 +1,9 @@
 use super::keys::{is_hashed, row_key, spelt_out_key};
 use super::tables::{Found, Wanted};
 use super::{BOOKS, HBase, table_of};
-use crate::stores::books::{Books, Mark, reserved};
+use crate::stores::books::{MetadataStore, WriterProgress, reserved};
 use crate::stores::inspect::{cell_of, is_possible};
-use crate::stores::sheets::Sheets;
+use crate::stores::sheets::CasAdapter;
 use crate::stores::{Inspector, KeyPage};
 use rowtide_core::guard::Store;
 use rowtide_core::{Cell, Column, Error, Key, Result, Schema, TableName};
@@ -16,10 +16,10 @@ fn cells<'a>(found: Found<'_>, columns: impl Iterator<Item = &'a Column>) -> Key
         .collect()
 }
 
-impl Inspector for Sheets<HBase> {
+impl Inspector for CasAdapter<HBase> {
     /// The gateway does not tell what its user may do.
     fn obstacles(&mut self) -> Result<Vec<Error>> {
-        self.shelf.tables().map(|_| Vec::new())
+        self.store.tables().map(|_| Vec::new())
     }
 
     fn place_of(&self, table: &TableName) -> Result<String> {
@@ -29,17 +29,17 @@ impl Inspector for Sheets<HBase> {
     fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
         // A process may have died between making a table and recording it.
         let theirs =
-            self.shelf.tables()?.into_iter().filter(|(_, table)| !table.is_ours()).map(|(name, _)| (name, None));
-        let ours = self.registrations()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
+            self.store.tables()?.into_iter().filter(|(_, table)| !table.is_ours()).map(|(name, _)| (name, None));
+        let ours = self.records()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
         Ok(theirs.chain(ours.map(|table| (table_of(&table), Some(table)))).collect())
     }
 
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
-        Ok(self.shelf.describe(&table_of(&schema.name))?.problems(&self.shelf.url.family))
+        Ok(self.store.describe(&table_of(&schema.name))?.problems(&self.store.url.family))
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        Books::marks(self)
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        MetadataStore::writers(self)
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
@@ -47,11 +47,11 @@ impl Inspector for Sheets<HBase> {
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let sheet = self.sheet(&schema.name)?;
-        let placing = &sheet.current.placing;
-        let rows: Vec<_> = keys.iter().map(|key| row_key(key, placing.salt)).collect();
-        let wanted = Wanted { family: &placing.family, ..Wanted::default() };
-        let found = self.shelf.get(&table_of(&schema.name), rows.iter().map(Vec::as_slice), wanted)?;
+        let metadata = self.metadata(&schema.name)?;
+        let physical = &metadata.current.physical;
+        let rows: Vec<_> = keys.iter().map(|key| row_key(key, physical.salt)).collect();
+        let wanted = Wanted { family: &physical.family, ..Wanted::default() };
+        let found = self.store.get(&table_of(&schema.name), rows.iter().map(Vec::as_slice), wanted)?;
         Ok(found
             .items()
             .iter()
@@ -61,20 +61,20 @@ impl Inspector for Sheets<HBase> {
     }
 
     fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
-        let sheet = self.sheet(&schema.name)?;
-        let placing = &sheet.current.placing;
+        let metadata = self.metadata(&schema.name)?;
+        let physical = &metadata.current.physical;
         let names: Vec<_> =
-            schema.key_columns().map(|column| column.name.as_str()).chain([placing.version_cell.as_str()]).collect();
-        let wanted = Wanted { family: &placing.family, qualifiers: &names, ..Wanted::default() };
-        self.shelf.scan(&table_of(&schema.name), wanted, |_, rows| {
+            schema.key_columns().map(|column| column.name.as_str()).chain([physical.version_cell.as_str()]).collect();
+        let wanted = Wanted { family: &physical.family, qualifiers: &names, ..Wanted::default() };
+        self.store.scan(&table_of(&schema.name), wanted, |_, rows| {
             let mut page = KeyPage::default();
             for found in rows {
                 let key =
-                    spelt_out_key(found.key(), placing.salt).unwrap_or_else(|| cells(*found, schema.key_columns()));
-                match is_possible(&key, schema) && row_key(&key, placing.salt) == found.key() {
+                    spelt_out_key(found.key(), physical.salt).unwrap_or_else(|| cells(*found, schema.key_columns()));
+                match is_possible(&key, schema) && row_key(&key, physical.salt) == found.key() {
                     true => page.keys.push(key),
                     // The row has only the nearest text of such a key.
-                    false if is_hashed(found.key(), placing.salt) => {}
+                    false if is_hashed(found.key(), physical.salt) => {}
                     false => page.strays.push(found.key().escape_ascii().to_string()),
                 }
             }

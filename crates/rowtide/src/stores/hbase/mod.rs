@@ -7,9 +7,9 @@ mod tables;
 mod thrift;
 
 use super::books::{check_version_column, not_ours, reserved};
-use super::rejects::Rejects;
-use super::sheets::{self, Kind, Record, Sheet, Sheets, Shelf};
-use super::{Destination, Inspector, OWN_PREFIX};
+use super::rejects::RejectedRows;
+use super::sheets::{self, CasAdapter, CasStore, Kind, Record, TableMetadata};
+use super::{Inspector, OWN_PREFIX, StoreTarget};
 use crate::settings::{HBaseUrl, Settings};
 use crate::sink::Sink;
 use rowtide_core::guard::Entry;
@@ -24,7 +24,7 @@ const BOOKS: &str = OWN_PREFIX;
 const BOOKS_FAMILY: &str = "r";
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Placing {
+struct PhysicalLayout {
     family: String,
     salt: u16,
     version_cell: String,
@@ -38,21 +38,21 @@ struct HBase {
     url: HBaseUrl,
     adopts: bool,
     version_cell: String,
-    rejects: Rejects,
+    rejects: RejectedRows,
 }
 
-impl Destination for HBaseUrl {
+impl StoreTarget for HBaseUrl {
     fn sink(&self, settings: &Settings) -> Result<Sink> {
-        let rejects = Rejects::open(settings)?;
-        let shelf = || HBase::new(self, settings, rejects.clone());
-        let mut first = shelf();
+        let rejects = RejectedRows::open(settings)?;
+        let store = || HBase::new(self, settings, rejects.clone());
+        let mut first = store();
         first.create_namespace()?;
         first.create(BOOKS, BOOKS_FAMILY, &[])?;
-        Ok(sheets::sink(settings, shelf))
+        Ok(sheets::sink(settings, store))
     }
 
     fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>> {
-        Ok(Box::new(Sheets::new(HBase::new(self, settings, Rejects::default()))))
+        Ok(Box::new(CasAdapter::new(HBase::new(self, settings, RejectedRows::default()))))
     }
 }
 
@@ -63,23 +63,23 @@ fn table_of(table: &TableName) -> String {
 }
 
 impl HBase {
-    fn new(url: &HBaseUrl, settings: &Settings, rejects: Rejects) -> Self {
+    fn new(url: &HBaseUrl, settings: &Settings, rejects: RejectedRows) -> Self {
         let (adopts, version_cell) = (settings.adopt, settings.version_column.clone());
         Self { gateway: Gateway::new(url.hosts.clone()), url: url.clone(), adopts, version_cell, rejects }
     }
 
-    fn check_placing(&self, sheet: &Sheet<Placing>) -> Result<()> {
-        let Placing { family, salt, .. } = &sheet.current.placing;
+    fn check_physical_layout(&self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        let PhysicalLayout { family, salt, .. } = &metadata.current.physical;
         if (family, *salt) == (&self.url.family, self.url.salt) {
             return Ok(());
         }
         let salt = if *salt > 0 { format!("&salt={salt}") } else { String::new() };
-        Err(Error::setup(format!("HBase's table {} was filled with other options", table_of(sheet.name())))
+        Err(Error::setup(format!("HBase's table {} was filled with other options", table_of(metadata.name())))
             .fix(format!("use ?family={family}{salt}"))
             .fix("drop the table, to have it copied again"))
     }
 
-    fn first_placing(&mut self, schema: &Schema) -> Result<Placing> {
+    fn first_physical_layout(&mut self, schema: &Schema) -> Result<PhysicalLayout> {
         let (table, HBaseUrl { family, salt, .. }) = (table_of(&schema.name), self.url.clone());
         if table == BOOKS {
             return Err(reserved(&schema.name, BOOKS));
@@ -91,12 +91,12 @@ impl HBase {
             return Err(not_ours(&schema.name, &table));
         }
         Error::of_all(descriptor.problems(&family)).map_or(Ok(()), Err)?;
-        Ok(Placing { family, salt, version_cell: self.version_cell.clone(), is_adopted, lifts: BTreeMap::new() })
+        Ok(PhysicalLayout { family, salt, version_cell: self.version_cell.clone(), is_adopted, lifts: BTreeMap::new() })
     }
 }
 
-impl Shelf for HBase {
-    type Placing = Placing;
+impl CasStore for HBase {
+    type PhysicalLayout = PhysicalLayout;
 
     fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>> {
         let wanted = Wanted { family: BOOKS_FAMILY, qualifiers: &[kind.name()], ..Wanted::default() };
@@ -143,52 +143,56 @@ impl Shelf for HBase {
         table_of(table)
     }
 
-    fn which_exist(&mut self, sheets: &[Sheet<Placing>]) -> Result<Vec<bool>> {
+    fn which_exist(&mut self, sheets: &[TableMetadata<PhysicalLayout>]) -> Result<Vec<bool>> {
         let tables = self.tables()?;
-        let exists = |sheet: &Sheet<Placing>| {
-            let placing = &sheet.current.placing;
-            let table = tables.get(&table_of(sheet.name())).filter(|table| table.is_ours() || placing.is_adopted);
-            table.map_or(Ok(false), |table| Error::of_all(table.problems(&placing.family)).map_or(Ok(true), Err))
+        let exists = |metadata: &TableMetadata<PhysicalLayout>| {
+            let physical = &metadata.current.physical;
+            let table = tables.get(&table_of(metadata.name())).filter(|table| table.is_ours() || physical.is_adopted);
+            table.map_or(Ok(false), |table| Error::of_all(table.problems(&physical.family)).map_or(Ok(true), Err))
         };
         sheets.iter().map(exists).collect()
     }
 
-    fn prepare(&mut self, held: Option<&Sheet<Placing>>, schema: &Schema) -> Result<Placing> {
-        let mut placing = held.map_or_else(|| self.first_placing(schema), |held| Ok(held.current.placing.clone()))?;
+    fn prepare(&mut self, held: Option<&TableMetadata<PhysicalLayout>>, schema: &Schema) -> Result<PhysicalLayout> {
+        let mut physical =
+            held.map_or_else(|| self.first_physical_layout(schema), |held| Ok(held.current.physical.clone()))?;
         if let Some(held) = held {
-            placing.lift_for(&held.current.schema, schema);
+            physical.lift_for(&held.current.schema, schema);
             // A marker spares a newer row's cell only if that is at most one lift behind.
-            if placing
+            if physical
                 .lifts
                 .iter()
-                .any(|(name, lift)| held.current.placing.lifts.get(name).is_some_and(|held| held < lift))
+                .any(|(name, lift)| held.current.physical.lifts.get(name).is_some_and(|held| held < lift))
             {
                 self.rewrite(held)?;
             }
         }
-        check_version_column(schema, &placing.version_cell)?;
-        check_version_column(schema, OWN_PREFIX).map(|()| placing)
+        check_version_column(schema, &physical.version_cell)?;
+        check_version_column(schema, OWN_PREFIX).map(|()| physical)
     }
 
-    fn put(&mut self, sheet: &Sheet<Placing>, entries: &[Entry<'_>]) -> Result<u64> {
-        self.check_placing(sheet)?;
-        self.put_rows(&sheet.current, entries).map(|()| 0)
+    fn put(&mut self, metadata: &TableMetadata<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<u64> {
+        self.check_physical_layout(metadata)?;
+        self.put_rows(&metadata.current, entries).map(|()| 0)
     }
 
-    fn rewrite(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
+    fn rewrite(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let is_of_generation =
-            |old: &&sheets::Layout<Placing>| old.schema.generation == sheet.current.schema.generation;
-        let is_lifted =
-            sheet.earlier.iter().filter(is_of_generation).any(|old| old.placing.lifts != sheet.current.placing.lifts);
-        if is_lifted || sheet.outdated().next().is_some() { self.rewrite_rows(sheet) } else { Ok(()) }
+            |old: &&sheets::Layout<PhysicalLayout>| old.schema.generation == metadata.current.schema.generation;
+        let is_lifted = metadata
+            .earlier
+            .iter()
+            .filter(is_of_generation)
+            .any(|old| old.physical.lifts != metadata.current.physical.lifts);
+        if is_lifted || metadata.outdated().next().is_some() { self.rewrite_rows(metadata) } else { Ok(()) }
     }
 
-    fn remove_below_floor(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
-        self.remove_rows(sheet)
+    fn remove_below_floor(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        self.remove_rows(metadata)
     }
 
     /// A write is in view as soon as it is confirmed.
-    fn show(&mut self, _: &[Sheet<Placing>]) -> Result<()> {
+    fn show(&mut self, _: &[TableMetadata<PhysicalLayout>]) -> Result<()> {
         Ok(())
     }
 }
@@ -212,6 +216,6 @@ mod tests {
     fn the_layout_in_a_record_keeps_its_fields() {
         let stored =
             json!({"family": "d", "salt": 4, "version_cell": "_version", "is_adopted": true, "lifts": {"a": 2}});
-        assert_eq!(json!(serde_json::from_value::<Placing>(stored.clone()).unwrap()), stored);
+        assert_eq!(json!(serde_json::from_value::<PhysicalLayout>(stored.clone()).unwrap()), stored);
     }
 }

@@ -5,10 +5,10 @@
 
 use super::keys::row_key;
 use super::tables::{Found, Mutations, Wanted};
-use super::{HBase, Placing};
+use super::{HBase, PhysicalLayout};
 use crate::stores::OWN_PREFIX;
 use crate::stores::inspect::cell_of;
-use crate::stores::sheets::{Layout, Sheet};
+use crate::stores::sheets::{Layout, TableMetadata};
 use rowtide_core::guard::{Entry, Heritage, Migration};
 use rowtide_core::{Cell, Column, Error, Fault, Result, Row, RowWriter, Schema, Version};
 use std::borrow::Cow;
@@ -17,7 +17,7 @@ use std::borrow::Cow;
 const LARGE_CELL: usize = (10 << 20) - (8 << 10);
 const ROWS_PER_CALL: usize = 1000;
 
-impl Placing {
+impl PhysicalLayout {
     fn lift(&self, qualifier: &[u8]) -> u64 {
         str::from_utf8(qualifier).ok().and_then(|name| self.lifts.get(name)).copied().unwrap_or(0)
     }
@@ -41,11 +41,11 @@ impl Placing {
     }
 }
 
-impl Layout<Placing> {
+impl Layout<PhysicalLayout> {
     /// The version, and past the first revision, that too.
     fn own_cells(&self, version: Version) -> impl Iterator<Item = (&str, u64, Cow<'_, [u8]>)> {
         let revision = (self.schema.revision > 1).then_some((OWN_PREFIX, u64::from(self.schema.revision)));
-        let numbers = [(self.placing.version_cell.as_str(), version.0)].into_iter().chain(revision);
+        let numbers = [(self.physical.version_cell.as_str(), version.0)].into_iter().chain(revision);
         numbers.map(move |(name, number)| (name, version.0, number.to_string().into_bytes().into()))
     }
 
@@ -57,7 +57,7 @@ impl Layout<Placing> {
     ) -> impl Iterator<Item = (&'a str, u64, Option<&'a [u8]>)> {
         self.schema.columns.iter().zip(Row(row)).map(move |(Column { name, .. }, cell)| {
             let value = (!matches!(cell, Cell::Null | Cell::Absent)).then(|| cell.as_plain().identity());
-            (name.as_str(), version.0 + self.placing.lift(name.as_bytes()), value)
+            (name.as_str(), version.0 + self.physical.lift(name.as_bytes()), value)
         })
     }
 
@@ -74,19 +74,20 @@ impl Layout<Placing> {
 }
 
 /// The row under the current layout, if it is held under another.
-fn carried(sheet: &Sheet<Placing>, found: Found<'_>, version: Version) -> Option<Vec<u8>> {
+fn carried(metadata: &TableMetadata<PhysicalLayout>, found: Found<'_>, version: Version) -> Option<Vec<u8>> {
     let label = found.cell(OWN_PREFIX).filter(|(timestamp, _)| *timestamp == version.0);
     let revision = label.and_then(|(_, digits)| str::from_utf8(digits).ok()?.parse().ok()).unwrap_or(1);
-    let age = (sheet.current.schema.generation, revision);
+    let age = (metadata.current.schema.generation, revision);
     // A slow process may have put the label back, after another had moved the cells on.
-    let since: Vec<_> = sheet.layouts().rev().filter(|layout| layout.schema.age() >= age).collect();
-    let written = since.last().filter(|layout| layout.schema.age() != sheet.current.schema.age())?;
+    let since: Vec<_> = metadata.layouts().rev().filter(|layout| layout.schema.age() >= age).collect();
+    let written = since.last().filter(|layout| layout.schema.age() != metadata.current.schema.age())?;
     let mut row = Vec::new();
-    for column in &sheet.current.schema.columns {
-        let in_layout = |layout: &'_ Layout<Placing>| layout.schema.columns.iter().position(|old| old.id == column.id);
+    for column in &metadata.current.schema.columns {
+        let in_layout =
+            |layout: &'_ Layout<PhysicalLayout>| layout.schema.columns.iter().position(|old| old.id == column.id);
         let held = since.iter().find_map(|layout| {
             let old = &layout.schema.columns[in_layout(layout)?];
-            let timestamp = version.0 + layout.placing.lift(old.name.as_bytes());
+            let timestamp = version.0 + layout.physical.lift(old.name.as_bytes());
             found.cell(&old.name).filter(|cell| cell.0 == timestamp).map(|(_, value)| (old, value))
         });
         match held {
@@ -99,7 +100,7 @@ fn carried(sheet: &Sheet<Placing>, found: Found<'_>, version: Version) -> Option
 }
 
 impl HBase {
-    pub(super) fn put_rows(&mut self, layout: &Layout<Placing>, entries: &[Entry<'_>]) -> Result<()> {
+    pub(super) fn put_rows(&mut self, layout: &Layout<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<()> {
         let is_large = |entry: &Entry<'_>| entry.row.as_ref().is_some_and(|row| row.len() > LARGE_CELL);
         for run in entries.chunk_by(|a, b| !is_large(a) && !is_large(b)).flat_map(|run| run.chunks(ROWS_PER_CALL)) {
             match (self.put_some(layout, run), &run[0]) {
@@ -117,19 +118,19 @@ impl HBase {
         Ok(())
     }
 
-    fn put_some(&mut self, layout: &Layout<Placing>, entries: &[Entry<'_>]) -> Result<()> {
-        let (table, placing) = (super::table_of(&layout.schema.name), &layout.placing);
-        let keys: Vec<_> = entries.iter().map(|entry| row_key(&entry.key, placing.salt)).collect();
-        let (mut mutations, mut upgraded) = (Mutations::new(&placing.family), Vec::new());
+    fn put_some(&mut self, layout: &Layout<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<()> {
+        let (table, physical) = (super::table_of(&layout.schema.name), &layout.physical);
+        let keys: Vec<_> = entries.iter().map(|entry| row_key(&entry.key, physical.salt)).collect();
+        let (mut mutations, mut upgraded) = (Mutations::new(&physical.family), Vec::new());
         for (key, Entry { version, row, clears, .. }) in keys.iter().zip(entries) {
             match row {
-                None => placing.bury(key, *version, &mut mutations),
+                None => physical.bury(key, *version, &mut mutations),
                 Some(Cow::Borrowed(row)) => layout.put(key, *version, row, &mut mutations),
                 Some(Cow::Owned(row)) => {
                     mutations.put(key, layout.own_cells(*version));
                     // We may have written it under an older layout, after the rewriting had passed it.
                     mutations
-                        .hide(key, placing.lifts.iter().map(|(name, lift)| (name.as_bytes(), version.0 + lift - 1)));
+                        .hide(key, physical.lifts.iter().map(|(name, lift)| (name.as_bytes(), version.0 + lift - 1)));
                     upgraded.push((&key[..], *version, row));
                 }
             }
@@ -141,7 +142,7 @@ impl HBase {
         self.send_puts(&table, &mut mutations)?;
         // Newer changes to a row of an older revision may have left their markers under older names and lifts. So
         // its cells follow only if its version has won.
-        let wanted = Wanted { family: &placing.family, qualifiers: &[&placing.version_cell], ..Wanted::default() };
+        let wanted = Wanted { family: &physical.family, qualifiers: &[&physical.version_cell], ..Wanted::default() };
         let held = self.get(&table, upgraded.iter().map(|(key, ..)| *key), wanted)?;
         for ((key, version, row), held) in upgraded.iter().zip(held.items()) {
             if Found(held).cells().any(|(_, timestamp, _)| timestamp == version.0) {
@@ -151,21 +152,24 @@ impl HBase {
         self.send_puts(&table, &mut mutations)
     }
 
-    pub(super) fn rewrite_rows(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
-        let (table, layout, placing) = (super::table_of(sheet.name()), &sheet.current, &sheet.current.placing);
-        let oldest = sheet.floor.max(layout.schema.generation);
-        self.scan(&table, Wanted { family: &placing.family, ..Wanted::default() }, |hbase, page| {
-            let version = |found: Found<'_>| found.cell(&placing.version_cell).map(|(timestamp, _)| Version(timestamp));
+    pub(super) fn rewrite_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        let (table, layout, physical) =
+            (super::table_of(metadata.name()), &metadata.current, &metadata.current.physical);
+        let oldest = metadata.floor.max(layout.schema.generation);
+        self.scan(&table, Wanted { family: &physical.family, ..Wanted::default() }, |hbase, page| {
+            let version =
+                |found: Found<'_>| found.cell(&physical.version_cell).map(|(timestamp, _)| Version(timestamp));
             let rows =
                 page.iter().filter_map(|found| Some((*found, version(*found).filter(|version| *version > oldest)?)));
-            let rows: Vec<_> = rows.map(|(found, version)| (found, version, carried(sheet, found, version))).collect();
-            let mut mutations = Mutations::new(&placing.family);
+            let rows: Vec<_> =
+                rows.map(|(found, version)| (found, version, carried(metadata, found, version))).collect();
+            let mut mutations = Mutations::new(&physical.family);
             for (found, version, row) in &rows {
                 if let Some(row) = row {
                     layout.put(found.key(), *version, row, &mut mutations);
                 }
-                let due = found.cells().map(|(name, timestamp, _)| (name, timestamp, version.0 + placing.lift(name)));
-                let left_behind = due.filter(|(name, timestamp, due)| timestamp < due && placing.lift(name) > 0);
+                let due = found.cells().map(|(name, timestamp, _)| (name, timestamp, version.0 + physical.lift(name)));
+                let left_behind = due.filter(|(name, timestamp, due)| timestamp < due && physical.lift(name) > 0);
                 mutations.hide(found.key(), left_behind.map(|(name, _, due)| (name, due - 1)));
             }
             // Until a value has its new place, its old one must stay.
@@ -174,17 +178,17 @@ impl HBase {
         })
     }
 
-    pub(super) fn remove_rows(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
-        let (table, floor, placing) = (super::table_of(sheet.name()), sheet.floor, &sheet.current.placing);
-        let wanted = Wanted { family: &placing.family, without_values: true, ..Wanted::default() };
-        let below = Some(floor.0 + placing.lifts.values().max().unwrap_or(&0));
+    pub(super) fn remove_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        let (table, floor, physical) = (super::table_of(metadata.name()), metadata.floor, &metadata.current.physical);
+        let wanted = Wanted { family: &physical.family, without_values: true, ..Wanted::default() };
+        let below = Some(floor.0 + physical.lifts.values().max().unwrap_or(&0));
         self.scan(&table, Wanted { below, ..wanted }, |hbase, page| {
             // A scan by time also finds cells that newer ones cover, and a marker stays for ever.
             let in_view = hbase.get(&table, page.iter().map(|found| found.key()), wanted)?;
-            let mut mutations = Mutations::new(&placing.family);
+            let mut mutations = Mutations::new(&physical.family);
             for found in in_view.items().iter().map(Found) {
-                if found.cells().any(|(name, timestamp, _)| timestamp < floor.0 + placing.lift(name)) {
-                    placing.bury(found.key(), floor, &mut mutations);
+                if found.cells().any(|(name, timestamp, _)| timestamp < floor.0 + physical.lift(name)) {
+                    physical.bury(found.key(), floor, &mut mutations);
                 }
             }
             hbase.send_markers(&table, &mut mutations)

@@ -111,9 +111,9 @@ impl<'a> Wanted<'a> {
     }
 }
 
-pub(super) struct Descriptor(Value<'static>);
+pub(super) struct TableDescriptor(Value<'static>);
 
-impl Descriptor {
+impl TableDescriptor {
     pub fn is_ours(&self) -> bool {
         self.0.field(3).entry(OWNER).is_some()
     }
@@ -163,16 +163,16 @@ impl HBase {
         created.map(drop).or_else(|error| if self.has_namespace()? { Ok(()) } else { Err(error) })
     }
 
-    pub(super) fn tables(&mut self) -> Result<HashMap<String, Descriptor>> {
+    pub(super) fn tables(&mut self) -> Result<HashMap<String, TableDescriptor>> {
         if !self.has_namespace()? {
             return Ok(HashMap::new());
         }
         let all = self.gateway.call("getTableDescriptorsByNamespace", [bytes(&self.url.namespace)])?;
-        Ok(all.items().iter().map(|table| (table.field(1).field(2).text(), Descriptor(table.clone()))).collect())
+        Ok(all.items().iter().map(|table| (table.field(1).field(2).text(), TableDescriptor(table.clone()))).collect())
     }
 
-    pub(super) fn describe(&mut self, table: &str) -> Result<Descriptor> {
-        self.gateway.call("getTableDescriptor", [Self::table_name(&self.url.namespace, table)]).map(Descriptor)
+    pub(super) fn describe(&mut self, table: &str) -> Result<TableDescriptor> {
+        self.gateway.call("getTableDescriptor", [Self::table_name(&self.url.namespace, table)]).map(TableDescriptor)
     }
 
     pub(super) fn exists(&mut self, table: &str) -> Result<bool> {

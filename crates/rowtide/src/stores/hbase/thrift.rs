@@ -12,7 +12,7 @@ use thrift::protocol::{
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// No answer that we ask for is nested deeper.
 const MAX_DEPTH: u8 = 8;
 /// The `code` of an error that the gateway itself has sent.
@@ -165,8 +165,8 @@ impl Gateway {
         let arguments = Value::Struct((1..).zip(arguments).collect());
         let exchange = |(mut input, mut output, tcp): Link| -> thrift::Result<_> {
             // A scan may go through a whole table before it finds a row.
-            tcp.set_read_timeout((method != "getScannerResults").then_some(PATIENCE))?;
-            tcp.set_write_timeout(Some(PATIENCE))?;
+            tcp.set_read_timeout((method != "getScannerResults").then_some(TIMEOUT))?;
+            tcp.set_write_timeout(Some(TIMEOUT))?;
             output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))?;
             arguments.write(&mut output)?;
             output.flush()?;

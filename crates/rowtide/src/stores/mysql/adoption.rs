@@ -1,6 +1,6 @@
 //! Whether the guard can hold in a table that the user has made.
 
-use super::{Target, types};
+use super::{TargetServer, types};
 use crate::stores::books::{check_version_column, highest_foreign_version, may_be_null};
 use rowtide_core::{Collation, ColumnType, Error, Result, Schema};
 use rowtide_mysql::{Connection, Record, ddl, sql};
@@ -8,14 +8,14 @@ use std::collections::BTreeSet;
 
 struct Examination<'a> {
     connection: &'a mut Connection,
-    target: &'a Target,
+    target: &'a TargetServer,
     schema: &'a Schema,
     /// As SQL, with its database.
     table: String,
     problems: Vec<Error>,
 }
 
-pub(super) fn problems(connection: &mut Connection, target: &Target, schema: &Schema) -> Result<Vec<Error>> {
+pub(super) fn problems(connection: &mut Connection, target: &TargetServer, schema: &Schema) -> Result<Vec<Error>> {
     let table = format!("{}.{}", sql::name(&target.database), sql::name(&schema.name.table));
     let problems = check_version_column(schema, &target.version_column).err().into_iter().collect();
     let mut examination = Examination { connection, target, schema, table, problems };
@@ -44,7 +44,7 @@ impl Examination<'_> {
     fn columns(&mut self) -> Result<()> {
         let select = "SELECT COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, COLUMN_DEFAULT, EXTRA, GENERATION_EXPRESSION \
             FROM information_schema.COLUMNS";
-        let (mut theirs, Target { dialect, version_column, .. }) =
+        let (mut theirs, TargetServer { dialect, version_column, .. }) =
             (self.catalog(select, ("TABLE_SCHEMA", "TABLE_NAME"))?, self.target);
         let mut take = |name: &str| {
             let record =

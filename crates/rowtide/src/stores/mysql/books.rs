@@ -1,7 +1,7 @@
 //! rowtide's own tables in MySQL.
 
 use super::MySqlStore;
-use crate::stores::books::{Books, Mark, Reach, Registration};
+use crate::stores::books::{MetadataStore, SourceTime, TableRecord, WriterProgress};
 use rowtide_core::guard::Entry as Change;
 use rowtide_core::{Result, Schema, TableName, Version};
 use rowtide_mysql::{Connection, Record, sql};
@@ -11,7 +11,7 @@ const ENTRY: &str = "SELECT id, format, source_database, source_table, definitio
     version_column, adopted, generation FROM _rowtide_tables";
 
 pub(super) struct Entry {
-    pub registration: Registration,
+    pub record: TableRecord,
     /// The schema that the table is being altered to. No write passes meanwhile.
     pub pending: Option<String>,
     generation: Version,
@@ -50,19 +50,19 @@ pub(super) fn create(connection: &mut Connection) -> Result<()> {
 
 const OWN_TABLES: [&str; 4] = ["_rowtide_status", "_rowtide_tables", "_rowtide_tombstones", "_rowtide_progress"];
 
-fn read_entry(record: &Record) -> Entry {
-    let optional = |index: usize| record.bytes(index).map(|_| record.text(index));
-    let registration = Registration {
-        id: record.number(0).unwrap_or(0),
-        format: record.number(1).unwrap_or(0),
-        source: TableName::new(record.text(2), record.text(3)),
+fn read_entry(row: &Record) -> Entry {
+    let optional = |index: usize| row.bytes(index).map(|_| row.text(index));
+    let record = TableRecord {
+        id: row.number(0).unwrap_or(0),
+        format: row.number(1).unwrap_or(0),
+        source: TableName::new(row.text(2), row.text(3)),
         definition: optional(4),
-        floor: Version(record.number(5).unwrap_or(0)),
-        version_column: record.text(7),
-        is_adopted: record.text(8) == "1",
+        floor: Version(row.number(5).unwrap_or(0)),
+        version_column: row.text(7),
+        is_adopted: row.text(8) == "1",
         is_restored: false,
     };
-    Entry { registration, pending: optional(6), generation: Version(record.number(9).unwrap_or(0)) }
+    Entry { record, pending: optional(6), generation: Version(row.number(9).unwrap_or(0)) }
 }
 
 pub(super) fn all(connection: &mut Connection) -> Result<Vec<Entry>> {
@@ -72,7 +72,7 @@ pub(super) fn all(connection: &mut Connection) -> Result<Vec<Entry>> {
 pub(super) fn entry(connection: &mut Connection, table: &TableName) -> Result<Option<Entry>> {
     let records = connection.query(format!("{ENTRY} WHERE name = {}", sql::string(&table.table)))?;
     let Some(entry) = records.first().map(read_entry) else { return Ok(None) };
-    Ok(Some(Entry { registration: entry.registration.claim(table)?, ..entry }))
+    Ok(Some(Entry { record: entry.record.claim(table)?, ..entry }))
 }
 
 /// On the version column. It changes in the same statement as the table, and before the entry does.
@@ -84,15 +84,12 @@ fn generation_in(comment: &str) -> Option<Version> {
     comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version)
 }
 
-impl Books for MySqlStore {
-    fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
+impl MetadataStore for MySqlStore {
+    fn records(&mut self) -> Result<Vec<(TableRecord, bool)>> {
         self.with(|connection, target| {
             let entries = all(connection)?;
-            let names: HashSet<_> = entries
-                .iter()
-                .map(|entry| sql::string(&entry.registration.version_column))
-                .chain(["''".into()])
-                .collect();
+            let names: HashSet<_> =
+                entries.iter().map(|entry| sql::string(&entry.record.version_column)).chain(["''".into()]).collect();
             let found = connection.query(format!(
                 "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_COMMENT FROM information_schema.COLUMNS \
                  WHERE TABLE_SCHEMA = DATABASE() AND COLUMN_NAME IN ({})",
@@ -101,18 +98,18 @@ impl Books for MySqlStore {
             let comments: HashMap<_, _> =
                 found.iter().map(|record| ((record.text(0), record.text(1).to_lowercase()), record.text(2))).collect();
             let look_up = |entry: Entry| {
-                let table = &entry.registration;
+                let table = &entry.record;
                 let comment =
                     comments.get(&(target.stored_name(&table.source.table), table.version_column.to_lowercase()));
                 let is_older =
                     comment.and_then(|comment| generation_in(comment)).is_some_and(|held| held < entry.generation);
-                (Registration { is_restored: is_older && !table.is_adopted, ..entry.registration }, comment.is_some())
+                (TableRecord { is_restored: is_older && !table.is_adopted, ..entry.record }, comment.is_some())
             };
             Ok(entries.into_iter().map(look_up).collect())
         })
     }
 
-    fn forget(&mut self, Registration { id, .. }: &Registration, spared: &str) -> Result<()> {
+    fn forget(&mut self, TableRecord { id, .. }: &TableRecord, spared: &str) -> Result<()> {
         self.with(|connection, _| {
             connection.execute(format!(
                 "START TRANSACTION; DELETE FROM _rowtide_tables WHERE id = {id}; DELETE FROM _rowtide_tombstones WHERE table_id = {id}; \
@@ -122,7 +119,7 @@ impl Books for MySqlStore {
         })
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
         let records = self.with(|connection, _| {
             connection
                 .query("SELECT state_id, checkpoint, version, source, reached_ms, noted_ms FROM _rowtide_progress")
@@ -130,16 +127,20 @@ impl Books for MySqlStore {
         let number = |record: &Record, index: usize| record.number(index).unwrap_or(0);
         Ok(records
             .iter()
-            .map(|record| Mark {
+            .map(|record| WriterProgress {
                 state_id: record.text(0),
                 checkpoint: number(record, 1),
                 version: Version(number(record, 2)),
-                reach: Reach { source: record.text(3), time_ms: record.number(4), noted_ms: number(record, 5) },
+                reach: SourceTime { source: record.text(3), time_ms: record.number(4), noted_ms: number(record, 5) },
             })
             .collect())
     }
 
-    fn raise_mark(&mut self, Mark { state_id, checkpoint, version, reach }: &Mark, at_least: u64) -> Result<bool> {
+    fn raise_progress(
+        &mut self,
+        WriterProgress { state_id, checkpoint, version, reach }: &WriterProgress,
+        at_least: u64,
+    ) -> Result<bool> {
         let (id, source, noted) = (sql::string(state_id), sql::string(&reach.source), reach.noted_ms);
         let reached = reach.time_ms.map_or("NULL".into(), |time| time.to_string());
         let script = format!(

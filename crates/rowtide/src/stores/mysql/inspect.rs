@@ -1,6 +1,6 @@
 use super::access::{connect_to_host, try_writing};
-use super::{MySqlStore, PRIVILEGES, Target, adoption, books};
-use crate::stores::books::{Books, Mark, check_name};
+use super::{MySqlStore, PRIVILEGES, TargetServer, adoption, books};
+use crate::stores::books::{MetadataStore, WriterProgress, check_name};
 use crate::stores::inspect::is_possible;
 use crate::stores::{Inspector, KeyPage, OWN_PREFIX};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
@@ -27,12 +27,12 @@ fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
 }
 
 impl MySqlInspector {
-    pub fn new(target: Arc<Target>, connection: Connection) -> Self {
+    pub fn new(target: Arc<TargetServer>, connection: Connection) -> Self {
         Self { store: MySqlStore::new(target, None), connection, reading: None, table: None }
     }
 
     fn open(&mut self, schema: &Schema) -> Result<(Arc<Schema>, &mut ChunkReader)> {
-        let Target { url, database, .. } = &*self.store.target;
+        let TargetServer { url, database, .. } = &*self.store.target;
         let connect = || {
             Server::connect(&connect_to_host(url)?.0, &url.login)
                 .map(|server| (ChunkReader::new(&server, LargeRows::default()), server))
@@ -82,11 +82,9 @@ impl Inspector for MySqlInspector {
         let target = self.store.target.clone();
         let tables = unless_missing(self.store.with(|connection, _| connection.query("SHOW TABLES")))?;
         let entries = unless_missing(self.store.with(|connection, _| books::all(connection)))?;
-        let made =
-            entries.into_iter().filter(|entry| entry.pending.is_some() || entry.registration.definition.is_some());
-        let mut owners: HashMap<_, _> = made
-            .map(|entry| (target.stored_name(&entry.registration.source.table), entry.registration.source))
-            .collect();
+        let made = entries.into_iter().filter(|entry| entry.pending.is_some() || entry.record.definition.is_some());
+        let mut owners: HashMap<_, _> =
+            made.map(|entry| (target.stored_name(&entry.record.source.table), entry.record.source)).collect();
         Ok(tables.iter().map(|table| (table.text(0), owners.remove(&table.text(0)))).collect())
     }
 
@@ -94,8 +92,8 @@ impl Inspector for MySqlInspector {
         self.store.with(|connection, target| adoption::problems(connection, target, schema))
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        unless_missing(self.store.marks())
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        unless_missing(self.store.writers())
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {

@@ -9,8 +9,8 @@ mod tables;
 mod types;
 mod write;
 
-use super::books::{Registration, StoreLedger, check_name};
-use super::{Destination, Inspector, OWN_PREFIX};
+use super::books::{StoreHealth, TableRecord, check_name};
+use super::{Inspector, OWN_PREFIX, StoreTarget};
 use crate::settings::{MySqlUrl, Settings};
 use crate::sink::{Sink, Writer};
 use access::connect;
@@ -30,13 +30,13 @@ const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 
 /// One connection, made when first needed and again after any error.
 struct MySqlStore {
-    target: Arc<Target>,
+    target: Arc<TargetServer>,
     connection: Option<Connection>,
     /// Each table's row of `_rowtide_tables`, as last read.
-    registrations: HashMap<TableName, Registration>,
+    records: HashMap<TableName, TableRecord>,
 }
 
-struct Target {
+struct TargetServer {
     url: MySqlUrl,
     account: String,
     database: String,
@@ -68,25 +68,25 @@ impl Incarnation {
     }
 }
 
-impl Destination for MySqlUrl {
+impl StoreTarget for MySqlUrl {
     fn sink(&self, settings: &Settings) -> Result<Sink> {
-        let (target, mut connection) = Target::connect(self, settings)?;
+        let (target, mut connection) = TargetServer::connect(self, settings)?;
         access::use_or_create(&mut connection, self)
             .and_then(|()| books::create(&mut connection))
             .map_err(|error| target.explain(error))?;
         let writer =
             |_| Box::new(Guard::new(MySqlStore::new(target.clone(), None), settings.feed())) as Box<dyn Writer>;
         let writers = (0..settings.writers).map(writer).collect();
-        Ok(Sink { writers, ledger: StoreLedger::boxed(MySqlStore::new(target, Some(connection)), settings) })
+        Ok(Sink { writers, health: StoreHealth::boxed(MySqlStore::new(target, Some(connection)), settings) })
     }
 
     fn inspector(&self, settings: &Settings) -> Result<Box<dyn Inspector>> {
-        let (target, connection) = Target::connect(self, settings)?;
+        let (target, connection) = TargetServer::connect(self, settings)?;
         Ok(Box::new(inspect::MySqlInspector::new(target, connection)))
     }
 }
 
-impl Target {
+impl TargetServer {
     fn connect(url: &MySqlUrl, settings: &Settings) -> Result<(Arc<Self>, Connection)> {
         let mut connection = connect(url)?;
         let target = Self {
@@ -121,20 +121,20 @@ impl Target {
 }
 
 impl MySqlStore {
-    fn new(target: Arc<Target>, connection: Option<Connection>) -> Self {
-        Self { target, connection, registrations: HashMap::new() }
+    fn new(target: Arc<TargetServer>, connection: Option<Connection>) -> Self {
+        Self { target, connection, records: HashMap::new() }
     }
 
     /// Returns its schema and floor.
-    fn remember(&mut self, mut registration: Registration) -> Result<Option<Meta>> {
-        let meta = registration.meta();
-        registration.definition = None;
-        self.registrations.insert(registration.source.clone(), registration);
+    fn remember(&mut self, mut record: TableRecord) -> Result<Option<Meta>> {
+        let meta = record.meta();
+        record.definition = None;
+        self.records.insert(record.source.clone(), record);
         meta
     }
 
     /// After an error the connection is dropped, which ends its transaction and frees its locks.
-    fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &Target) -> Result<T>) -> Result<T> {
+    fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &TargetServer) -> Result<T>) -> Result<T> {
         let target = &self.target;
         let fresh = || {
             let mut connection = connect(&target.url)?;
@@ -155,7 +155,7 @@ impl MySqlStore {
     fn exclusively<T>(
         &mut self,
         table: &TableName,
-        work: impl FnOnce(&mut Connection, &Target) -> Result<T>,
+        work: impl FnOnce(&mut Connection, &TargetServer) -> Result<T>,
     ) -> Result<T> {
         self.with(|connection, target| {
             let name = format!("{}.{}", target.database, table.table).to_lowercase();
@@ -174,28 +174,27 @@ impl Store for MySqlStore {
 
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
         let found = self.with(|connection, _| books::entry(connection, table))?;
-        let Some(books::Entry { registration, pending: None, .. }) = found else { return Ok(None) };
-        self.remember(registration)
+        let Some(books::Entry { record, pending: None, .. }) = found else { return Ok(None) };
+        self.remember(record)
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
         let name = &to.schema.name;
         check_name(name, &[OWN_PREFIX])?;
-        let (registration, meta) =
-            self.exclusively(name, |connection, target| tables::raise(connection, target, to))?;
-        self.remember(Registration { definition: None, ..registration }).map(|_| meta)
+        let (record, meta) = self.exclusively(name, |connection, target| tables::raise(connection, target, to))?;
+        self.remember(TableRecord { definition: None, ..record }).map(|_| meta)
     }
 
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
         let known: Option<Vec<_>> =
-            tables.iter().map(|table| self.registrations.get(&table.meta.schema.name).cloned()).collect();
+            tables.iter().map(|table| self.records.get(&table.meta.schema.name).cloned()).collect();
         known.map_or(Ok(Written::Outdated), |known| {
             self.with(|connection, target| write::write(connection, target, &known, tables))
         })
     }
 
     fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
-        let Registration { id, version_column, .. } = &self.registrations[table];
+        let TableRecord { id, version_column, .. } = &self.records[table];
         let (name, version) = (sql::name(&table.table), sql::name(version_column));
         let script = format!(
             "DELETE FROM {name} WHERE {version} < {floor}; DELETE FROM _rowtide_tombstones WHERE table_id = {id} AND version < {floor}"
@@ -204,7 +203,7 @@ impl Store for MySqlStore {
     }
 
     fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
-        if indexes.is_empty() || self.registrations[&meta.schema.name].is_adopted {
+        if indexes.is_empty() || self.records[&meta.schema.name].is_adopted {
             return Ok(());
         }
         self.exclusively(&meta.schema.name, |connection, _| tables::add_indexes(connection, &meta.schema, indexes))

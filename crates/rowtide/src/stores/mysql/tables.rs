@@ -5,8 +5,8 @@
 //! column, which tells whoever comes after a crash whether it ran.
 
 use super::books::{self, Entry};
-use super::{Target, adoption, types};
-use crate::stores::books::{FORMAT, Registration, check_version_column, index_name, not_ours};
+use super::{TargetServer, adoption, types};
+use crate::stores::books::{FORMAT, TableRecord, check_version_column, index_name, not_ours};
 use rowtide_core::guard::{Heritage, Meta, Migration};
 use rowtide_core::message::schema_to_json;
 use rowtide_core::{Column, ColumnType, Error, Fault, KeyPart, Result, Schema};
@@ -18,16 +18,16 @@ const ROW_TOO_LARGE: u16 = 1118;
 const INDEX_MISFITS: [u16; 5] = [1071, 1089, 1170, 1252, 3152];
 
 /// The caller holds the table's lock.
-pub(super) fn raise(connection: &mut Connection, target: &Target, to: &Meta) -> Result<(Registration, Meta)> {
-    let registration = settled(connection, target, &to.schema)?;
-    let (id, dialect) = (registration.id, &target.dialect);
-    let held = books::entry(connection, &to.schema.name)?.map_or(Ok(None), |entry| entry.registration.meta())?;
+pub(super) fn raise(connection: &mut Connection, target: &TargetServer, to: &Meta) -> Result<(TableRecord, Meta)> {
+    let record = settled(connection, target, &to.schema)?;
+    let (id, dialect) = (record.id, &target.dialect);
+    let held = books::entry(connection, &to.schema.name)?.map_or(Ok(None), |entry| entry.record.meta())?;
     let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
     if held.as_ref().is_none_or(|held| held.schema.age() < raised.schema.age()) {
-        check_version_column(&raised.schema, &registration.version_column)?;
+        check_version_column(&raised.schema, &record.version_column)?;
         let definition = sql::string(&schema_to_json(&raised.schema, false));
         connection.execute(format!("UPDATE _rowtide_tables SET pending = {definition} WHERE id = {id}"))?;
-        let mut change = Change { connection, dialect, registration: &registration, new: &raised.schema, roomy: false };
+        let mut change = Change { connection, dialect, record: &record, new: &raised.schema, roomy: false };
         match &held {
             None => change.create(),
             Some(held) => change.alter(&held.schema),
@@ -38,28 +38,28 @@ pub(super) fn raise(connection: &mut Connection, target: &Target, to: &Meta) -> 
     if held.map(|held| held.floor) != Some(raised.floor) {
         connection.execute(format!("UPDATE _rowtide_tables SET floor = {} WHERE id = {id}", raised.floor))?;
     }
-    Ok((registration, raised))
+    Ok((record, raised))
 }
 
 /// Registers the table if it is new, and finishes or takes back what a writer that died has begun.
-fn settled(connection: &mut Connection, target: &Target, schema: &Schema) -> Result<Registration> {
+fn settled(connection: &mut Connection, target: &TargetServer, schema: &Schema) -> Result<TableRecord> {
     let name = &schema.name;
     let filter = format!("TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}", sql::string(&name.table));
     let found = books::entry(connection, name)?;
-    if let Some(Entry { registration, pending: Some(pending), .. }) = &found {
-        let (pending, id) = (registration.schema(pending)?, registration.id);
+    if let Some(Entry { record, pending: Some(pending), .. }) = &found {
+        let (pending, id) = (record.schema(pending)?, record.id);
         let comment = format!(
             "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {filter} AND COLUMN_NAME = {}",
-            sql::string(&registration.version_column)
+            sql::string(&record.version_column)
         );
         if connection.first(comment)?.text(0) == books::age_comment(&pending) {
-            return commit(connection, id, &pending).map(|()| registration.clone());
+            return commit(connection, id, &pending).map(|()| record.clone());
         }
         connection.execute(format!("UPDATE _rowtide_tables SET pending = NULL WHERE id = {id}"))?;
     }
-    let is_created = found.as_ref().is_some_and(|entry| entry.registration.definition.is_some());
+    let is_created = found.as_ref().is_some_and(|entry| entry.record.definition.is_some());
     if let Some(entry) = found.filter(|_| is_created) {
-        return Ok(entry.registration);
+        return Ok(entry.record);
     }
     let is_theirs = !connection.query(format!("SELECT 1 FROM information_schema.TABLES WHERE {filter}"))?.is_empty();
     if is_theirs && !target.adopts {
@@ -80,9 +80,7 @@ fn settled(connection: &mut Connection, target: &Target, schema: &Schema) -> Res
          VALUES ({FORMAT}, {table}, {database}, {table}, {version_column}, {is_theirs}, {definition}, {generation}, {revision})"
     ))?;
     let entry = books::entry(connection, name)?;
-    entry
-        .map(|entry| entry.registration)
-        .ok_or_else(|| Error::lost(format!("the target has lost its record of {name}")))
+    entry.map(|entry| entry.record).ok_or_else(|| Error::lost(format!("the target has lost its record of {name}")))
 }
 
 fn commit(connection: &mut Connection, id: u32, schema: &Schema) -> Result<()> {
@@ -100,7 +98,7 @@ pub(super) fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
 struct Change<'a> {
     connection: &'a mut Connection,
     dialect: &'a Dialect,
-    registration: &'a Registration,
+    record: &'a TableRecord,
     new: &'a Schema,
     /// The version column has taken a row past the server's limit, so long strings move out of the row.
     roomy: bool,
@@ -121,10 +119,8 @@ impl Change<'_> {
     }
 
     fn version_column(&self) -> String {
-        let (name, default) = (
-            sql::name(&self.registration.version_column),
-            if self.registration.is_adopted { " DEFAULT 0" } else { "" },
-        );
+        let (name, default) =
+            (sql::name(&self.record.version_column), if self.record.is_adopted { " DEFAULT 0" } else { "" });
         format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", books::age_comment(self.new))
     }
 
@@ -152,7 +148,7 @@ impl Change<'_> {
     }
 
     fn alter(&mut self, old: &Schema) -> Result<()> {
-        let id = self.registration.id;
+        let id = self.record.id;
         let (migration, table) = (Migration::between(old, self.new), sql::name(&self.new.name.table));
         let replaced = migration.columns.iter().filter(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. }));
         let replaced: Vec<_> = replaced.filter_map(|(_, heritage)| old.position(&heritage.earlier()?.name)).collect();
@@ -162,7 +158,7 @@ impl Change<'_> {
             self.connection
                 .execute(format!("TRUNCATE TABLE {table}; DELETE FROM _rowtide_tombstones WHERE table_id = {id}"))?;
         } else if !emptied.is_empty() {
-            if self.registration.is_adopted {
+            if self.record.is_adopted {
                 let held = types::columns(old, self.dialect);
                 let nullable = replaced.iter().map(|place| format!("MODIFY {}", self.definition(&held[*place], false)));
                 self.connection.execute(format!("ALTER TABLE {table} {}", sql::list(nullable)))?;
@@ -258,7 +254,7 @@ fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeMap<String, 
 
 /// The caller holds the table's lock.
 pub(super) fn add_indexes(connection: &mut Connection, schema: &Schema, wanted: &[Vec<KeyPart>]) -> Result<()> {
-    let held = books::entry(connection, &schema.name)?.map_or(Ok(None), |entry| entry.registration.meta())?;
+    let held = books::entry(connection, &schema.name)?.map_or(Ok(None), |entry| entry.record.meta())?;
     // The parts refer to this schema only, and a newer one brings its own indexes.
     if held.is_none_or(|held| held.schema.age() != schema.age()) {
         return Ok(());

@@ -4,8 +4,8 @@
 //! ones too, is first upserted, which locks it. Only then are tombstones written and read, and the rows
 //! that they cover removed.
 
-use super::{AFTER_LOCKS, BEFORE_LOCKS, Target, types};
-use crate::stores::books::Registration;
+use super::{AFTER_LOCKS, BEFORE_LOCKS, TargetServer, types};
+use crate::stores::books::TableRecord;
 use rowtide_core::guard::{Entry, Folded, Written};
 use rowtide_core::{Cell, Column, ColumnType, Error, Result, Row, Schema, Version};
 use rowtide_mysql::{Connection, Outcome, Record, sql};
@@ -21,11 +21,11 @@ const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
 
 pub(super) fn write(
     connection: &mut Connection,
-    target: &Target,
-    registrations: &[Registration],
+    target: &TargetServer,
+    records: &[TableRecord],
     tables: &[Folded<'_>],
 ) -> Result<Written> {
-    if !fence(connection, &registrations.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? {
+    if !fence(connection, &records.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? {
         return connection.execute(format!("ROLLBACK; {AFTER_LOCKS}")).map(|()| Written::Outdated);
     }
     let mut script = Script {
@@ -36,8 +36,7 @@ pub(super) fn write(
         upserts: 0,
         changed: 0,
     };
-    let tables: Vec<_> =
-        registrations.iter().zip(tables).map(|(known, table)| Table::new(known, table, target)).collect();
+    let tables: Vec<_> = records.iter().zip(tables).map(|(known, table)| Table::new(known, table, target)).collect();
     for table in &tables {
         table.upsert(&mut script)?;
     }
@@ -124,7 +123,7 @@ struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    fn new(known: &Registration, Folded { meta, entries, .. }: &'a Folded<'a>, target: &Target) -> Self {
+    fn new(known: &TableRecord, Folded { meta, entries, .. }: &'a Folded<'a>, target: &TargetServer) -> Self {
         let schema = &*meta.schema;
         Self {
             id: known.id,

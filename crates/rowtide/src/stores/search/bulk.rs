@@ -1,10 +1,10 @@
 //! Sends documents with `_bulk`, and reads each one's result.
 
-use super::Placing;
+use super::PhysicalLayout;
 use super::client::{Client, Hit, Refusal, escaped};
 use super::documents::{Template, write_action};
 use super::indices::write_alias;
-use crate::stores::rejects::Rejects;
+use crate::stores::rejects::RejectedRows;
 use crate::stores::sheets::Layout;
 use rowtide_core::{Error, Fault, Result, Version};
 use serde::Deserialize;
@@ -52,15 +52,15 @@ fn post(client: &mut Client, path: &str, body: &[u8], count: usize) -> Result<Ve
 
 pub(super) struct Bulk<'a> {
     pub client: &'a mut Client,
-    pub layout: &'a Layout<Placing>,
-    pub rejects: &'a Rejects,
+    pub layout: &'a Layout<PhysicalLayout>,
+    pub rejects: &'a RejectedRows,
 }
 
 impl Bulk<'_> {
     /// Returns how many lost to a higher version.
     pub fn index(&mut self, mut documents: &[Document<'_>]) -> Result<u64> {
         let (template, mut body, mut stale) = (Template::new(self.layout), Vec::new(), 0);
-        let path = format!("{}/_bulk?require_alias=true&{ANSWER}", escaped(&write_alias(&self.layout.placing.index)));
+        let path = format!("{}/_bulk?require_alias=true&{ANSWER}", escaped(&write_alias(&self.layout.physical.index)));
         let mut limit = REQUEST_BYTES;
         while !documents.is_empty() {
             body.clear();
@@ -92,7 +92,7 @@ impl Bulk<'_> {
             _ => return Err(error),
         };
         // The server looks at the mapping before the version.
-        let path = format!("{}/_doc/{}?_source=false", escaped(&self.layout.placing.index), escaped(id));
+        let path = format!("{}/_doc/{}?_source=false", escaped(&self.layout.physical.index), escaped(id));
         if self.client.get::<Hit>(&path)?.is_some_and(|held| held.version > version.0) {
             return Ok(1);
         }

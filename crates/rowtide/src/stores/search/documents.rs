@@ -1,6 +1,6 @@
 //! Rows as documents, and keys as their ids.
 
-use super::Placing;
+use super::PhysicalLayout;
 use super::client::Hit;
 use crate::stores::OWN_PREFIX;
 use crate::stores::sheets::Layout;
@@ -92,12 +92,12 @@ impl Hit {
     }
 
     /// A field that is no value of its column's type reads as absent.
-    pub fn row<'a>(&self, columns: impl Iterator<Item = &'a Column>, placing: &Placing) -> Vec<u8> {
+    pub fn row<'a>(&self, columns: impl Iterator<Item = &'a Column>, physical: &PhysicalLayout) -> Vec<u8> {
         let mut row = Vec::new();
         for column in columns {
             let (json, start) =
                 (self.fields.get(&field_name(&column.name)).map_or("null", |json| json.get()), row.len());
-            if json != "null" && placing.embedded.contains(&column.name) {
+            if json != "null" && physical.embedded.contains(&column.name) {
                 row.push_cell(Cell::Text(json.as_bytes()));
             } else if read_cell(&mut row, json, &column.kind).is_none() {
                 row.truncate(start);
@@ -116,11 +116,11 @@ pub(super) struct Template {
 }
 
 impl Template {
-    pub fn new(Layout { schema, placing }: &Layout<Placing>) -> Self {
+    pub fn new(Layout { schema, physical }: &Layout<PhysicalLayout>) -> Self {
         let field = |column: &Column| {
             (
                 format!(",{}:", serde_json::json!(field_name(&column.name))).into_bytes(),
-                placing.embedded.contains(&column.name),
+                physical.embedded.contains(&column.name),
             )
         };
         Self {

@@ -5,7 +5,7 @@
 
 use super::client::{escaped, unless_missing};
 use super::documents::field_name;
-use super::{Placing, Search};
+use super::{PhysicalLayout, Search};
 use crate::stores::OWN_PREFIX;
 use crate::stores::books::not_ours;
 use rowtide_core::{ColumnType, Encoding, Error, Fault, Result, Schema, Version};
@@ -107,10 +107,10 @@ impl Search {
         }))
     }
 
-    pub(super) fn place_rows(&mut self, held: Option<&Placing>, schema: &Schema) -> Result<Placing> {
+    pub(super) fn place_rows(&mut self, held: Option<&PhysicalLayout>, schema: &Schema) -> Result<PhysicalLayout> {
         let alias = self.alias_of(&schema.name);
         match held {
-            Some(held) if let Some(placing) = self.extend(&held.index, schema)? => return Ok(placing),
+            Some(held) if let Some(physical) = self.extend(&held.index, schema)? => return Ok(physical),
             None if self.is_taken(&alias)? => {
                 return Err(not_ours(&schema.name, &alias));
             }
@@ -148,7 +148,7 @@ impl Search {
     }
 
     /// Maps the columns that the index lacks. `None` if we have mapped one of them for another type.
-    fn extend(&mut self, index: &str, schema: &Schema) -> Result<Option<Placing>> {
+    fn extend(&mut self, index: &str, schema: &Schema) -> Result<Option<PhysicalLayout>> {
         let path = format!("{}/_mapping", escaped(index));
         let lost = || Error::lost(format!("the target has lost its index {index}"));
         let held = self.client.get::<Value>(&path)?.ok_or_else(lost)?[index]["mappings"].take();
@@ -156,15 +156,15 @@ impl Search {
             return Err(Error::setup(format!("a template keeps {index} from storing whole documents"))
                 .fix("remove `_source` from the template, and delete that index: rowtide reads documents back"));
         }
-        let (mut placing, mut missing) =
-            (Placing { index: index.to_owned(), embedded: Default::default() }, Vec::new());
+        let (mut physical, mut missing) =
+            (PhysicalLayout { index: index.to_owned(), embedded: Default::default() }, Vec::new());
         for column in &schema.columns {
             let field = &held["properties"][field_name(&column.name)];
             let holds_objects =
                 matches!(field["type"].as_str(), None | Some("object" | "nested" | "flattened" | "flat_object"));
             match &field["meta"]["rowtide"] {
                 _ if field.is_null() => missing.push(column),
-                Value::Null => placing.embedded.extend(holds_objects.then(|| column.name.clone())),
+                Value::Null => physical.embedded.extend(holds_objects.then(|| column.name.clone())),
                 ours if *ours != mapping(&column.kind, true)["meta"]["rowtide"] => return Ok(None),
                 _ => {}
             }
@@ -181,7 +181,7 @@ impl Search {
                 Ok(None)
             }
             outcome => {
-                outcome.map(|_| Some(placing)).map_err(|error| error.context(format!("cannot map the index {index}")))
+                outcome.map(|_| Some(physical)).map_err(|error| error.context(format!("cannot map the index {index}")))
             }
         }
     }

@@ -2,9 +2,9 @@ use super::Search;
 use super::client::escaped;
 use super::documents::{HASHED, field_name, id_of, spelt_out_key};
 use super::indices::parse_index_name;
-use crate::stores::books::{Books, Mark, reserved};
+use crate::stores::books::{MetadataStore, WriterProgress, reserved};
 use crate::stores::inspect::is_possible;
-use crate::stores::sheets::Sheets;
+use crate::stores::sheets::CasAdapter;
 use crate::stores::{Inspector, KeyPage};
 use rowtide_core::guard::Store;
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
@@ -13,13 +13,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use ureq::http::Method;
 
-impl Inspector for Sheets<Search> {
+impl Inspector for CasAdapter<Search> {
     fn obstacles(&mut self) -> Result<Vec<Error>> {
         // Only Elasticsearch with its security on can tell.
-        let wanted = json!({"index": [{"names": [self.shelf.books()], "privileges": ["read", "write", "manage"]}]});
-        match self.shelf.client.ask::<Value>(Method::POST, "_security/user/_has_privileges", &wanted) {
+        let wanted = json!({"index": [{"names": [self.store.books()], "privileges": ["read", "write", "manage"]}]});
+        match self.store.client.ask::<Value>(Method::POST, "_security/user/_has_privileges", &wanted) {
             Ok(answer) if answer["has_all_requested"] == false => Ok(vec![
-                Error::setup(format!("the account may not write and manage the index {}", self.shelf.books()))
+                Error::setup(format!("the account may not write and manage the index {}", self.store.books()))
                     .fix("give it the privilege `all` on that, and on TABLE* for each table"),
             ]),
             Err(error) if error.code.is_none() || error.code == Some(401) && error.fault == Fault::Setup => Err(error),
@@ -28,19 +28,19 @@ impl Inspector for Sheets<Search> {
     }
 
     fn place_of(&self, table: &TableName) -> Result<String> {
-        let alias = self.shelf.alias_of(table);
-        if alias == self.shelf.books() { Err(reserved(table, "rowtide-books")) } else { Ok(alias) }
+        let alias = self.store.alias_of(table);
+        if alias == self.store.books() { Err(reserved(table, "rowtide-books")) } else { Ok(alias) }
     }
 
     fn places(&mut self) -> Result<HashMap<String, Option<TableName>>> {
-        let mut indices = self.shelf.aliases(&format!("{}*", escaped(&self.shelf.prefix)))?;
+        let mut indices = self.store.aliases(&format!("{}*", escaped(&self.store.prefix)))?;
         indices.retain(|index, _| parse_index_name(index).is_none());
         let theirs =
             indices.into_iter().flat_map(|(index, aliases)| aliases.into_iter().map(|(name, _)| name).chain([index]));
-        let ours = self.registrations()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
+        let ours = self.records()?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
         Ok(theirs
             .map(|name| (name, None))
-            .chain(ours.map(|table| (self.shelf.alias_of(&table), Some(table))))
+            .chain(ours.map(|table| (self.store.alias_of(&table), Some(table))))
             .collect())
     }
 
@@ -48,14 +48,14 @@ impl Inspector for Sheets<Search> {
         Ok(vec![
             Error::setup(format!(
                 "the index {} cannot be adopted: it has no versions of ours",
-                self.shelf.alias_of(&schema.name)
+                self.store.alias_of(&schema.name)
             ))
             .fix("fill a new one under another name with --rename-table, and move your alias to that"),
         ])
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        Books::marks(self)
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        MetadataStore::writers(self)
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
@@ -63,22 +63,22 @@ impl Inspector for Sheets<Search> {
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let (sheet, ids) = (self.sheet(&schema.name)?, keys.iter().map(id_of).collect::<Vec<_>>());
-        let placing = &sheet.current.placing;
-        let hits = self.shelf.client.look_up(&placing.index, &ids)?.into_iter();
+        let (metadata, ids) = (self.metadata(&schema.name)?, keys.iter().map(id_of).collect::<Vec<_>>());
+        let physical = &metadata.current.physical;
+        let hits = self.store.client.look_up(&physical.index, &ids)?.into_iter();
         Ok(hits
-            .map(|hit| hit.filter(|hit| !hit.label().deleted).map(|hit| hit.row(schema.columns.iter(), placing)))
+            .map(|hit| hit.filter(|hit| !hit.label().deleted).map(|hit| hit.row(schema.columns.iter(), physical)))
             .collect())
     }
 
     fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
-        let (sheet, alias) = (self.sheet(&schema.name)?, self.shelf.alias_of(&schema.name));
+        let (metadata, alias) = (self.metadata(&schema.name)?, self.store.alias_of(&schema.name));
         let fields: Vec<_> = schema.key_columns().map(|column| field_name(&column.name)).collect();
-        self.shelf.client.scan(&alias, json!({"_source": fields}), |_, hits| {
+        self.store.client.scan(&alias, json!({"_source": fields}), |_, hits| {
             let mut page = KeyPage::default();
             for hit in hits {
                 let key = spelt_out_key(&hit.id)
-                    .unwrap_or_else(|| Key(hit.row(schema.key_columns(), &sheet.current.placing)));
+                    .unwrap_or_else(|| Key(hit.row(schema.key_columns(), &metadata.current.physical)));
                 match is_possible(&key, schema) && id_of(&key) == hit.id {
                     true => page.keys.push(key),
                     // The document has only the nearest text of such a key.

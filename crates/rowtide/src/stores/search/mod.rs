@@ -8,9 +8,9 @@ mod inspect;
 #[cfg(test)]
 mod pins;
 
-use super::rejects::Rejects;
-use super::sheets::{self, Kind, PageSize, Record, Sheet, Sheets, Shelf};
-use super::{Destination, Inspector};
+use super::rejects::RejectedRows;
+use super::sheets::{self, CasAdapter, CasStore, Kind, PageSize, Record, TableMetadata};
+use super::{Inspector, StoreTarget};
 use crate::settings::{SearchUrl, Settings};
 use crate::sink::Sink;
 use bulk::{Bulk, Document};
@@ -26,7 +26,7 @@ use std::collections::BTreeSet;
 use ureq::http::Method;
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Placing {
+struct PhysicalLayout {
     index: String,
     /// The columns whose JSON is part of the document, because the user has mapped them as objects.
     embedded: BTreeSet<String>,
@@ -35,25 +35,25 @@ struct Placing {
 struct Search {
     client: Client,
     prefix: String,
-    rejects: Rejects,
+    rejects: RejectedRows,
 }
 
-impl Destination for SearchUrl {
+impl StoreTarget for SearchUrl {
     fn sink(&self, settings: &Settings) -> Result<Sink> {
-        let (client, rejects) = (Client::new(self)?, Rejects::open(settings)?);
-        let shelf = || Search { client: client.another(), prefix: self.prefix.clone(), rejects: rejects.clone() };
-        let mut first = shelf();
+        let (client, rejects) = (Client::new(self)?, RejectedRows::open(settings)?);
+        let store = || Search { client: client.another(), prefix: self.prefix.clone(), rejects: rejects.clone() };
+        let mut first = store();
         let books = json!({
             "settings": {"number_of_shards": 1, "auto_expand_replicas": "0-1"},
             "mappings": {"dynamic": false, "properties": {"kind": {"type": "keyword"}}},
         });
         first.create_index(&first.books(), &books)?;
-        Ok(sheets::sink(settings, shelf))
+        Ok(sheets::sink(settings, store))
     }
 
     fn inspector(&self, _: &Settings) -> Result<Box<dyn Inspector>> {
         let client = Client::new(self)?.another();
-        Ok(Box::new(Sheets::new(Search { client, prefix: self.prefix.clone(), rejects: Rejects::default() })))
+        Ok(Box::new(CasAdapter::new(Search { client, prefix: self.prefix.clone(), rejects: RejectedRows::default() })))
     }
 }
 
@@ -74,9 +74,9 @@ impl Search {
     }
 
     /// Writes what the query finds in `index` into the current layout.
-    fn carry_over(&mut self, sheet: &Sheet<Placing>, index: &str, query: Value) -> Result<()> {
-        let (current, rejects) = (&sheet.current, &self.rejects);
-        let ways: Vec<_> = sheet
+    fn carry_over(&mut self, metadata: &TableMetadata<PhysicalLayout>, index: &str, query: Value) -> Result<()> {
+        let (current, rejects) = (&metadata.current, &self.rejects);
+        let ways: Vec<_> = metadata
             .layouts()
             .map(|old| (age_label(&old.schema), old, Migration::between(&old.schema, &current.schema)))
             .collect();
@@ -86,7 +86,7 @@ impl Search {
                 return Some(Document { id: hit.id, version, row: None });
             }
             let (_, old, migration) = ways.iter().find(|(age, ..)| *age == label.schema)?;
-            let (held, mut row) = (hit.row(old.schema.columns.iter(), &old.placing), Vec::new());
+            let (held, mut row) = (hit.row(old.schema.columns.iter(), &old.physical), Vec::new());
             let cells: Vec<_> = old.schema.columns.iter().map(|column| column.id).zip(Row(&held)).collect();
             migration.carry(
                 |column| {
@@ -96,7 +96,7 @@ impl Search {
             );
             Some(Document { id: hit.id, version, row: Some(Cow::Owned(row)) })
         };
-        let search = json!({"query": {"bool": {"filter": [query, above(sheet.floor)]}}, "_source": false});
+        let search = json!({"query": {"bool": {"filter": [query, above(metadata.floor)]}}, "_source": false});
         let mut size = PageSize::new();
         self.client.scan(index, search, |client, hits| {
             let mut ids: Vec<_> = hits.into_iter().map(|hit| hit.id).collect();
@@ -119,8 +119,8 @@ fn above(floor: Version) -> Value {
     json!({"range": {"_rowtide.version": {"gte": floor.to_string()}}})
 }
 
-impl Shelf for Search {
-    type Placing = Placing;
+impl CasStore for Search {
+    type PhysicalLayout = PhysicalLayout;
 
     fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>> {
         Ok(self.client.get::<Value>(&self.record_path(kind, id))?.map(|found| Record {
@@ -159,19 +159,19 @@ impl Shelf for Search {
         self.alias_of(table)
     }
 
-    fn which_exist(&mut self, sheets: &[Sheet<Placing>]) -> Result<Vec<bool>> {
+    fn which_exist(&mut self, sheets: &[TableMetadata<PhysicalLayout>]) -> Result<Vec<bool>> {
         let indices = self.aliases(&format!("{}*-rowtide-*", escaped(&self.prefix)))?;
         let exists = |index: &String| {
             indices.get(index).is_some_and(|aliases| aliases.contains_key(&indices::write_alias(index)))
         };
-        Ok(sheets.iter().map(|sheet| exists(&sheet.current.placing.index)).collect())
+        Ok(sheets.iter().map(|metadata| exists(&metadata.current.physical.index)).collect())
     }
 
-    fn prepare(&mut self, held: Option<&Sheet<Placing>>, schema: &Schema) -> Result<Placing> {
-        self.place_rows(held.map(|held| &held.current.placing), schema)
+    fn prepare(&mut self, held: Option<&TableMetadata<PhysicalLayout>>, schema: &Schema) -> Result<PhysicalLayout> {
+        self.place_rows(held.map(|held| &held.current.physical), schema)
     }
 
-    fn put(&mut self, sheet: &Sheet<Placing>, entries: &[Entry<'_>]) -> Result<u64> {
+    fn put(&mut self, metadata: &TableMetadata<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<u64> {
         let documents: Vec<_> = entries
             .iter()
             .map(|entry| Document {
@@ -180,22 +180,22 @@ impl Shelf for Search {
                 row: entry.row.as_deref().map(Cow::Borrowed),
             })
             .collect();
-        Bulk { client: &mut self.client, layout: &sheet.current, rejects: &self.rejects }.index(&documents)
+        Bulk { client: &mut self.client, layout: &metadata.current, rejects: &self.rejects }.index(&documents)
     }
 
-    fn rewrite(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
-        let (alias, index) = (self.alias_of(sheet.name()), &sheet.current.placing.index);
+    fn rewrite(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        let (alias, index) = (self.alias_of(metadata.name()), &metadata.current.physical.index);
         let mut older = self.aliases(&format!("{}-rowtide-*", escaped(&alias)))?;
         let own = older.remove(index).ok_or_else(|| Error::lost(format!("the target has lost its index {index}")))?;
-        let is_older = |(of, age): (&str, (Version, u32))| of == alias && age <= sheet.current.schema.age();
+        let is_older = |(of, age): (&str, (Version, u32))| of == alias && age <= metadata.current.schema.age();
         older.retain(|other, _| parse_index_name(other.trim_end_matches("-write")).is_some_and(is_older));
         for old in older.keys() {
-            let carried = unless_missing(self.carry_over(sheet, old, json!({"match_all": {}})))?;
+            let carried = unless_missing(self.carry_over(metadata, old, json!({"match_all": {}})))?;
             carried.ok_or_else(|| Error::retry(format!("another process has moved the rows of {alias}")))?;
         }
-        let outdated: Vec<_> = sheet.outdated().map(|old| age_label(&old.schema)).collect();
+        let outdated: Vec<_> = metadata.outdated().map(|old| age_label(&old.schema)).collect();
         if !outdated.is_empty() {
-            self.carry_over(sheet, index, json!({"terms": {"_rowtide.schema": outdated}}))?;
+            self.carry_over(metadata, index, json!({"terms": {"_rowtide.schema": outdated}}))?;
         }
         if older.is_empty() && own.contains_key(&alias) {
             return Ok(());
@@ -204,16 +204,16 @@ impl Shelf for Search {
         self.publish(&alias, index, &older)
     }
 
-    fn remove_below_floor(&mut self, sheet: &Sheet<Placing>) -> Result<()> {
-        let index = &sheet.current.placing.index;
-        let search = json!({"query": {"bool": {"must_not": above(sheet.floor)}}, "_source": false});
-        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, sheet.floor))
+    fn remove_below_floor(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+        let index = &metadata.current.physical.index;
+        let search = json!({"query": {"bool": {"must_not": above(metadata.floor)}}, "_source": false});
+        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, metadata.floor))
     }
 
-    fn show(&mut self, sheets: &[Sheet<Placing>]) -> Result<()> {
+    fn show(&mut self, sheets: &[TableMetadata<PhysicalLayout>]) -> Result<()> {
         // A request's first line is limited to 4 kB.
         sheets.chunks(5).try_for_each(|some| {
-            let indices: Vec<_> = some.iter().map(|sheet| escaped(&sheet.current.placing.index)).collect();
+            let indices: Vec<_> = some.iter().map(|metadata| escaped(&metadata.current.physical.index)).collect();
             unless_missing(self.client.refresh(&indices.join(","))).map(drop)
         })
     }

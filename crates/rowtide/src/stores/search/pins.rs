@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::documents::{age_label, field_name, id_of};
 use super::indices::{index_name, mapping, write_alias};
-use super::{Placing, Search};
+use super::{PhysicalLayout, Search};
 use crate::settings::Endpoint;
 use crate::stores::sheets::Kind;
 use rowtide_core::{Cell, ColumnType, Key, Schema, TableName, Version};
@@ -23,7 +23,7 @@ fn names_of_indices_and_records() {
     assert_eq!(write_alias(&index_name("p_a", &schema)), "p_a-rowtide-77-2-write");
     assert_eq!(age_label(&schema), "77.2");
     assert_eq!(search.record_path(Kind::Table, "p_a"), "p_rowtide-books/_doc/table%3Ap_a");
-    assert_eq!(search.record_path(Kind::Mark, "1f"), "p_rowtide-books/_doc/mark%3A1f");
+    assert_eq!(search.record_path(Kind::Writer, "1f"), "p_rowtide-books/_doc/mark%3A1f");
 }
 
 #[test]
@@ -46,5 +46,5 @@ fn labels_of_mappings() {
 #[test]
 fn the_layout_in_a_record() {
     let stored = json!({"index": "a-rowtide-1-1", "embedded": ["doc"]});
-    assert_eq!(json!(serde_json::from_value::<Placing>(stored.clone()).unwrap()), stored);
+    assert_eq!(json!(serde_json::from_value::<PhysicalLayout>(stored.clone()).unwrap()), stored);
 }

@@ -1,7 +1,7 @@
 //! rowtide's own tables in SQLite.
 
 use super::{Failure, Sqlite};
-use crate::stores::books::{Books, FORMAT, Mark, Reach, Registration};
+use crate::stores::books::{FORMAT, MetadataStore, SourceTime, TableRecord, WriterProgress};
 use rowtide_core::guard::Meta;
 use rowtide_core::{Result, TableName, Version};
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
@@ -27,9 +27,9 @@ fn version(row: &Row<'_>, index: usize) -> rusqlite::Result<Version> {
     row.get::<_, i64>(index).map(|number| Version(number as u64))
 }
 
-fn read_registration(row: &Row<'_>) -> rusqlite::Result<Registration> {
+fn read_record(row: &Row<'_>) -> rusqlite::Result<TableRecord> {
     let source = TableName { database: row.get(2)?, table: row.get(3)? };
-    Ok(Registration {
+    Ok(TableRecord {
         id: row.get(0)?,
         format: row.get(1)?,
         source,
@@ -41,10 +41,10 @@ fn read_registration(row: &Row<'_>) -> rusqlite::Result<Registration> {
     })
 }
 
-pub(super) fn registration(connection: &Connection, table: &TableName) -> Result<Option<Registration>, Failure> {
+pub(super) fn record(connection: &Connection, table: &TableName) -> Result<Option<TableRecord>, Failure> {
     let mut select =
         connection.prepare_cached(&format!("SELECT {REGISTRATION} FROM _rowtide_tables WHERE name = ?"))?;
-    Ok(select.query_row([&table.table], read_registration).optional()?.map(|found| found.claim(table)).transpose()?)
+    Ok(select.query_row([&table.table], read_record).optional()?.map(|found| found.claim(table)).transpose()?)
 }
 
 pub(super) fn register(
@@ -94,19 +94,17 @@ pub(super) fn remove_tombstones(connection: &Connection, table: &TableName, thro
     connection.execute(delete, params![table.table, through]).map(drop)
 }
 
-impl Books for Sqlite {
-    fn registrations(&mut self) -> Result<Vec<(Registration, bool)>> {
+impl MetadataStore for Sqlite {
+    fn records(&mut self) -> Result<Vec<(TableRecord, bool)>> {
         let exists =
             "EXISTS (SELECT 1 FROM pragma_table_info(t.name) c WHERE c.name = t.version_column COLLATE NOCASE)";
         self.with_connection(|connection| {
             let mut select = connection.prepare(&format!("SELECT {REGISTRATION}, {exists} FROM _rowtide_tables t"))?;
-            Ok(select
-                .query_map([], |row| Ok((read_registration(row)?, row.get(8)?)))?
-                .collect::<rusqlite::Result<_>>()?)
+            Ok(select.query_map([], |row| Ok((read_record(row)?, row.get(8)?)))?.collect::<rusqlite::Result<_>>()?)
         })
     }
 
-    fn forget(&mut self, table: &Registration, spared: &str) -> Result<()> {
+    fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {
         self.transaction(|connection| {
             // Another process may have done this, and made the table again, since we looked.
             if !super::tables::has_column(connection, &table.source.table, &table.version_column)? {
@@ -118,14 +116,19 @@ impl Books for Sqlite {
         })
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
         if self.files.have_moved() {
             return Ok(Vec::new());
         }
         let mark = |row: &Row<'_>| {
             let time_ms = row.get::<_, Option<i64>>(4)?.map(|time| time as u64);
-            let reach = Reach { source: row.get(3)?, time_ms, noted_ms: version(row, 5)?.0 };
-            Ok(Mark { state_id: row.get(0)?, checkpoint: version(row, 1)?.0, version: version(row, 2)?, reach })
+            let reach = SourceTime { source: row.get(3)?, time_ms, noted_ms: version(row, 5)?.0 };
+            Ok(WriterProgress {
+                state_id: row.get(0)?,
+                checkpoint: version(row, 1)?.0,
+                version: version(row, 2)?,
+                reach,
+            })
         };
         self.with_connection(|connection| {
             let mut select = connection
@@ -134,7 +137,11 @@ impl Books for Sqlite {
         })
     }
 
-    fn raise_mark(&mut self, Mark { state_id, checkpoint, version, reach }: &Mark, at_least: u64) -> Result<bool> {
+    fn raise_progress(
+        &mut self,
+        WriterProgress { state_id, checkpoint, version, reach }: &WriterProgress,
+        at_least: u64,
+    ) -> Result<bool> {
         let upsert = "INSERT INTO _rowtide_progress VALUES (?1, ?2, ?3, ?4, ?5, ?6)
             ON CONFLICT DO UPDATE SET checkpoint = ?2, version = max(version, ?3), source = ?4, reached_ms = ?5, noted_ms = ?6";
         let show = "REPLACE INTO _rowtide_status SELECT source, datetime(reached_ms / 1000.0, 'unixepoch', 'subsec'),

@@ -1,7 +1,7 @@
 use super::values::{push_cell, quoted, value};
 use super::{BUSY_TIMEOUT, RESERVED, Sqlite, adoption, explain};
 use crate::preflight::check_writable;
-use crate::stores::books::{Books, Mark, check_name};
+use crate::stores::books::{MetadataStore, WriterProgress, check_name};
 use crate::stores::inspect::is_possible;
 use crate::stores::{Inspector, KeyPage};
 use rowtide_core::guard::Store;
@@ -70,7 +70,7 @@ impl Inspector for SqliteInspector {
             })
         })?;
         let ours =
-            self.ask(Books::registrations)?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
+            self.ask(MetadataStore::records)?.into_iter().filter(|(_, exists)| *exists).map(|(table, _)| table.source);
         Ok(names
             .into_iter()
             .map(|name| (name, None))
@@ -84,8 +84,8 @@ impl Inspector for SqliteInspector {
         })
     }
 
-    fn marks(&mut self) -> Result<Vec<Mark>> {
-        self.ask(Books::marks)
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        self.ask(MetadataStore::writers)
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {

@@ -7,8 +7,8 @@ mod inspect;
 mod tables;
 mod values;
 
-use super::books::{StoreLedger, check_name, check_version_column, not_ours};
-use super::{Destination, Inspector, OWN_PREFIX};
+use super::books::{StoreHealth, check_name, check_version_column, not_ours};
+use super::{Inspector, OWN_PREFIX, StoreTarget};
 use crate::lock;
 use crate::settings::Settings;
 use crate::sink::Sink;
@@ -79,7 +79,7 @@ fn explain(path: &Path, failure: Failure) -> Error {
     }
 }
 
-impl Destination for PathBuf {
+impl StoreTarget for PathBuf {
     fn sink(&self, settings: &Settings) -> Result<Sink> {
         open(self, settings)
     }
@@ -110,7 +110,7 @@ fn open(path: &Path, settings: &Settings) -> Result<Sink> {
     };
     let store = Sqlite::new(connection, path, settings.adopt, &settings.version_column)?;
     Ok(Sink {
-        ledger: StoreLedger::boxed(store.clone(), settings),
+        health: StoreHealth::boxed(store.clone(), settings),
         writers: vec![Box::new(Guard::new(store, settings.feed()))],
     })
 }
@@ -159,19 +159,17 @@ impl Store for Sqlite {
     const IS_FENCED: bool = true;
 
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
-        self.with_connection(|connection| {
-            Ok(books::registration(connection, table)?.map_or(Ok(None), |found| found.meta())?)
-        })
+        self.with_connection(|connection| Ok(books::record(connection, table)?.map_or(Ok(None), |found| found.meta())?))
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
         let name = &to.schema.name;
         check_name(name, &RESERVED)?;
         self.transaction(|connection| {
-            let registration = books::registration(connection, name)?;
-            let held = registration.as_ref().map_or(Ok(None), |found| found.meta())?;
+            let record = books::record(connection, name)?;
+            let held = record.as_ref().map_or(Ok(None), |found| found.meta())?;
             let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
-            let (version, is_adopted) = match &registration {
+            let (version, is_adopted) = match &record {
                 Some(found) => (found.version_column.as_str(), found.is_adopted),
                 None => (self.version_column.as_str(), tables::exists(connection, &name.table)?),
             };
@@ -208,8 +206,8 @@ impl Store for Sqlite {
 
     fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
         self.transaction(|connection| {
-            let known = books::registration(connection, table)?
-                .ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
+            let known =
+                books::record(connection, table)?.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
             connection.execute(
                 &format!("DELETE FROM {} WHERE {} < ?", quoted(&table.table), quoted(&known.version_column)),
                 [floor.0 as i64],
@@ -221,7 +219,7 @@ impl Store for Sqlite {
     fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
         self.transaction(|connection| {
             // The parts refer to this schema only, and a newer one brings its own indexes.
-            if books::registration(connection, &meta.schema.name)?
+            if books::record(connection, &meta.schema.name)?
                 .filter(|found| !found.is_adopted)
                 .map_or(Ok(None), |found| found.meta())?
                 .is_some_and(|now| now.schema.age() == meta.schema.age())

@@ -3,14 +3,14 @@
 use super::{Capture, JobId, Task};
 
 impl Capture {
-    pub fn note_debts(&mut self) {
+    pub fn note_pending(&mut self) {
         self.noted_job = JobId(self.next_job);
         for table in &mut self.tables {
             (table.noted_copies, table.noted_keys) = (table.owed_copies(), table.saved.keys.clone());
         }
     }
 
-    pub fn has_paid_debts(&mut self) -> bool {
+    pub fn has_sent_pending(&mut self) -> bool {
         let mut paid = true;
         for id in self.ids.values() {
             let table = &mut self.tables[id.0];

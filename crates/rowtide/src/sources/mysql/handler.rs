@@ -1,9 +1,9 @@
 //! Passes what the log holds to the capture, and the capture's steps to the outlet.
 
-use super::Bookmark;
+use super::SourceOffset;
 use crate::pipeline::Session;
 use crate::sources;
-use crate::state::{self, Home};
+use crate::state::{self, StateBackend};
 use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
 use rowtide_mysql::binlog::{
@@ -24,7 +24,7 @@ pub(super) enum CascadeCheck {
     Pending(LogOffset, Cascades),
 }
 
-pub(super) struct Follower<'a> {
+pub(super) struct BinlogHandler<'a> {
     pub session: &'a Session<'a>,
     pub server: Server,
     pub capture: Capture,
@@ -43,12 +43,12 @@ pub(super) struct Follower<'a> {
     pub has_read: bool,
     pub complete_ms: Option<u64>,
     pub bindings: HashMap<TableName, Binding>,
-    home: Option<Box<dyn Home>>,
+    home: Option<Box<dyn StateBackend>>,
     start_at: Option<String>,
 }
 
-impl<'a> Follower<'a> {
-    pub fn new(session: &'a Session<'a>, server: Server, capture: Capture, saved: Bookmark) -> Self {
+impl<'a> BinlogHandler<'a> {
+    pub fn new(session: &'a Session<'a>, server: Server, capture: Capture, saved: SourceOffset) -> Self {
         Self {
             session,
             server,
@@ -70,10 +70,10 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn bookmark(&self, position: &Position, capture: Progress, sent: Option<GtidSet>) -> sources::Bookmark {
+    pub fn bookmark(&self, position: &Position, capture: Progress, sent: Option<GtidSet>) -> sources::SourceOffset {
         let guessed = self.guessed.clone().into_iter().collect();
         let (position, start_at, cascades) = (position.clone(), self.start_at.clone(), self.cascades.clone());
-        sources::Bookmark::MySql(Box::new(Bookmark {
+        sources::SourceOffset::MySql(Box::new(SourceOffset {
             position,
             complete_ms: self.complete_ms,
             sent,
@@ -86,14 +86,14 @@ impl<'a> Follower<'a> {
 
     /// Hands the capture's steps on, and waits until the target has room for more.
     #[inline]
-    pub fn hand_on(&mut self, position: &Position) -> Result<()> {
+    pub fn emit(&mut self, position: &Position) -> Result<()> {
         if !self.capture.has_steps() {
             return Ok(());
         }
         while let Some(step) = self.capture.next_step() {
-            self.session.outlet.push(step.map(|progress| self.bookmark(position, progress, None)));
+            self.session.dispatcher.push(step.map(|progress| self.bookmark(position, progress, None)));
         }
-        self.session.outlet.wait_for_room()
+        self.session.dispatcher.wait_for_room()
     }
 
     /// The stream is between transactions, and rows that are sent now come from a copy.
@@ -106,7 +106,7 @@ impl<'a> Follower<'a> {
             self.cascades = std::mem::take(cascades);
             self.cascade_check = CascadeCheck::Done;
         }
-        let (time_ms, server_id) = (self.session.outlet.source_clock().as_millis() as u64, self.server.server_id);
+        let (time_ms, server_id) = (self.session.dispatcher.source_clock().as_millis() as u64, self.server.server_id);
         *self.capture.origin_mut() =
             Origin { time_ms, server_id, file: position.file.clone(), position: position.offset, ..Origin::default() };
         self.capture.advance(reached)
@@ -164,7 +164,7 @@ impl<'a> Follower<'a> {
         let requests = self.read_requests()?;
         if !requests.is_empty() {
             self.capture.checkpoint();
-            self.hand_on(position)?;
+            self.emit(position)?;
         }
         self.clear_requests(&requests)
     }
@@ -179,7 +179,7 @@ impl<'a> Follower<'a> {
                     (Some(id), None) => self.capture.resync(id, "a resync was asked for")?,
                     (Some(id), Some(keys)) => {
                         log::info!("a repair was asked for; rows of {table} to copy again: {}", keys.len());
-                        keys.into_iter().for_each(|key| self.capture.owe_key(id, key));
+                        keys.into_iter().for_each(|key| self.capture.request_row(id, key));
                     }
                     (None, _) => log::warn!("a copy of {table} was asked for, but this sync does not have it"),
                 }
@@ -191,7 +191,7 @@ impl<'a> Follower<'a> {
     /// Call it behind a checkpoint.
     pub fn clear_requests(&mut self, requests: &[String]) -> Result<()> {
         let Some(home) = self.home.as_mut().filter(|_| !requests.is_empty()) else { return Ok(()) };
-        self.session.outlet.drain()?;
+        self.session.dispatcher.drain()?;
         requests.iter().try_for_each(|request| home.remove(request))
     }
 
@@ -210,7 +210,8 @@ impl<'a> Follower<'a> {
         self.check_cascades(at)?;
         for child in self.cascades.affected(map, rows) {
             if let Some(id) = self.capture.find(child) {
-                self.capture.mark(id, &format!("a change to {} may have cascaded through a foreign key", map.name));
+                self.capture
+                    .request_snapshot(id, &format!("a change to {} may have cascaded through a foreign key", map.name));
             }
         }
         Ok(())
@@ -307,7 +308,7 @@ fn take_binary_types(logged: &mut Schema, listed: &Schema) {
     }
 }
 
-impl Listener for Follower<'_> {
+impl Listener for BinlogHandler<'_> {
     fn begin(&mut self, Begin { position, time_ms, server_id, gtid }: Begin<'_>) {
         (self.last_commit, self.has_read) = (Duration::from_millis(time_ms), true);
         *self.capture.origin_mut() = Origin {
@@ -326,7 +327,7 @@ impl Listener for Follower<'_> {
         self.capture.expect_rows(id);
         self.note_event(rows.start, rows.thread);
         // A compressed or spooled transaction never returns to the loop between its events.
-        self.hand_on(at)?;
+        self.emit(at)?;
         self.bindings[&map.name].2.decode(
             rows,
             &mut self.capture,
@@ -350,7 +351,7 @@ impl Listener for Follower<'_> {
         let tables = tables.map(|tables| self.cascades.with_descendants(tables));
         for id in self.capture.ids() {
             if tables.as_ref().is_none_or(|tables| tables.contains(self.capture.name(id))) {
-                self.capture.mark(id, reason);
+                self.capture.request_snapshot(id, reason);
             }
         }
         Ok(())

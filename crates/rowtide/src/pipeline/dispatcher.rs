@@ -1,12 +1,12 @@
 //! The threads that work off a `Window`.
 
-use super::saver::Saver;
+use super::checkpointer::Checkpointer;
 use crate::control::Control;
 use crate::lock;
-use crate::shape::{Shape, Shaper};
+use crate::shape::{Transformer, Transforms};
 use crate::sink::{Sink, Writer};
-use crate::sources::Bookmark;
-use crate::state::{Document, State};
+use crate::sources::SourceOffset;
+use crate::state::{SavedState, State};
 use crate::status::Status;
 use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -22,10 +22,10 @@ const QUIET_RETRIES: u32 = 3;
 
 #[derive(Default)]
 struct Shared {
-    window: Window<Bookmark>,
+    window: Window<SourceOffset>,
     failure: Option<Error>,
     closing: bool,
-    /// The `Bookmark::number` of the last checkpoint that was saved.
+    /// The `SourceOffset::number` of the last checkpoint that was saved.
     saved_number: u64,
     /// What the source's clock showed, at the latest, at that instant.
     source_clock: Option<(Instant, Duration)>,
@@ -35,42 +35,42 @@ struct Shared {
 pub(super) struct Surroundings<'a> {
     pub control: &'a Control,
     pub status: &'a Status,
-    pub shape: &'a Shape,
+    pub shape: &'a Transforms,
 }
 
 /// Where a source hands on its steps.
 #[derive(Default)]
-pub struct Outlet {
+pub struct Dispatcher {
     shared: Mutex<Shared>,
     changed: Condvar,
 }
 
-impl Outlet {
+impl Dispatcher {
     /// Runs `source`, and then waits until all that it handed on is written and saved. The state takes the
     /// id and the selection of `next` with the first checkpoint.
     pub(super) fn serve(
         sink: Sink,
         state: &mut State,
-        next: Document,
+        next: SavedState,
         around: Surroundings<'_>,
-        source: impl FnOnce(&Outlet) -> Result<()>,
+        source: impl FnOnce(&Dispatcher) -> Result<()>,
     ) -> Result<()> {
-        let (outlet, shaper) = (&Outlet::default(), &Shaper::new(around.shape));
+        let (dispatcher, transformer) = (&Dispatcher::default(), &Transformer::new(around.shape));
         std::thread::scope(|threads| {
             for writer in sink.writers {
-                threads.spawn(move || outlet.fail_on(outlet.write(writer, shaper, around)));
+                threads.spawn(move || dispatcher.fail_on(dispatcher.write(writer, transformer, around)));
             }
-            let saver = Saver::new(outlet, sink.ledger, state, next, around);
-            threads.spawn(move || outlet.fail_on(saver.run()));
-            let outcome = source(outlet);
-            let drained = outlet.drain();
-            outlet.update(|shared| shared.closing = true);
+            let checkpointer = Checkpointer::new(dispatcher, sink.health, state, next, around);
+            threads.spawn(move || dispatcher.fail_on(checkpointer.run()));
+            let outcome = source(dispatcher);
+            let drained = dispatcher.drain();
+            dispatcher.update(|shared| shared.closing = true);
             drained.and(outcome)
         })
     }
 
     /// Never waits, so call `wait_for_room` before making more.
-    pub fn push(&self, step: Step<Bookmark>) {
+    pub fn push(&self, step: Step<SourceOffset>) {
         self.update(|shared| shared.window.push(step));
     }
 
@@ -79,12 +79,12 @@ impl Outlet {
         self.wait_for(is_roomy)
     }
 
-    /// Like `wait_for_room`, but gives up after `patience`.
-    pub fn has_room(&self, patience: Duration) -> Result<bool> {
+    /// Like `wait_for_room`, but gives up after `timeout`.
+    pub fn has_room(&self, timeout: Duration) -> Result<bool> {
         let is_full = |shared: &mut Shared| shared.failure.is_none() && !is_roomy(&shared.window);
         let (shared, _) = self
             .changed
-            .wait_timeout_while(lock(&self.shared), patience, is_full)
+            .wait_timeout_while(lock(&self.shared), timeout, is_full)
             .unwrap_or_else(PoisonError::into_inner);
         shared.failure.clone().map_or(Ok(is_roomy(&shared.window)), Err)
     }
@@ -106,7 +106,7 @@ impl Outlet {
         lock(&self.shared).source_clock.map_or(Duration::ZERO, |(instant, then)| then + instant.elapsed())
     }
 
-    pub(super) fn next_duty(&self) -> Option<Duty<Bookmark>> {
+    pub(super) fn next_duty(&self) -> Option<Duty<SourceOffset>> {
         self.next(Window::take_duty)
     }
 
@@ -132,7 +132,7 @@ impl Outlet {
         self.changed.wait(shared).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait_for(&self, holds: impl Fn(&Window<Bookmark>) -> bool) -> Result<()> {
+    fn wait_for(&self, holds: impl Fn(&Window<SourceOffset>) -> bool) -> Result<()> {
         let mut shared = lock(&self.shared);
         while shared.failure.is_none() && !holds(&shared.window) {
             shared = self.wait(shared);
@@ -141,7 +141,7 @@ impl Outlet {
     }
 
     /// Waits until `take` finds work. `None` when the session is over.
-    fn next<T>(&self, take: impl Fn(&mut Window<Bookmark>) -> Option<T>) -> Option<T> {
+    fn next<T>(&self, take: impl Fn(&mut Window<SourceOffset>) -> Option<T>) -> Option<T> {
         let mut shared = lock(&self.shared);
         while !shared.closing && shared.failure.is_none() {
             if let Some(work) = take(&mut shared.window) {
@@ -154,8 +154,13 @@ impl Outlet {
         None
     }
 
-    fn write(&self, mut writer: Box<dyn Writer>, shaper: &Shaper<'_>, around: Surroundings<'_>) -> Result<()> {
-        let take = |window: &mut Window<Bookmark>| window.take_batches(JOIN_BYTES);
+    fn write(
+        &self,
+        mut writer: Box<dyn Writer>,
+        transformer: &Transformer<'_>,
+        around: Surroundings<'_>,
+    ) -> Result<()> {
+        let take = |window: &mut Window<SourceOffset>| window.take_batches(JOIN_BYTES);
         let finish = |(ticket, batches): (Ticket, Vec<Batch>), stale: u64| {
             around.status.add_written(&batches, stale);
             drop(batches);
@@ -168,7 +173,7 @@ impl Outlet {
             if next.is_none() && unconfirmed.is_none() {
                 return Ok(());
             }
-            next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| shaper.apply(batch))?;
+            next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| transformer.apply(batch))?;
             let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
             let ahead = writer.as_overlapping().filter(|_| around.control.check_lease().is_ok());
             match ahead.map(|writer| around.status.during_write(|| writer.write_ahead(batches))) {
@@ -210,6 +215,6 @@ impl Outlet {
     }
 }
 
-fn is_roomy(window: &Window<Bookmark>) -> bool {
+fn is_roomy(window: &Window<SourceOffset>) -> bool {
     window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS
 }

@@ -1,10 +1,10 @@
 //! The thread that records ticks and checkpoints: first in the target's ledger, then in the state.
 
-use super::outlet::{Outlet, Surroundings};
+use super::dispatcher::{Dispatcher, Surroundings};
 use crate::periodic::Every;
-use crate::sink::Ledger;
-use crate::sources::Bookmark;
-use crate::state::{Document, State};
+use crate::sink::Health;
+use crate::sources::SourceOffset;
+use crate::state::{SavedState, State};
 use rowtide_core::capture::SavedTable;
 use rowtide_core::{Duty, Result, Version};
 use std::collections::BTreeSet;
@@ -16,34 +16,34 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// server would otherwise feed the log, and so itself, twice a second.
 const IDLE_SAVING: Duration = Duration::from_secs(10);
 
-pub(super) struct Saver<'a> {
-    outlet: &'a Outlet,
-    ledger: Box<dyn Ledger>,
+pub(super) struct Checkpointer<'a> {
+    dispatcher: &'a Dispatcher,
+    health: Box<dyn Health>,
     state: &'a mut State,
     /// What the next checkpoint saves.
-    next: Document,
+    next: SavedState,
     around: Surroundings<'a>,
     /// The tick, and the count of writes, that the target's ledger last heard of.
     recorded: Option<(u32, u64)>,
     checking: Every,
     last_saving: Instant,
     /// Such a checkpoint, while it waits.
-    unsaved: Option<Document>,
+    unsaved: Option<SavedState>,
     /// The commit time that the writing has got to.
-    reach_ms: Option<u64>,
+    source_time_ms: Option<u64>,
 }
 
-impl<'a> Saver<'a> {
+impl<'a> Checkpointer<'a> {
     pub fn new(
-        outlet: &'a Outlet,
-        ledger: Box<dyn Ledger>,
+        dispatcher: &'a Dispatcher,
+        health: Box<dyn Health>,
         state: &'a mut State,
-        next: Document,
+        next: SavedState,
         around: Surroundings<'a>,
     ) -> Self {
         Self {
-            outlet,
-            ledger,
+            dispatcher,
+            health,
             state,
             next,
             around,
@@ -51,61 +51,61 @@ impl<'a> Saver<'a> {
             checking: Every::new(CHECK_INTERVAL),
             last_saving: Instant::now(),
             unsaved: None,
-            reach_ms: None,
+            source_time_ms: None,
         }
     }
 
     pub fn run(mut self) -> Result<()> {
-        while let Some(duty) = self.outlet.next_duty() {
+        while let Some(duty) = self.dispatcher.next_duty() {
             let number = if let Duty::Checkpoint(bookmark) = &duty { bookmark.number() } else { None };
             self.save(duty, number.is_some())?;
-            self.outlet.saved(number);
+            self.dispatcher.saved(number);
         }
         if let Some(document) = &self.unsaved {
             self.state.save(document)?;
         }
         // All is saved by now, and the next run finds out what may have become of the target since.
-        if self.outlet.drain().is_ok() && self.around.control.check_lease().is_ok() {
-            let _ = self.ledger.close(self.reach_ms);
+        if self.dispatcher.drain().is_ok() && self.around.control.check_lease().is_ok() {
+            let _ = self.health.close(self.source_time_ms);
         }
         Ok(())
     }
 
     /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
-    fn save(&mut self, mut duty: Duty<Bookmark>, acknowledges: bool) -> Result<()> {
-        let (outlet, around) = (self.outlet, self.around);
+    fn save(&mut self, mut duty: Duty<SourceOffset>, acknowledges: bool) -> Result<()> {
+        let (dispatcher, around) = (self.dispatcher, self.around);
         match &mut duty {
             Duty::Tick(tick) => {
                 let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
-                std::thread::sleep(not_before.saturating_sub(outlet.source_clock()));
+                std::thread::sleep(not_before.saturating_sub(dispatcher.source_clock()));
                 self.next.tick = tick.seconds;
             }
             Duty::Checkpoint(bookmark) => {
                 // Left in, it would have an idle sync save its state again and again.
                 let complete_ms = bookmark.take_completeness();
-                self.reach_ms = complete_ms.unwrap_or_else(|| around.status.last_commit_ms());
+                self.source_time_ms = complete_ms.unwrap_or_else(|| around.status.last_commit_ms());
                 around.status.set_checkpoint(bookmark.position(), complete_ms.flatten());
             }
         }
-        let Document { id, tick, receipt, .. } = &mut self.next;
+        let SavedState { id, tick, receipt, .. } = &mut self.next;
         let news = Some((*tick, around.status.batches()));
         if news != self.recorded && (self.state.is_kept() || acknowledges) {
             let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
-            *receipt = outlet.persist(around, || self.ledger.record(id, highest, self.reach_ms))?;
+            *receipt = dispatcher.persist(around, || self.health.record(id, highest, self.source_time_ms))?;
             self.recorded = news;
         } else if self.checking.is_due(Instant::now()) {
-            outlet.persist(around, || self.ledger.check(self.reach_ms))?;
+            dispatcher.persist(around, || self.health.check(self.source_time_ms))?;
         }
         if let Duty::Checkpoint(bookmark) = &duty {
-            let lost = BTreeSet::from_iter(outlet.persist(around, || self.ledger.lost_tables())?);
+            let lost = BTreeSet::from_iter(dispatcher.persist(around, || self.health.lost_tables())?);
             let is_lost = |table: &SavedTable| lost.contains(&around.shape.name_of(&table.name));
             if !lost.is_empty() && bookmark.tables().is_none_or(|tables| tables.iter().any(is_lost)) {
                 around.control.request_reload();
             }
         }
         let document = match duty {
-            Duty::Checkpoint(bookmark) => Document { bookmark: Some(bookmark), ..self.next.clone() },
-            Duty::Tick(_) => Document { tick: *tick, ..self.state.document().clone() },
+            Duty::Checkpoint(bookmark) => SavedState { bookmark: Some(bookmark), ..self.next.clone() },
+            Duty::Tick(_) => SavedState { tick: *tick, ..self.state.document().clone() },
         };
         self.unsaved = None;
         if self.last_saving.elapsed() < IDLE_SAVING && document.only_moves_on_from(self.state.document()) {
@@ -114,6 +114,6 @@ impl<'a> Saver<'a> {
         }
         self.last_saving = Instant::now();
         // Starting over from the saved state would send changes twice, and so take rows back to older states.
-        outlet.persist(around, || self.state.save(&document))
+        dispatcher.persist(around, || self.state.save(&document))
     }
 }
