@@ -48,6 +48,17 @@ impl fmt::Display for LogOffset {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableId(usize);
 
+/// What to do when the log cannot say what a table holds, as after a purge or DDL that rewrites rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GapPolicy {
+    /// Take a snapshot of the table. This needs a source that has tables, and a format that has sweeps.
+    Snapshot,
+    /// Warn, and go on without the missing changes.
+    Accept,
+    /// Fail, unless a snapshot that was asked for will cover the gap.
+    Stop,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// How many jobs may be out, or wait for the stream, at once.
@@ -55,10 +66,8 @@ pub struct Options {
     pub max_chunk_rows: usize,
     /// The most rows that copies read in a second.
     pub copy_rate: Option<u32>,
-    /// False with `--no-snapshot` and `--start-at`, from Canal, and in a format that has no sweeps.
-    pub copies_unasked: bool,
-    /// Go on, without a copy, where the log cannot say what a table holds.
-    pub accepts_gaps: bool,
+    /// What happens where the log cannot say what a table holds.
+    pub gaps: GapPolicy,
     /// Messages are in another tool's format, whose consumers take any change of schema as it comes.
     pub foreign_format: bool,
     /// The run ends once it has caught up.
@@ -255,7 +264,7 @@ impl Capture {
         saved.rows = (saved.rows + u64::from(op == Op::Insert)).saturating_sub(u64::from(op == Op::Delete));
         saved.deletes += u64::from(op == Op::Delete);
         let sweep_owed = saved.copy.is_some() || saved.mark.is_some();
-        if saved.deletes > MAX_TOMBSTONES.max(saved.rows) && !sweep_owed && self.options.copies_unasked {
+        if saved.deletes > MAX_TOMBSTONES.max(saved.rows) && !sweep_owed && self.options.gaps == GapPolicy::Snapshot {
             self.request_snapshot(id, "its tombstones outnumber its rows");
         }
     }
@@ -291,7 +300,7 @@ impl Capture {
 
     /// Whether a copy will follow if the log cannot say what the table holds.
     pub fn will_copy(&self, id: TableId) -> bool {
-        self.options.copies_unasked || self.tables[id.0].has_rows_to_copy()
+        self.options.gaps == GapPolicy::Snapshot || self.tables[id.0].has_rows_to_copy()
     }
 
     fn owe_copy(&mut self, id: TableId, reason: &str, paced: bool) {
@@ -305,7 +314,7 @@ impl Capture {
     /// Fails unless a copy will cover the gap, or the user has accepted it.
     pub fn allow_gap(&self, id: TableId, reason: &str) -> Result<()> {
         let name = &self.tables[id.0].saved.name;
-        match (self.will_copy(id), self.options.accepts_gaps) {
+        match (self.will_copy(id), self.options.gaps == GapPolicy::Accept) {
             (true, _) => {}
             (false, true) => log::warn!("{name} goes on with a gap: {reason}"),
             (false, false) => {

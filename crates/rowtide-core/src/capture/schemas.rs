@@ -1,7 +1,7 @@
 //! Table-level events, and checking schemas against the catalog.
 
 use super::table::{Check, CopyRun, Table};
-use super::{Capture, Described, LogOffset, SavedTable, TableId, Task, range};
+use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, Task, range};
 use crate::{Ddl, Error, Op, Result, Schema, TableName, Version};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -240,7 +240,7 @@ impl Capture {
     /// Gives the table a schema that does not follow from the one before.
     pub fn adopt(&mut self, id: TableId, mut schema: Schema, contents: Contents<'_>) -> Result<()> {
         if let Err(error) = schema.validate() {
-            if !self.will_copy(id) && !self.options.accepts_gaps {
+            if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
                 return Err(error);
             }
             // It may be between two statements that change its key, so the other tables go on.

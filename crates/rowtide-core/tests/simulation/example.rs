@@ -1,7 +1,7 @@
 //! Three chunks with the watermarks 900/1000, 910/1020 and 905/1030.
 
 use crate::source::{self, Table, key_number, offset};
-use rowtide_core::capture::{Answer, Capture, Described, Job, Options, Progress, Task};
+use rowtide_core::capture::{Answer, Capture, Described, GapPolicy, Job, Options, Progress, Task};
 use rowtide_core::{Clock, Key, Op, Span, Step, Version};
 use std::time::Duration;
 
@@ -49,8 +49,7 @@ fn a_change_corrects_its_chunk_or_follows_it() {
         max_jobs: 6,
         max_chunk_rows: 10,
         copy_rate: None,
-        copies_unasked: true,
-        accepts_gaps: false,
+        gaps: GapPolicy::Snapshot,
         foreign_format: false,
         once: false,
     };

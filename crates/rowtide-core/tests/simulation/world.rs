@@ -2,7 +2,9 @@
 
 use crate::source::{self, Event, STEADY_KEY, Source, key_number, offset};
 use crate::store::{Memory, Writer};
-use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, Options, Progress, TargetStatus};
+use rowtide_core::capture::{
+    Answer, Capture, Contents, Described, Found, GapPolicy, Job, Options, Progress, TargetStatus,
+};
 use rowtide_core::message::{Decoder, Encoder};
 use rowtide_core::{Batch, Clock, Duty, Fault, Key, Op, Schema, Span, Ticket, Version, Window};
 use std::cell::RefCell;
@@ -169,8 +171,7 @@ impl World {
             max_jobs: 3,
             max_chunk_rows: self.random.usize(2..8),
             copy_rate: None,
-            copies_unasked: true,
-            accepts_gaps: false,
+            gaps: GapPolicy::Snapshot,
             foreign_format: false,
             once: false,
         };

@@ -8,6 +8,7 @@ mod rabbitmq;
 
 use crate::settings::{Broker, QueueUrl, Settings};
 use crate::sink::TargetCheckpoint;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
@@ -142,7 +143,9 @@ pub fn producer(url: &QueueUrl, settings: &Settings) -> Result<Box<dyn Producer>
 pub fn consumer(url: &QueueUrl, settings: &Settings, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let group = url.group.clone().unwrap_or_else(|| settings.default_group());
     let consumer = match url.broker {
-        Broker::Kafka { .. } => needing!("kafka", kafka::consumer(url, &group, creates, settings.accept_gap)),
+        Broker::Kafka { .. } => {
+            needing!("kafka", kafka::consumer(url, &group, creates, settings.gaps == GapPolicy::Accept))
+        }
         Broker::RabbitMq { .. } => needing!("rabbitmq", rabbitmq::consumer(url, &group, creates)),
         Broker::Nsq { .. } => nsq::consumer(url, &group, creates),
     };

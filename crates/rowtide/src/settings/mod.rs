@@ -29,6 +29,7 @@ use clap::Parser;
 use clap::parser::ValueSource;
 use flags::{CommandLine, Flags};
 use format::FormatSettings;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::guard::Feed;
 use rowtide_core::{Error, Result, TableName, VERSION_COLUMN};
 use rowtide_mysql::binlog::StartAt;
@@ -49,14 +50,12 @@ pub struct Settings {
     pub once: bool,
     /// Whether a table is copied when it is new to the sync.
     pub copies_first: bool,
-    /// Whether it is also copied whenever the log cannot say what it holds.
-    pub copies_unasked: bool,
+    pub gaps: GapPolicy,
     pub format: FormatSettings,
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub partition_by: PartitionBy,
     pub dead_letter: Option<Endpoint>,
     pub start_at: Option<StartAt>,
-    pub accept_gap: bool,
     pub on_schema_change: OnSchemaChange,
     pub ignore_cascades: bool,
     pub readers: usize,
@@ -155,6 +154,7 @@ impl Settings {
         checks::check_pair(&from, &to, &flags)?;
         let home = if let Endpoint::MySql(url) = &from { url.database.clone() } else { None };
         let keeps_state = !matches!(from, Endpoint::Standard | Endpoint::Queue(_)) && to != Endpoint::Standard;
+        let can_snapshot = matches!(from, Endpoint::MySql(_));
         let has_ddl = matches!(from, Endpoint::MySql(_) | Endpoint::Canal(_));
         let format =
             FormatSettings::new(flags.format.unwrap_or_default(), &flags.format_option, &flags.field, has_ddl)?;
@@ -187,12 +187,15 @@ impl Settings {
             filter: Filter::new(Selection { tables: flags.tables, exclude: flags.exclude }, home),
             once: flags.once,
             copies_first,
-            copies_unasked: copies_first && !format.is_foreign(),
+            gaps: match flags.accept_gap {
+                _ if can_snapshot && copies_first && !format.is_foreign() => GapPolicy::Snapshot,
+                true => GapPolicy::Accept,
+                false => GapPolicy::Stop,
+            },
             format,
             partition_by: flags.partition_by.unwrap_or_default(),
             dead_letter,
             start_at: flags.start_at.as_deref().map(StartAt::parse).transpose()?,
-            accept_gap: flags.accept_gap,
             on_schema_change: flags.on_schema_change.unwrap_or_default(),
             ignore_cascades: flags.ignore_cascades,
             readers: flags.readers.unwrap_or(DEFAULT_READERS) as usize,
@@ -221,7 +224,7 @@ impl Settings {
         match self.from {
             Endpoint::MySql(_) | Endpoint::Canal(_) => Feed::Capture,
             // A queue's consumer has no other way past the messages of a state that another has overtaken.
-            Endpoint::Queue(_) if self.accept_gap => Feed::MessagesWithGaps,
+            Endpoint::Queue(_) if self.gaps == GapPolicy::Accept => Feed::MessagesWithGaps,
             _ => Feed::Messages,
         }
     }

@@ -6,6 +6,7 @@ use crate::pipeline::Session;
 use crate::queues::{self, Consumer, Delivery, HeldSweep, Tag, Verdict};
 use crate::settings::{QueueUrl, Settings};
 use crate::transports::dead_letter::DeadLetter;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::message::{self, Decoder};
 use rowtide_core::{Batch, Op, Result, Step};
 use std::collections::VecDeque;
@@ -78,7 +79,7 @@ impl QueueSource {
 
 impl Source for QueueSource {
     fn run(mut self: Box<Self>, session: Session<'_>) -> Result<()> {
-        if !session.settings.accept_gap {
+        if session.settings.gaps != GapPolicy::Accept {
             self.check_for_gaps(&session)?;
         }
         let consumer = match self.consumer {

@@ -4,6 +4,7 @@ use super::OWN_PREFIX;
 use crate::now_ms;
 use crate::settings::{Endpoint, Filter, Settings};
 use crate::sink::{Health, TargetCheckpoint};
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::Meta;
 use rowtide_core::message::schema_from_json;
@@ -172,7 +173,7 @@ pub struct StoreHealth<B> {
 impl<B: MetadataStore + 'static> StoreHealth<B> {
     pub fn boxed(books: B, settings: &Settings) -> Box<dyn Health> {
         let for_capture = matches!(settings.from, Endpoint::MySql(_) | Endpoint::Canal(_));
-        let may_forget = settings.accept_gap || !matches!(settings.from, Endpoint::Queue(_));
+        let may_forget = settings.gaps == GapPolicy::Accept || !matches!(settings.from, Endpoint::Queue(_));
         let source = if matches!(settings.from, Endpoint::MySql(_)) { settings.from.identity() } else { String::new() };
         let mark =
             WriterProgress { reach: SourceTime { source, ..SourceTime::default() }, ..WriterProgress::default() };

@@ -3,6 +3,7 @@
 use super::protocol::{Column, Header, RowChange};
 use super::{Stream, values};
 use jiff::tz::TimeZone;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::capture::{Contents, TableId};
 use rowtide_core::{ColumnType, Ddl, Error, Result, Schema, Span, TableName};
 use rowtide_mysql::Dialect;
@@ -49,7 +50,9 @@ impl Stream<'_> {
         match self.capture.schema(id) {
             Some(known) if known.same_shape(&given) => {}
             // Taking that for a dropped column would drop it in the target.
-            Some(known) if given.columns.len() < known.columns.len() && !self.session.settings.accept_gap => {
+            Some(known)
+                if given.columns.len() < known.columns.len() && self.session.settings.gaps != GapPolicy::Accept =>
+            {
                 return Err(partial_rows(name)
                     .fix("if columns were dropped and Canal filters DDL out, run once with --accept-gap"));
             }
@@ -76,7 +79,8 @@ impl Stream<'_> {
 
     pub(super) fn follow_statement(&mut self, header: &Header, change: &RowChange) -> Result<()> {
         let is_selected = self.session.settings.filter.selects(&TableName::new(&header.database, &header.table));
-        if change.is_write() && is_selected && !change.sql.is_empty() && !self.session.settings.accept_gap {
+        if change.is_write() && is_selected && !change.sql.is_empty() && self.session.settings.gaps != GapPolicy::Accept
+        {
             let place = format!("{}:{}", header.file, header.offset);
             return Err(Error::stop(format!(
                 "the write at {place} was logged as a statement, and Canal cannot give its rows"

@@ -98,14 +98,12 @@ impl Source for CanalSource {
         let (Self { url, client, saved }, settings) = (*self, session.settings);
         session.dispatcher.set_source_clock(host_clock());
         let clock = session.start_clock(host_clock(), &saved.capture);
-        let (accepts_gaps, foreign_format) = (settings.accept_gap, settings.format.is_foreign());
         let options = Options {
             max_jobs: 0,
             max_chunk_rows: 1,
             copy_rate: None,
-            copies_unasked: false,
-            accepts_gaps,
-            foreign_format,
+            gaps: settings.gaps,
+            foreign_format: settings.format.is_foreign(),
             once: false,
         };
         let mut capture = Capture::new(saved.capture, clock, options);

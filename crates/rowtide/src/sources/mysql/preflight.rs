@@ -8,6 +8,7 @@ use crate::settings::{Endpoint, Filter, MySqlUrl, Settings, likely_word, name_li
 use crate::sources;
 use crate::state::SavedState;
 use crate::stores;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
 use rowtide_mysql::{Cascades, Server, catalog, sql};
 use std::collections::{BTreeMap, BTreeSet};
@@ -155,7 +156,7 @@ fn advise(server: &mut Server, settings: &Settings, diagnostics: &mut Diagnostic
         .map(|(parent, child)| format!("from {parent} to {child}"))
         .collect();
     if !pairs.is_empty() {
-        let outcome = if settings.copies_unasked {
+        let outcome = if settings.gaps == GapPolicy::Snapshot {
             "rowtide reads the whole child anew, which is right but takes time"
         } else {
             "the child differs from its target"

@@ -8,6 +8,7 @@ use crate::periodic::Every;
 use crate::pipeline::Session;
 use crate::settings::{Endpoint, Settings};
 use crate::sources::{CHECKPOINT_INTERVAL, TICK_INTERVAL};
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::capture::{Capture, Options};
 use rowtide_core::{Result, TableName};
 use rowtide_mysql::Server;
@@ -41,8 +42,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         max_jobs: settings.readers + 2,
         max_chunk_rows: settings.chunk_rows,
         copy_rate: settings.copy_rate,
-        copies_unasked: settings.copies_unasked,
-        accepts_gaps: settings.accept_gap,
+        gaps: settings.gaps,
         foreign_format: settings.format.is_foreign(),
         once: settings.once,
     };
@@ -58,7 +58,7 @@ pub(super) fn start<'a>(source: MySqlSource, session: &'a Session<'a>) -> Result
         }
     }
     handler.capture.reconcile(&session.target_status_of(&handler.capture.names()))?;
-    if matches!(settings.to, Endpoint::Queue(_)) && !session.target.intact && settings.copies_unasked {
+    if matches!(settings.to, Endpoint::Queue(_)) && !session.target.intact && settings.gaps == GapPolicy::Snapshot {
         // The copies cover the log up to now. Consumers may have had part of it, and their rows would go back.
         handler.capture.ids().into_iter().for_each(|id| handler.capture.lose_track(id, "the queue has lost messages"));
     }
@@ -98,7 +98,7 @@ fn open_log(server: &mut Server, settings: &Settings, saved: Option<&SourceOffse
     };
     match Log::resume(server, &saved.position, saved.sent.as_ref())? {
         Resumed::At(log) => Ok((*log, None)),
-        Resumed::Hole(reason) if settings.copies_unasked => Ok((Log::from_end(server)?, Some(reason))),
+        Resumed::Hole(reason) if settings.gaps == GapPolicy::Snapshot => Ok((Log::from_end(server)?, Some(reason))),
         Resumed::Hole(reason) => Ok((Log::after_hole(server, &saved.position)?, Some(reason))),
     }
 }

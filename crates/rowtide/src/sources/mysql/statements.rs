@@ -3,6 +3,7 @@
 use super::handler::{BinlogHandler, CascadeCheck};
 use crate::settings::OnSchemaChange;
 use rowtide_core::capture::Contents;
+use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Ddl, Error, Result, Schema, TableName};
 use rowtide_mysql::binlog::{Listener, Loss, Position, Query};
 use rowtide_mysql::catalog;
@@ -29,8 +30,9 @@ impl BinlogHandler<'_> {
         let is_selected = |table: &TableName| self.session.settings.filter.selects(table);
         let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
         let (text, settings) = (ddl::without_secrets(&text, &session), self.session.settings);
-        let may_stop =
-            settings.on_schema_change == OnSchemaChange::Stop || !settings.copies_unasked || !settings.shape.is_empty();
+        let may_stop = settings.on_schema_change == OnSchemaChange::Stop
+            || settings.gaps != GapPolicy::Snapshot
+            || !settings.shape.is_empty();
         if !reshaped.is_empty() {
             if may_stop {
                 // The next run then begins right here.
