@@ -1,7 +1,7 @@
 //! Installs rowtide outside the checkout, in both ways, and has each binary do the demo's job.
 
-use crate::{cargo, root, run, target_folder};
-use provision::Result;
+use crate::cargo::{Cargo, root, run, target_folder};
+use provision::{Program, Result, search_path};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
@@ -9,37 +9,39 @@ use std::{env, fs};
 const PUBLISHED: [&str; 4] = ["rowtide-core", "rowtide-net", "rowtide-mysql", "rowtide"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub fn check() -> Result<()> {
+pub fn check(cargo: &Cargo) -> Result<()> {
     let scratch = env::temp_dir().join(format!("rowtide-install-{}", std::process::id()));
     fs::create_dir_all(&scratch).map_err(|error| error.to_string())?;
-    let outcome = from_git(&scratch).and_then(|()| from_packages(&scratch));
+    let outcome = from_git(cargo, &scratch).and_then(|()| from_packages(cargo, &scratch));
     let _ = fs::remove_dir_all(&scratch);
     outcome
 }
 
-fn install(scratch: &Path, name: &str, source: &[&str]) -> Result<()> {
+fn install(cargo: &Cargo, scratch: &Path, name: &str, source: &[&str]) -> Result<()> {
     // Cargo would take an earlier build of the checkout for a fresh one of the git source.
-    run(cargo(&["clean", "--quiet", "--release"]).args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
-    let mut command = cargo(&["install", "--quiet"]);
+    run(cargo.command(&["clean", "--quiet", "--release"]).args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
+    let mut command = cargo.command(&["install", "--quiet"]);
     command.args(source).arg("--root").arg(scratch.join(name)).arg("--target-dir").arg(target_folder());
     run(command.current_dir(scratch))?;
     run(Command::new(target_folder().join("debug/demo")).arg(scratch.join(name).join("bin/rowtide")))
 }
 
 /// This installs what is committed.
-fn from_git(scratch: &Path) -> Result<()> {
-    run(&mut cargo(&["build", "--locked", "--workspace", "--bins"]))?;
+fn from_git(cargo: &Cargo, scratch: &Path) -> Result<()> {
+    run(&mut cargo.command(&["build", "--locked", "--workspace", "--bins"]))?;
     let repository = root().canonicalize().map_err(|error| error.to_string())?;
-    install(scratch, "git", &["--locked", "--git", &format!("file://{}", repository.display()), "rowtide"])
+    install(cargo, scratch, "git", &["--locked", "--git", &format!("file://{}", repository.display()), "rowtide"])
 }
 
-fn from_packages(scratch: &Path) -> Result<()> {
-    run(cargo(&["package", "--locked", "--allow-dirty", "--no-verify"])
+fn from_packages(cargo: &Cargo, scratch: &Path) -> Result<()> {
+    run(cargo
+        .command(&["package", "--locked", "--allow-dirty", "--no-verify"])
         .args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
+    let path = search_path(Program::Tar.install()?.map(|tar| tar.join("bin")))?;
     let mut source = vec!["--path".to_owned(), format!("rowtide-{VERSION}")];
     for name in PUBLISHED {
         let package = target_folder().join(format!("package/{name}-{VERSION}.crate"));
-        run(Command::new("tar").arg("-xzf").arg(package).current_dir(scratch))?;
+        run(Command::new("tar").env("PATH", &path).arg("-xzf").arg(package).current_dir(scratch))?;
         if name != "rowtide" {
             source.extend([
                 "--config".into(),
@@ -47,5 +49,5 @@ fn from_packages(scratch: &Path) -> Result<()> {
             ]);
         }
     }
-    install(scratch, "packages", &source.iter().map(String::as_str).collect::<Vec<_>>())
+    install(cargo, scratch, "packages", &source.iter().map(String::as_str).collect::<Vec<_>>())
 }

@@ -1,29 +1,41 @@
 //! Brokers, stores, and the other tools that rowtide is checked against.
 
-use crate::{CONDA_CLIENTS, Result, cache, conda, on_path, once, run};
-use std::fs;
+use crate::cache::{create_folder, install, is_installed};
+use crate::{Program, Result, cache, conda, maven, run, search_path};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// A server other than MySQL and MariaDB, or a tool to compare with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
+    /// Kafka's broker and its command-line tools.
     Kafka,
+    /// RabbitMQ.
     RabbitMq,
+    /// `nsqd`.
     Nsq,
+    /// Canal's server.
     Canal,
-    /// With its version.
+    /// OpenSearch of this version.
     OpenSearch(&'static str),
+    /// Elasticsearch of this version.
     Elasticsearch(&'static str),
+    /// HBase and its Thrift gateway.
     HBase,
+    /// Debezium's embedded engine.
     Debezium,
+    /// Flink's readers of Debezium's and Canal's messages.
     FlinkFormats,
+    /// Flink CDC's MySQL source.
     FlinkCdc,
+    /// Canal's parser and message writer.
     CanalFormat,
+    /// Maxwell.
     Maxwell,
 }
 
 enum Origin {
-    /// Jars, which end up in `lib`. Behind a `!` stands one to leave out, and behind a `+` one to add as it is.
+    /// Jars, as `maven::fetch` takes them.
     Maven(&'static [&'static str]),
     /// An archive, which is unpacked.
     MavenZip(String),
@@ -100,78 +112,51 @@ impl Tool {
         (name.to_owned(), origin)
     }
 
-    /// With its version.
+    /// Its name with its version, such as `kafka-4.4.0`.
     pub fn name(self) -> String {
         self.recipe().0
     }
 
-    /// Says what the machine lacks to have this tool.
-    pub fn check(self) -> Result<()> {
-        let (name, origin) = self.recipe();
-        let is_installed = cache().join("servers").join(&name).join("installed").exists();
-        let has = |programs: &[&str]| programs.iter().any(|program| on_path(program).is_some());
-        match origin {
-            Origin::Maven(_) | Origin::MavenZip(_) if !has(&["javac"]) || !(is_installed || has(&["mvn"])) => {
-                Err(format!("{name}: install a JDK, 17 or later, and Maven"))
-            }
-            Origin::Conda(_) if !(is_installed || has(&CONDA_CLIENTS)) => {
-                Err(format!("{name}: install micromamba, mamba or conda"))
-            }
-            Origin::Go(_) if !(is_installed || has(&["go"])) => Err(format!("{name}: install Go")),
-            _ => Ok(()),
+    fn folder(self) -> PathBuf {
+        cache().join("servers").join(self.name())
+    }
+
+    /// The programs that it needs in order to run.
+    fn programs(self) -> &'static [Program] {
+        match self.recipe().1 {
+            Origin::Maven(_) | Origin::MavenZip(_) => &[Program::Jdk],
+            Origin::Conda(_) | Origin::Go(_) => &[],
         }
     }
 
+    /// Says what the machine lacks to have this tool.
+    pub fn check(self) -> Result<()> {
+        self.programs().iter().try_for_each(|program| program.check())?;
+        match self.recipe().1 {
+            _ if is_installed(&self.folder()) => Ok(()),
+            Origin::Maven(_) | Origin::MavenZip(_) => Program::Maven.check(),
+            Origin::Conda(_) => conda::client().map(drop).map_err(|remedy| format!("{}: {remedy}", self.name())),
+            Origin::Go(_) => Program::Go.check(),
+        }
+    }
+
+    /// Installs it, unless the cache has it, and returns its folder.
     pub fn install(self) -> Result<PathBuf> {
         self.check()?;
-        let (name, origin) = self.recipe();
-        let folder = cache().join("servers").join(&name);
-        let make_folder = || fs::create_dir_all(&folder).map_err(|error| error.to_string());
-        let installed = once(&folder, || {
-            eprintln!("installing {name} into {}", folder.display());
-            match origin {
-                Origin::Maven(artifacts) => make_folder().and_then(|()| maven(&folder, artifacts)),
-                Origin::MavenZip(archive) => {
-                    make_folder().and_then(|()| maven_goal(&folder, "unpack", &format!("-Dartifact={archive}")))
-                }
-                Origin::Conda(package) => conda(&folder, &[&package]),
-                Origin::Go(script) => {
-                    make_folder().and_then(|()| run(Command::new("sh").args(["-c", script]).current_dir(&folder)))
-                }
-            }
-        });
-        installed.map(|()| folder)
+        self.programs().iter().try_for_each(|program| program.install().map(drop))?;
+        let folder = self.folder();
+        install(&folder, || match self.recipe().1 {
+            Origin::Maven(artifacts) => create_folder(&folder).and_then(|()| maven::fetch(&folder, artifacts)),
+            Origin::MavenZip(archive) => create_folder(&folder).and_then(|()| maven::unpack(&folder, &archive)),
+            Origin::Conda(package) => conda::create(&folder, &[&package]),
+            Origin::Go(script) => create_folder(&folder).and_then(|()| build_with_go(&folder, script)),
+        })?;
+        Ok(folder)
     }
 }
 
-fn maven(folder: &Path, artifacts: &[&str]) -> Result<()> {
-    let coordinates = |artifact: &str| -> String {
-        ["groupId", "artifactId", "version"]
-            .iter()
-            .zip(artifact.split(':'))
-            .map(|(tag, value)| format!("<{tag}>{value}</{tag}>"))
-            .collect()
-    };
-    let marked = |mark: char| artifacts.iter().filter_map(move |artifact| artifact.strip_prefix(mark));
-    let exclusions: String =
-        marked('!').map(|artifact| format!("<exclusion>{}</exclusion>", coordinates(artifact))).collect();
-    let dependency = |artifact: &&str| {
-        format!("<dependency>{}<exclusions>{exclusions}</exclusions></dependency>", coordinates(artifact))
-    };
-    let dependencies: String =
-        artifacts.iter().filter(|artifact| !artifact.starts_with(['!', '+'])).map(dependency).collect();
-    let project = format!(
-        "<project><modelVersion>4.0.0</modelVersion>{}<dependencies>{dependencies}</dependencies></project>",
-        coordinates("jars:jars:0")
-    );
-    fs::write(folder.join("pom.xml"), project).map_err(|error| error.to_string())?;
-    maven_goal(folder, "copy-dependencies", "-DincludeScope=runtime")?;
-    marked('+').try_for_each(|artifact| maven_goal(folder, "copy", &format!("-Dartifact={artifact}")))
-}
-
-fn maven_goal(folder: &Path, goal: &str, option: &str) -> Result<()> {
-    run(Command::new("mvn")
-        .args(["-B", "-q", &format!("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:{goal}"), option])
-        .arg(format!("-DoutputDirectory={}", folder.join("lib").display()))
-        .current_dir(folder))
+fn build_with_go(folder: &Path, script: &str) -> Result<()> {
+    let path = search_path(Program::Go.install()?.map(|go| go.join("bin")))?;
+    // conda-forge's Go would look for a C compiler of conda-forge's.
+    run(Command::new("sh").args(["-c", script]).env("PATH", path).env("CGO_ENABLED", "0").current_dir(folder))
 }

@@ -2,8 +2,8 @@
 
 use crate::java::{LEAN, java, output_of};
 use crate::process::{await_ready, new_folder};
-use crate::{Daemon, Database, free_port, make_certificates};
-use provision::Tool;
+use crate::{Daemon, Database, free_port, install, make_certificates};
+use provision::{Program, Tool};
 use std::io::Write;
 use std::net::TcpStream;
 use std::path::PathBuf;
@@ -110,7 +110,7 @@ impl Broker {
                 });
             }
             Tool::RabbitMq => {
-                let home = Tool::RabbitMq.install().unwrap_or_else(|lack| panic!("{lack}"));
+                let home = install::tool(Tool::RabbitMq);
                 let mut control = Command::new("sh");
                 control
                     .args(["-c", r#"PATH="$0/bin:$PATH" exec "$0/lib/rabbitmq/sbin/rabbitmqctl" delete_queue "$1""#]);
@@ -170,9 +170,9 @@ impl Broker {
             "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{secure_port}\ndefault_user = reader\ndefault_pass = hunter2-secret
             ssl_options.certfile = {folder}/server.pem\nssl_options.keyfile = {folder}/server.key\nssl_options.verify = verify_none\n"
         );
-        let home = Tool::RabbitMq.install().unwrap_or_else(|lack| panic!("{lack}"));
+        let home = install::tool(Tool::RabbitMq);
         // It is several processes, so they get a group, which is killed as one.
-        let mut command = Command::new("setsid");
+        let mut command = Command::new(install::program(Program::UtilLinux, "setsid"));
         command
             .args([
                 "sh",
@@ -202,10 +202,7 @@ impl Broker {
     }
 
     fn nsq(&self) -> Command {
-        let (mut command, folder) = (
-            Command::new(Tool::Nsq.install().unwrap_or_else(|lack| panic!("{lack}")).join("nsqd")),
-            self.folder.display(),
-        );
+        let (mut command, folder) = (Command::new(install::tool(Tool::Nsq).join("nsqd")), self.folder.display());
         command.args([
             format!("--tcp-address=127.0.0.1:{}", self.port),
             format!("--http-address=127.0.0.1:{}", self.spare_ports[0]),

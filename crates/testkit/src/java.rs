@@ -1,12 +1,13 @@
 //! Runs the programs in `java/`, and those that come with a tool.
 
-use provision::Tool;
+use crate::install;
+use provision::{Program, Tool};
 use std::path::Path;
 use std::process::Command;
 
 /// `main` is a class of the tool's, or the name of one of our source files, which is then compiled strictly.
 pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
-    let installed = tool.install().unwrap_or_else(|lack| panic!("{lack}"));
+    let installed = install::tool(tool);
     // Flink's connectors replace some classes of the libraries that they use.
     let files = std::fs::read_dir(installed.join("lib"))
         .expect("its jars")
@@ -18,7 +19,7 @@ pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
     let source = sources.join(main).with_extension("java");
     let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();
     if !main.contains('.') && modified(&source) > modified(&classes.join(main).with_extension("class")) {
-        let mut javac = Command::new("javac");
+        let mut javac = Command::new(install::program(Program::Jdk, "javac"));
         javac
             .args(["-proc:none", "-Xlint:all,-path,-classfile", "-Werror", "-cp", &jars, "-sourcepath"])
             .arg(&sources)
@@ -27,7 +28,7 @@ pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
             .arg(source);
         provision::run(&mut javac).expect("it compiles");
     }
-    let mut command = Command::new("java");
+    let mut command = Command::new(install::program(Program::Jdk, "java"));
     command.args(["-Djava.net.preferIPv4Stack=true", "-Dfile.encoding=UTF-8"]).args(flags);
     command.arg("-cp").arg(format!("{}:{jars}", classes.display())).arg(main);
     command

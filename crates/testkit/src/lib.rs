@@ -1,9 +1,11 @@
 //! Real servers, and ways to drive rowtide and to judge its targets. Whatever goes wrong here panics.
 
 mod broker;
+mod browser;
 mod compare;
 mod database;
 mod hbase;
+mod install;
 pub mod java;
 mod process;
 mod proxy;
@@ -13,6 +15,7 @@ pub mod soak;
 mod sync;
 
 pub use broker::Broker;
+pub use browser::browse;
 pub use compare::Target;
 pub use database::{Client, Database, Load};
 pub use hbase::HBase;
@@ -48,6 +51,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 /// Makes the authorities `ca` and `other`, and from the first, certificates for `localhost` and for a client.
 pub fn make_certificates(folder: &std::path::Path) {
     const SCRIPT: &str = "
+        openssl() { \"$0\" \"$@\"; }
         new='openssl req -newkey rsa:2048 -nodes'
         for name in ca other; do $new -x509 -keyout $name.key -out $name.pem -subj /CN=$name; done
         echo subjectAltName=DNS:localhost > names
@@ -55,23 +59,6 @@ pub fn make_certificates(folder: &std::path::Path) {
             $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out $name.pem
         done
         cat server.key server.pem > server.both";
-    java::output_of(std::process::Command::new("sh").args(["-ec", SCRIPT]).current_dir(folder));
-}
-
-/// The page as Chromium has it once its scripts have run for a while.
-pub fn browse(url: &str) -> String {
-    let browser = provision::BROWSERS.iter().find_map(|name| provision::on_path(name)).expect("Chromium on PATH");
-    let (profile, mut command) =
-        (tempfile::tempdir().expect("a temporary folder"), std::process::Command::new(browser));
-    command.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]);
-    command.args(["--disable-component-update", "--disable-sync", "--virtual-time-budget=3000", "--dump-dom"]);
-    // Its sandbox cannot run as root.
-    command.args(process::is_root().then_some("--no-sandbox"));
-    java::output_of(command.arg(format!("--user-data-dir={}", profile.path().display())).arg(url))
+    let openssl = install::program(provision::Program::OpenSsl, "openssl");
+    java::output_of(std::process::Command::new("sh").args(["-ec", SCRIPT]).arg(openssl).current_dir(folder));
 }

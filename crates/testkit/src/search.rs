@@ -3,9 +3,9 @@
 
 use crate::java::output_of;
 use crate::process::{await_ready, is_root, new_folder};
-use crate::{Daemon, eventually, free_port, make_certificates};
+use crate::{Daemon, eventually, free_port, install, make_certificates};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use provision::Tool;
+use provision::{Program, Tool};
 use rowtide_mysql::TlsOptions;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -59,7 +59,7 @@ impl Search {
     }
 
     fn home(&self) -> PathBuf {
-        let installed = self.tool.install().unwrap_or_else(|lack| panic!("{lack}"));
+        let installed = install::tool(self.tool);
         match self.tool {
             Tool::Elasticsearch(version) => installed.join(format!("lib/elasticsearch-{version}")),
             _ => installed.join("libexec/opensearch"),
@@ -69,11 +69,8 @@ impl Search {
     fn jdk(&self) -> PathBuf {
         match self.tool {
             // These need the security manager, which the newest JDKs lack.
-            Tool::Elasticsearch("7.17.29") | Tool::OpenSearch("2.19.1") => {
-                let java = provision::on_path("java").and_then(|java| java.canonicalize().ok()).expect("a JDK");
-                java.ancestors().nth(2).expect("the JDK's home").to_owned()
-            }
-            _ => JDK.install().unwrap_or_else(|lack| panic!("{lack}")).join("lib/jvm"),
+            Tool::Elasticsearch("7.17.29") | Tool::OpenSearch("2.19.1") => install::or_panic(Program::java_home()),
+            _ => install::tool(JDK).join("lib/jvm"),
         }
     }
 
@@ -120,11 +117,12 @@ impl Search {
         self.kill();
         let (name, prefix) = if self.is_secure() { ("elasticsearch", "ES") } else { ("opensearch", "OPENSEARCH") };
         // It is several processes, so they get a group, which is killed as one.
-        let mut command = Command::new("setsid");
+        let mut command = Command::new(install::program(Program::UtilLinux, "setsid"));
         // It refuses to run as root. The capability lets it read a cache in root's home.
         if is_root() {
             output_of(Command::new("chown").args(["-R", "65534:65534"]).arg(&self.folder));
-            command.args(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]);
+            command.arg(install::program(Program::UtilLinux, "setpriv"));
+            command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
             command.args([
                 "--inh-caps=+dac_read_search",
                 "--ambient-caps=+dac_read_search",

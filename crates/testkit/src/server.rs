@@ -25,7 +25,7 @@ pub struct SqlServer {
 impl SqlServer {
     /// `options` come after ours, and so win.
     pub fn start(product: Product, options: &[&str]) -> Self {
-        let installation = product.install().unwrap_or_else(|lack| panic!("{lack}"));
+        let installation = crate::install::product(&product);
         let folder = crate::process::new_folder();
         let options = options.iter().map(|option| (*option).to_owned()).collect();
         let server = Self {

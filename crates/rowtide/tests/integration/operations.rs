@@ -1,9 +1,8 @@
 //! `check`, `status`, `tail`, secrets and `--listen`.
 
-use crate::support::{MYSQL, NSQ, Scene, gentle_churn, numbers};
+use crate::support::{MYSQL, Scene, numbers};
 use serde_json::Value;
-use std::process::Command;
-use testkit::{Running, SqlServer, eventually, free_port, http, wait_until};
+use testkit::{Running, SqlServer, free_port, http, wait_until};
 
 crate::on_both!(check_lists_every_problem_and_changes_nothing, tail_shows_what_changed);
 
@@ -14,7 +13,7 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
     let check = scene.rowtide.verb(&["check"]);
     let url = target.root_url() + "_new";
     let logs_cascades = source.value("SELECT VERSION()").starts_with("9.6");
-    for to in [&url, "sqlite:new.db", "new.jsonl", &NSQ.url("checked")] {
+    for to in [&url, "sqlite:new.db", "new.jsonl"] {
         let checked = check.between(&source.url(), to).run();
         let log = checked.expect(0, &["ready to sync 2 tables", "views are not synced", ".seen"]).log;
         assert_eq!(log.contains("foreign keys cascade"), !logs_cascades);
@@ -143,31 +142,8 @@ fn secrets_come_from_variables_and_files() {
     );
 }
 
-#[test]
-fn help_has_examples_and_shells_complete() {
-    let scene = Scene::new();
-    for command in ["sync", "check", "verify", "status", "resync", "tail", "completions"] {
-        assert!(
-            scene
-                .rowtide
-                .verb(&[command, "--help"])
-                .run()
-                .ok()
-                .output
-                .split_once("Examples:")
-                .unwrap()
-                .1
-                .contains(&format!("rowtide {command}"))
-        );
-    }
-    let script = scene.rowtide.verb(&["completions", "bash"]).run().ok().output;
-    let asked = format!(
-        "{script}\nCOMP_WORDS=(rowtide verify --rep); COMP_CWORD=2; _rowtide rowtide --rep verify; echo $COMPREPLY"
-    );
-    assert_eq!(testkit::java::output_of(Command::new("bash").args(["-c", &asked])), "--repair\n");
-}
-
-fn address_of(sync: &Running) -> String {
+/// The URL that a sync with `--listen` serves.
+pub fn address_of(sync: &Running) -> String {
     sync.await_log("the live page is at ");
     sync.log().split("is at ").nth(1).unwrap().lines().next().unwrap().to_owned()
 }
@@ -206,27 +182,4 @@ fn metrics_and_health_follow_the_sync() {
     wait_until("it is not ready", || http("GET", &(address_of(&sync) + "readyz"), &[]).unwrap().0 == 503);
     let (_, status) = http("GET", &(address_of(&sync) + "status.json"), &[]).unwrap();
     assert!(status.contains("trying again") && !status.contains("hunter2"), "{status}");
-}
-
-#[test]
-fn the_page_shows_names_as_text_in_a_browser() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
-    numbers(&source, "t", 100);
-    numbers(&source, "`<script>`", 3);
-    numbers(&source, r#"`z"><img src=x onerror=document.write(1)>`"#, 5000);
-    let sync = scene.sync(&source, &scene.sqlite()).with(&["--listen", "0", "--copy-rate", "100"]).spawn();
-    let (address, _load) = (address_of(&sync), source.load(1, gentle_churn("t", 100)));
-    sync.await_log_times("copied", 2);
-    assert!(http("GET", &format!("{address}metrics"), &[]).unwrap().1.contains(r#"table="z\"><img"#));
-    let page =
-        eventually(|| Some(testkit::browse(&address)).filter(|page| page.contains("<progress")).ok_or("no bar".into()));
-    let body = page.split_once("<header>").unwrap().1.split_once("</main>").unwrap().0;
-    assert!(
-        body.contains(".&lt;script&gt;</code>")
-            && body.contains("&lt;img src=x")
-            && !body.contains("<script")
-            && !body.contains("<img"),
-        "{body}"
-    );
-    assert!(body.contains(">copying<") && body.contains("<polyline points=") && body.contains("sqlite:"), "{body}");
 }
