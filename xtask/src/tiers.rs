@@ -5,7 +5,21 @@ use crate::needs::{CERTIFICATES, MARIADB, MYSQL, Need};
 use provision::{Program, Result, Tool};
 
 /// A test whose path contains one of these runs only with `--full`.
-pub const SLOW: &[&str] = &["long::"];
+pub const SLOW: &[&str] = &[
+    "long::",
+    // These make 24 targets each. The SQL stores do it in the default tier.
+    "conformance::hbase::revisions_converge_in_every_order",
+    "conformance::search::revisions_converge_in_every_order",
+    // MySQL runs the same cases in the default tier, and MariaDB those of types and of its own log.
+    "cases::mariadb::ddl_",
+    "cases::mariadb::fk_",
+    "cases::mariadb::key_",
+    // These wait out Kafka's timeouts, and hold up the test that kills the broker.
+    "kafka::a_capture_notices_that_someone_else_has_made_its_topic_anew",
+    "kafka::a_consumer_keeps_its_membership_while_the_target_is_down",
+    // It starts a search server of its own, twice.
+    "search::deletes_and_sweeps_outlast_a_restart",
+];
 
 /// The MySQL servers of `--full`: the release series, and whether GTIDs and full row metadata are on.
 const OTHER_MYSQL: [(&str, bool); 3] = [("8.4", true), ("8.0", false), ("9.6", true)];

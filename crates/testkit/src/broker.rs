@@ -10,13 +10,17 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, RwLock};
 
+/// A running broker, or a Canal server. It is killed when dropped.
 pub struct Broker {
+    /// Which one it is.
     pub tool: Tool,
+    /// Where it listens without TLS.
     pub port: u16,
     /// Takes only TLS, and for Kafka also only the user `reader`.
     pub secure_port: u16,
     /// For whatever else it listens on.
     spare_ports: [u16; 2],
+    /// Holds its data, its log and its certificates.
     pub folder: PathBuf,
     arguments: Vec<String>,
     daemon: Mutex<Option<Daemon>>,
@@ -25,6 +29,7 @@ pub struct Broker {
 }
 
 impl Broker {
+    /// Starts Kafka, RabbitMQ or NSQ, and waits until it is ready.
     pub fn start(tool: Tool) -> Self {
         Self::start_with(tool, Vec::new())
     }
@@ -74,6 +79,7 @@ impl Broker {
         await_ready(&self.folder, ready, self.port);
     }
 
+    /// `kill -9`.
     pub fn kill(&self) {
         self.daemon.lock().expect("no panic").take().into_iter().for_each(Daemon::kill);
     }
@@ -90,8 +96,8 @@ impl Broker {
 
     /// The same through TLS, with the certificate and the host's name checked against this authority.
     pub fn secure_url(&self, name: &str, authority: &str) -> String {
-        let (plain, port) =
-            (format!("127.0.0.1:{}", self.port), if self.tool == Tool::Nsq { self.port } else { self.secure_port });
+        let plain = format!("127.0.0.1:{}", self.port);
+        let port = if self.tool == Tool::Nsq { self.port } else { self.secure_port };
         let url = self
             .url(name)
             .replace(&plain, &format!("localhost:{port}"))
@@ -138,7 +144,8 @@ impl Broker {
     }
 
     fn kafka(&self) -> Command {
-        let (Self { port, secure_port, spare_ports: [controller, _], .. }, folder) = (self, self.folder.display());
+        let Self { port, secure_port, spare_ports: [controller, _], .. } = self;
+        let folder = self.folder.display();
         let settings = format!(
             "process.roles=broker,controller\nnode.id=1\nlog.dirs={folder}/data
             controller.quorum.voters=1@127.0.0.1:{controller}\ncontroller.listener.names=CONTROLLER
@@ -164,8 +171,8 @@ impl Broker {
     }
 
     fn rabbitmq(&self) -> Command {
-        let (Self { port, secure_port, spare_ports: [mapper, distribution], .. }, folder) =
-            (self, self.folder.display());
+        let Self { port, secure_port, spare_ports: [mapper, distribution], .. } = self;
+        let folder = self.folder.display();
         let settings = format!(
             "listeners.tcp.1 = 127.0.0.1:{port}\nlisteners.ssl.1 = 127.0.0.1:{secure_port}\ndefault_user = reader\ndefault_pass = hunter2-secret
             ssl_options.certfile = {folder}/server.pem\nssl_options.keyfile = {folder}/server.key\nssl_options.verify = verify_none\n"
@@ -202,7 +209,8 @@ impl Broker {
     }
 
     fn nsq(&self) -> Command {
-        let (mut command, folder) = (Command::new(install::tool(Tool::Nsq).join("nsqd")), self.folder.display());
+        let mut command = Command::new(install::tool(Tool::Nsq).join("nsqd"));
+        let folder = self.folder.display();
         command.args([
             format!("--tcp-address=127.0.0.1:{}", self.port),
             format!("--http-address=127.0.0.1:{}", self.spare_ports[0]),

@@ -9,8 +9,11 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{PoisonError, RwLockReadGuard};
 
+/// A store that a sync writes to, and that a test can read.
 pub enum Target<'a> {
+    /// With its file.
     Sqlite(PathBuf),
+    /// A database in MySQL or MariaDB.
     MySql(Database<'a>),
     /// With its prefix.
     Search(&'a Search, String, Calm<'a>),
@@ -31,16 +34,19 @@ impl Search {
         Target::Search(self, new_name(), None)
     }
 
+    /// A new prefix, on a server that nobody kills meanwhile.
     pub fn target(&self) -> Target<'_> {
         Target::Search(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
     }
 }
 
 impl HBase {
+    /// For a test that has the server to itself, or holds another target on it.
     pub fn extra_target(&self) -> Target<'_> {
         Target::HBase(self, new_name(), None)
     }
 
+    /// A new namespace, on a server that nobody kills meanwhile.
     pub fn target(&self) -> Target<'_> {
         Target::HBase(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
     }
@@ -161,11 +167,14 @@ fn same<T: Ord + std::fmt::Debug>(what: &str, mut wanted: Vec<T>, mut found: Vec
         let lone = these.iter().filter(|item| others.binary_search(item).is_err());
         lone.take(3).map(|item| format!("\n    {:.2000}", format!("{item:?}"))).collect()
     };
-    let (counts, source, target) = ((wanted.len(), found.len()), only(&wanted, &found), only(&found, &wanted));
+    let counts = (wanted.len(), found.len());
+    let source = only(&wanted, &found);
+    let target = only(&found, &wanted);
     Err(format!("{what} differ, {counts:?}\n  only in the source:{source}\n  only in the target:{target}"))
 }
 
 impl Database<'_> {
+    /// The names of its tables, without views and those that start with `_`.
     pub fn tables(&self) -> Vec<String> {
         let all = self.client().rows("SHOW FULL TABLES WHERE Table_type <> 'VIEW'");
         all.iter().map(|record| record.text(0)).filter(|name| !name.starts_with('_')).collect()
@@ -179,6 +188,7 @@ impl Database<'_> {
 }
 
 impl Target<'_> {
+    /// What `--to` takes.
     pub fn url(&self) -> String {
         match self {
             Target::Sqlite(path) => format!("sqlite:{}", path.display()),
@@ -207,6 +217,7 @@ impl Target<'_> {
         }
     }
 
+    /// The first value that a query returns.
     pub fn number(&self, sql: &str) -> Result<i64, String> {
         match self {
             Target::Sqlite(path) => Self::sqlite(path)
@@ -219,11 +230,19 @@ impl Target<'_> {
         }
     }
 
+    /// Waits until the sweep that ends a table's snapshot is applied, in a SQL target.
+    ///
+    /// The rows are equal before that, since a consumer holds the sweep back. A row that a test plants meanwhile, with
+    /// a version below the snapshot's, is removed by the sweep.
+    pub fn await_swept(&self, table: &str) {
+        let swept = format!("SELECT COUNT(*) FROM _rowtide_tables WHERE name = '{table}' AND floor > generation");
+        crate::wait_until("the snapshot is swept", || self.number(&swept) == Ok(1));
+    }
+
     /// Two integer columns of each row.
     pub fn pairs(&self, table: &str, names: [&str; 2]) -> Result<Vec<[i64; 2]>, String> {
-        let (select, number) = (format!("SELECT {} FROM {table}", names.join(", ")), |digits: &[u8]| {
-            str::from_utf8(digits).ok()?.parse().ok()
-        });
+        let select = format!("SELECT {} FROM {table}", names.join(", "));
+        let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse().ok();
         let both = |of: &dyn Fn(usize) -> Option<i64>| Some([of(0)?, of(1)?]);
         Ok(match self {
             Target::Sqlite(path) => {
@@ -248,17 +267,18 @@ impl Target<'_> {
         })
     }
 
-    /// Returns how many rows were compared.
-    pub fn compare_table(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
-        let mut client = source.plain_client();
-        let columns = columns(&mut client, table);
-        let (names, mut wanted, mut found);
+    /// The names of all the table's columns, and each row's values in these columns.
+    fn read_table(
+        &self,
+        table: &str,
+        columns: &[Column],
+        as_stored: bool,
+    ) -> Result<(Vec<String>, Vec<Vec<String>>), String> {
         match self {
             Target::MySql(target) => {
-                let (mut other, as_stored) = (target.plain_client(), target.server.product == source.server.product);
-                names = self::columns(&mut other, table).into_iter().map(|column| column.name).collect();
-                wanted = mysql_rows(&mut client, table, &columns, as_stored)?;
-                found = mysql_rows(&mut other, table, &columns, as_stored)?;
+                let mut client = target.plain_client();
+                let names = self::columns(&mut client, table).into_iter().map(|column| column.name).collect();
+                Ok((names, mysql_rows(&mut client, table, columns, as_stored)?))
             }
             Target::Search(server, prefix, _) => {
                 let column = |field: String| field.replace("%2E", ".").replace("%5F", "_").replace("%25", "%");
@@ -266,26 +286,32 @@ impl Target<'_> {
                 let rows = documents
                     .map(|fields| fields.into_iter().map(|(field, json)| (column(field), json)).collect())
                     .collect();
-                (names, found) =
-                    named_rows(rows, &columns, |json: &Box<_>, is_binary| Search::value_of(json, is_binary));
-                wanted = mysql_rows(&mut client, table, &columns, false)?;
+                Ok(named_rows(rows, columns, |json: &Box<_>, is_binary| Search::value_of(json, is_binary)))
             }
             Target::HBase(server, namespace, _) => {
-                (names, found) = named_rows(server.rows(namespace, table)?, &columns, |bytes, _| Some(bytes.clone()));
-                wanted = mysql_rows(&mut client, table, &columns, false)?;
+                Ok(named_rows(server.rows(namespace, table)?, columns, |bytes, _| Some(bytes.clone())))
             }
             Target::Sqlite(path) => {
-                let read = |connection: Connection| -> rusqlite::Result<(Vec<String>, _)> {
-                    let all = connection
+                let read = |connection: Connection| {
+                    let names = connection
                         .prepare("SELECT name FROM pragma_table_info(?)")?
                         .query_map([table], |row| row.get(0))?
                         .collect::<Result<_, _>>()?;
-                    Ok((all, sqlite_rows(&connection, table, &columns)?))
+                    Ok((names, sqlite_rows(&connection, table, columns)?))
                 };
-                (names, found) = Self::sqlite(path).and_then(read).map_err(|error| error.to_string())?;
-                wanted = mysql_rows(&mut client, table, &columns, false)?;
+                Self::sqlite(path).and_then(read).map_err(|error| error.to_string())
             }
         }
+    }
+
+    /// Compares one table's columns and values with the source's. Returns how many rows were compared.
+    pub fn compare_table(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
+        let mut client = source.plain_client();
+        let columns = columns(&mut client, table);
+        // Only a server of the same product stores text as the source does.
+        let as_stored = matches!(self, Target::MySql(target) if target.server.product == source.server.product);
+        let (names, mut found) = self.read_table(table, &columns, as_stored)?;
+        let mut wanted = mysql_rows(&mut client, table, &columns, as_stored)?;
         // Only MySQL has a negative zero.
         if !matches!(self, Target::MySql(target) if !target.server.is_mariadb()) {
             wanted
@@ -304,15 +330,18 @@ impl Target<'_> {
         same(&format!("the rows of {table}"), wanted, found).map(|()| count)
     }
 
+    /// Compares every table of the source. Returns how many rows were compared, or the first difference.
     pub fn compare(&self, source: &Database<'_>) -> Result<usize, String> {
         let counts = source.tables().into_iter().map(|table| self.compare_table(source, &table));
         counts.sum::<Result<_, _>>().map_err(|difference| format!("{}: {difference}", self.url()))
     }
 
+    /// Panics if the target differs from the source now.
     pub fn assert_equals(&self, source: &Database<'_>) {
         self.compare(source).unwrap_or_else(|difference| panic!("{difference}"));
     }
 
+    /// Waits until the target equals the source. Panics if the sync ends first.
     pub fn await_equal(&self, source: &Database<'_>, sync: &crate::Running) {
         eventually(|| self.compare(source).map_err(|difference| format!("{difference}\n{}", sync.log_while_alive())));
     }

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::JoinHandle;
 
+/// A session whose errors panic.
 pub struct Client(pub Connection);
 
 impl Client {
+    /// Runs statements, and returns their rows.
     pub fn rows(&mut self, sql: impl AsRef<[u8]>) -> Vec<Record> {
         let sql = sql.as_ref();
         self.0
@@ -16,17 +18,22 @@ impl Client {
             .unwrap_or_else(|error| panic!("{error}\nin: {}", String::from_utf8_lossy(&sql[..sql.len().min(3000)])))
     }
 
+    /// Runs statements.
     pub fn run(&mut self, sql: impl AsRef<[u8]>) {
         self.rows(sql);
     }
 
+    /// The first value that a query returns, or an empty text.
     pub fn value(&mut self, sql: &str) -> String {
         self.rows(sql).first().map(|record| record.text(0)).unwrap_or_default()
     }
 }
 
+/// A database on a test server.
 pub struct Database<'a> {
+    /// The server that holds it.
     pub server: &'a SqlServer,
+    /// Its name, which is random unless the test has chosen one.
     pub name: String,
     _shared: Option<RwLockReadGuard<'a, ()>>,
     _alone: Option<RwLockWriteGuard<'a, ()>>,
@@ -50,12 +57,14 @@ impl SqlServer {
         self.database_named(&name)
     }
 
+    /// A database that the test creates by itself, or that replication brings.
     pub fn database_named(&self, name: &str) -> Database<'_> {
         Database { server: self, name: name.to_owned(), _shared: None, _alone: None }
     }
 }
 
 impl Database<'_> {
+    /// A new session in this database, as root.
     pub fn client(&self) -> Client {
         let mut client = self.server.client();
         client.run(format!("USE {}", self.name));
@@ -67,6 +76,7 @@ impl Database<'_> {
         self.client().run(sql);
     }
 
+    /// The first value that a query returns, in a new session.
     pub fn value(&self, sql: &str) -> String {
         self.client().value(sql)
     }
@@ -76,45 +86,58 @@ impl Database<'_> {
         self.url_at(&format!("127.0.0.1:{}", self.server.port))
     }
 
+    /// The same as `url`, at other hosts, such as a proxy.
     pub fn url_at(&self, hosts: &str) -> String {
         format!("mysql://reader:hunter2-secret@{hosts}/{}", self.name)
     }
 
+    /// For root, which may write.
     pub fn root_url(&self) -> String {
         format!("mysql://root@127.0.0.1:{}/{}", self.server.port, self.name)
     }
 
     /// Has `writers` sessions run what `next` makes up until the load is dropped. Statements may fail.
     pub fn load(&self, writers: u64, next: impl Fn(&mut fastrand::Rng) -> String + Send + Sync + 'static) -> Load {
-        let (counts, next) = (Arc::new((AtomicBool::new(false), AtomicU64::new(0))), Arc::new(next));
+        let progress = Arc::new(Progress::default());
+        let next = Arc::new(next);
         let spawn = |seed: u64| {
-            let (mut client, counts, next) = (self.client(), counts.clone(), next.clone());
+            let mut client = self.client();
+            let progress = progress.clone();
+            let next = next.clone();
             std::thread::spawn(move || {
-                let (mut random, (stopped, done)) = (fastrand::Rng::with_seed(seed), &*counts);
-                while !stopped.load(Relaxed) {
+                let mut random = fastrand::Rng::with_seed(seed);
+                while !progress.is_stopped.load(Relaxed) {
                     match client.0.execute(next(&mut random)) {
-                        Ok(()) => drop(done.fetch_add(1, Relaxed)),
+                        Ok(()) => drop(progress.done.fetch_add(1, Relaxed)),
                         Err(_) if client.0.execute("ROLLBACK").is_err() => return,
                         Err(_) => {}
                     }
                 }
             })
         };
-        Load { threads: (0..writers).map(spawn).collect(), counts }
+        Load { threads: (0..writers).map(spawn).collect(), progress }
     }
 }
 
+/// Writers that run until this is dropped.
 pub struct Load {
     threads: Vec<JoinHandle<()>>,
-    counts: Arc<(AtomicBool, AtomicU64)>,
+    progress: Arc<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    is_stopped: AtomicBool,
+    done: AtomicU64,
 }
 
 impl Load {
     /// How many statements have succeeded.
     pub fn done(&self) -> u64 {
-        self.counts.1.load(Relaxed)
+        self.progress.done.load(Relaxed)
     }
 
+    /// Waits until this many further statements have succeeded.
     pub fn wait_for_more(&self, statements: u64) {
         let wanted = self.done() + statements;
         wait_until("the writers make progress", || self.done() >= wanted);
@@ -123,7 +146,7 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.counts.0.store(true, Relaxed);
+        self.progress.is_stopped.store(true, Relaxed);
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }

@@ -19,7 +19,9 @@ const OPENED: [&str; 7] =
     ["java.nio", "sun.nio.ch", "java.lang", "java.lang.reflect", "java.util", "jdk.internal.ref", "jdk.internal.misc"];
 const LOGGING: &str = "log4j.rootLogger=INFO,c\nlog4j.appender.c=org.apache.log4j.ConsoleAppender\nlog4j.appender.c.target=System.err\nlog4j.appender.c.layout=org.apache.log4j.SimpleLayout";
 
+/// A running HBase. It is killed when dropped.
 pub struct HBase {
+    /// The gateway's port.
     pub port: u16,
     folder: PathBuf,
     gateway: Mutex<Option<Daemon>>,
@@ -29,8 +31,10 @@ pub struct HBase {
 }
 
 impl HBase {
+    /// Starts HBase and its gateway, and waits until both are ready.
     pub fn start() -> Self {
-        let (folder, [port, keeper, master, region]) = (new_folder(), [(); 4].map(|()| free_port()));
+        let folder = new_folder();
+        let [port, keeper, master, region] = [(); 4].map(|()| free_port());
         let settings = format!(
             "rootdir=file://{0}/data tmp.dir={0}/tmp unsafe.stream.capability.enforce=false zookeeper.quorum=127.0.0.1
             zookeeper.property.clientPort={keeper} master.hostname=localhost master.ipc.address=127.0.0.1 master.port={master}
@@ -63,10 +67,8 @@ impl HBase {
 
     fn java(&self, main: &str) -> Command {
         let opens = OPENED.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED"));
-        let (settings, temporary) = (
-            format!("-Xbootclasspath/a:{}", self.folder.display()),
-            format!("-Djava.io.tmpdir={}", self.folder.display()),
-        );
+        let settings = format!("-Xbootclasspath/a:{}", self.folder.display());
+        let temporary = format!("-Djava.io.tmpdir={}", self.folder.display());
         java(
             Tool::HBase,
             &opens
@@ -87,10 +89,12 @@ impl HBase {
         await_ready(&folder, "", self.port);
     }
 
+    /// `kill -9` of the gateway.
     pub fn kill(&self) {
         self.gateway.lock().expect("no panic").take().into_iter().for_each(Daemon::kill);
     }
 
+    /// What `--to` takes for this namespace.
     pub fn url(&self, namespace: &str) -> String {
         format!("hbase://127.0.0.1:{}?namespace={namespace}", self.port)
     }
@@ -107,7 +111,8 @@ impl HBase {
             "{namespace}:{}",
             table.replace(|character: char| !character.is_alphanumeric() && !"_-.".contains(character), "_")
         );
-        let (mut rows, mut start) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut start = Vec::new();
         loop {
             let scan = Value::Struct(vec![(1, bytes(&start))]);
             let page = gateway

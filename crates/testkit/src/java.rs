@@ -14,7 +14,8 @@ pub fn java(tool: Tool, flags: &[&str], main: &str) -> Command {
         .flatten()
         .map(|file| file.path().display().to_string());
     let first: String = files.filter(|jar| jar.contains("/flink-connector-")).map(|jar| jar + ":").collect();
-    let (jars, classes) = (format!("{first}{}/lib/*", installed.display()), installed.join("classes"));
+    let jars = format!("{first}{}/lib/*", installed.display());
+    let classes = installed.join("classes");
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("java");
     let source = sources.join(main).with_extension("java");
     let modified = |path: &Path| path.metadata().and_then(|metadata| metadata.modified()).ok();

@@ -1,5 +1,7 @@
 //! Real servers, and ways to drive rowtide and to judge its targets. Whatever goes wrong here panics.
 
+#![deny(missing_docs)]
+
 mod broker;
 mod browser;
 mod compare;
@@ -44,6 +46,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
+/// Waits until the condition holds, and panics with `what` if it never does.
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(|| if holds() { Ok(()) } else { Err(what.to_owned()) });
 }

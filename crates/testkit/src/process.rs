@@ -12,6 +12,7 @@ use std::process::{Child, Command, Stdio};
 const KEEPER: &str = r#"folder=$1; shift; "$@" </dev/null & server=$!
 read -r keep; kill -9 -$server 2>/dev/null || kill -9 $server; wait $server; [ -n "$keep" ] || rm -rf "$folder""#;
 
+/// A server's process. When this is dropped, it is killed and its folder is removed.
 pub struct Daemon(Child);
 
 impl Daemon {

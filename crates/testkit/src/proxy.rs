@@ -24,12 +24,15 @@ impl Plan {
     }
 }
 
+/// A running proxy. It cuts its connections when dropped.
 pub struct Proxy {
+    /// The host and port that it listens on.
     pub address: String,
     plan: Arc<Mutex<Plan>>,
 }
 
 impl Proxy {
+    /// Relays to this port on loopback.
     pub fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
         let proxy = Self {
@@ -49,6 +52,7 @@ impl Proxy {
         proxy
     }
 
+    /// Relays with this delay in each direction.
     pub fn delaying(port: u16, delay: Duration) -> Self {
         let proxy = Self::to(port);
         proxy.change(|plan| plan.delay = delay);
@@ -59,14 +63,17 @@ impl Proxy {
         change(&mut self.plan.lock().expect("no panic"));
     }
 
+    /// Cuts the open connections. New ones are still taken.
     pub fn cut(&self) {
         self.change(Plan::cut);
     }
 
+    /// Cuts the open connections once the server has sent this many more bytes.
     pub fn cut_after(&self, bytes: usize) {
         self.change(|plan| plan.cut_after = Some(bytes));
     }
 
+    /// Flips one bit in the next bytes from the server that equal `marker`.
     pub fn damage(&self, marker: &[u8]) {
         self.change(|plan| plan.damage = Some(marker.to_vec()));
     }
@@ -87,7 +94,9 @@ impl Drop for Proxy {
 
 fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server: bool) {
     let copy = |stream: &TcpStream| stream.try_clone().expect("a socket");
-    let (mut from, mut to, plan) = (copy(from), copy(to), plan.clone());
+    let mut from = copy(from);
+    let mut to = copy(to);
+    let plan = plan.clone();
     let _ = to.set_nodelay(true);
     plan.lock().expect("no panic").connections.push(copy(&from));
     let (sender, under_way) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);

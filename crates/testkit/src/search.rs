@@ -36,9 +36,13 @@ pub fn http(method: &str, url: &str, body: &[u8]) -> Result<(u16, String), Strin
     answer.map_err(|error| error.to_string())
 }
 
+/// A running search server. It is killed when dropped.
 pub struct Search {
+    /// Which product and version it is.
     pub tool: Tool,
+    /// Its HTTP port.
     pub port: u16,
+    /// Holds its data, its log and its configuration.
     pub folder: PathBuf,
     daemon: Mutex<Option<Daemon>>,
     /// Held for writing by a test that kills it.
@@ -46,6 +50,7 @@ pub struct Search {
 }
 
 impl Search {
+    /// Starts it, and waits until it takes requests.
     pub fn start(tool: Tool) -> Self {
         let search =
             Self { tool, port: free_port(), folder: new_folder(), daemon: Mutex::new(None), calm: RwLock::new(()) };
@@ -54,6 +59,7 @@ impl Search {
         search
     }
 
+    /// Whether it asks for TLS and a password.
     pub fn is_secure(&self) -> bool {
         matches!(self.tool, Tool::Elasticsearch(_))
     }
@@ -75,7 +81,9 @@ impl Search {
     }
 
     fn configure(&self) {
-        let (home, config, folder) = (self.home(), self.folder.join("config"), self.folder.display());
+        let home = self.home();
+        let config = self.folder.join("config");
+        let folder = self.folder.display();
         ["plugins", "extensions", "logs"]
             .iter()
             .for_each(|name| fs::create_dir_all(home.join(name)).expect("a folder"));
@@ -139,10 +147,12 @@ impl Search {
         eventually(|| self.try_ask("GET", "_cluster/health?wait_for_status=yellow", &Value::Null));
     }
 
+    /// `kill -9`.
     pub fn kill(&self) {
         self.daemon.lock().expect("no panic").take().into_iter().for_each(Daemon::kill);
     }
 
+    /// What `--to` takes for indices with this prefix.
     pub fn url(&self, prefix: &str) -> String {
         match self.is_secure() {
             true => format!(
@@ -154,6 +164,7 @@ impl Search {
         }
     }
 
+    /// The HTTP URL of a path, with the login if one is needed.
     pub fn address(&self, path: &str) -> String {
         format!(
             "{}127.0.0.1:{}/{path}",
@@ -171,6 +182,7 @@ impl Search {
         if status < 300 { Ok(text) } else { Err(format!("{method} {path}: {text}")) }
     }
 
+    /// Sends a request that must succeed, and returns the answer. `Null` stands for no body.
     pub fn ask(&self, method: &str, path: &str, body: &Value) -> Value {
         serde_json::from_str(&self.try_ask(method, path, body).unwrap_or_else(|error| panic!("{error}"))).expect("JSON")
     }

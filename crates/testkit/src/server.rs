@@ -11,9 +11,13 @@ use std::sync::{Mutex, RwLock};
 const READER: &str = "SET sql_log_bin = 0; CREATE USER reader IDENTIFIED BY 'hunter2-secret';
     GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader";
 
+/// A running server. It is killed, and its data removed, when dropped.
 pub struct SqlServer {
+    /// Which product it is.
     pub product: Product,
+    /// Its port, which is also its server id.
     pub port: u16,
+    /// Where its programs are.
     pub installation: Installation,
     folder: PathBuf,
     options: Vec<String>,
@@ -44,10 +48,12 @@ impl SqlServer {
         server
     }
 
+    /// Whether it is MariaDB, and not MySQL.
     pub fn is_mariadb(&self) -> bool {
         self.product == Product::MariaDb
     }
 
+    /// Its data folder.
     pub fn data(&self) -> PathBuf {
         self.folder.join("data")
     }

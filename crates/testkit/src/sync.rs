@@ -22,6 +22,7 @@ pub struct Rowtide {
 }
 
 impl Rowtide {
+    /// `rowtide sync`, with no flags yet.
     pub fn new(program: impl Into<PathBuf>, folder: &Path) -> Self {
         Self {
             program: program.into(),
@@ -33,10 +34,12 @@ impl Rowtide {
         }
     }
 
+    /// Adds `--from` and `--to`.
     pub fn between(&self, from: &str, to: &str) -> Self {
         self.with(&["--from", from, "--to", to])
     }
 
+    /// Adds these arguments.
     pub fn with(&self, arguments: &[&str]) -> Self {
         Self {
             arguments: self.arguments.iter().cloned().chain(arguments.iter().map(OsString::from)).collect(),
@@ -49,14 +52,17 @@ impl Rowtide {
         Self { verb: words.iter().map(|word| (*word).to_owned()).collect(), ..self.clone() }
     }
 
+    /// Sets an environment variable.
     pub fn with_variable(&self, name: &str, value: &str) -> Self {
         Self { variables: [&self.variables[..], &[(name.into(), value.into())]].concat(), ..self.clone() }
     }
 
+    /// Takes standard input from this file.
     pub fn reading(&self, input: &Path) -> Self {
         Self { input: Some(input.to_owned()), ..self.clone() }
     }
 
+    /// The command, for a caller that runs it in its own way.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.verb).args(&self.arguments).current_dir(&self.folder).envs(self.variables.clone());
@@ -64,6 +70,7 @@ impl Rowtide {
         command
     }
 
+    /// Starts it, and keeps its output and its log.
     pub fn spawn(&self) -> Running {
         let output = NamedTempFile::new_in(&self.folder).expect("an output file");
         let mut running = self.spawn_into(output.reopen().expect("an output file").into());
@@ -71,6 +78,7 @@ impl Rowtide {
         running
     }
 
+    /// Starts it, with its standard output going to `output`.
     pub fn spawn_into(&self, output: Stdio) -> Running {
         let log = NamedTempFile::new_in(&self.folder).expect("a log file");
         let child =
@@ -78,10 +86,12 @@ impl Rowtide {
         Running { child: Mutex::new(child), log, output: None }
     }
 
+    /// Runs it to its end, whatever its exit status.
     pub fn run(&self) -> Finished {
         self.spawn().wait()
     }
 
+    /// Starts it with `--once`.
     pub fn spawn_once(&self) -> Running {
         self.with(&["--once"]).spawn()
     }
@@ -100,18 +110,22 @@ pub struct Running {
 }
 
 impl Running {
+    /// Its process id.
     pub fn id(&self) -> u32 {
         self.child.lock().expect("no panic").id()
     }
 
+    /// Its standard output, if that is a pipe.
     pub fn take_output(&self) -> std::process::ChildStdout {
         self.child.lock().expect("no panic").stdout.take().expect("a piped output")
     }
 
+    /// What it has written to standard error so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).expect("the log")).into_owned()
     }
 
+    /// What it has written to standard output so far.
     pub fn output(&self) -> String {
         self.output.as_ref().map(|file| fs::read_to_string(file).expect("UTF-8 output")).unwrap_or_default()
     }
@@ -121,21 +135,26 @@ impl Running {
         crate::memory_mb(self.id(), "VmHWM").expect("it runs")
     }
 
+    /// `None` while it runs, and -1 if a signal has ended it.
     pub fn exit_code(&self) -> Option<i32> {
         let status = self.child.lock().expect("no panic").try_wait().expect("a child");
         status.map(|status| status.code().unwrap_or(-1))
     }
 
+    /// Its log. Panics if it has ended.
     pub fn log_while_alive(&self) -> String {
-        let (code, log) = (self.exit_code(), self.log());
+        let code = self.exit_code();
+        let log = self.log();
         assert_eq!(code, None, "rowtide has ended:\n{log}");
         log
     }
 
+    /// Waits until its log has this text.
     pub fn await_log(&self, text: &str) {
         self.await_log_times(text, 1);
     }
 
+    /// Waits until its log has this text at least this often.
     pub fn await_log_times(&self, text: &str, times: usize) {
         eventually(|| match self.log().matches(text).count() >= times {
             true => Ok(()),
@@ -143,6 +162,7 @@ impl Running {
         });
     }
 
+    /// Sends a signal, such as `STOP`.
     pub fn signal(&self, name: &str) {
         provision::run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())])).expect("a signal");
     }
@@ -170,6 +190,7 @@ impl Running {
         self.wait()
     }
 
+    /// Waits until it ends.
     pub fn wait(self) -> Finished {
         let code = eventually(|| self.exit_code().ok_or_else(|| format!("rowtide has not ended:\n{}", self.log())));
         Finished { code, log: self.log(), output: self.output() }
@@ -191,13 +212,18 @@ impl Drop for Running {
     }
 }
 
+/// A run of rowtide that has ended.
 pub struct Finished {
+    /// Its exit status, or -1 if a signal has ended it.
     pub code: i32,
+    /// Its standard error.
     pub log: String,
+    /// Its standard output.
     pub output: String,
 }
 
 impl Finished {
+    /// Checks that it has succeeded.
     pub fn ok(self) -> Self {
         self.expect(0, &[])
     }

@@ -14,7 +14,8 @@ fn targets(scene: &Scene) -> [Target<'static>; 3] {
 
 #[test]
 fn a_table_keeps_its_own_columns_and_follows_the_source() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, n INT NOT NULL, name VARCHAR(9) NOT NULL); INSERT INTO t VALUES (0, 0, 'zero'), (1, 10, 'one'), (2, 20, 'two'), (3, 30, 'x')");
     let targets = targets(&scene);
     let syncs = targets.each_ref().map(|target| scene.sync(&source, target));
@@ -39,7 +40,8 @@ fn a_table_keeps_its_own_columns_and_follows_the_source() {
 
 #[test]
 fn all_that_would_break_the_guard_is_listed() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (k VARCHAR(9) COLLATE utf8mb4_bin PRIMARY KEY, price DECIMAL(30, 2), email VARCHAR(9), absent INT)");
     for target in targets(&scene) {
         let folding = if matches!(target, Target::MySql(_)) { "utf8mb4_general_ci" } else { "NOCASE" };

@@ -1,16 +1,23 @@
-//! A real Canal server as the source.
+//! What is particular to Canal as the source.
 
 use crate::support::{Scene, gentle_churn, mysql_product, numbers};
-use testkit::{Broker, SqlServer, Target, wait_until};
+use testkit::{Broker, Database, SqlServer, Target, wait_until};
+
+/// A Canal server that follows this database from now on.
+pub fn start(scene: &Scene, source: &Database) -> Broker {
+    // Canal cannot do the first, full authentication without TLS.
+    scene.capture(source, "-").once();
+    Broker::canal(source)
+}
 
 #[test]
 fn canal_feeds_mysql_through_a_restart_of_either() {
     // Canal reads every event of its server, and does not know all that the other tests make.
     let server = SqlServer::start(mysql_product(), &[]);
-    let (scene, source, target) = (Scene::new(), server.database(), Target::MySql(server.extra_database()));
-    // Canal cannot do the first, full authentication without TLS.
-    scene.capture(&source, "-").once();
-    let canal = Broker::canal(&source);
+    let scene = Scene::new();
+    let source = server.database();
+    let target = Target::MySql(server.extra_database());
+    let canal = start(&scene, &source);
     scene
         .rowtide
         .between(&canal.url("example").replace("secret", "wrong"), "-")

@@ -12,11 +12,13 @@ pub fn read(name: &str) -> String {
 }
 
 fn run(name: &str, server: &SqlServer) {
-    let (text, scene) = (read(name), Scene::new());
+    let text = read(name);
+    let scene = Scene::new();
     let (first, second) = text.split_once("\n-- stream\n").unwrap();
     let source = if text.contains("\n-- alone\n") { server.database_alone() } else { server.database() };
     source.run(first);
-    let (alongside, late) = (scene.targets(server), scene.targets(server));
+    let alongside = scene.targets(server);
+    let late = scene.targets(server);
     let sync = |to: String| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "20"]);
     let once = || -> String {
         let runs: Vec<_> =
@@ -55,7 +57,8 @@ fn run(name: &str, server: &SqlServer) {
 
 /// For a target without SQL: straight from the source, and through a shuffled file.
 pub fn run_into(name: &str, [direct, from_file]: [Target; 2]) {
-    let (text, scene) = (read(name), Scene::new());
+    let text = read(name);
+    let scene = Scene::new();
     let server = if text.contains("\n-- needs: mariadb") { &MARIADB } else { &MYSQL };
     let source = if text.contains("\n-- alone\n") { server.database_alone() } else { server.database() };
     let sync = scene.sync(&source, &direct).with(&["--chunk-rows", "20"]);

@@ -6,7 +6,8 @@ use testkit::Target;
 type NewTarget = fn(&Scene) -> Target<'static>;
 
 fn shuffled_doubled_and_split(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "hot", 300);
     numbers(&source, "emptied", 200);
     source.run(
@@ -37,7 +38,8 @@ fn shuffled_doubled_and_split(new_target: NewTarget) {
 }
 
 fn revisions_in_every_order(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 11, 12), (2, 21, 22), (3, 31, 32)",
     );
@@ -65,7 +67,8 @@ fn revisions_in_every_order(new_target: NewTarget) {
 
 /// Each message comes in a process of its own, newest first, so only what is stored can protect the target.
 fn late_writes_lose(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "deleted", 2);
     numbers(&source, "emptied", 2);
     let capture = scene.capture(&source, "all.jsonl");
@@ -80,7 +83,8 @@ fn late_writes_lose(new_target: NewTarget) {
 
 /// Stores that go by names must not take a column for the one that had its name before.
 fn names_are_used_again(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, a INT, b VARCHAR(9)); INSERT INTO t VALUES (1, 1, NULL), (2, NULL, 'two'), (3, 3, 'three'), (4, 4, '4')");
     let capture = scene.capture(&source, "all.jsonl");
     capture.once();
@@ -92,7 +96,8 @@ fn names_are_used_again(new_target: NewTarget) {
          ALTER TABLE t RENAME COLUMN c TO a; INSERT INTO t VALUES (8, 'eight', 8)",
     );
     capture.once();
-    let (lines, target) = (scene.lines("all.jsonl"), new_target(&scene));
+    let lines = scene.lines("all.jsonl");
+    let target = new_target(&scene);
     let (late, early): (Vec<_>, Vec<_>) = lines
         .iter()
         .cloned()
@@ -107,7 +112,8 @@ fn names_are_used_again(new_target: NewTarget) {
 }
 
 fn a_late_update_comes_with_two_revisions(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, d DECIMAL(6, 1)); INSERT INTO t VALUES (1, 0)");
     let capture = scene.capture(&source, "all.jsonl");
     capture.once();
@@ -116,7 +122,8 @@ fn a_late_update_comes_with_two_revisions(new_target: NewTarget) {
          ALTER TABLE t MODIFY d DECIMAL(8, 2); INSERT INTO t VALUES (2, 0); ALTER TABLE t RENAME COLUMN d TO e; INSERT INTO t VALUES (3, 0)",
     );
     capture.once();
-    let (lines, target) = (scene.lines("all.jsonl"), new_target(&scene));
+    let lines = scene.lines("all.jsonl");
+    let target = new_target(&scene);
     let update = lines.iter().position(|line| line.contains(r#""op":"update""#)).unwrap();
     scene.apply(&lines[..update + 2], &target);
     let (schemas, rows): (Vec<_>, Vec<_>) =
@@ -126,7 +133,8 @@ fn a_late_update_comes_with_two_revisions(new_target: NewTarget) {
 }
 
 fn differences_are_mended(new_target: NewTarget) {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (k VARCHAR(9), n INT, j JSON, f DOUBLE, PRIMARY KEY (k, n)); INSERT INTO t VALUES ('', 1, '[1]', 0.1), ('a|b', 2, NULL, NULL)");
     let target = new_target(&scene);
     let sync = scene.sync(&source, &target);

@@ -9,7 +9,8 @@ use testkit::{SqlServer, wait_until};
 on_both!(each_row_and_each_change_comes_once);
 
 fn each_row_and_each_change_comes_once(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 10_000);
     let load = source.load(4, churn("t", 10_000));
     let sync = scene.capture(&source, "t.jsonl").with(&["--readers", "4", "--chunk-rows", "100", "-v"]).spawn();
@@ -19,7 +20,9 @@ fn each_row_and_each_change_comes_once(server: &SqlServer) {
     sync.stop().expect(0, &["low watermark", "high watermark"]);
     scene.capture(&source, "t.jsonl").once();
 
-    let (mut rows, mut changes_during_copy, mut copying) = (BTreeMap::new(), 0, true);
+    let mut rows = BTreeMap::new();
+    let mut changes_during_copy = 0;
+    let mut copying = true;
     for message in scene.messages("t.jsonl") {
         copying &= message["op"] != "sweep";
         if let Some(id) = message["key"]["id"].as_u64() {
@@ -37,9 +40,11 @@ fn each_row_and_each_change_comes_once(server: &SqlServer) {
 
 #[test]
 fn a_copy_finishes_under_32_writers() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 10_000);
-    let (load, target) = (source.load(32, churn("t", 10_000)), scene.sqlite());
+    let load = source.load(32, churn("t", 10_000));
+    let target = scene.sqlite();
     load.wait_for_more(100);
     let sync = scene.sync(&source, &target).with(&["--chunk-rows", "500"]);
     sync.once().expect(0, &["copied"]);
@@ -61,9 +66,11 @@ fn a_logged_commit_is_waited_for_until_it_is_visible_with_gtids() {
 /// With semi-sync on and no replica, a commit is in the log but shows to no SELECT until we let it.
 fn semi_sync_race(options: &[&str]) {
     let server = SqlServer::start(mysql_product(), options);
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 10);
-    let (target, mut admin) = (scene.sqlite(), server.client());
+    let target = scene.sqlite();
+    let mut admin = server.client();
     let sync = scene.sync(&source, &target);
     let running = sync.spawn();
     running.await_log("copied");
@@ -86,12 +93,14 @@ fn semi_sync_race(options: &[&str]) {
 
 #[test]
 fn rows_larger_than_a_packet_or_a_chunk_arrive_whole() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB, s LONGTEXT);
          INSERT INTO t VALUES (1, REPEAT(X'27FF', 8500000), NULL), (2, '', REPEAT('é\"', 1200000)), (3, 'small', '')",
     );
-    let (capture, targets) = (scene.capture(&source, "t.jsonl"), scene.targets(&MYSQL));
+    let capture = scene.capture(&source, "t.jsonl");
+    let targets = scene.targets(&MYSQL);
     capture.once();
     source.run("UPDATE t SET id = id + 10, s = CONCAT(s, '!')");
     capture.once();
@@ -103,7 +112,8 @@ fn rows_larger_than_a_packet_or_a_chunk_arrive_whole() {
 
 #[test]
 fn a_row_that_fills_the_servers_limit_still_fits_its_target() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(16382) NOT NULL); INSERT INTO t VALUES (1, REPEAT('😀', 16382))",
     );
@@ -114,7 +124,8 @@ fn a_row_that_fills_the_servers_limit_still_fits_its_target() {
 
 #[test]
 fn keys_that_share_their_nearest_text_stay_apart() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (k VARCHAR(3) CHARACTER SET gbk COLLATE gbk_bin PRIMARY KEY); INSERT INTO t VALUES (_gbk X'A140'), (_gbk X'A141'), ('?')");
     for target in scene.targets(&MYSQL) {
         scene.sync(&source, &target).with(&["--chunk-rows", "1"]).once();
@@ -124,9 +135,11 @@ fn keys_that_share_their_nearest_text_stay_apart() {
 
 #[test]
 fn an_account_with_few_connections_copies_with_fewer_readers() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3000);
-    let (user, target) = (format!("u{}", source.name), scene.sqlite());
+    let user = format!("u{}", source.name);
+    let target = scene.sqlite();
     source.run(format!(
         "CREATE USER {user} IDENTIFIED BY 'hunter2-secret' WITH MAX_USER_CONNECTIONS 6; \
          GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"
@@ -139,7 +152,8 @@ fn an_account_with_few_connections_copies_with_fewer_readers() {
 
 #[test]
 fn keys_that_lie_evenly_only_in_stretches_come_once_each_in_few_chunks() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "n", 1000);
     source.run(
         "CREATE TABLE t (id BIGINT PRIMARY KEY); INSERT INTO t SELECT -9223372036854775807 + id * 1000 FROM n;

@@ -1,4 +1,4 @@
-//! `kill -9`, dropped connections, and clean stops.
+//! `kill -9` and dropped connections, with MySQL as the source.
 
 use crate::support::{MYSQL, Scene, gentle_churn, numbers, shuffled};
 use std::collections::BTreeSet;
@@ -9,8 +9,9 @@ use testkit::{Database, Proxy, Rowtide, Target, wait_until};
 /// Ten kills fall during the copy, or as many as it lasts for, and the others during the stream.
 fn kill_twenty_times(source: &Database, sync: &Rowtide, seed: u64) {
     numbers(source, "t", 20_000);
-    let (load, mut random, mut copied) =
-        (source.load(2, gentle_churn("t", 20_000)), fastrand::Rng::with_seed(seed), false);
+    let load = source.load(2, gentle_churn("t", 20_000));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut copied = false;
     let sync = sync.with(&["--chunk-rows", "50", "-v"]);
     for kill in 0..20 {
         let running = sync.spawn();
@@ -27,7 +28,8 @@ fn kill_twenty_times(source: &Database, sync: &Rowtide, seed: u64) {
 
 #[test]
 fn twenty_kills_leave_sqlite_equal() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let target = scene.sqlite();
     kill_twenty_times(&source, &scene.sync(&source, &target), 1);
     target.assert_equals(&source);
@@ -35,14 +37,17 @@ fn twenty_kills_leave_sqlite_equal() {
 
 #[test]
 fn twenty_kills_leave_mysql_equal() {
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
     kill_twenty_times(&source, &scene.sync(&source, &target), 2);
     target.assert_equals(&source);
 }
 
 #[test]
 fn twenty_kills_leave_a_file_with_no_torn_line() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     kill_twenty_times(&source, &scene.capture(&source, "t.jsonl"), 3);
     let versions: Vec<_> = scene
         .messages("t.jsonl")
@@ -58,12 +63,13 @@ fn twenty_kills_leave_a_file_with_no_torn_line() {
 
 #[test]
 fn a_torn_line_is_cut_off_and_a_whole_one_is_kept() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let capture = scene.capture(&source, "t.jsonl");
     capture.once();
-    let (before, mut file) =
-        (scene.lines("t.jsonl"), std::fs::File::options().append(true).open(scene.path("t.jsonl")).unwrap());
+    let before = scene.lines("t.jsonl");
+    let mut file = std::fs::File::options().append(true).open(scene.path("t.jsonl")).unwrap();
     file.write_all(&before[1].as_bytes()[..90]).unwrap();
     capture.once();
     assert_eq!(scene.lines("t.jsonl"), before);
@@ -74,7 +80,8 @@ fn a_torn_line_is_cut_off_and_a_whole_one_is_kept() {
 
 #[test]
 fn finished_chunks_are_not_read_again() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 30_000);
     let target = scene.sqlite();
     let sync = scene.sync(&source, &target).with(&["--chunk-rows", "3", "--readers", "1", "--state", "state", "-v"]);
@@ -93,7 +100,8 @@ fn finished_chunks_are_not_read_again() {
     target.assert_equals(&source);
 }
 
-fn assert_each_change_once(scene: &Scene, count: usize) {
+/// `t.jsonl` has this many updates, and no two leave the same row.
+pub fn assert_each_change_once(scene: &Scene, count: usize) {
     let updates: Vec<_> = scene
         .messages("t.jsonl")
         .iter()
@@ -104,28 +112,10 @@ fn assert_each_change_once(scene: &Scene, count: usize) {
 }
 
 #[test]
-fn a_clean_stop_repeats_nothing() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
-    numbers(&source, "t", 100);
-    let capture = scene.capture(&source, "t.jsonl");
-    capture.once();
-    let load = source.load(1, |_| "UPDATE t SET v = v + 1; DO SLEEP(0.02)".into());
-    for signal in ["INT", "TERM", "INT"] {
-        let (length, running) = (scene.lines("t.jsonl").len(), capture.spawn());
-        wait_until("changes flow", || {
-            std::fs::read(scene.path("t.jsonl")).unwrap().iter().filter(|byte| **byte == b'\n').count() > length
-        });
-        running.signal(signal);
-        running.wait().expect(0, &["stopped"]);
-    }
-    drop(load);
-    capture.once();
-    assert_each_change_once(&scene, source.value("SELECT SUM(v) FROM t").parse().unwrap());
-}
-
-#[test]
 fn a_connection_cut_inside_a_transaction_repeats_nothing() {
-    let (scene, source, proxy) = (Scene::new(), MYSQL.database_alone(), Proxy::to(MYSQL.port));
+    let scene = Scene::new();
+    let source = MYSQL.database_alone();
+    let proxy = Proxy::to(MYSQL.port);
     numbers(&source, "t", 20_000);
     let running = scene.rowtide.between(&source.url_at(&proxy.address), "t.jsonl").spawn();
     running.await_log("copied");
@@ -138,7 +128,9 @@ fn a_connection_cut_inside_a_transaction_repeats_nothing() {
 
 #[test]
 fn connections_to_both_sides_may_drop_at_any_time() {
-    let (scene, source, proxy) = (Scene::new(), MYSQL.database(), Proxy::to(MYSQL.port));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let proxy = Proxy::to(MYSQL.port);
     numbers(&source, "t", 5000);
     let copy = MYSQL.extra_database();
     let to = format!("mysql://root@{}/{}", proxy.address, copy.name);
@@ -155,7 +147,9 @@ fn connections_to_both_sides_may_drop_at_any_time() {
 
 #[test]
 fn a_damaged_event_stops_the_sync_and_loses_nothing() {
-    let (scene, source, proxy) = (Scene::new(), MYSQL.database(), Proxy::to(MYSQL.port));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let proxy = Proxy::to(MYSQL.port);
     source.run("CREATE TABLE t (id INT PRIMARY KEY, s TEXT)");
     let target = scene.sqlite();
     let sync = scene.rowtide.between(&(source.url_at(&proxy.address) + "?ssl-mode=DISABLED"), &target.url());
@@ -170,7 +164,8 @@ fn a_damaged_event_stops_the_sync_and_loses_nothing() {
 crate::on_both!(a_prepared_xa_transaction_outlives_our_restart);
 
 fn a_prepared_xa_transaction_outlives_our_restart(server: &testkit::SqlServer) {
-    let (scene, source) = (Scene::new(), server.database_alone());
+    let scene = Scene::new();
+    let source = server.database_alone();
     numbers(&source, "t", 3);
     let prepare = |name: &str, id: u32| {
         let mut client = source.client();
@@ -179,10 +174,12 @@ fn a_prepared_xa_transaction_outlives_our_restart(server: &testkit::SqlServer) {
         ));
         client
     };
-    let (mut early, target) = (prepare("early", 1), scene.sqlite());
+    let mut early = prepare("early", 1);
+    let target = scene.sqlite();
     let sync = scene.sync(&source, &target);
     sync.once();
-    let (mut kept, mut undone) = (prepare("kept", 2), prepare("undone", 3));
+    let mut kept = prepare("kept", 2);
+    let mut undone = prepare("undone", 3);
     sync.once();
     target.assert_equals(&source);
     kept.run("XA COMMIT 'kept'");
@@ -197,7 +194,8 @@ fn a_prepared_xa_transaction_outlives_our_restart(server: &testkit::SqlServer) {
 /// A new table's schema waits for no checkpoint, so a restart may know nothing of a table that the target has.
 #[test]
 fn killed_while_tables_are_created_and_made_anew() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let targets = scene.targets(&MYSQL);
     let syncs = [scene.sync(&source, &targets[0]), scene.capture(&source, "t.jsonl")];
@@ -220,7 +218,9 @@ fn killed_while_tables_are_created_and_made_anew() {
 
 #[test]
 fn a_connection_that_breaks_just_after_the_preflight_is_made_again() {
-    let (scene, source, copy) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let copy = MYSQL.extra_database();
     numbers(&source, "t", 3);
     let sync = scene.rowtide.between(&source.url(), &copy.root_url());
     sync.once();

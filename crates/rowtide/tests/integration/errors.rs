@@ -6,7 +6,8 @@ use testkit::{SqlServer, Target};
 
 #[test]
 fn bad_addresses_and_passwords() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let from = |url: &str| scene.rowtide.between(url, "sqlite:t.db").run();
     from(&source.url().replace("secret", "wr@ng/")).expect(2, &["Access denied", "check the user and the password"]);
     from(&source.url_at(&format!("127.0.0.1:{}", testkit::free_port())))
@@ -24,7 +25,8 @@ fn bad_addresses_and_passwords() {
 
 #[test]
 fn no_password_reaches_the_state_or_a_verbose_log() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     scene.capture(&source, "t.jsonl").with(&["-v"]).once();
     let found = std::process::Command::new("grep").args(["-r", "hunter2"]).arg(scene.path("")).output().unwrap();
@@ -33,14 +35,16 @@ fn no_password_reaches_the_state_or_a_verbose_log() {
 
 #[test]
 fn a_server_with_its_binlog_off() {
-    let (scene, server) = (Scene::new(), SqlServer::start(mysql_product(), &["--skip-log-bin"]));
+    let scene = Scene::new();
+    let server = SqlServer::start(mysql_product(), &["--skip-log-bin"]);
     scene.capture(&server.database(), "-").run().expect(2, &["binlog", "is off", "log_bin"]);
 }
 
 crate::on_both!(a_server_that_logs_statements, missing_grants, tables_without_a_key, the_same_database_on_both_sides);
 
 fn a_server_that_logs_statements(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database_alone());
+    let scene = Scene::new();
+    let source = server.database_alone();
     let mut admin = server.client();
     admin.run("SET GLOBAL binlog_format = 'MIXED'");
     let refused = scene.capture(&source, "-").run();
@@ -49,9 +53,11 @@ fn a_server_that_logs_statements(server: &SqlServer) {
 }
 
 fn missing_grants(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 3);
-    let (user, target) = (format!("u{}", source.name), scene.sqlite());
+    let user = format!("u{}", source.name);
+    let target = scene.sqlite();
     let sync = scene.rowtide.between(&source.url().replace("reader", &user), &target.url());
     let grant = |rights: &str| source.run(format!("GRANT {rights} TO {user}"));
     source.run(format!("CREATE USER {user} IDENTIFIED BY 'hunter2-secret'"));
@@ -74,7 +80,8 @@ fn missing_grants(server: &SqlServer) {
 }
 
 fn tables_without_a_key(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     source.run(crate::cases::read("key_none_duplicates"));
     source.run("CREATE TABLE versioned (id INT PRIMARY KEY, _Version INT)");
     numbers(&source, "fine", 3);
@@ -95,7 +102,8 @@ fn tables_without_a_key(server: &SqlServer) {
 }
 
 fn the_same_database_on_both_sides(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 3);
     let alias = source.root_url().replace("127.0.0.1", "localhost");
     scene.rowtide.between(&source.url(), &alias).run().expect(2, &["the same database", "name another database"]);
@@ -104,7 +112,8 @@ fn the_same_database_on_both_sides(server: &SqlServer) {
 
 #[test]
 fn a_target_table_that_is_not_ours() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     for target in scene.targets(&MYSQL) {
         if let Target::Sqlite(path) = &target {
@@ -121,7 +130,9 @@ fn a_target_table_that_is_not_ours() {
 
 #[test]
 fn two_source_tables_with_one_name() {
-    let (scene, source, other) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let other = MYSQL.extra_database();
     numbers(&source, "t", 3);
     numbers(&other, "t", 5);
     for target in scene.targets(&MYSQL) {
@@ -135,21 +146,25 @@ fn two_source_tables_with_one_name() {
 
 #[test]
 fn a_row_past_the_targets_packet_limit() {
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MARIADB.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MARIADB.extra_database());
     source.run("CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB); INSERT INTO t VALUES (7, REPEAT('x', 17000000))");
     scene.sync(&source, &target).run().expect(1, &["the row 7 of", "SET GLOBAL max_allowed_packet"]);
 }
 
 #[test]
 fn damaged_state_and_a_second_process() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let sync = scene.capture(&source, "t.jsonl").with(&["--state", "state"]);
     let running = sync.spawn();
     running.await_log("copied");
     sync.run().expect(2, &["another rowtide process", "stop that one"]);
     running.stop();
-    let (file, good) = (scene.path("state/state.json"), fs::read_to_string(scene.path("state/state.json")).unwrap());
+    let file = scene.path("state/state.json");
+    let good = fs::read_to_string(scene.path("state/state.json")).unwrap();
     for damaged in [String::new(), good[..good.len() / 2].to_owned(), good.replace("\"offset\":", "\"offset\":1")] {
         fs::write(&file, &damaged).unwrap();
         sync.run().expect(2, &["is damaged", "delete it"]);
@@ -161,10 +176,12 @@ fn damaged_state_and_a_second_process() {
 
 #[test]
 fn a_bad_message_line() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     scene.capture(&source, "t.jsonl").once();
-    let (lines, target) = (scene.lines("t.jsonl"), scene.sqlite());
+    let lines = scene.lines("t.jsonl");
+    let target = scene.sqlite();
     let apply = scene.rowtide.between("bad.jsonl", &target.url());
     for (bad, complaint) in [
         ("id,v".to_owned(), "not a rowtide message"),
@@ -186,7 +203,8 @@ fn a_bad_message_line() {
 
 #[test]
 fn the_config_file_says_all_that_flags_can() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     numbers(&source, "left_out", 3);
     let run = |text: String| {
@@ -209,7 +227,8 @@ fn the_config_file_says_all_that_flags_can() {
 
 #[test]
 fn a_table_that_no_copy_can_read() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 300);
     source.run("ALTER TABLE t ADD j TEXT; UPDATE t SET j = IF(id = 290, 'not JSON', '{}'); ALTER TABLE t ADD a INT AS (JSON_LENGTH(j)) VIRTUAL");
     scene

@@ -41,9 +41,12 @@ fn purge_older(server: &SqlServer) {
 }
 
 fn a_replica_that_lacks_transactions_is_promoted(product: Product) {
-    let (scene, primary, replica) = (Scene::new(), start(&product, &[]), start(&product, &[]));
+    let scene = Scene::new();
+    let primary = start(&product, &[]);
+    let replica = start(&product, &[]);
     replicate(&replica, &primary);
-    let (source, target) = (primary.database(), scene.sqlite());
+    let source = primary.database();
+    let target = scene.sqlite();
     numbers(&source, "t", 1000);
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", primary.port, replica.port);
     let running = scene.rowtide.between(&source.url_at(&hosts), &target.url()).spawn();
@@ -69,12 +72,17 @@ fn a_replica_that_lacks_transactions_is_promoted(product: Product) {
 }
 
 fn a_replica_that_has_everything_takes_over_the_address(product: Product) {
-    let (scene, primary, replica) = (Scene::new(), start(&product, &[]), start(&product, &[]));
+    let scene = Scene::new();
+    let primary = start(&product, &[]);
+    let replica = start(&product, &[]);
     replicate(&replica, &primary);
-    let (source, address) = (primary.database(), Proxy::to(primary.port));
+    let source = primary.database();
+    let address = Proxy::to(primary.port);
     numbers(&source, "t", 100);
     await_replicated(&source, &replica);
-    let (promoted, target, from_replica) = (replica.database_named(&source.name), scene.sqlite(), scene.sqlite());
+    let promoted = replica.database_named(&source.name);
+    let target = scene.sqlite();
+    let from_replica = scene.sqlite();
     let running = scene.rowtide.between(&source.url_at(&address.address), &target.url()).spawn();
     let reading_replica = scene.sync(&promoted, &from_replica).spawn();
     if !replica.is_mariadb() {
@@ -105,9 +113,12 @@ fn a_replica_that_has_everything_takes_over_the_address(product: Product) {
 }
 
 fn a_replica_with_an_old_write_of_its_own_is_promoted(product: Product) {
-    let (scene, primary, replica) = (Scene::new(), start(&product, &[]), start(&product, &[]));
+    let scene = Scene::new();
+    let primary = start(&product, &[]);
+    let replica = start(&product, &[]);
     replicate(&replica, &primary);
-    let (source, target) = (primary.database(), scene.sqlite());
+    let source = primary.database();
+    let target = scene.sqlite();
     numbers(&source, "t", 3);
     await_replicated(&source, &replica);
     let promoted = replica.database_named(&source.name);
@@ -125,10 +136,14 @@ fn a_replica_with_an_old_write_of_its_own_is_promoted(product: Product) {
 }
 
 fn the_log_is_purged_reset_and_restarted(product: Product, options: &[&str]) {
-    let (scene, server) = (Scene::new(), SqlServer::start(product, options));
-    let (source, target, log_only) = (server.database(), scene.sqlite(), scene.sqlite());
+    let scene = Scene::new();
+    let server = SqlServer::start(product, options);
+    let source = server.database();
+    let target = scene.sqlite();
+    let log_only = scene.sqlite();
     numbers(&source, "t", 50);
-    let (sync, no_snapshot) = (scene.sync(&source, &target), scene.sync(&source, &log_only).with(&["--no-snapshot"]));
+    let sync = scene.sync(&source, &target);
+    let no_snapshot = scene.sync(&source, &log_only).with(&["--no-snapshot"]);
     let reset = || {
         let _ = server
             .client()
@@ -163,12 +178,12 @@ fn the_log_is_purged_reset_and_restarted(product: Product, options: &[&str]) {
 
 #[test]
 fn another_server_without_gtids_is_noticed_and_a_silent_replica_refused() {
-    let (scene, first, second) = (
-        Scene::new(),
-        SqlServer::start(mysql_product(), &[]),
-        SqlServer::start(mysql_product(), &["--log-replica-updates=OFF"]),
-    );
-    let (source, address, target) = (first.database(), Proxy::to(first.port), scene.sqlite());
+    let scene = Scene::new();
+    let first = SqlServer::start(mysql_product(), &[]);
+    let second = SqlServer::start(mysql_product(), &["--log-replica-updates=OFF"]);
+    let source = first.database();
+    let address = Proxy::to(first.port);
+    let target = scene.sqlite();
     second.client().run(format!("CREATE DATABASE {}", source.name));
     let other = second.database_named(&source.name);
     numbers(&source, "t", 10);
@@ -214,11 +229,14 @@ fn mariadb_fails_over_to_a_replica_with_an_old_write_of_its_own() {
 
 #[test]
 fn a_prepared_delete_cascades_after_its_log_was_purged() {
-    let (scene, server) = (Scene::new(), SqlServer::start(mysql_product(), &[]));
-    let (source, target) = (server.database(), scene.sqlite());
+    let scene = Scene::new();
+    let server = SqlServer::start(mysql_product(), &[]);
+    let source = server.database();
+    let target = scene.sqlite();
     numbers(&source, "parent", 3);
     source.run("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE); INSERT INTO child SELECT id FROM parent");
-    let (sync, mut client) = (scene.sync(&source, &target), source.client());
+    let sync = scene.sync(&source, &target);
+    let mut client = source.client();
     sync.once();
     client.run("XA START 'x'; DELETE FROM parent WHERE id = 1; XA END 'x'; XA PREPARE 'x'");
     source.run("FLUSH BINARY LOGS");
@@ -246,9 +264,12 @@ fn mariadb_loses_its_log() {
 
 #[test]
 fn a_source_goes_offline_behind_a_host_that_refuses_us() {
-    let (scene, stranger, server) = (Scene::new(), start(&mysql_product(), &[]), start(&mysql_product(), &[]));
+    let scene = Scene::new();
+    let stranger = start(&mysql_product(), &[]);
+    let server = start(&mysql_product(), &[]);
     stranger.client().run("DROP USER reader");
-    let (source, target) = (server.database(), scene.sqlite());
+    let source = server.database();
+    let target = scene.sqlite();
     numbers(&source, "t", 10);
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", stranger.port, server.port);
     let running = scene.rowtide.between(&source.url_at(&hosts), &target.url()).spawn();
@@ -261,9 +282,11 @@ fn a_source_goes_offline_behind_a_host_that_refuses_us() {
 
 #[test]
 fn a_target_is_found_behind_a_host_that_refuses_us() {
-    let (scene, stranger) = (Scene::new(), start(&mysql_product(), &[]));
+    let scene = Scene::new();
+    let stranger = start(&mysql_product(), &[]);
     stranger.client().run("RENAME USER root@localhost TO other@localhost");
-    let (source, copy) = (MYSQL.database(), MYSQL.extra_database());
+    let source = MYSQL.database();
+    let copy = MYSQL.extra_database();
     numbers(&source, "t", 10);
     let url = format!("mysql://root@127.0.0.1:{},127.0.0.1:{}/{}", stranger.port, MYSQL.port, copy.name);
     scene.rowtide.between(&source.url(), &url).once();

@@ -6,7 +6,8 @@ use testkit::java::output_of;
 
 /// The messages of one small history, in this format.
 fn history(flags: &[&str]) -> Vec<Value> {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, d DECIMAL(5, 2), e ENUM('p', 'q'), raw BINARY(2), ts TIMESTAMP(1) NULL, day DATE);
          INSERT INTO t VALUES (1, -1.5, 'q', X'FF', '2020-01-01 00:00:00.5', '1970-01-03')",
@@ -66,7 +67,8 @@ fn canal_has_strings_ordinals_and_one_update_for_a_new_key() {
 
 #[test]
 fn fields_go_into_every_message_and_add_up() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 2);
     scene.capture(&source, "a.jsonl").with(&["--field", "region=e\"u=", "--field", "hop=1"]).once();
     scene.rowtide.between("a.jsonl", "b.jsonl").with(&["--field", "hop=2"]).once();
@@ -89,7 +91,8 @@ fn fields_go_into_every_message_and_add_up() {
 
 #[test]
 fn the_example_consumer_converges_in_any_order() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 100);
     let capture = scene.capture(&source, "t.jsonl");
     capture.once();

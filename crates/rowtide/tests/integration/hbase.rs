@@ -21,7 +21,9 @@ pub fn delete_and_truncate(scene: &Scene, source: &Database, target: &Target) ->
 
 #[test]
 fn deletes_and_sweeps_outlast_a_major_compaction() {
-    let (target, scene, source) = (HBASE.target(), Scene::new(), MYSQL.database());
+    let target = HBASE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let older = delete_and_truncate(&scene, &source, &target);
     for table in ["deleted", "emptied"] {
         HBASE.client(&[&format!("{}:{table}", target.name()), "compact"]);
@@ -32,7 +34,9 @@ fn deletes_and_sweeps_outlast_a_major_compaction() {
 
 #[test]
 fn cells_are_as_documented() {
-    let (target, scene, source) = (HBASE.target(), Scene::new(), MYSQL.database());
+    let target = HBASE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9) CHARSET latin1, note TEXT); INSERT INTO t VALUES (7, 'é', 'gone')");
     let sync = |options: &str| scene.rowtide.between(&source.url(), &(target.url() + options));
     sync("&family=cf&salt=16").once();
@@ -47,7 +51,9 @@ fn cells_are_as_documented() {
 
 #[test]
 fn a_cell_past_the_limit_is_named_and_a_lost_table_is_copied_again() {
-    let (target, scene, source) = (HBASE.target(), Scene::new(), MYSQL.database());
+    let target = HBASE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB); INSERT INTO t VALUES (1, 'small'), (2, REPEAT('x', 11 << 20))");
     let sync = scene.sync(&source, &target);
     sync.spawn_once().wait().expect(1, &["rejects the row 2 of", "hbase.client.keyvalue.maxsize"]);
@@ -66,9 +72,12 @@ fn a_cell_past_the_limit_is_named_and_a_lost_table_is_copied_again() {
 
 #[test]
 fn a_table_is_adopted_once_it_keeps_deletes() {
-    let (target, scene, source) = (HBASE.target(), Scene::new(), MYSQL.database());
+    let target = HBASE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 2);
-    let (sync, table) = (scene.sync(&source, &target), format!("{}:t", target.name()));
+    let sync = scene.sync(&source, &target);
+    let table = format!("{}:t", target.name());
     HBASE.client(&[&table, "create", "put 1 old x", "put 9 id 9"]);
     sync.run().expect(2, &["rowtide did not create", "--adopt"]);
     let adopting = sync.with(&["--adopt", "--version-column", "ver"]);

@@ -6,7 +6,9 @@ use testkit::{Proxy, Target, wait_until};
 
 #[test]
 fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "a", 500);
     numbers(&source, "`b c`", 500);
     for (topic, partition_by) in
@@ -24,13 +26,16 @@ fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
 /// A broker names a new topic before its partitions can answer. With many of them, that takes a while.
 #[test]
 fn both_ends_start_on_a_topic_that_another_has_only_just_created() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, targets) = (KAFKA.url(&name) + "partitions=100", [scene.sqlite(), scene.sqlite()]);
+    let url = KAFKA.url(&name) + "partitions=100";
+    let targets = [scene.sqlite(), scene.sqlite()];
     let first = scene.rowtide.between(&url, &targets[0].url()).spawn();
     first.await_log("created the topic");
-    let (capture, second) =
-        (scene.capture(&source, &url).spawn_once(), scene.rowtide.between(&url, &targets[1].url()).spawn());
+    let capture = scene.capture(&source, &url).spawn_once();
+    let second = scene.rowtide.between(&url, &targets[1].url()).spawn();
     capture.wait().ok();
     targets.iter().zip([first, second]).for_each(|(target, consumer)| target.await_equal(&source, &consumer));
     // So many partitions would slow every later start of the broker.
@@ -39,9 +44,12 @@ fn both_ends_start_on_a_topic_that_another_has_only_just_created() {
 
 #[test]
 fn the_loss_of_one_topic_among_many_is_noticed() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     ["a", "b"].iter().for_each(|table| numbers(&source, table, 5));
-    let (url, target) = (KAFKA.url(&format!("{name}.{{table}}")), scene.sqlite());
+    let url = KAFKA.url(&format!("{name}.{{table}}"));
+    let target = scene.sqlite();
     scene.capture(&source, &url).once();
     scene.capture(&source, &url).once().expect(0, &["done: 0 changes"]);
     KAFKA.delete(&format!("{name}.b"));
@@ -55,9 +63,12 @@ fn the_loss_of_one_topic_among_many_is_noticed() {
 /// The new topic has other messages at the offsets that the consumers have read, or is shorter.
 #[test]
 fn a_running_consumer_skips_nothing_of_a_topic_that_was_made_anew() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, target) = (KAFKA.url(&name) + "partitions=1&session.timeout.ms=120000", scene.sqlite());
+    let url = KAFKA.url(&name) + "partitions=1&session.timeout.ms=120000";
+    let target = scene.sqlite();
     let capture = scene.capture(&source, &url);
     capture.once();
     let consumer = scene.rowtide.between(&url, &target.url()).spawn();
@@ -74,9 +85,12 @@ fn a_running_consumer_skips_nothing_of_a_topic_that_was_made_anew() {
 
 #[test]
 fn a_capture_notices_that_someone_else_has_made_its_topic_anew() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, capture) = (KAFKA.url(&name), scene.capture(&source, &KAFKA.url(&name)));
+    let url = KAFKA.url(&name);
+    let capture = scene.capture(&source, &KAFKA.url(&name));
     let make_anew = || {
         KAFKA.delete(&name);
         scene.rowtide.between(&url, "-").once().expect(0, &["created the topic"]);
@@ -102,7 +116,9 @@ fn a_capture_notices_that_someone_else_has_made_its_topic_anew() {
 
 #[test]
 fn a_capture_minds_its_own_topics_among_those_of_others() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "a", 5);
     let capture = scene.capture(&source, &(KAFKA.url(&format!("{name}.{{table}}")) + "partitions=1"));
     let create =
@@ -117,7 +133,9 @@ fn a_capture_minds_its_own_topics_among_those_of_others() {
 
 #[test]
 fn a_group_that_has_passed_a_table_over_cannot_take_it_up() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 5);
     scene.capture(&source, &KAFKA.url(&name)).once();
     let consume = scene.rowtide.between(&(KAFKA.url(&name) + "group=" + &name), &scene.sqlite().url());
@@ -129,9 +147,12 @@ fn a_group_that_has_passed_a_table_over_cannot_take_it_up() {
 
 #[test]
 fn once_ends_on_a_busy_topic() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 100);
-    let (load, capture) = (source.load(1, gentle_churn("t", 100)), scene.capture(&source, &KAFKA.url(&name)).spawn());
+    let load = source.load(1, gentle_churn("t", 100));
+    let capture = scene.capture(&source, &KAFKA.url(&name)).spawn();
     capture.await_log("following");
     load.wait_for_more(200);
     assert!(!scene.rowtide.between(&KAFKA.url(&name), "-").once().log.contains("done: 0 changes"));
@@ -139,15 +160,19 @@ fn once_ends_on_a_busy_topic() {
 
 #[test]
 fn no_live_row_is_missing_during_a_resync_with_a_lagging_partition() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     // With this many sweeps, some fall to the consumer that keeps up.
     let tables: Vec<_> = (0..16).map(|index| format!("t{index}")).collect();
     tables.iter().for_each(|table| numbers(&source, table, 50));
-    let (url, target) =
-        (KAFKA.url(&name) + "partitions=2&session.timeout.ms=120000", Target::MySql(MYSQL.extra_database()));
-    let (capture, consume) = (scene.capture(&source, &url), scene.rowtide.between(&url, &target.url()).with(&["-v"]));
+    let url = KAFKA.url(&name) + "partitions=2&session.timeout.ms=120000";
+    let target = Target::MySql(MYSQL.extra_database());
+    let capture = scene.capture(&source, &url);
+    let consume = scene.rowtide.between(&url, &target.url()).with(&["-v"]);
     capture.once();
-    let [quick, lagging] = [consume.spawn(), consume.spawn()];
+    let quick = consume.spawn();
+    let lagging = consume.spawn();
     let sum = |of: &str| {
         target.number(&format!(
             "SELECT {}",
@@ -177,10 +202,14 @@ fn no_live_row_is_missing_during_a_resync_with_a_lagging_partition() {
 
 #[test]
 fn a_consumer_that_retention_has_overtaken_stops() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, target) = (KAFKA.url(&name) + "partitions=1", scene.sqlite());
-    let (capture, consume) = (scene.capture(&source, &url), scene.rowtide.between(&url, &target.url()));
+    let url = KAFKA.url(&name) + "partitions=1";
+    let target = scene.sqlite();
+    let capture = scene.capture(&source, &url);
+    let consume = scene.rowtide.between(&url, &target.url());
     capture.once();
     consume.once();
     source.run("DELETE FROM t WHERE id < 5");
@@ -202,7 +231,9 @@ fn a_consumer_that_retention_has_overtaken_stops() {
 
 #[test]
 fn an_accepted_gap_stays_passed_in_a_partition_that_gets_nothing_more() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     let url = KAFKA.url(&name) + "partitions=1";
     scene.capture(&source, &url).once();
@@ -218,13 +249,13 @@ fn an_accepted_gap_stays_passed_in_a_partition_that_gets_nothing_more() {
 
 #[test]
 fn a_consumer_keeps_its_membership_while_the_target_is_down() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, s MEDIUMTEXT)");
-    let (url, proxy, copy) = (
-        KAFKA.url(&name) + "session.timeout.ms=6000&max.poll.interval.ms=6000",
-        Proxy::to(MYSQL.port),
-        MYSQL.extra_database(),
-    );
+    let url = KAFKA.url(&name) + "session.timeout.ms=6000&max.poll.interval.ms=6000";
+    let proxy = Proxy::to(MYSQL.port);
+    let copy = MYSQL.extra_database();
     let capture = scene.capture(&source, &url);
     capture.once();
     let consumer = scene

@@ -16,7 +16,8 @@ fn rows(output: &str) -> Vec<Value> {
 on_both!(start_at_sends_just_the_changes_from_there, start_at_behind_ddl_needs_the_logs_own_metadata);
 
 fn start_at_sends_just_the_changes_from_there(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 3);
     let gtids = source.value(if server.is_mariadb() { "SELECT @@gtid_binlog_pos" } else { "SELECT @@gtid_executed" });
     let position = server.log_end();
@@ -35,7 +36,8 @@ fn start_at_sends_just_the_changes_from_there(server: &SqlServer) {
 }
 
 fn start_at_behind_ddl_needs_the_logs_own_metadata(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database_alone());
+    let scene = Scene::new();
+    let source = server.database_alone();
     numbers(&source, "t", 0);
     let usual = source.value("SELECT @@binlog_row_metadata");
     let run = |metadata: &str, writes: &str| {
@@ -59,9 +61,11 @@ fn start_at_behind_ddl_needs_the_logs_own_metadata(server: &SqlServer) {
 
 #[test]
 fn ddl_is_followed_and_a_gap_stops_with_two_ways_on() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
-    let (mended, gapped) = (scene.sqlite(), scene.sqlite());
+    let mended = scene.sqlite();
+    let gapped = scene.sqlite();
     let syncs = [&mended, &gapped].map(|target| scene.sync(&source, target).with(&["--no-snapshot"]));
     syncs.iter().for_each(|sync| drop(sync.once()));
     source.run(
@@ -82,7 +86,8 @@ fn ddl_is_followed_and_a_gap_stops_with_two_ways_on() {
 #[test]
 fn addresses_stay_text_under_a_schema_that_only_the_log_has() {
     let server = testkit::SqlServer::start(testkit::Product::MariaDb, &["--binlog-row-metadata=FULL"]);
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, a INET6)");
     let start = server.log_end();
     source.run("INSERT INTO t VALUES (1, '::1'); ALTER TABLE t ADD v INT");

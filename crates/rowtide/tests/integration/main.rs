@@ -25,6 +25,7 @@ mod search;
 mod selection;
 mod shaping;
 mod soak;
+mod sources;
 mod standby;
 mod support;
 mod tls;

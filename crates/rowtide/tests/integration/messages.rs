@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 use testkit::wait_until;
 
 static JSON_SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler
         .add_resource(
             "urn:message",
@@ -34,7 +35,8 @@ pub fn version(message: &Value) -> u64 {
 
 #[test]
 fn each_type_has_its_encoding() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id BIGINT UNSIGNED PRIMARY KEY, d DECIMAL(5, 2), f FLOAT, b BIT(9), y YEAR, ts TIMESTAMP(2), raw BINARY(3),
             e ENUM('p', 'q'), s SET('p', 'q'), j JSON, lossy VARCHAR(3) CHARACTER SET gbk, nothing INT)",
@@ -65,7 +67,8 @@ fn each_type_has_its_encoding() {
 
 #[test]
 fn the_clock_ticks_while_messages_flow() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1);
     let sync = scene.capture(&source, "t.jsonl").spawn();
     let _load = source.load(1, |_| "UPDATE t SET v = v + 1; DO SLEEP(0.05)".into());
@@ -85,7 +88,8 @@ fn the_clock_ticks_while_messages_flow() {
 
 #[test]
 fn messages_pass_through_unchanged_however_the_file_was_saved() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(crate::cases::read("type_charsets").split_once("-- stream").unwrap().0);
     scene.capture(&source, "a.jsonl").once();
     let lines: Vec<_> = scene
@@ -99,9 +103,11 @@ fn messages_pass_through_unchanged_however_the_file_was_saved() {
 
 #[test]
 fn a_file_is_followed_as_it_grows() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 50);
-    let (capture, target) = (scene.capture(&source, "t.jsonl").spawn(), scene.sqlite());
+    let capture = scene.capture(&source, "t.jsonl").spawn();
+    let target = scene.sqlite();
     capture.await_log("copied");
     let apply = scene.rowtide.between("t.jsonl", &target.url());
     let running = apply.spawn();
@@ -116,7 +122,8 @@ fn a_file_is_followed_as_it_grows() {
 
 #[test]
 fn a_closed_pipe_ends_the_sync_quietly() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 10_000);
     let sync = scene.capture(&source, "-").spawn_into(Stdio::piped());
     assert!(BufReader::new(sync.take_output()).lines().next().unwrap().unwrap().starts_with("{\"v\":1,"));

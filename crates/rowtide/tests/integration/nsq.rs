@@ -5,9 +5,12 @@ use crate::support::{MYSQL, NSQ, Scene, numbers};
 
 #[test]
 fn a_running_capture_notices_that_nsq_has_lost_its_topic() {
-    let ((name, _calm), scene, source) = (new_queue(&NSQ), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&NSQ);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (capture, target) = (scene.capture(&source, &NSQ.url(&name)), scene.sqlite());
+    let capture = scene.capture(&source, &NSQ.url(&name));
+    let target = scene.sqlite();
     capture.once();
     let running = capture.spawn();
     running.await_log("following");
@@ -18,7 +21,9 @@ fn a_running_capture_notices_that_nsq_has_lost_its_topic() {
 
 #[test]
 fn more_sweeps_than_nsq_keeps_in_flight_are_all_applied() {
-    let ((name, _calm), scene, source) = (new_queue(&NSQ), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&NSQ);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1);
     scene.capture(&source, "all.jsonl").once();
     let sweep = scene.lines("all.jsonl").into_iter().find(|line| line.contains(r#""sweep""#)).unwrap();

@@ -7,7 +7,9 @@ use testkit::{Running, SqlServer, free_port, http, wait_until};
 crate::on_both!(check_lists_every_problem_and_changes_nothing, tail_shows_what_changed);
 
 fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
-    let (scene, source, target) = (Scene::new(), server.database_alone(), server.extra_database());
+    let scene = Scene::new();
+    let source = server.database_alone();
+    let target = server.extra_database();
     numbers(&source, "t", 1);
     source.run("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE); CREATE VIEW seen AS SELECT 1");
     let check = scene.rowtide.verb(&["check"]);
@@ -56,10 +58,12 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
 }
 
 fn tail_shows_what_changed(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     source.run("CREATE TABLE t (name TEXT, id INT PRIMARY KEY, n INT); INSERT INTO t VALUES ('before', 1, 1); CREATE TABLE bag (v INT)");
     let tail = scene.rowtide.verb(&["tail", &source.url()]);
-    let (plain, coloured) = (tail.spawn(), tail.with_variable("CLICOLOR_FORCE", "1").spawn());
+    let plain = tail.spawn();
+    let coloured = tail.with_variable("CLICOLOR_FORCE", "1").spawn();
     [&plain, &coloured].iter().for_each(|tail| tail.await_log("following"));
     source.run("INSERT INTO bag VALUES (1); INSERT INTO t VALUES (CONCAT('a', CHAR(27), REPEAT('b', 99)), 2, NULL); UPDATE t SET n = 5 WHERE id = 1; DELETE FROM t WHERE id = 2");
     wait_until("the delete shows", || plain.output().contains("delete") && coloured.output().contains("delete"));
@@ -78,7 +82,8 @@ fn tail_shows_what_changed(server: &SqlServer) {
 
 #[test]
 fn status_tells_of_a_sync_that_runs_has_stopped_or_has_failed() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3000);
     for target in scene.targets(&MYSQL) {
         let sync = scene.sync(&source, &target);
@@ -95,8 +100,8 @@ fn status_tells_of_a_sync_that_runs_has_stopped_or_has_failed() {
 
         let running = sync.spawn();
         source.run("UPDATE t SET v = v + 1 WHERE id = 3000");
-        let (committed, value) =
-            (source.value("SELECT UTC_TIMESTAMP(3)"), source.value("SELECT v FROM t WHERE id = 3000"));
+        let committed = source.value("SELECT UTC_TIMESTAMP(3)");
+        let value = source.value("SELECT v FROM t WHERE id = 3000");
         wait_until("it is complete", || {
             target.number(&format!("SELECT COUNT(*) FROM _rowtide_status WHERE complete_through >= '{committed}'"))
                 == Ok(1)
@@ -118,9 +123,11 @@ fn status_tells_of_a_sync_that_runs_has_stopped_or_has_failed() {
 
 #[test]
 fn secrets_come_from_variables_and_files() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1);
-    let (user, password) = (format!("u{}", source.name), "hunter2%40@&/?${X} ");
+    let user = format!("u{}", source.name);
+    let password = "hunter2%40@&/?${X} ";
     source.run(format!("CREATE USER {user} IDENTIFIED BY '{password}'; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}"));
     let url = |login: &str| source.url().replace("reader:hunter2-secret", login);
     std::fs::write(scene.path("pipeline.toml"), format!("from = '{}'\nto = '-'", url("${NAME}:${PASSWORD}"))).unwrap();
@@ -150,7 +157,8 @@ pub fn address_of(sync: &Running) -> String {
 
 #[test]
 fn metrics_and_health_follow_the_sync() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 5);
     scene.capture(&source, "all.jsonl").once();
     source.run("UPDATE t SET v = 1 WHERE id < 4; DELETE FROM t WHERE id = 4");

@@ -11,16 +11,19 @@ pub fn new_queue(broker: &Broker) -> (String, RwLockReadGuard<'_, ()>) {
 
 fn everything_is_killed_along_the_way(broker: &Broker) {
     let _alone = broker.calm.write().unwrap_or_else(PoisonError::into_inner);
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
     numbers(&source, "t", 3000);
-    let (load, queue) = (source.load(1, gentle_churn("t", 3000)), broker.url(&source.name));
-    let (capture, consume) =
-        (scene.capture(&source, &queue).with(&["--chunk-rows", "100"]), scene.rowtide.between(&queue, &target.url()));
+    let load = source.load(1, gentle_churn("t", 3000));
+    let queue = broker.url(&source.name);
+    let capture = scene.capture(&source, &queue).with(&["--chunk-rows", "100"]);
+    let consume = scene.rowtide.between(&queue, &target.url());
     let started =
         |sync: &testkit::Rowtide| Some(sync.spawn()).inspect(|running| running.await_log("following")).unwrap();
     let start_consumer = || Some(consume.spawn()).inspect(|running| running.await_log("reading ")).unwrap();
-    let (mut consumers, mut capturing): (Vec<Running>, _) =
-        ((0..3).map(|_| start_consumer()).collect(), started(&capture));
+    let mut consumers: Vec<Running> = (0..3).map(|_| start_consumer()).collect();
+    let mut capturing = started(&capture);
     wait_until("rows arrive", || target.number("SELECT COUNT(*) FROM t").is_ok_and(|count| count > 0));
     for victim in ["consumer", "capture", "broker", "consumer", "capture"] {
         load.wait_for_more(200);
@@ -47,11 +50,13 @@ fn everything_is_killed_along_the_way(broker: &Broker) {
 }
 
 fn once_drains_the_queue_and_a_resync_sweeps(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3000);
     let target = scene.sqlite();
-    let (capture, consume) =
-        (scene.capture(&source, &broker.url(&name)), scene.rowtide.between(&broker.url(&name), &target.url()));
+    let capture = scene.capture(&source, &broker.url(&name));
+    let consume = scene.rowtide.between(&broker.url(&name), &target.url());
     capture.once();
     consume.once().expect(0, &["done: 3,000 changes"]);
     source.run("ALTER TABLE t ADD w INT DEFAULT 2; SET sql_log_bin = 0; DELETE FROM t WHERE id > 10");
@@ -67,7 +72,9 @@ fn once_drains_the_queue_and_a_resync_sweeps(broker: &Broker) {
 }
 
 fn a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     scene.capture(&source, &broker.url(&name)).once();
     scene.write_lines("foreign.jsonl", &["not ours".into()]);
@@ -82,7 +89,9 @@ fn a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters(broker: &Bro
 }
 
 fn a_message_over_the_limit_stops_the_sync_and_loses_nothing(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     // Each of these bytes takes six in JSON.
     let (size, setting) = match broker.tool {
         testkit::Tool::Kafka => (12_000_000, "max.message.bytes"),
@@ -100,10 +109,14 @@ fn a_message_over_the_limit_stops_the_sync_and_loses_nothing(broker: &Broker) {
 }
 
 fn a_deleted_queue_is_never_passed_in_silence(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, target) = (broker.url(&name), scene.sqlite());
-    let (capture, consume) = (scene.capture(&source, &url), scene.rowtide.between(&url, &target.url()));
+    let url = broker.url(&name);
+    let target = scene.sqlite();
+    let capture = scene.capture(&source, &url);
+    let consume = scene.rowtide.between(&url, &target.url());
     capture.once();
     consume.once();
     source.run("DELETE FROM t WHERE id < 5");
@@ -118,9 +131,12 @@ fn a_deleted_queue_is_never_passed_in_silence(broker: &Broker) {
 }
 
 fn tls_and_passwords(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (url, target) = (broker.secure_url(&name, "ca"), scene.sqlite());
+    let url = broker.secure_url(&name, "ca");
+    let target = scene.sqlite();
     let mut refused = vec![scene.capture(&source, &broker.secure_url(&name, "other")).spawn_once()];
     refused.extend(url.contains('@').then(|| scene.rowtide.between(&url.replace("secret", "wrong"), "-").spawn_once()));
     refused.into_iter().for_each(|sync| drop(sync.wait().expect(2, &["fix: "])));
@@ -130,7 +146,9 @@ fn tls_and_passwords(broker: &Broker) {
 }
 
 fn check_passes_and_leaves_no_file(broker: &Broker) {
-    let ((name, _calm), scene, source) = (new_queue(broker), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1);
     source.run("CREATE VIEW seen AS SELECT 1");
     let check = scene.capture(&source, &broker.url(&name)).verb(&["check"]);

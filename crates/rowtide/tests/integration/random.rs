@@ -59,7 +59,8 @@ type Values = Box<dyn Fn(&mut Rng) -> String>;
 
 /// A type, and values for it. The session is lax, so the server makes any of them fit.
 fn column(random: &mut Rng) -> (String, Values) {
-    let (size, fraction) = (random.usize(1..=64), random.usize(..=6));
+    let size = random.usize(1..=64);
+    let fraction = random.usize(..=6);
     let charset = *random.choice(&["utf8mb4", "utf8mb3", "latin1", "gbk", "sjis", "utf16", "utf32", "cp1251"]).unwrap();
     let pick = |random: &mut Rng, names: &[&str]| (*random.choice(names).unwrap()).to_owned();
     let clock = |random: &mut Rng, hours: u32| {
@@ -136,7 +137,8 @@ fn check_both_paths(source: &Database, create: &str, fill: &str) {
         };
         scene.lines(file).iter().map(row).collect()
     };
-    let (logged, copied) = (rows("log.jsonl"), rows("copy.jsonl"));
+    let logged = rows("log.jsonl");
+    let copied = rows("copy.jsonl");
     assert_eq!(logged.len(), copied.len());
     logged.iter().zip(&copied).for_each(|(logged, copied)| assert_eq!(logged, copied));
     for target in scene.targets(source.server) {
@@ -148,7 +150,9 @@ fn check_both_paths(source: &Database, create: &str, fill: &str) {
 on_both!(random_schemas_and_values, every_character_set, random_ddl_and_writes_with_kills);
 
 fn random_schemas_and_values(server: &SqlServer) {
-    let (mut random, mut create, mut fill) = (seeded(), String::new(), String::new());
+    let mut random = seeded();
+    let mut create = String::new();
+    let mut fill = String::new();
     for table in 0..25 {
         let columns: Vec<_> = (0..random.u8(1..20)).map(|_| column(&mut random)).collect();
         let definitions: String =
@@ -167,7 +171,8 @@ fn random_schemas_and_values(server: &SqlServer) {
 
 /// Each gets every single byte, random longer codes, and whatever it has of a spread of Unicode.
 fn every_character_set(server: &SqlServer) {
-    let (source, mut random) = (server.database(), seeded());
+    let source = server.database();
+    let mut random = seeded();
     let charsets: Vec<_> = source.client().rows("SHOW CHARACTER SET").iter().map(|row| row.text(0)).collect();
     let columns: String =
         charsets.iter().map(|charset| format!(", c_{charset} TEXT CHARACTER SET {charset}")).collect();
@@ -205,7 +210,8 @@ fn every_character_set(server: &SqlServer) {
 fn random_statement(random: &mut Rng, source: &Database) -> String {
     let [table, other] = [(); 2].map(|()| format!("t{}", random.u8(..3)));
     let [name, new_name] = [(); 2].map(|()| format!("c{}", random.u8(..6)));
-    let (id, (kind, values)) = (random.u8(..40), column(random));
+    let id = random.u8(..40);
+    let (kind, values) = column(random);
     let place = *random.choice(&["", " FIRST", " AFTER id"]).unwrap();
     let plain = *random
         .choice(&["INT", "BIGINT", "VARCHAR(20)", "VARCHAR(90)", "TEXT", "DECIMAL(12, 2)", "DECIMAL(16, 4)"])
@@ -238,9 +244,12 @@ fn random_statement(random: &mut Rng, source: &Database) -> String {
 }
 
 fn random_ddl_and_writes_with_kills(server: &SqlServer) {
-    let (scene, source, mut random) = (Scene::new(), server.database(), seeded());
+    let scene = Scene::new();
+    let source = server.database();
+    let mut random = seeded();
     source.run("CREATE TABLE model (id INT PRIMARY KEY, part INT NOT NULL DEFAULT 0, c0 INT); CREATE TABLE t0 LIKE model; CREATE TABLE t1 LIKE model; CREATE TABLE t2 LIKE model");
-    let (targets, mut client) = (scene.targets(server), source.client());
+    let targets = scene.targets(server);
+    let mut client = source.client();
     let urls = targets.iter().map(|target| target.url()).chain(["all.jsonl".into()]);
     let syncs: Vec<_> = urls.map(|to| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "7"])).collect();
     for round in 0..6 {

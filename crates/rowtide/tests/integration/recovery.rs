@@ -31,7 +31,8 @@ fn clone(from: &Target, to: &Target) {
 
 #[test]
 fn a_deleted_or_restored_target_is_copied_again() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     numbers(&source, "other", 5);
     for (target, backup) in scene.targets(&MYSQL).iter().zip(scene.targets(&MYSQL)) {
@@ -54,7 +55,8 @@ fn a_deleted_or_restored_target_is_copied_again() {
 
 #[test]
 fn a_target_lost_under_a_running_sync_is_copied_again() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     for target in scene.targets(&MYSQL) {
         let running = scene.sync(&source, &target).spawn();
@@ -72,10 +74,12 @@ fn a_target_lost_under_a_running_sync_is_copied_again() {
 
 #[test]
 fn a_backup_takes_the_name_of_a_sqlite_file_under_a_running_sync() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     numbers(&source, "busy", 1);
-    let (target, backup) = (scene.sqlite(), scene.path("backup.db"));
+    let target = scene.sqlite();
+    let backup = scene.path("backup.db");
     let Target::Sqlite(path) = &target else { unreachable!() };
     let sync = scene.sync(&source, &target);
     sync.once();
@@ -93,10 +97,13 @@ fn a_backup_takes_the_name_of_a_sqlite_file_under_a_running_sync() {
 
 #[test]
 fn a_table_that_is_restored_from_before_its_last_copy_stops_the_sync() {
-    let (scene, source, backup) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let backup = MYSQL.extra_database();
     numbers(&source, "t", 20);
     let target = Target::MySql(MYSQL.extra_database());
-    let (sync, kept) = (scene.sync(&source, &target), format!("{}.t", backup.name));
+    let sync = scene.sync(&source, &target);
+    let kept = format!("{}.t", backup.name);
     sync.once();
     target.run(&format!("RENAME TABLE t TO {kept}"));
     source.run("UPDATE t SET v = 1");
@@ -110,9 +117,11 @@ fn a_table_that_is_restored_from_before_its_last_copy_stops_the_sync() {
 
 #[test]
 fn a_file_is_truncated_and_grows_past_a_running_reader_or_writer() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    let capture = scene.capture(&source, "t.jsonl");
+    let target = scene.sqlite();
     capture.once();
     let reader = scene.rowtide.between("t.jsonl", &target.url()).spawn();
     target.await_equal(&source, &reader);
@@ -136,7 +145,8 @@ fn a_file_is_truncated_and_grows_past_a_running_reader_or_writer() {
 
 #[test]
 fn lost_stale_and_foreign_states_lead_to_an_equal_target() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
     for (index, target) in scene.targets(&MYSQL).iter().enumerate() {
         let state = |name: &str| format!("{name}{index}");
@@ -162,7 +172,8 @@ fn lost_stale_and_foreign_states_lead_to_an_equal_target() {
 
 #[test]
 fn the_clock_starts_above_all_that_the_target_records() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let target = scene.sqlite();
     scene.sync(&source, &target).with(&["--state", "first"]).once();
@@ -175,9 +186,11 @@ fn the_clock_starts_above_all_that_the_target_records() {
 
 #[test]
 fn a_deleted_or_shortened_file_gets_a_new_copy() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    let capture = scene.capture(&source, "t.jsonl");
+    let target = scene.sqlite();
     let apply = scene.rowtide.between("t.jsonl", &target.url());
     capture.once();
     apply.once();
@@ -199,9 +212,11 @@ fn a_deleted_or_shortened_file_gets_a_new_copy() {
 
 #[test]
 fn a_reader_of_a_file_mends_a_lost_target_or_says_what_to_run() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 20);
-    let (capture, target) = (scene.capture(&source, "t.jsonl"), scene.sqlite());
+    let capture = scene.capture(&source, "t.jsonl");
+    let target = scene.sqlite();
     let apply = scene.rowtide.between("t.jsonl", &target.url());
     capture.once();
     apply.once();
@@ -225,9 +240,12 @@ fn a_target_that_crashes_and_loses_commits_gets_them_again() {
         Product::MariaDb,
         &["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0", "--innodb-flush-log-at-timeout=2700"],
     );
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(server.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(server.extra_database());
     numbers(&source, "t", 1000);
-    let (running, load) = (scene.sync(&source, &target).spawn(), source.load(2, gentle_churn("t", 1000)));
+    let running = scene.sync(&source, &target).spawn();
+    let load = source.load(2, gentle_churn("t", 1000));
     running.await_log("copied");
     load.wait_for_more(800);
     server.restart();
@@ -238,7 +256,9 @@ fn a_target_that_crashes_and_loses_commits_gets_them_again() {
 
 #[test]
 fn a_running_sync_notices_another_state_at_its_very_next_change() {
-    let (scene, elsewhere, source) = (Scene::new(), Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let elsewhere = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     for target in scene.targets(&MYSQL) {
         let running = scene.sync(&source, &target).spawn();

@@ -16,7 +16,8 @@ fn index_count(target: &Target, name: &str) -> Result<i64, String> {
 
 #[test]
 fn the_users_indexes_and_dropped_tables_stay_in_the_target() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT NOT NULL UNIQUE, c INT); INSERT INTO t VALUES (1, 2, 3, 4)",
     );
@@ -44,7 +45,8 @@ fn the_users_indexes_and_dropped_tables_stay_in_the_target() {
 
 #[test]
 fn rows_stay_in_view_through_an_online_migrations_swap() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3000);
     for (target, (shadow, old)) in scene.targets(&MYSQL).iter().zip([("_t_gho", "_t_del"), ("_t_new", "_t_old")]) {
         let running = scene.sync(&source, target).with(&["--chunk-rows", "50"]).spawn();
@@ -67,7 +69,8 @@ fn rows_stay_in_view_through_an_online_migrations_swap() {
 
 #[test]
 fn on_schema_change_stop_stops_right_before_it() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let target = scene.sqlite();
     let stopping = scene.sync(&source, &target).with(&["--on-schema-change", "stop"]);
@@ -84,10 +87,12 @@ fn on_schema_change_stop_stops_right_before_it() {
 on_both!(ddl_during_a_copy, ddl_that_the_log_does_not_show, cascades_cost_a_copy_only_when_they_can_act);
 
 fn ddl_during_a_copy(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 6000);
     source.run("ALTER TABLE t ADD a INT DEFAULT 1, ADD b INT DEFAULT 2");
-    let (target, load) = (scene.sqlite(), source.load(1, gentle_churn("t", 6000)));
+    let target = scene.sqlite();
+    let load = source.load(1, gentle_churn("t", 6000));
     let running = scene.sync(&source, &target).with(&["--chunk-rows", "10", "-v"]).spawn();
     for (step, ddl) in ["CHANGE a b INT, CHANGE b a INT", "ADD c INT DEFAULT 3 FIRST", "DROP a", "MODIFY b VARCHAR(5)"]
         .iter()
@@ -101,7 +106,8 @@ fn ddl_during_a_copy(server: &SqlServer) {
 }
 
 fn ddl_that_the_log_does_not_show(server: &SqlServer) {
-    let (scene, source) = (Scene::new(), server.database());
+    let scene = Scene::new();
+    let source = server.database();
     numbers(&source, "t", 3);
     let target = scene.sqlite();
     let running = scene.sync(&source, &target).spawn();
@@ -116,15 +122,19 @@ fn ddl_that_the_log_does_not_show(server: &SqlServer) {
 }
 
 fn cascades_cost_a_copy_only_when_they_can_act(server: &SqlServer) {
-    let (scene, source, elsewhere) = (Scene::new(), server.database(), server.extra_database());
+    let scene = Scene::new();
+    let source = server.database();
+    let elsewhere = server.extra_database();
     numbers(&elsewhere, "parent", 1000);
     source.run(format!(
         "CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES {0}.parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
          INSERT INTO child SELECT id FROM {0}.parent",
         elsewhere.name
     ));
-    let (target, careless) = (scene.sqlite(), scene.sqlite());
-    let (sync, ignoring) = (scene.sync(&source, &target), scene.sync(&source, &careless).with(&["--ignore-cascades"]));
+    let target = scene.sqlite();
+    let careless = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    let ignoring = scene.sync(&source, &careless).with(&["--ignore-cascades"]);
     sync.once();
     ignoring.once();
     elsewhere.run("UPDATE parent SET v = 1; INSERT INTO parent VALUES (5000, 0); SET foreign_key_checks = 0; DELETE FROM parent WHERE id = 5000");
@@ -151,7 +161,8 @@ fn cascades_cost_a_copy_only_when_they_can_act(server: &SqlServer) {
 
 #[test]
 fn statements_on_system_tables_are_harmless() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let capture = scene.capture(&source, "t.jsonl");
     capture.once();
@@ -166,7 +177,8 @@ fn statements_on_system_tables_are_harmless() {
 
 #[test]
 fn rows_keep_the_schema_that_they_were_written_under() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let capture = scene.capture(&source, "t.jsonl");
     capture.once();
     source.run(
@@ -189,8 +201,10 @@ fn rows_keep_the_schema_that_they_were_written_under() {
 /// MySQL makes the two halves of a repeated hour one when it copies a table.
 #[test]
 fn timestamps_that_an_alter_shifts_are_copied_again() {
-    let (scene, server) = (Scene::new(), testkit::SqlServer::start(crate::support::mysql_product(), &[]));
-    let (source, target) = (server.database(), scene.sqlite());
+    let scene = Scene::new();
+    let server = testkit::SqlServer::start(crate::support::mysql_product(), &[]);
+    let source = server.database();
+    let target = scene.sqlite();
     source.run(
         "SET sql_log_bin = 0; INSERT INTO mysql.time_zone VALUES (9999, 'N'); INSERT INTO mysql.time_zone_name VALUES ('Autumn', 9999);
          INSERT INTO mysql.time_zone_transition_type VALUES (9999, 0, 3600, 0, 'W'), (9999, 1, 7200, 1, 'S');

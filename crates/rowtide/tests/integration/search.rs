@@ -17,7 +17,9 @@ fn source_of(target: &Target, table: &str, id: &str) -> Value {
 fn the_guide_leads_to_a_working_search() {
     let guide = include_str!("../../../../docs/search.md");
     let block = |language: &str| guide.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0;
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(block("sql"));
     scene.sync(&source, &target).once();
     let query: Value = serde_json::from_str(guide.split("-d '").nth(1).unwrap().split_once('\'').unwrap().0).unwrap();
@@ -27,7 +29,9 @@ fn the_guide_leads_to_a_working_search() {
 
 #[test]
 fn awkward_values_and_names_are_kept_and_can_be_searched() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         r#"SET sql_mode = ''; CREATE TABLE `Odd Name` (k VARCHAR(700) PRIMARY KEY, `a.b` BIGINT UNSIGNED, a DECIMAL(65, 5), _id DATETIME(3), `.x` DATE, `p..q%` JSON, _rowtide DOUBLE);
         INSERT INTO `Odd Name` VALUES ('plain key', 18446744073709551615, CONCAT(REPEAT('9', 60), '.12345'), '0000-00-00', '0000-00-00', '{"": [1, {"a": 1}, "x"]}', 1e300),
@@ -58,8 +62,10 @@ fn awkward_values_and_names_are_kept_and_can_be_searched() {
 
 #[test]
 fn deletes_and_sweeps_outlast_a_restart() {
-    let (scene, server) = (Scene::new(), testkit::Search::start(SEARCH.tool));
-    let (target, source) = (server.target(), MYSQL.database());
+    let scene = Scene::new();
+    let server = testkit::Search::start(SEARCH.tool);
+    let target = server.target();
+    let source = MYSQL.database();
     let older = crate::hbase::delete_and_truncate(&scene, &source, &target);
     server.restart();
     scene.apply(&older, &target);
@@ -71,7 +77,9 @@ fn deletes_and_sweeps_outlast_a_restart() {
 
 #[test]
 fn a_template_is_respected_and_what_it_rejects_is_named() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let mappings = json!({"dynamic": "strict", "properties": {"code": {"type": "integer"}, "attrs": {"properties": {"size": {"type": "long"}}}}});
     let template = json!({"index_patterns": [format!("{}t", target.name())], "template": {"settings": {"number_of_shards": 2}, "mappings": mappings}});
     SEARCH.ask("PUT", &format!("_index_template/{}", target.name()), &template);
@@ -93,9 +101,12 @@ fn a_template_is_respected_and_what_it_rejects_is_named() {
 
 #[test]
 fn a_new_type_moves_the_users_alias_too_and_a_lost_index_is_copied_again() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1500);
-    let (sync, name) = (scene.sync(&source, &target), target.name());
+    let sync = scene.sync(&source, &target);
+    let name = target.name();
     sync.once();
     SEARCH.ask(
         "POST",
@@ -116,7 +127,9 @@ fn a_new_type_moves_the_users_alias_too_and_a_lost_index_is_copied_again() {
 
 #[test]
 fn an_index_of_the_users_is_left_alone() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     SEARCH.ask("PUT", &format!("{}t/_doc/9?refresh=true", target.name()), &json!({"mine": true}));
     scene.sync(&source, &target).run().expect(2, &["rowtide did not create", "--rename-table"]);
@@ -143,7 +156,8 @@ fn relay(
         for mut client in listener.incoming().flatten() {
             let mut head = Vec::new();
             while !head.ends_with(b"\r\n\r\n") && (&client).take(1).read_to_end(&mut head).unwrap_or(0) == 1 {}
-            let (head, mut body) = (String::from_utf8(head).unwrap(), Vec::new());
+            let head = String::from_utf8(head).unwrap();
+            let mut body = Vec::new();
             let [method, path, ..] = head.split(' ').collect::<Vec<_>>()[..] else { continue };
             let length = head
                 .split_once("content-length: ")
@@ -164,7 +178,9 @@ fn relay(
 
 #[test]
 fn a_full_queue_is_waited_for() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     // The first bulks get a refusal of the whole, and of the one item.
     let item =
         r#"{"items":[{"index":{"status":429,"error":{"type":"rejected_execution_exception","reason":"full"}}}]}"#;
@@ -179,7 +195,9 @@ fn a_full_queue_is_waited_for() {
 
 #[test]
 fn a_lost_page_of_a_scan_is_read_again() {
-    let (target, scene, source) = (SEARCH.target(), Scene::new(), MYSQL.database());
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     let mut has_lost = false;
     let url = relay(&target, move |method, address, body| {
         if method == "POST" && address.ends_with("_search/scroll") && !std::mem::replace(&mut has_lost, true) {

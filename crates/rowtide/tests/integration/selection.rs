@@ -5,15 +5,14 @@ use testkit::{eventually, wait_until};
 
 #[test]
 fn resync_mends_one_table_whether_or_not_a_sync_runs() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "a", 20);
     numbers(&source, "b", 20);
     numbers(&source, "left_out", 1);
     for target in scene.targets(&MYSQL) {
-        let (bare, spoil) = (
-            scene.sync(&source, &target),
-            "DELETE FROM a WHERE id = 1; UPDATE a SET v = 9; INSERT INTO a VALUES (77, 7, 1)",
-        );
+        let bare = scene.sync(&source, &target);
+        let spoil = "DELETE FROM a WHERE id = 1; UPDATE a SET v = 9; INSERT INTO a VALUES (77, 7, 1)";
         let sync = bare.with(&["--exclude", "left_out"]);
         bare.verb(&["resync", "a"]).run().expect(2, &["no sync has kept its state"]);
         sync.once();
@@ -36,7 +35,8 @@ fn resync_mends_one_table_whether_or_not_a_sync_runs() {
 
 #[test]
 fn tables_join_and_leave_without_disturbing_the_others() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     ["a", "b", "c"].iter().for_each(|table| numbers(&source, table, 20));
     let target = scene.sqlite();
     let select = |tables: &str| {
@@ -61,7 +61,8 @@ fn tables_join_and_leave_without_disturbing_the_others() {
 
 #[test]
 fn a_table_that_joins_with_new_shaping_waits_for_a_restart() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "a", 3);
     source.run("CREATE TABLE people (id INT PRIMARY KEY, ssn TEXT); INSERT INTO people VALUES (1, 'private')");
     std::fs::write(scene.path("pipeline.toml"), "tables = 'a'").unwrap();
@@ -79,7 +80,8 @@ fn a_table_that_joins_with_new_shaping_waits_for_a_restart() {
 
 #[test]
 fn a_new_table_without_a_key_holds_up_no_other() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "a", 3);
     let target = scene.sqlite();
     let running = scene.sync(&source, &target).spawn();
@@ -94,9 +96,11 @@ fn a_new_table_without_a_key_holds_up_no_other() {
 
 #[test]
 fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
-    let (user, target) = (format!("u{}", source.name), scene.sqlite());
+    let user = format!("u{}", source.name);
+    let target = scene.sqlite();
     source.run(format!(
         "CREATE USER {user} IDENTIFIED BY 'hunter2-secret'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user}; GRANT SELECT ON t TO {user};
          CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)"
@@ -118,14 +122,16 @@ fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
 
 #[test]
 fn a_year_without_its_century_is_refused() {
-    let (scene, source) = (Scene::new(), crate::support::MARIADB.database());
+    let scene = Scene::new();
+    let source = crate::support::MARIADB.database();
     source.run("CREATE TABLE t (id INT PRIMARY KEY, y YEAR(2))");
     scene.capture(&source, "-").run().expect(2, &["has the type year(2)", "--exclude t"]);
 }
 
 #[test]
 fn a_table_that_shows_the_rows_of_others_is_refused() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run("CREATE TABLE part (id INT PRIMARY KEY) ENGINE = MyISAM; CREATE TABLE whole (id INT PRIMARY KEY) ENGINE = MERGE UNION = (part)");
     scene.capture(&source, "-").run().expect(2, &["whole has the engine mrg_myisam", "--exclude whole"]);
 }

@@ -26,9 +26,11 @@ fn assert_no_trace(scene: &Scene) {
 
 #[test]
 fn hidden_values_stay_hidden_through_schema_changes() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
-    let (target, names) = (scene.sqlite(), ["--rename-table", "users=people", "--rename-column", "users.note=remark"]);
+    let target = scene.sqlite();
+    let names = ["--rename-table", "users=people", "--rename-column", "users.note=remark"];
     let syncs = [
         scene.sync(&source, &target),
         scene.capture(&source, "all.jsonl"),
@@ -61,9 +63,11 @@ fn hidden_values_stay_hidden_through_schema_changes() {
 
 #[test]
 fn a_rename_uncovers_nothing() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
-    let (plain, hidden) = (scene.capture(&source, "all.jsonl"), hiding(scene.capture(&source, "hidden.jsonl")));
+    let plain = scene.capture(&source, "all.jsonl");
+    let hidden = hiding(scene.capture(&source, "hidden.jsonl"));
     [&plain, &hidden].iter().for_each(|sync| drop(sync.once()));
     source.run("ALTER TABLE users CHANGE email old VARCHAR(40), ADD email TEXT; UPDATE users SET note = 'x'");
     plain.once();
@@ -83,7 +87,8 @@ fn a_rename_uncovers_nothing() {
 
 #[test]
 fn a_rename_uncovers_nothing_while_the_schema_is_unknown() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
     let hidden = hiding(scene.capture(&source, "hidden.jsonl"));
     hidden.once();
@@ -97,7 +102,8 @@ fn a_rename_uncovers_nothing_while_the_schema_is_unknown() {
 
 #[test]
 fn the_backlog_stays_hidden_when_the_rules_follow_the_source() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
     let hide = |columns: &str| scene.capture(&source, "out.jsonl").with(&["--exclude-columns", columns]);
     hide("users.pin,*.email,*.salary").once();
@@ -113,7 +119,8 @@ fn the_backlog_stays_hidden_when_the_rules_follow_the_source() {
 
 #[test]
 fn a_renamed_column_stays_hidden_in_a_table_that_leaves_and_comes_back() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
     numbers(&source, "other", 1);
     let sync = scene.capture(&source, "out.jsonl").with(&["--exclude-columns", "*.pin,*.email,*.salary"]);
@@ -135,7 +142,8 @@ fn a_renamed_column_stays_hidden_in_a_table_that_leaves_and_comes_back() {
 
 #[test]
 fn new_rules_copy_their_tables_again_and_stop_a_reader_of_messages() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
     numbers(&source, "other", 3);
     scene.capture(&source, "all.jsonl").once();
@@ -163,7 +171,9 @@ fn new_rules_copy_their_tables_again_and_stop_a_reader_of_messages() {
 
 #[test]
 fn tables_of_several_databases_get_names_of_their_own() {
-    let (scene, source, other) = (Scene::new(), MYSQL.database(), MYSQL.extra_database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let other = MYSQL.extra_database();
     numbers(&source, "t", 3);
     numbers(&source, "u", 1);
     numbers(&other, "t", 5);
@@ -181,7 +191,8 @@ fn tables_of_several_databases_get_names_of_their_own() {
 
 #[test]
 fn rules_that_cannot_hold_are_refused() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(USERS);
     numbers(&source, "t", 1);
     let refuse =

@@ -4,7 +4,9 @@ use crate::support::{MYSQL, Scene, gentle_churn, numbers};
 use testkit::{Running, Target};
 
 fn hand_over(lose: impl FnOnce(Running) -> Option<Running>) {
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
     numbers(&source, "t", 500);
     let sync = scene.sync(&source, &target).with(&["--state", &(target.url() + "_state")]);
     let leader = sync.spawn();
@@ -50,10 +52,13 @@ fn the_leader_is_frozen_and_woken() {
 
 #[test]
 fn a_writer_that_is_cut_off_in_a_transaction_holds_up_no_other() {
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
     numbers(&source, "t", 3);
     scene.capture(&source, "all.jsonl").once();
-    let (lines, Target::MySql(database)) = (scene.lines("all.jsonl"), &target) else { unreachable!() };
+    let lines = scene.lines("all.jsonl");
+    let Target::MySql(database) = &target else { unreachable!() };
     scene.apply(&lines[..2], &target);
     // This holds the writer in its transaction until it is frozen.
     let mut blocker = database.client();

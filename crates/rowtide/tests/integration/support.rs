@@ -1,3 +1,5 @@
+//! The servers that the tests share, each started at its first use, and the helpers that most tests need.
+
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -112,7 +114,8 @@ pub fn numbers(source: &Database, name: &str, rows: u32) {
 /// Inserts, updates, deletes and key changes on a table of `numbers`.
 pub fn churn(table: &'static str, keys: u32) -> impl Fn(&mut fastrand::Rng) -> String + Send + Sync {
     move |random| {
-        let (id, other) = (random.u32(1..keys + keys / 10), random.u32(1..keys + keys / 10));
+        let id = random.u32(1..keys + keys / 10);
+        let other = random.u32(1..keys + keys / 10);
         match random.u8(..10) {
             0 | 1 => format!("DELETE FROM {table} WHERE id = {id}"),
             2..5 => format!("INSERT INTO {table} (id) VALUES ({id}), ({other}) ON DUPLICATE KEY UPDATE v = v + 1"),

@@ -1,3 +1,5 @@
+//! TLS to the source.
+
 use crate::support::{MARIADB, Scene, mysql_product, numbers};
 use testkit::SqlServer;
 
@@ -33,6 +35,7 @@ fn each_ssl_mode_checks_what_it_promises() {
 
 #[test]
 fn required_never_falls_back_to_plain_text() {
-    let (scene, source) = (Scene::new(), MARIADB.database());
+    let scene = Scene::new();
+    let source = MARIADB.database();
     scene.rowtide.between(&(source.url() + "?ssl-mode=REQUIRED"), "-").run().expect(2, &["does not offer TLS"]);
 }

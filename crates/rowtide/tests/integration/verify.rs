@@ -6,12 +6,15 @@ use testkit::Target;
 
 #[test]
 fn a_busy_target_that_is_true_raises_no_alarm() {
-    let (scene, source, target) = (Scene::new(), MYSQL.database(), Target::MySql(MYSQL.extra_database()));
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
     numbers(&source, "t", 300);
     // The target is always some way behind.
     let proxy = testkit::Proxy::delaying(MYSQL.port, std::time::Duration::from_millis(30));
     let far = target.url().replace(&format!("127.0.0.1:{}", MYSQL.port), &proxy.address);
-    let (running, load) = (scene.rowtide.between(&source.url(), &far).spawn(), source.load(3, gentle_churn("t", 300)));
+    let running = scene.rowtide.between(&source.url(), &far).spawn();
+    let load = source.load(3, gentle_churn("t", 300));
     running.await_log("copied");
     for _ in 0..10 {
         load.wait_for_more(10);
@@ -21,14 +24,16 @@ fn a_busy_target_that_is_true_raises_no_alarm() {
 
 #[test]
 fn rows_are_mended_through_a_queue() {
-    let ((name, _calm), scene, source) = (new_queue(&KAFKA), Scene::new(), MYSQL.database());
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 2000);
-    let (target, url) = (scene.sqlite(), KAFKA.url(&name));
-    let (capture, consumer) = (
-        scene.capture(&source, &url).with(&["--state", "capture"]).spawn(),
-        scene.rowtide.between(&url, &target.url()).spawn(),
-    );
+    let target = scene.sqlite();
+    let url = KAFKA.url(&name);
+    let capture = scene.capture(&source, &url).with(&["--state", "capture"]).spawn();
+    let consumer = scene.rowtide.between(&url, &target.url()).spawn();
     target.await_equal(&source, &consumer);
+    target.await_swept("t");
     let load = source.load(1, gentle_churn("t", 100));
     target.run("UPDATE t SET v = 7 WHERE id = 500; DELETE FROM t WHERE id = 600; INSERT INTO t VALUES (9000, 0, 0)");
     let verify = scene.sync(&source, &target).verb(&["verify"]);
@@ -41,7 +46,8 @@ fn rows_are_mended_through_a_queue() {
 
 #[test]
 fn a_difference_is_exit_status_1_and_a_missing_table_is_copied() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     numbers(&source, "lost", 3);
     let target = scene.sqlite();

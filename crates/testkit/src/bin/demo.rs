@@ -18,7 +18,9 @@ const SHOP: &str = "
     INSERT INTO orders (customer_id, sku, status, total) SELECT c.id, p.sku, 'paid', p.price FROM customers c, products p";
 
 fn shopping(random: &mut fastrand::Rng) -> String {
-    let (order, customer, product) = (random.u32(1..50_000), random.u32(1..=500), random.u32(1..=100));
+    let order = random.u32(1..50_000);
+    let customer = random.u32(1..=500);
+    let product = random.u32(1..=100);
     let write = match random.u8(..10) {
         0 => format!("DELETE FROM orders WHERE id = {order}"),
         1..5 => format!("UPDATE orders SET status = 'shipped' WHERE id = {order}"),
@@ -33,13 +35,15 @@ fn shopping(random: &mut fastrand::Rng) -> String {
 fn main() {
     let beside = || std::env::current_exe().expect("our own path").with_file_name("rowtide");
     let program = std::env::args_os().nth(1).map_or_else(beside, PathBuf::from);
-    let (started, product) = (Instant::now(), Product::any().unwrap_or_else(|lack| panic!("{lack}")));
+    let started = Instant::now();
+    let product = Product::any().unwrap_or_else(|lack| panic!("{lack}"));
     let say = |text: &str| println!("[{:5.1} s] {text}", started.elapsed().as_secs_f64());
 
     say(&format!("Starting a private {product}, and loading a small shop."));
     let server = SqlServer::start(product, &[]);
     server.client().run(SHOP);
-    let (shop, folder) = (server.database_named("shop"), tempfile::tempdir().expect("a temporary folder"));
+    let shop = server.database_named("shop");
+    let folder = tempfile::tempdir().expect("a temporary folder");
     let target = Target::Sqlite(folder.path().join("shop.db"));
     let shoppers = shop.load(2, shopping);
 

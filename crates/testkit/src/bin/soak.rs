@@ -4,7 +4,8 @@ use std::time::Duration;
 use testkit::soak::{self, ROUTES, STORES};
 
 fn main() {
-    let (mut minutes, mut seed) = (30, 1);
+    let mut minutes = 30;
+    let mut seed = 1;
     for pair in std::env::args().skip(1).collect::<Vec<_>>().chunks(2) {
         match (pair[0].as_str(), pair.get(1).and_then(|value| value.parse().ok())) {
             ("--minutes", Some(value)) => minutes = value,

@@ -50,7 +50,8 @@ impl Fault {
     }
 
     pub fn strike(self, round: &mut Round<'_>) {
-        let (time, consumer) = (Duration::from_millis(round.random.u64(500..6000)), round.random.usize(..2));
+        let time = Duration::from_millis(round.random.u64(500..6000));
+        let consumer = round.random.usize(..2);
         let is_for_consumer = matches!(self, KillConsumer | FreezeConsumer);
         let signal = |round: &Round<'_>, name: &str| {
             if is_for_consumer { &round.consumers[consumer] } else { &round.capture }.running.signal(name)

@@ -19,8 +19,11 @@ const BANK: &str = "
     INSERT INTO items SELECT (a.id - 1) * 5 + b.id, 'item', 0, b.id FROM accounts a, accounts b WHERE b.id <= 5";
 
 fn business(random: &mut fastrand::Rng) -> String {
-    let (from, to, amount) = (random.u32(1..=ACCOUNTS), random.u32(1..=ACCOUNTS), random.u32(1..10_000));
-    let (shelf, other) = (random.u32(1..=ITEMS), random.u32(1..=ITEMS));
+    let from = random.u32(1..=ACCOUNTS);
+    let to = random.u32(1..=ACCOUNTS);
+    let amount = random.u32(1..10_000);
+    let shelf = random.u32(1..=ITEMS);
+    let other = random.u32(1..=ITEMS);
     let moved = |id: u32, sign: char| {
         format!("UPDATE accounts SET balance = balance {sign} {amount} / 100, changes = changes + 1 WHERE id = {id};")
     };
@@ -40,8 +43,8 @@ fn business(random: &mut fastrand::Rng) -> String {
 
 /// About half of these fail, as the table does not fit them just then.
 fn schema_change(random: &mut fastrand::Rng) -> String {
-    let (table, [one, other]) =
-        (["accounts", "items"][random.usize(..2)], [(); 2].map(|()| ["a", "b", "c"][random.usize(..3)]));
+    let table = ["accounts", "items"][random.usize(..2)];
+    let [one, other] = [(); 2].map(|()| ["a", "b", "c"][random.usize(..3)]);
     let change = match random.u8(..12) {
         0..3 => format!("ALTER TABLE {table} ADD {one} INT DEFAULT {}", random.u8(..)),
         3 | 4 => format!("ALTER TABLE {table} DROP {one}"),
@@ -93,7 +96,8 @@ impl<'a> Round<'a> {
         store: Store,
         random: fastrand::Rng,
     ) -> Self {
-        let (folder, source) = (tempfile::tempdir().expect("a temporary folder"), servers.source.extra_database());
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let source = servers.source.extra_database();
         source.run(BANK);
         let (target, port) = match store {
             Store::Sqlite => (Target::Sqlite(folder.path().join("bank.db")), None),
@@ -104,12 +108,12 @@ impl<'a> Round<'a> {
         let proxies: Vec<_> = [servers.source.port].into_iter().chain(port).map(Proxy::to).collect();
         let to =
             port.map_or(target.url(), |port| target.url().replace(&format!("127.0.0.1:{port}"), &proxies[1].address));
-        let (rowtide, queue) = (Rowtide::new(program, folder.path()), broker.map(|broker| broker.url("bank")));
+        let rowtide = Rowtide::new(program, folder.path());
+        let queue = broker.map(|broker| broker.url("bank"));
         let consume = |queue: &String| Process::start(rowtide.between(queue, &to), "reading");
         let consumers = queue.iter().chain(&queue).map(consume).collect();
         let capture = rowtide.between(&source.url_at(&proxies[0].address), queue.as_ref().unwrap_or(&to));
         let capture = Process::start(capture.with(&["--state", "state", "--chunk-rows", "100"]), "following");
-        let (loads, statements, strict_looks) = Default::default();
         Self {
             servers,
             broker,
@@ -119,10 +123,10 @@ impl<'a> Round<'a> {
             consumers,
             proxies,
             random,
-            loads,
-            statements,
+            loads: Vec::new(),
+            statements: 0,
             seen: Some(HashMap::new()),
-            strict_looks,
+            strict_looks: 0,
             folder,
         }
     }
@@ -150,8 +154,8 @@ impl<'a> Round<'a> {
     pub fn watch(&mut self, time: Duration) {
         let end = Instant::now() + time;
         while Instant::now() < end {
-            let (logs, found) =
-                (self.logs(), self.seen.as_ref().and_then(|_| self.target.pairs("accounts", ["id", "changes"]).ok()));
+            let logs = self.logs();
+            let found = self.seen.as_ref().and_then(|_| self.target.pairs("accounts", ["id", "changes"]).ok());
             if let Some((seen, found)) = self.seen.as_mut().zip(found) {
                 self.strict_looks += 1;
                 for [id, changes] in found {
@@ -168,7 +172,8 @@ impl<'a> Round<'a> {
 
     /// Returns the faults that it has come through.
     pub fn run(mut self, end: Instant, outcome: &mut Outcome) -> Vec<&'static str> {
-        let (mut faults, middle) = (Vec::new(), Instant::now() + end.saturating_duration_since(Instant::now()) / 2);
+        let mut faults = Vec::new();
+        let middle = Instant::now() + end.saturating_duration_since(Instant::now()) / 2;
         self.renew_load();
         for (until, may_crash) in [(middle, false), (end, true)] {
             self.seen.take_if(|_| may_crash);
@@ -190,8 +195,8 @@ impl<'a> Round<'a> {
                 .compare(&self.source)
                 .map_err(|difference| format!("after {faults:?}: {difference}\n{}", self.logs()))
         });
-        (outcome.statements, outcome.strict_looks) =
-            (outcome.statements + self.statements, outcome.strict_looks + self.strict_looks);
+        outcome.statements += self.statements;
+        outcome.strict_looks += self.strict_looks;
         faults
     }
 }

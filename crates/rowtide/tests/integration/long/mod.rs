@@ -8,7 +8,8 @@ use testkit::SqlServer;
 
 #[test]
 fn everyday_ddl_on_a_million_rows_reads_no_chunk_again() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 1_000_000);
     let targets = scene.targets(&MYSQL);
     targets.iter().for_each(|target| drop(scene.sync(&source, target).once()));
@@ -25,8 +26,11 @@ fn everyday_ddl_on_a_million_rows_reads_no_chunk_again() {
 
 #[test]
 fn a_log_file_past_4_gib() {
-    let (scene, server) = (Scene::new(), SqlServer::start(mysql_product(), &[]));
-    let (source, elsewhere, target) = (server.database(), server.extra_database(), scene.sqlite());
+    let scene = Scene::new();
+    let server = SqlServer::start(mysql_product(), &[]);
+    let source = server.database();
+    let elsewhere = server.extra_database();
+    let target = scene.sqlite();
     numbers(&source, "t", 3);
     elsewhere.run("CREATE TABLE void (b LONGBLOB) ENGINE = BLACKHOLE");
     let sync = scene.rowtide.between(&(source.url() + "?ssl-mode=DISABLED"), &target.url());

@@ -78,7 +78,8 @@ fn debezium_and_rowtide_agree_field_by_field_and_hand_over_without_a_gap() {
         (&["converter.schemas.enable=true", "decimal.handling.mode=precise"], &["schemas=true", "decimals=precise"]),
     ];
     let scenes = variants.map(|(settings, options)| {
-        let ((topic, _calm), scene) = (new_queue(&KAFKA), Scene::new());
+        let (topic, _calm) = new_queue(&KAFKA);
+        let scene = Scene::new();
         let theirs = records(&debezium(&scene, &source, 11, &[settings, &[&format!("start={start}")]].concat()));
         let options: Vec<_> =
             options.iter().chain(&["name=peer"]).flat_map(|option| ["--format-option", option]).collect();
@@ -130,7 +131,8 @@ fn debezium_and_rowtide_agree_field_by_field_and_hand_over_without_a_gap() {
 
 #[test]
 fn flinks_readers_rebuild_the_table() {
-    let (scene, source) = (Scene::new(), MYSQL.database());
+    let scene = Scene::new();
+    let source = MYSQL.database();
     source.run(
         "CREATE TABLE t (id INT PRIMARY KEY, total DECIMAL(12, 2), note VARCHAR(20), seen TIMESTAMP(6));
          INSERT INTO t VALUES (1, 1.5, 'é\"', NOW(6)), (2, -2, NULL, NOW(6)), (3, 0, 'x', NOW(6))",

@@ -28,7 +28,8 @@ in_both_stores! {
 }
 
 fn outage(target: &Target, stop: impl Fn(), start: impl Fn()) {
-    let (scene, server) = (Scene::new(), testkit::SqlServer::start(crate::support::mysql_product(), &[]));
+    let scene = Scene::new();
+    let server = testkit::SqlServer::start(crate::support::mysql_product(), &[]);
     let source = server.database();
     numbers(&source, "t", 2000);
     source.run("ALTER TABLE t ADD filler VARCHAR(2000) DEFAULT (REPEAT('x', 2000))");
@@ -66,12 +67,15 @@ fn hbase_is_stopped_for_a_minute() {
 fn three_rows_among_a_million(target: &Target, tamper: impl Fn()) {
     static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    let (scene, server) = (Scene::new(), testkit::SqlServer::start(crate::support::mysql_product(), &[]));
+    let scene = Scene::new();
+    let server = testkit::SqlServer::start(crate::support::mysql_product(), &[]);
     let source = server.database();
     numbers(&source, "t", 1_000_000);
-    let (sync, patience) = (scene.sync(&source, target), Duration::from_secs(900));
+    let sync = scene.sync(&source, target);
+    let patience = Duration::from_secs(900);
     sync.spawn_once().wait_for(patience).ok();
-    let (running, writes) = (sync.spawn(), churn("t", 1000));
+    let running = sync.spawn();
+    let writes = churn("t", 1000);
     let load = source.load(1, move |random| writes(random) + "; DO SLEEP(0.01)");
     tamper();
     let found = sync
@@ -129,7 +133,9 @@ mod verify_among_a_million {
 #[test]
 fn passwords_keys_and_certificates_in_elasticsearch() {
     let server = testkit::Search::start(testkit::Tool::Elasticsearch("8.19.21"));
-    let (target, scene, source) = (server.target(), Scene::new(), MYSQL.database());
+    let target = server.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
     numbers(&source, "t", 3);
     let to = |url: String| scene.rowtide.between(&source.url(), &url).spawn_once().wait();
     to(target.url().replace("secret", "wrong")).expect(2, &["401", "check the user and the password"]);

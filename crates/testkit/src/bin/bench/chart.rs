@@ -11,13 +11,15 @@ pub type Group = (String, Vec<(&'static str, f64)>);
 
 pub fn draw(groups: &[Group]) -> String {
     let fastest = groups.iter().flat_map(|(_, bars)| bars).map(|(_, rate)| *rate).fold(1.0, f64::max);
-    let (mut shapes, mut y) = (String::new(), 0);
+    let mut shapes = String::new();
+    let mut y = 0;
     for (title, bars) in groups {
         y += ROW_HEIGHT + 10;
         let _ = writeln!(shapes, r#"<text x="12" y="{y}" font-weight="bold">{title}, rows a second</text>"#);
         for (place, (name, rate)) in bars.iter().enumerate() {
             y += ROW_HEIGHT;
-            let (width, colour) = (BAR_WIDTH * rate / fastest, if place == 0 { "#0a7ea4" } else { "#9fb0bc" });
+            let width = BAR_WIDTH * rate / fastest;
+            let colour = if place == 0 { "#0a7ea4" } else { "#9fb0bc" };
             let _ = writeln!(
                 shapes,
                 r#"<text x="12" y="{y}">{name}</text><rect x="{LABEL_WIDTH}" y="{}" width="{width:.0}" height="15" fill="{colour}"/><text x="{:.0}" y="{y}">{:.0}k</text>"#,

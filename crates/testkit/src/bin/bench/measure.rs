@@ -44,7 +44,9 @@ pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -
     // rowtide waits for the next second when it starts, so runs that follow each other would all wait alike.
     std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
     let log = tempfile::NamedTempFile::new().expect("a log file");
-    let (cpu_before, started, ended) = (children_cpu(), Instant::now(), AtomicBool::new(false));
+    let cpu_before = children_cpu();
+    let started = Instant::now();
+    let ended = AtomicBool::new(false);
     let mut child = command.stderr(log.reopen().expect("a log file")).spawn().expect("the program runs");
     let process = child.id();
     std::thread::scope(|threads| {

@@ -19,7 +19,8 @@ fn stalled(what: &str, count: u64, sync: &Rowtide) {
 }
 
 pub fn run(bench: &Bench) {
-    let (source, workload) = (bench.source(), &bench.workload);
+    let source = bench.source();
+    let workload = &bench.workload;
     stalled("Copy, to a stalled pipe", workload.rows, &bench.sync(&source, "-"));
     stalled("Log, to a stalled pipe", workload.changes, &bench.follow("-"));
 

@@ -30,7 +30,9 @@ fn into_mysql(bench: &Bench, sync: impl Fn(&str) -> Rowtide) -> Cost {
 
 fn dump_and_load(bench: &Bench) -> Cost {
     let server = new_server();
-    let (target, dump, load) = (server.extra_database(), bench.dump(), server.tool("mysql"));
+    let target = server.extra_database();
+    let dump = bench.dump();
+    let load = server.tool("mysql");
     let words = |command: &Command| {
         [command.get_program()]
             .into_iter()
@@ -44,8 +46,11 @@ fn dump_and_load(bench: &Bench) -> Cost {
 }
 
 fn replica(bench: &Bench) -> Cost {
-    let (server, name) = (new_server(), bench.workload.name);
-    let (mut client, start, end) = (server.client(), &bench.workload.start, &bench.workload.end);
+    let server = new_server();
+    let name = bench.workload.name;
+    let mut client = server.client();
+    let start = &bench.workload.start;
+    let end = &bench.workload.end;
     let [(file, offset), (last_file, last_offset)] =
         [start, end].map(|position| position.split_once(':').expect("a position"));
     client.run(format!(
@@ -63,7 +68,8 @@ fn replica(bench: &Bench) -> Cost {
 
 pub fn rates(bulk: &Bench) {
     let oltp = Bench::oltp();
-    let (rows, [many, few]) = (bulk.workload.rows, [bulk, oltp].map(|bench| bench.workload.changes));
+    let rows = bulk.workload.rows;
+    let [many, few] = [bulk, oltp].map(|bench| bench.workload.changes);
     let runs: [(&str, u64, &dyn Fn() -> Cost); 4] = [
         ("`mysqldump` piped into `mysql`", rows, &|| dump_and_load(bulk)),
         ("Copy to MySQL", rows, &|| into_mysql(bulk, |to| bulk.sync(&bulk.source(), to))),
@@ -84,11 +90,13 @@ pub fn rates(bulk: &Bench) {
 
 /// Milliseconds from the answer to each commit until a reader of the target sees its row, in rising order.
 fn delays(source: &Database<'_>, target: &Database<'_>) -> Vec<f64> {
-    let (committed, mut reader) = (Mutex::new(Vec::new()), target.client());
+    let committed = Mutex::new(Vec::new());
+    let mut reader = target.client();
     let mut seen = vec![None; LATENCY_CHANGES as usize];
     std::thread::scope(|threads| {
         threads.spawn(|| {
-            let (mut writer, started) = (source.client(), Instant::now());
+            let mut writer = source.client();
+            let started = Instant::now();
             for id in 0..LATENCY_CHANGES {
                 std::thread::sleep((Duration::from_millis(1) * id).saturating_sub(started.elapsed()));
                 writer.run(format!("INSERT INTO pulse VALUES ({id}, REPEAT('x', 200))"));
@@ -96,7 +104,8 @@ fn delays(source: &Database<'_>, target: &Database<'_>) -> Vec<f64> {
             }
         });
         while let Some(first) = seen.iter().position(Option::is_none) {
-            let (rows, now) = (reader.rows(format!("SELECT id FROM pulse WHERE id >= {first}")), Instant::now());
+            let rows = reader.rows(format!("SELECT id FROM pulse WHERE id >= {first}"));
+            let now = Instant::now();
             rows.iter().filter_map(|row| row.number::<usize>(0)).for_each(|id| _ = seen[id].get_or_insert(now));
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -110,11 +119,13 @@ fn delays(source: &Database<'_>, target: &Database<'_>) -> Vec<f64> {
 
 /// One sync copies the table of "bulk", takes a steady stream, and then has nothing to do.
 pub fn latency_and_idling(bulk: &Bench) {
-    let (server, source) = (new_server(), bulk.server.extra_database());
+    let server = new_server();
+    let source = bulk.server.extra_database();
     source.run("CREATE TABLE pulse (id INT PRIMARY KEY, filler TEXT)");
     let target = server.extra_database();
     let sync = bulk.rowtide().between(&(source.url() + "?ssl-mode=DISABLED"), &url(&target));
-    let (started, sync) = (Instant::now(), sync.with(&["--tables", "pulse,bulk.orders"]).spawn_into(Stdio::null()));
+    let started = Instant::now();
+    let sync = sync.with(&["--tables", "pulse,bulk.orders"]).spawn_into(Stdio::null());
     testkit::wait_until("the copy is complete", || {
         target.client().0.first("SELECT complete_through FROM _rowtide_status").is_ok_and(|row| row.bytes(0).is_some())
     });
@@ -137,8 +148,8 @@ pub fn latency_and_idling(bulk: &Bench) {
     );
     let before = cpu_seconds(sync.id());
     std::thread::sleep(IDLE_TIME);
-    let (share, memory) =
-        ((cpu_seconds(sync.id()) - before) / IDLE_TIME.as_secs_f64(), memory_mb(sync.id(), "VmRSS").expect("it runs"));
+    let share = (cpu_seconds(sync.id()) - before) / IDLE_TIME.as_secs_f64();
+    let memory = memory_mb(sync.id(), "VmRSS").expect("it runs");
     println!("| Idle after that | | | | | {memory:.0} MB, {:.2}% of a core |", share * 100.0);
     sync.stop();
 }

@@ -32,7 +32,8 @@ const FLAGS: [&str; 6] = [
 impl Peer {
     /// It ends only with exactly the right number of rows. Its log is timed from the first message to the last.
     pub fn run(&self, bench: &Bench, copies: bool) -> Cost {
-        let (workload, folder) = (&bench.workload, tempfile::tempdir().expect("a temporary folder"));
+        let workload = &bench.workload;
+        let folder = tempfile::tempdir().expect("a temporary folder");
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());
         let mut peer = java(self.tool, &[&FLAGS[..], &[&temporary]].concat(), self.main);
         let rows = if copies { workload.rows } else { workload.changes };

@@ -13,7 +13,8 @@ fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
     let changes = bench.workload.changes;
     let publish = |topic: &str| bench.follow(&broker.url(topic));
     let consume = |topic: &str| bench.rowtide().between(&broker.url(topic), "-").with(&["--once"]);
-    let (mut published, mut consumed) = (Vec::new(), Vec::new());
+    let mut published = Vec::new();
+    let mut consumed = Vec::new();
     for topic in (0..runs).map(|run| format!("timed{run}")) {
         published.push(measure(&mut publish(&topic).command()));
         let (cost, log) = crate::measure::measure_logged(&mut consume(&topic).command());
@@ -28,7 +29,8 @@ fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
 pub fn brokers(bench: &Bench) {
     let ours = both_ways(bench, "Kafka", &Broker::start(Tool::Kafka), RUNS);
     let theirs = crate::peers::DEBEZIUM.run(bench, false).seconds;
-    let (rate, times) = (bench.workload.changes as f64 / theirs, theirs / ours.seconds);
+    let rate = bench.workload.changes as f64 / theirs;
+    let times = theirs / ours.seconds;
     println!(
         "| Debezium, log to the null device | {theirs:.2} | {rate:.0} | | | {times:.1} times as long as the log to Kafka |"
     );
@@ -39,7 +41,8 @@ pub fn brokers(bench: &Bench) {
 
 pub fn distant(bench: &Bench) {
     const CHANGES: u64 = 200_000;
-    let (kafka, proxy) = (Broker::start(Tool::Kafka), Proxy::delaying(bench.server.port, ROUND_TRIP / 2));
+    let kafka = Broker::start(Tool::Kafka);
+    let proxy = Proxy::delaying(bench.server.port, ROUND_TRIP / 2);
     let spread = "CALL fill(100000, 100); CALL churn(100000, 100)".to_owned();
     let hot = format!("CALL fill(100, 100); {}", "UPDATE orders SET total = total + 1;".repeat(1999));
     for (shape, writes) in [("spread over 100,000 rows", spread), ("on 100 hot rows", hot)] {

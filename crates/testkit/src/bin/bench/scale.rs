@@ -41,12 +41,15 @@ pub fn rows(bulk: &Bench) {
 
 pub fn tables(bench: &Bench) {
     let costs = [500, 5000].map(|count: u64| {
-        let (source, rows) = (bench.server.extra_database(), count * ROWS_PER_TABLE);
-        let (mut client, names) = (source.client(), (0..count).map(|number| format!("t{number}")));
+        let source = bench.server.extra_database();
+let rows = count * ROWS_PER_TABLE;
+        let mut client = source.client();
+let names = (0..count).map(|number| format!("t{number}"));
         for name in names.clone() {
             client.run(format!("CREATE TABLE {name} LIKE bulk.orders; INSERT INTO {name} SELECT * FROM bulk.orders LIMIT {ROWS_PER_TABLE}"));
         }
-        let (start, lines) = (bench.server.log_end(), bench.sync(&source, "-"));
+        let start = bench.server.log_end();
+let lines = bench.sync(&source, "-");
         names.for_each(|name| client.run(format!("UPDATE {name} SET quantity = quantity + 1")));
         let to_sqlite = measure(&mut bench.sync(&source, &format!("sqlite:{}.db", source.name)).command());
         [checked(|| lines.clone(), rows), checked(|| lines.with(&["--start-at", &start]), rows), to_sqlite].map(|cost| (rows, cost))

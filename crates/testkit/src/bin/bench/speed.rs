@@ -20,8 +20,9 @@ fn compare(bench: &Bench, copies: bool, mut baselines: Vec<Baseline>, with_peers
     };
     count_rows(&sync, count);
     let peers: Vec<_> = PEERS.iter().filter(|peer| with_peers && (peer.copies || !copies)).collect();
-    let (mut ours, mut tools, mut rivals) =
-        (Vec::new(), vec![Vec::new(); baselines.len()], vec![Vec::new(); peers.len()]);
+    let mut ours = Vec::new();
+    let mut tools = vec![Vec::new(); baselines.len()];
+    let mut rivals = vec![Vec::new(); peers.len()];
     for run in 0..RUNS {
         ours.push(measure(&mut sync.command()));
         baselines.iter_mut().zip(&mut tools).for_each(|((_, command), costs)| costs.push(measure(command)));
@@ -29,7 +30,8 @@ fn compare(bench: &Bench, copies: bool, mut baselines: Vec<Baseline>, with_peers
             peers.iter().zip(&mut rivals).for_each(|(peer, costs)| costs.push(peer.run(bench, copies)));
         }
     }
-    let (slowest, ours) = (ours.iter().map(|cost| cost.seconds).fold(0.0, f64::max), median(&ours));
+    let slowest = ours.iter().map(|cost| cost.seconds).fold(0.0, f64::max);
+    let ours = median(&ours);
     report(&what, count, ours, &format!("slowest run {slowest:.2} s"));
     let beside = |name: &'static str, costs: &Vec<Cost>| {
         let theirs = median(costs);

@@ -17,15 +17,14 @@ const BODY_BYTES: usize = 5 << 20;
 
 /// The copy's rows as plain `_bulk` bodies, with nothing of rowtide's in them but the version.
 fn ready_made(bench: &Bench) -> Vec<String> {
-    let (copy, mut bodies) = (bench.sync(&bench.source(), "-").spawn_into(Stdio::piped()), vec![String::new()]);
+    let copy = bench.sync(&bench.source(), "-").spawn_into(Stdio::piped());
+    let mut bodies = vec![String::new()];
     for line in
         BufReader::new(copy.take_output()).lines().map_while(Result::ok).filter(|line| line.contains(r#""op":"read""#))
     {
         let message: HashMap<&str, &RawValue> = serde_json::from_str(&line).expect("a message");
-        let (id, version) = (
-            message["key"].get().trim_matches(|character: char| !character.is_ascii_digit()),
-            message["version"].get().trim_matches('"'),
-        );
+        let id = message["key"].get().trim_matches(|character: char| !character.is_ascii_digit());
+        let version = message["version"].get().trim_matches('"');
         bodies.extend(bodies.last().is_some_and(|body| body.len() > BODY_BYTES).then(String::new));
         let body = bodies.last_mut().expect("a body");
         *body += &format!(
@@ -37,7 +36,8 @@ fn ready_made(bench: &Bench) -> Vec<String> {
 }
 
 fn post(search: &Search, bodies: &[String], mappings: &Value) -> Cost {
-    let (started, waiting) = (Instant::now(), Mutex::new(bodies.iter()));
+    let started = Instant::now();
+    let waiting = Mutex::new(bodies.iter());
     search.ask("PUT", "plain", &json!({"mappings": mappings}));
     let client = || {
         while let Some(body) = waiting.lock().ok().and_then(|mut waiting| waiting.next()) {
@@ -53,7 +53,9 @@ fn post(search: &Search, bodies: &[String], mappings: &Value) -> Cost {
 }
 
 pub fn search(bench: &Bench) {
-    let (search, bodies, rows) = (Search::start(Tool::OpenSearch("3.5.0")), ready_made(bench), bench.workload.rows);
+    let search = Search::start(Tool::OpenSearch("3.5.0"));
+    let bodies = ready_made(bench);
+    let rows = bench.workload.rows;
     // Returns the index's mappings too.
     let fill = |sync: &dyn Fn(&str) -> testkit::Rowtide| {
         let target = search.target();
@@ -68,7 +70,8 @@ pub fn search(bench: &Bench) {
     let (log, mappings) = fill(&|to| bench.follow(to));
     let runs = (0..RUNS).map(|_| (fill(&|to| bench.sync(&bench.source(), to)).0, post(&search, &bodies, &mappings)));
     let (ours, plain): (Vec<_>, Vec<_>) = runs.unzip();
-    let (ours, plain) = (median(&ours), median(&plain));
+    let ours = median(&ours);
+    let plain = median(&plain);
     report(
         "Copy to OpenSearch",
         rows,
@@ -80,7 +83,8 @@ pub fn search(bench: &Bench) {
 }
 
 pub fn hbase(bench: &Bench) {
-    let (hbase, workload) = (HBase::start(), &bench.workload);
+    let hbase = HBase::start();
+    let workload = &bench.workload;
     let check = |target: &Target<'_>| {
         drop(
             bench
@@ -92,7 +96,8 @@ pub fn hbase(bench: &Bench) {
                 .ok(),
         )
     };
-    let [copied, followed] = [hbase.extra_target(), hbase.extra_target()];
+    let copied = hbase.extra_target();
+    let followed = hbase.extra_target();
     report("Copy to HBase", workload.rows, measure(&mut bench.sync(&bench.source(), &copied.url()).command()), "");
     check(&copied);
     report("Log to HBase, \"bulk\"", workload.changes, measure(&mut bench.follow(&followed.url()).command()), "");
