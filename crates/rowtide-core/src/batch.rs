@@ -1,24 +1,36 @@
+//! Changes, and the batches in which they travel between threads. This is plain data.
+
 use crate::{Row, Schema, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::sync::Arc;
 
+/// What a change does. The first four apply to one row, and the others to a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Op {
+    /// A snapshot found this row. It has only an `after` image.
     Read,
+    /// The log shows a new row. It has only an `after` image.
     Insert,
+    /// The log shows a change to a row that kept its key. A change of the key is a delete and an insert.
     Update,
+    /// The row is gone. Its `before` image holds at least the key.
     Delete,
+    /// The table is new, or its schema has changed.
     Schema,
+    /// The source emptied the table, so the target removes its rows below this version.
     Truncate,
+    /// A snapshot has ended, so the target removes the table's rows below this version. The version dates from the
+    /// snapshot's start, and is lower than those just before it.
     Sweep,
-    /// A statement, for formats that pass those on. Its text is in the origin.
+    /// A DDL statement, for formats that pass those on. Its text is in [`Origin::ddl`].
     #[serde(skip)]
     Ddl,
 }
 
 impl Op {
+    /// The text of a message's `op` field.
     pub fn name(self) -> &'static str {
         match self {
             Op::Read => "read",
@@ -32,61 +44,80 @@ impl Op {
         }
     }
 
+    /// Whether it changes a target's table as a whole. [`Op::Ddl`] does not, since stores ignore it.
     pub fn is_table_level(self) -> bool {
         matches!(self, Op::Schema | Op::Truncate | Op::Sweep)
     }
 }
 
-/// Where in the source a change comes from.
+/// Where in the source a change comes from. It is serialized as a message's `source`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
+    /// The commit time in Unix milliseconds. For a snapshot's row, it is the source's time when the row was emitted.
     pub time_ms: u64,
+    /// The id of the server on which the transaction first ran.
     pub server_id: u32,
+    /// The name of the log file, such as `binlog.000042`.
     pub file: Arc<str>,
-    /// Where the transaction begins.
+    /// The byte offset in `file` at which the transaction begins.
     pub position: u64,
+    /// The transaction's global id, or `None` if the log gives it none.
     pub gtid: Option<String>,
-    /// The user's own fields, as a JSON object.
+    /// The user's own fields that a decoded message came with, as a JSON object.
     #[serde(skip)]
     pub fields: Option<Box<RawValue>>,
-    /// Where the event itself begins. Only other tools' formats have this and the next two.
+    /// The byte offset at which the event itself begins. Only other tools' formats show it.
     #[serde(skip)]
     pub event_position: Option<u64>,
+    /// The id of the source's connection that made the change. Only other tools' formats show it.
     #[serde(skip)]
     pub thread: Option<u32>,
+    /// The statement of an [`Op::Ddl`] change.
     #[serde(skip)]
     pub ddl: Option<Arc<Ddl>>,
 }
 
+/// A DDL statement that is passed on to consumers. Nothing in this crate parses it.
 #[derive(Debug)]
 pub struct Ddl {
+    /// What the statement does to the change's table.
     pub kind: DdlKind,
+    /// The SQL text, as consumers will see it.
     pub text: String,
 }
 
+/// The classes of statement that other tools' formats tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DdlKind {
+    /// The statement creates the table.
     Create,
+    /// The statement changes the table's definition.
     Alter,
+    /// The statement drops the table.
     Drop,
+    /// The statement gives the table another name.
     Rename,
+    /// The statement removes all of the table's rows.
     Truncate,
 }
 
-/// A row's place in a batch's bytes.
+/// Where one packed row lies in a buffer, usually [`Batch::bytes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
+    /// The offset of the row's first byte.
     pub start: usize,
+    /// The offset just past the row's last byte.
     pub end: usize,
 }
 
 impl Span {
+    /// The row at this span. Panics if `bytes` is too short to be the buffer that the span was made for.
     pub fn row(self, bytes: &[u8]) -> Row<'_> {
         Row(&bytes[self.start..self.end])
     }
 
-    /// The span of whatever `write` appends to `bytes`.
+    /// The span of whatever `write` appends to `bytes`. After an error, what it had appended stays there.
     #[inline]
     pub fn of<E>(bytes: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Span, E> {
         let start = bytes.len();
@@ -94,34 +125,44 @@ impl Span {
         Ok(Span { start, end: bytes.len() })
     }
 
+    /// Copies a packed row to the end of `bytes`, and returns where it lies.
     pub fn append(bytes: &mut Vec<u8>, row: &[u8]) -> Span {
         bytes.extend_from_slice(row);
         Span { start: bytes.len() - row.len(), end: bytes.len() }
     }
 }
 
+/// One change to a row or a table. Its rows, schema and origin are kept in its [`Batch`].
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
+    /// Of two changes to one key, a target keeps the one with the higher version.
     pub version: Version,
+    /// What happened, which also decides which images are present.
     pub op: Op,
-    /// A place in `Batch::schemas`.
+    /// An index into [`Batch::schemas`].
     pub schema: usize,
-    /// A place in `Batch::origins`.
+    /// An index into [`Batch::origins`].
     pub origin: usize,
+    /// The row before the change. Columns that the log left out are [`Cell::Absent`](crate::Cell::Absent).
     pub before: Option<Span>,
+    /// The row after the change, with every column.
     pub after: Option<Span>,
-    /// The row's place in its event.
+    /// The row's index in its log event, from 0.
     pub row: u32,
-    /// A delete that makes one update of the key with the insert after it.
+    /// Set on a delete that, together with the insert right after it, stands for an update of the key.
     pub moves_key: bool,
 }
 
-/// The unit in which changes travel from a source to a sink.
+/// The unit in which changes travel from a source to a target. It holds all that is needed to apply them.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
+    /// The packed rows that the changes' spans point into. It may also hold rows that no change uses.
     pub bytes: Vec<u8>,
+    /// The changes, in the order in which they were emitted.
     pub changes: Vec<Change>,
+    /// The schemas that the changes use. A table appears more than once if its schema changed in between.
     pub schemas: Vec<Arc<Schema>>,
+    /// The origins that the changes use. Neighbouring changes mostly share one.
     pub origins: Vec<Origin>,
     /// Whether it holds a table-level change, and so must not overtake earlier batches.
     pub barrier: bool,
@@ -130,16 +171,17 @@ pub struct Batch {
 impl Batch {
     const FULL_BYTES: usize = 1 << 20;
 
-    /// Roughly the memory that it holds.
+    /// Roughly how many bytes of memory it holds, not counting the shared schemas.
     pub fn size(&self) -> usize {
         self.bytes.len() + self.changes.len() * size_of::<Change>() + self.origins.len() * 2 * size_of::<Origin>()
     }
 
+    /// Whether it has reached about 1 MB and should be emitted. Nothing stops it from growing further.
     pub fn is_full(&self) -> bool {
         self.size() >= Self::FULL_BYTES
     }
 
-    /// Adds a change that comes from the last of `origins`.
+    /// Adds a change that comes from the last of `origins`, which must not be empty.
     #[inline]
     pub fn push(&mut self, schema: &Arc<Schema>, version: Version, op: Op, before: Option<Span>, after: Option<Span>) {
         let schema = self.schemas.iter().rposition(|known| Arc::ptr_eq(known, schema)).unwrap_or_else(|| {
@@ -169,7 +211,7 @@ impl Batch {
         alone
     }
 
-    /// The image that holds the change's key.
+    /// The image that holds the change's key: `after`, or else `before`. `None` if the change has no row.
     pub fn keyed_row(&self, change: &Change) -> Option<Row<'_>> {
         change.after.or(change.before).map(|span| span.row(&self.bytes))
     }

@@ -1,11 +1,13 @@
-//! Column types, their one spelling, and which changes between them keep every value.
+//! Column types, their canonical spelling, and which changes between them keep every value.
+//!
+//! The types are those of MySQL and MariaDB. Messages, states and targets store the spelling, so it must not change.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 
 const INTEGERS: [(&str, u8); 5] = [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)];
 const SIZE_PREFIXES: [&str; 4] = ["tiny", "", "medium", "long"];
-/// In the order of the numbers that the log gives them.
+/// The names of the geometry types, indexed by the number that the binlog gives each.
 pub const SHAPES: [&str; 8] = [
     "geometry",
     "point",
@@ -22,20 +24,24 @@ pub const SHAPES: [&str; 8] = [
 pub struct Collation(String);
 
 impl Collation {
+    /// Lowers the name's case, and spells `utf8_` as `utf8mb3_`. `None` if it is empty or has other characters.
     pub fn new(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         let plain = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         plain.then(|| Self(name.strip_prefix("utf8_").map_or(name.clone(), |rest| format!("utf8mb3_{rest}"))))
     }
 
+    /// The collation of byte strings. A text type that is given it becomes the matching binary type.
     pub fn binary() -> Self {
         Self("binary".into())
     }
 
+    /// The canonical name, such as `utf8mb4_bin`.
     pub fn name(&self) -> &str {
         &self.0
     }
 
+    /// The name of its character set, which is the part before the first `_`.
     pub fn charset(&self) -> &str {
         self.0.split('_').next().unwrap_or_default()
     }
@@ -45,54 +51,129 @@ impl Collation {
     }
 }
 
-/// `size` is the width of a TEXT's or BLOB's length in bytes: 1 for TINY up to 4 for LONG.
+/// A column's type, without what has no effect on its values, such as a display width.
+///
+/// `Display` writes it as SQL, and [`ColumnType::parse`] reads that back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ColumnType {
-    Int { bytes: u8, unsigned: bool, boolean: bool },
-    Decimal { precision: u8, scale: u8 },
+    /// An integer type, from TINYINT to BIGINT.
+    Int {
+        /// The width: 1, 2, 3, 4 or 8.
+        bytes: u8,
+        /// Whether the range starts at 0.
+        unsigned: bool,
+        /// Whether it was declared as a signed `TINYINT(1)`, which is what BOOLEAN stands for.
+        boolean: bool,
+    },
+    /// An exact number. Its values are text, with all digits of the scale.
+    Decimal {
+        /// The number of digits in all, from 1 to 65.
+        precision: u8,
+        /// How many of those digits follow the point.
+        scale: u8,
+    },
+    /// A 32-bit float. Its values are printed as the double that equals them.
     Float,
+    /// A 64-bit float.
     Double,
+    /// A field of this many bits, up to 64. Its values are unsigned numbers.
     Bit(u8),
+    /// A year from 1901 to 2155, or 0.
     Year,
+    /// A date, whose year, month or day may be zero.
     Date,
+    /// A signed duration of up to 838 hours, with this many fractional digits.
     Time(u8),
+    /// A date and time in no zone, with this many fractional digits.
     DateTime(u8),
+    /// An instant, printed in UTC with this many fractional digits.
     Timestamp(u8),
-    Char { length: u32, collation: Collation },
-    VarChar { length: u32, collation: Collation },
-    Text { size: u8, collation: Collation },
+    /// Text of a fixed length. Its values come without the padding.
+    Char {
+        /// The length in characters, up to 255.
+        length: u32,
+        /// How the source encodes and compares the text.
+        collation: Collation,
+    },
+    /// Text of a bounded length.
+    VarChar {
+        /// The most characters that a value may have.
+        length: u32,
+        /// How the source encodes and compares the text.
+        collation: Collation,
+    },
+    /// One of the four TEXT types.
+    Text {
+        /// How many bytes hold a value's length: 1 for TINYTEXT, up to 4 for LONGTEXT.
+        size: u8,
+        /// How the source encodes and compares the text.
+        collation: Collation,
+    },
+    /// Exactly this many bytes. Shorter values are padded with zeros.
     Binary(u32),
+    /// At most this many bytes.
     VarBinary(u32),
-    Blob { size: u8 },
-    Enum { labels: Vec<String>, collation: Collation },
-    Set { labels: Vec<String>, collation: Collation },
+    /// One of the four BLOB types.
+    Blob {
+        /// How many bytes hold a value's length: 1 for TINYBLOB, up to 4 for LONGBLOB.
+        size: u8,
+    },
+    /// One label from a list. Its values are the label's text, or empty for an invalid one.
+    Enum {
+        /// The labels in their declared order. The source numbers them from 1.
+        labels: Vec<String>,
+        /// How the source encodes and compares the labels.
+        collation: Collation,
+    },
+    /// Any number of labels from a list. Its values are the labels, joined by commas.
+    Set {
+        /// Up to 64 labels in their declared order. The first has the lowest bit.
+        labels: Vec<String>,
+        /// How the source encodes and compares the labels.
+        collation: Collation,
+    },
+    /// MySQL's binary JSON. Its values are the text that the server would print.
     Json,
+    /// A spatial type, named by one of [`SHAPES`]. Its values are a little-endian 32-bit SRID, followed by WKB.
     Geometry(&'static str),
+    /// Up to this many little-endian 32-bit floats.
     Vector(u32),
+    /// MariaDB's UUID. Its values are text with hyphens.
     Uuid,
+    /// MariaDB's IPv4 address. Its values are dotted text.
     Inet4,
+    /// MariaDB's IPv6 address. Its values are the text that the server would print.
     Inet6,
 }
 
 /// Which kind of cell a type's values take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
+    /// Values are [`Cell::Number`](crate::Cell::Number).
     Number,
+    /// Values are [`Cell::Text`](crate::Cell::Text), or [`Cell::Inexact`](crate::Cell::Inexact).
     Text,
+    /// Values are [`Cell::Bytes`](crate::Cell::Bytes).
     Bytes,
 }
 
-/// A type as SQL spells it, taken apart.
+/// A type as SQL spells it, taken apart for [`ColumnType::from_parts`].
 #[derive(Clone, Debug, Default)]
 pub struct TypeParts {
+    /// The canonical name in lower case: `int`, and not `INTEGER`.
     pub name: String,
+    /// The numbers in parentheses after the name. Missing ones take MySQL's defaults.
     pub sizes: Vec<u32>,
+    /// The labels of an ENUM or SET, without their quotes.
     pub labels: Vec<String>,
+    /// Whether it was declared UNSIGNED. Only integer types keep this.
     pub unsigned: bool,
+    /// The collation, which text types, ENUM and SET must have. Other types ignore it.
     pub collation: Option<Collation>,
 }
 
 impl ColumnType {
+    /// Builds the type. `None` if the name is not supported, a size is out of range, or a needed part is missing.
     pub fn from_parts(parts: TypeParts) -> Option<Self> {
         let TypeParts { name, sizes, labels, unsigned, collation } = parts;
         let first = sizes.first().copied();
@@ -145,7 +226,7 @@ impl ColumnType {
         })
     }
 
-    /// Reads what `Display` writes.
+    /// Reads what `Display` writes. `None` for text that is no such type, so that a message cannot smuggle in SQL.
     pub fn parse(text: &str) -> Option<Self> {
         let (name, mut rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
         let mut parts = TypeParts { name: name.to_owned(), ..TypeParts::default() };
@@ -169,6 +250,7 @@ impl ColumnType {
         Self::from_parts(parts)
     }
 
+    /// The kind of cell that its values take, when they are not NULL.
     pub fn encoding(&self) -> Encoding {
         match self {
             Self::Int { .. } | Self::Float | Self::Double | Self::Bit(_) | Self::Year => Encoding::Number,
@@ -179,6 +261,7 @@ impl ColumnType {
         }
     }
 
+    /// The collation of a text type, an ENUM or a SET. `None` for all others.
     pub fn collation(&self) -> Option<&Collation> {
         match self {
             Self::Char { collation, .. }
@@ -190,7 +273,8 @@ impl ColumnType {
         }
     }
 
-    /// The number that the server stores for this value of an ENUM or SET.
+    /// The number that the server stores for this value: an ENUM's index from 1, or a SET's bit mask. Unknown labels
+    /// and other types give 0.
     pub fn number_of_labels(&self, text: &[u8]) -> u64 {
         let place = |labels: &[String], label: &[u8]| labels.iter().position(|known| known.as_bytes() == label);
         match self {
@@ -203,6 +287,7 @@ impl ColumnType {
         }
     }
 
+    /// The same type with another collation. A type that has no collation is returned as it is.
     pub fn with_collation(&self, collation: Collation) -> Self {
         match self.clone() {
             Self::Char { length, .. } => Self::Char { length, collation },
@@ -214,8 +299,11 @@ impl ColumnType {
         }
     }
 
-    /// If every value of this type is also one of `wider`, the text that each value gains at its end.
-    /// The relation is transitive, so a target may skip revisions.
+    /// The text to append to each value when a column changes from this type to `wider`. `None` if some value might not
+    /// survive the change.
+    ///
+    /// The text is empty unless fractional digits are added: from `decimal(5,0)` to `decimal(8,2)` it is `.00`. The
+    /// relation is transitive, so a target may skip revisions.
     pub fn widening_to(&self, wider: &Self) -> Option<String> {
         use ColumnType::*;
         let more_digits = |from: u8, to: u8| {
@@ -364,6 +452,57 @@ mod tests {
         for text in ["int; DROP TABLE t", "text collate a b", "enum('a'), x int", "decimal(2,3)", "varchar(1)"] {
             assert_eq!(ColumnType::parse(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn missing_sizes_take_mysqls_defaults_and_display_widths_are_dropped() {
+        for (declared, canonical) in [
+            ("decimal", "decimal(10,0)"),
+            ("bit", "bit(1)"),
+            ("int(11)", "int"),
+            ("tinyint(1) unsigned", "tinyint unsigned"),
+            ("year(4)", "year"),
+            ("char collate UTF8_BIN", "char(1) collate utf8mb3_bin"),
+            ("varchar(9) collate binary", "varbinary(9)"),
+            ("mediumtext collate binary", "mediumblob"),
+        ] {
+            assert_eq!(ColumnType::parse(declared).unwrap().to_string(), canonical);
+        }
+        for text in ["decimal(66,0)", "bit(65)", "time(7)", "binary(256)", "year(2)"] {
+            assert_eq!(ColumnType::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_type_widens_only_if_every_value_survives() {
+        for (old, new, gain) in [
+            ("int", "bigint", Some("")),
+            ("int unsigned", "bigint", Some("")),
+            ("int unsigned", "int", None),
+            ("int", "bigint unsigned", None),
+            ("decimal(5,0)", "decimal(8,2)", Some(".00")),
+            ("decimal(5,1)", "decimal(5,2)", None),
+            ("datetime(3)", "datetime(6)", Some("000")),
+            ("datetime(3)", "datetime", None),
+            ("binary(4)", "binary(8)", None),
+            ("varchar(63) collate utf8mb4_bin", "tinytext collate utf8mb4_bin", Some("")),
+            ("varchar(64) collate utf8mb4_bin", "tinytext collate utf8mb4_bin", None),
+            ("varchar(5) collate utf8mb4_bin", "char(9) collate utf8mb4_bin", None),
+            ("text collate utf8mb4_bin", "text collate utf8mb3_bin", None),
+            ("enum('a') collate latin1_bin", "enum('a','b') collate latin1_bin", Some("")),
+            ("enum('a') collate latin1_bin", "enum('b','a') collate latin1_bin", None),
+        ] {
+            let found = ColumnType::parse(old).unwrap().widening_to(&ColumnType::parse(new).unwrap());
+            assert_eq!(found.as_deref(), gain, "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn labels_are_numbered_as_mysql_stores_them() {
+        let one = ColumnType::parse("enum('a','b','c') collate latin1_bin").unwrap();
+        let many = ColumnType::parse("set('a','b','c') collate latin1_bin").unwrap();
+        assert_eq!(["", "a", "c"].map(|text| one.number_of_labels(text.as_bytes())), [0, 1, 3]);
+        assert_eq!(["", "c", "a,c"].map(|text| many.number_of_labels(text.as_bytes())), [0, 4, 5]);
     }
 
     #[test]

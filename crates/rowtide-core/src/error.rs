@@ -1,5 +1,8 @@
+//! The error type that all crates share. An error tells the program what to do next, and the user how to fix it.
+
 use std::fmt;
 
+/// A result whose error is [`Error`], unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the program should do about an error.
@@ -15,59 +18,69 @@ pub enum Fault {
     StartOver,
     /// The target no longer holds what it acknowledged, or another state has fed it.
     Lost,
-    /// Whoever read our output has gone.
+    /// The reader of the output has gone, as when a pipe is closed.
     Closed,
 }
 
-/// A cause, and the ways to mend it.
+/// A failure as the user sees it: a cause, followed by remedies.
 #[derive(Clone, Debug)]
 pub struct Error {
+    /// Decides whether the program retries, starts over or exits.
     pub fault: Fault,
+    /// What went wrong, worded to follow `error: `.
     pub cause: String,
+    /// Alternative remedies. The first is printed after `fix:`, and the others after `or:`.
     pub fixes: Vec<String>,
     /// The server's own error number, if a server refused.
     pub code: Option<u16>,
 }
 
 impl Error {
+    /// An error that has no remedy yet, and no server's code.
     pub fn new(fault: Fault, cause: impl Into<String>) -> Self {
         Self { fault, cause: cause.into(), fixes: Vec::new(), code: None }
     }
 
+    /// An error in the settings or in how a server is configured: [`Fault::Setup`].
     pub fn setup(cause: impl Into<String>) -> Self {
         Self::new(Fault::Setup, cause)
     }
 
+    /// An error that trying again would only repeat: [`Fault::Stop`].
     pub fn stop(cause: impl Into<String>) -> Self {
         Self::new(Fault::Stop, cause)
     }
 
+    /// An error that may pass, such as a dropped connection: [`Fault::Retry`].
     pub fn retry(cause: impl Into<String>) -> Self {
         Self::new(Fault::Retry, cause)
     }
 
+    /// An error that shows the target to be missing data: [`Fault::Lost`].
     pub fn lost(cause: impl Into<String>) -> Self {
         Self::new(Fault::Lost, cause)
     }
 
+    /// Adds a remedy after those that it already has.
     pub fn fix(mut self, remedy: impl Into<String>) -> Self {
         self.fixes.push(remedy.into());
         self
     }
 
-    /// Says what was being done when the error came.
+    /// Puts what was being done in front of the cause, as in `doing: cause`.
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
         self.cause = format!("{doing}: {}", self.cause);
         self
     }
 
-    /// One error that tells of them all.
+    /// Joins errors into one that prints them all, and has the fault and code of the last. `None` if there are none.
     pub fn of_all(mut errors: Vec<Error>) -> Option<Self> {
         let mut last = errors.pop()?;
         last.cause = errors.iter().map(|error| format!("{error}\nerror: ")).chain([last.cause]).collect();
         Some(last)
     }
 
+    /// The same error with another fault, for a caller that knows better what it means.
     pub fn into_fault(self, fault: Fault) -> Self {
         Self { fault, ..self }
     }

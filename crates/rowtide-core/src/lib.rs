@@ -1,11 +1,23 @@
-//! The model of rowtide, and its logic: the clock, the copy, checkpoints and the guard.
+//! The data model of rowtide, and the logic that keeps a target equal to its source.
 //!
-//! Nothing here opens a socket or a file, so a simulation can drive all of it.
+//! Nothing here opens a socket or a file, so a simulation can drive all of it. A change passes through these parts:
+//!
+//! 1. [`capture::Capture`] merges the log's changes with the rows of snapshots. It gives each a [`Version`] from the
+//!    [`Clock`], and packs them into [`Batch`]es.
+//! 2. The [`Window`] hands batches to writers, and releases a checkpoint once all batches before it are durable.
+//! 3. [`guard::Guard`] applies batches to a store, where the higher version wins. For a file or a queue,
+//!    [`formats::Format`] encodes them as messages instead.
+//!
+//! A *snapshot*, which the program's output calls a *copy*, reads all rows of a table while the log is followed. It
+//! ends with a *sweep*, which removes the target's rows that it did not bring. `docs/architecture.md` explains why this
+//! is correct.
 
 mod batch;
 pub mod capture;
 mod column_type;
 mod error;
+#[cfg(test)]
+mod fixtures;
 pub mod formats;
 pub mod guard;
 pub mod message;

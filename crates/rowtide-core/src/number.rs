@@ -1,4 +1,4 @@
-//! Numbers as text.
+//! Checks and prints numbers as text, so that a snapshot, the log and a message all give the same digits.
 
 /// Whether `text` follows JSON's grammar for a number. Only such text goes into SQL without quotes.
 pub fn is_number(text: &[u8]) -> bool {
@@ -32,10 +32,8 @@ pub fn write_double(out: &mut Vec<u8>, value: f64) {
     all_digits[whole.len()..count].copy_from_slice(fraction.as_bytes());
     let significant = |digit: &u8| *digit != b'0';
     let all_digits = &all_digits[..count];
-    let (Some(first), Some(last)) = (all_digits.iter().position(significant), all_digits.iter().rposition(significant))
-    else {
-        return out.extend_from_slice(b"0.0");
-    };
+    let Some(first) = all_digits.iter().position(significant) else { return out.extend_from_slice(b"0.0") };
+    let last = all_digits.iter().rposition(significant).unwrap_or(first);
     let digits = &all_digits[first..=last];
     let point = whole.len() as i32 - first as i32 + exponent.parse::<i32>().unwrap_or(0);
     let zeros = |count: i32| std::iter::repeat_n(b'0', count as usize);

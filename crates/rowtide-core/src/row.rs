@@ -1,4 +1,7 @@
-//! Rows, packed so that one slice holds a whole row: each cell is a tag, a 32-bit length and its bytes.
+//! Rows, packed so that one slice holds a whole row and no value needs an allocation.
+//!
+//! Each cell is a tag byte, a little-endian 32-bit length, and that many bytes. The state stores keys in this form, so
+//! the tags must not change.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
@@ -11,31 +14,35 @@ const TEXT: u8 = 3;
 const BYTES: u8 = 4;
 const INEXACT: u8 = 5;
 
-/// One value in its only form: the copy, the log and a message all give the same bytes.
+/// One value in its canonical form: a snapshot, the log and a message all give the same bytes for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell<'a> {
+    /// SQL's NULL. JSON's `null` in a JSON column is text instead.
     Null,
-    /// Left out of a partial row image.
+    /// The value is unknown, because a partial row image left it out.
     Absent,
-    /// Digits, in JSON's grammar.
+    /// An integer or a floating-point number as ASCII, in JSON's grammar.
     Number(&'a [u8]),
-    /// UTF-8.
+    /// UTF-8 text. Decimals, dates, times, JSON documents and labels take this form too.
     Text(&'a [u8]),
+    /// Binary data, as the source stores it.
     Bytes(&'a [u8]),
     /// Text whose UTF-8 form would not convert back to the bytes that the source stores.
     Inexact {
+        /// The bytes in the column's own character set.
         stored: &'a [u8],
+        /// The nearest UTF-8 text.
         text: &'a [u8],
     },
 }
 
 impl<'a> Cell<'a> {
-    /// What a store holds that has only UTF-8.
+    /// The value as a store that has only UTF-8 holds it: inexact text loses its stored bytes.
     pub fn as_plain(self) -> Self {
         if let Cell::Inexact { text, .. } = self { Cell::Text(text) } else { self }
     }
 
-    /// The bytes that tell this value from others of its column.
+    /// The bytes that tell this value from others of its column. They are empty for NULL and for an absent value.
     pub fn identity(self) -> &'a [u8] {
         match self {
             Cell::Null | Cell::Absent => &[],
@@ -44,7 +51,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// Packed cells, read from the front.
+/// A packed row, which iterates over its cells in column order. Bytes that are cut short end the iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row<'a>(pub &'a [u8]);
 
@@ -72,14 +79,20 @@ impl<'a> Iterator for Row<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// The cell of column `index`, or [`Cell::Absent`] past the end. It walks over all cells before that one.
     #[inline]
     pub fn cell(mut self, index: usize) -> Cell<'a> {
         self.nth(index).unwrap_or(Cell::Absent)
     }
 }
 
-/// Appends cells to a buffer.
+/// Packs cells into a buffer, for [`Row`] to read.
+///
+/// Each call appends exactly one cell. A `write` closure gets the whole buffer and must only append to it. Its result
+/// is passed back, and the cell is complete even if that is an error. Nothing checks that the bytes fit the kind of
+/// cell.
 pub trait RowWriter {
+    /// Appends a copy of `cell`.
     fn push_cell(&mut self, cell: Cell<'_>);
     /// Appends a number that `write` prints in place.
     fn push_number<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T;
@@ -148,11 +161,12 @@ impl RowWriter for Vec<u8> {
 pub struct Key(pub Vec<u8>);
 
 impl Key {
+    /// The key's cells, in the order of [`Schema::key`](crate::Schema::key).
     pub fn cells(&self) -> Row<'_> {
         Row(&self.0)
     }
 
-    /// The bytes that tell it from other keys: each part behind its length.
+    /// The bytes that tell it from other keys: each part after its big-endian 32-bit length. Targets store these.
     pub fn identity(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.0.len());
         for part in self.cells().map(Cell::identity) {

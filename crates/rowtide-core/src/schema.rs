@@ -1,21 +1,29 @@
+//! Tables, their columns and keys, and how one schema of a table relates to the next.
+//!
+//! The state stores these types through serde, so a new field needs a default, and a renamed one its old name.
+
 use crate::{Cell, Collation, ColumnType, Error, Key, Result, Row, RowWriter, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 
-/// Their tables show rows that are kept, and written, elsewhere.
-const BORROWING_ENGINES: [&str; 6] = ["mrg_myisam", "federated", "spider", "connect", "sphinx", "oqgraph"];
+/// Tables of these engines show rows that are stored elsewhere, so their changes are not logged under their name.
+const PROXY_ENGINES: [&str; 6] = ["mrg_myisam", "federated", "spider", "connect", "sphinx", "oqgraph"];
 
 /// The column in which a SQL target keeps each row's version.
 pub const VERSION_COLUMN: &str = "_version";
 
+/// A table's full name. It compares with regard to case, and prints as `database.table` without quotes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
+    /// The name of the database that holds the table, unquoted.
     pub database: String,
+    /// The table's name within its database, unquoted.
     pub table: String,
 }
 
 impl TableName {
+    /// Takes both names as they are, with no check and no change of case.
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
@@ -27,39 +35,50 @@ impl fmt::Display for TableName {
     }
 }
 
-/// A table's shape at one point of the log.
+/// A table's definition at one point of the log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Schema {
+    /// The table that it describes.
     pub name: TableName,
-    /// The version at which the table last began anew. Column ids mean nothing across generations.
+    /// The version at which the table last began anew, as when it was created or resynced. Column ids mean nothing
+    /// across generations.
     pub generation: Version,
-    /// Counts everyday changes within the generation. A count, unlike a version, comes out the same when
-    /// the log is read again from an old state.
+    /// Counts, from 1, the changes within the generation that rows can be carried across, such as an added column. A
+    /// count, unlike a version, comes out the same when the log is read again from an old state.
     pub revision: u32,
+    /// The columns, in the order of a row's cells.
     pub columns: Vec<Column>,
+    /// The primary key, or the unique index that stands in for it. [`Schema::validate`] refuses an empty one.
     pub key: Vec<KeyPart>,
-    /// Only `schema` messages carry these.
+    /// The other plain indexes. Among messages, only those of [`Op::Schema`](crate::Op::Schema) carry them.
     pub indexes: Vec<Vec<KeyPart>>,
+    /// Details of the source's table that messages do not carry.
     pub traits: TableTraits,
 }
 
+/// One column of a [`Schema`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
+    /// Identifies the column within a generation, however it is renamed or moved. See also [`Column::ID_BITS`].
     pub id: u32,
+    /// The name, unquoted. Compare it with [`Column::is_named`].
     pub name: String,
+    /// The type, which decides the form of the column's cells.
     pub kind: ColumnType,
-    /// The one cell that older rows took when the column was added, unless that was NULL.
+    /// The one cell that existing rows took when the column was added. `None` stands for NULL.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fill: Option<Key>,
+    /// Details of the source's column, most of which messages do not carry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub traits: ColumnTraits,
 }
 
+/// One column of a key or an index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyPart {
-    /// A place in `Schema::columns`.
+    /// An index into [`Schema::columns`].
     pub column: usize,
-    /// How many characters count, if not all.
+    /// How many leading characters are indexed, or bytes for a binary column. `None` if the whole value is.
     pub prefix: Option<u32>,
 }
 
@@ -67,39 +86,43 @@ pub struct KeyPart {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableTraits {
-    /// The highest column id ever given in this generation.
+    /// The highest column id ever given in this generation, so that a dropped column's id is not used again.
     #[serde(skip_serializing_if = "is_default")]
     pub last_id: u32,
+    /// The table's default collation, which new text columns take. `None` if unknown, as in a decoded message.
     #[serde(skip_serializing_if = "is_default")]
     pub collation: Option<Collation>,
     /// The name of the unique index that stands in for a missing primary key.
     #[serde(skip_serializing_if = "is_default")]
     pub key_index: Option<String>,
-    /// The places in `Schema::key` that sort downwards.
+    /// The indexes into [`Schema::key`] of the parts that sort in descending order.
     #[serde(skip_serializing_if = "is_default")]
     pub descending: Vec<usize>,
-    /// In a system-versioned table, the place in logged rows of the time at which each stopped being current.
+    /// In a system-versioned table, the index in logged rows of the time at which each stopped being current.
     #[serde(skip_serializing_if = "is_default")]
     pub row_end: Option<usize>,
     /// Whether logged rows may end in columns that no query shows.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden_columns: bool,
-    /// In lower case, unless it is InnoDB.
+    /// The storage engine's name in lower case. `None` stands for InnoDB.
     #[serde(skip_serializing_if = "is_default")]
     pub engine: Option<String>,
-    /// All names of the columns that it has lost.
+    /// Every name, present or former, of the columns that the table has lost.
     #[serde(skip_serializing_if = "is_default")]
     pub dropped_names: BTreeSet<String>,
 }
 
-/// What only the capture and the shaping need to know of a column. Messages carry only its former names.
+/// What only the capture and the transforms need to know of a column. Messages carry only its former names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ColumnTraits {
+    /// Whether the column is known to be NOT NULL.
     #[serde(skip_serializing_if = "is_default")]
     pub required: bool,
+    /// Whether the source computes its values from an expression.
     #[serde(skip_serializing_if = "is_default")]
     pub generated: bool,
+    /// Whether the source numbers new rows in it.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_increment: bool,
     /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
@@ -110,30 +133,31 @@ pub struct ColumnTraits {
     pub former_names: BTreeSet<String>,
 }
 
-/// The state holds every schema, and is saved often.
+/// Defaults are left out of the state, which holds every schema and is saved often.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 impl Column {
-    /// The bits of an id that the source has given. A masked column has a tag of its key in the others.
+    /// The bits of an id that the capture assigns. In a masked column, the other bits hold a tag of the mask's key.
     pub const ID_BITS: u32 = 0xf_ffff;
 
+    /// The value of this column in a row that was written before the column existed.
     pub fn fill_cell(&self) -> Cell<'_> {
         self.fill.as_ref().map_or(Cell::Null, |fill| fill.cells().cell(0))
     }
 
-    /// Column names ignore case in MySQL and in SQLite.
+    /// Whether it has this name. Case is ignored, as it is in MySQL and in SQLite.
     pub fn is_named(&self, name: &str) -> bool {
         self.name == name || self.name.to_lowercase() == name.to_lowercase()
     }
 
-    /// Its name, and then its former ones.
+    /// Its present name, and then its former ones.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         [&self.name].into_iter().chain(&self.traits.former_names)
     }
 
-    /// Appends a cell of this column as the column `wider` holds it.
+    /// Appends a cell of this column as the column `wider` holds it, or NULL if that type is not a widening.
     pub fn push_widened(&self, cell: Cell<'_>, wider: &Column, out: &mut Vec<u8>) {
         match (cell, self.kind.widening_to(&wider.kind)) {
             (Cell::Text(text), Some(gain)) => out.push_text(|out| {
@@ -157,38 +181,43 @@ impl Column {
 }
 
 impl Schema {
-    /// Orders the schemas of one table.
+    /// The generation and the revision. Of two schemas of one table, the one with the greater pair is newer.
     pub fn age(&self) -> (Version, u32) {
         (self.generation, self.revision)
     }
 
+    /// The index of the column with this name, whatever its case.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.is_named(name))
     }
 
+    /// The key's columns, in the key's order.
     pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
         self.key.iter().map(|part| &self.columns[part.column])
     }
 
+    /// Whether the column at this index is part of the key.
     pub fn is_key(&self, column: usize) -> bool {
         self.key.iter().any(|part| part.column == column)
     }
 
+    /// The cells of a row's key, in the key's order and without copying them.
     pub fn key_cells<'a>(&self, row: Row<'a>) -> impl Iterator<Item = Cell<'a>> {
         self.key.iter().map(move |part| row.cell(part.column))
     }
 
+    /// A copy of a row's key. It holds whole values, even where the key indexes only a prefix.
     pub fn key_of(&self, row: Row<'_>) -> Key {
         self.key_cells(row).collect()
     }
 
-    /// The table as if it had no other columns.
+    /// The schema that the table would have with only its key's columns, and no other indexes.
     pub fn of_key_alone(&self) -> Schema {
         let key = self.key.iter().enumerate().map(|(column, part)| KeyPart { column, ..*part }).collect();
         Schema { columns: self.key_columns().cloned().collect(), key, indexes: Vec::new(), ..self.clone() }
     }
 
-    /// A row that has only its key.
+    /// A packed row that holds the key's cells, and [`Cell::Absent`] in all other columns.
     pub fn row_of_key(&self, key: &Key) -> Vec<u8> {
         let mut row = Vec::new();
         for column in 0..self.columns.len() {
@@ -202,7 +231,8 @@ impl Schema {
     pub fn key_survives(&self, newer: &Schema, same: impl Fn(&Column, &Column) -> bool) -> bool {
         self.key.len() == newer.key.len()
             && self.key.iter().zip(&newer.key).all(|(old_part, new_part)| {
-                let (old, new) = (&self.columns[old_part.column], &newer.columns[new_part.column]);
+                let old = &self.columns[old_part.column];
+                let new = &newer.columns[new_part.column];
                 same(old, new)
                     && old_part.prefix == new_part.prefix
                     && old.kind.collation() == new.kind.collation()
@@ -219,7 +249,8 @@ impl Schema {
             && self.columns.iter().zip(&other.columns).all(|(a, b)| same(a, b))
     }
 
-    /// `newer` as a revision of this schema, with columns matched by name. `None` if rows cannot be carried over.
+    /// Gives the columns of `newer` the ids and fills that they have here, matching them by name. New columns get new
+    /// ids. `None` if rows cannot be carried over, because the key has changed or a type has not merely widened.
     pub fn revised_by_name(&self, mut newer: Schema) -> Option<Schema> {
         newer.traits.last_id = self.traits.last_id;
         for column in &mut newer.columns {
@@ -234,15 +265,17 @@ impl Schema {
         self.key_survives(&newer, |old, new| old.id == new.id).then_some(newer)
     }
 
-    /// Notes what its columns were called in `earlier`. Unless their ids tell, a column with a new name may be any
-    /// of those that are gone.
-    pub fn remember_names(&mut self, earlier: &Schema, ids_tell: bool) {
-        let same = |old: &Column, new: &Column| if ids_tell { old.id == new.id } else { old.is_named(&new.name) };
+    /// Records what its columns were called in `earlier`, and which columns have been dropped since.
+    ///
+    /// With `match_by_id`, columns correspond by id. Otherwise they do by name, and a column with a new name may be any
+    /// of those that are gone, so it takes all their names.
+    pub fn remember_names(&mut self, earlier: &Schema, match_by_id: bool) {
+        let same = |old: &Column, new: &Column| if match_by_id { old.id == new.id } else { old.is_named(&new.name) };
         let lives_on = |old: &Column, new: &Column| same(old, new) || new.traits.former_names.contains(&old.name);
         let gone: Vec<_> =
             earlier.columns.iter().filter(|old| !self.columns.iter().any(|new| lives_on(old, new))).collect();
         let unexplained: Vec<_> =
-            gone.iter().copied().filter(|old| !ids_tell && !self.traits.dropped_names.contains(&old.name)).collect();
+            gone.iter().copied().filter(|old| !match_by_id && !self.traits.dropped_names.contains(&old.name)).collect();
         let dropped = gone.iter().flat_map(|column| column.names()).chain(&earlier.traits.dropped_names);
         self.traits.dropped_names.extend(dropped.cloned());
         for column in &mut self.columns {
@@ -253,11 +286,11 @@ impl Schema {
         }
     }
 
-    /// Refuses a table that no target could hold.
+    /// Fails for a table that cannot be synced, such as one without a key. The error says what the user can do.
     pub fn validate(&self) -> Result<()> {
         let name = &self.name;
         let exclude = format!("leave it out with --exclude {}", name.table);
-        if let Some(engine) = self.traits.engine.as_deref().filter(|engine| BORROWING_ENGINES.contains(engine)) {
+        if let Some(engine) = self.traits.engine.as_deref().filter(|engine| PROXY_ENGINES.contains(engine)) {
             return Err(Error::setup(format!(
                 "{name} has the engine {engine}, whose rows change with no sign in the log"
             ))
@@ -287,10 +320,53 @@ impl Schema {
             .fix("give the table another key")
             .fix(exclude));
         }
-        let (mut ids, mut names) = (HashSet::new(), HashSet::new());
+        let mut ids = HashSet::new();
+        let mut names = HashSet::new();
         match self.columns.iter().find(|column| !ids.insert(column.id) || !names.insert(column.name.to_lowercase())) {
             Some(twice) => Err(Error::stop(format!("the schema of {name} has the column {} twice", twice.name))),
             None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::schema;
+
+    #[test]
+    fn a_revision_by_name_never_reuses_the_id_of_a_dropped_column() {
+        let mut old = schema(&["1 id int", "2 total int"]);
+        old.traits.last_id = 3;
+        let new = old.revised_by_name(schema(&["0 id int", "0 added int", "0 TOTAL bigint"])).unwrap();
+        assert_eq!(new.columns.iter().map(|column| column.id).collect::<Vec<_>>(), [1, 4, 2]);
+        assert_eq!(old.revised_by_name(schema(&["0 id int", "0 total smallint"])), None);
+        assert_eq!(old.revised_by_name(schema(&["0 total int", "0 id int"])), None);
+    }
+
+    #[test]
+    fn without_ids_a_new_name_may_be_any_column_that_is_gone() {
+        let old = schema(&["1 id int", "2 card int", "3 phone int"]);
+        for (match_by_id, names) in [(true, &["pan", "card"][..]), (false, &["pan", "card", "phone"])] {
+            let mut new = schema(&["1 id int", "2 pan int"]);
+            new.remember_names(&old, match_by_id);
+            assert_eq!(new.columns[1].names().collect::<Vec<_>>(), names);
+        }
+    }
+
+    #[test]
+    fn tables_that_cannot_be_synced_are_refused() {
+        let plain = schema(&["1 id int"]);
+        assert!(plain.validate().is_ok());
+        let federated = TableTraits { engine: Some("federated".into()), ..TableTraits::default() };
+        for (table, cause) in [
+            (Schema { key: Vec::new(), ..plain.clone() }, "no primary key"),
+            (Schema { traits: federated, ..plain }, "engine federated"),
+            (schema(&["1 id int", "2 _VERSION int"]), "named _version"),
+            (schema(&["1 id set('','a') collate latin1_bin"]), "empty label"),
+            (schema(&["1 id int", "2 ID int"]), "ID twice"),
+        ] {
+            assert!(table.validate().unwrap_err().cause.contains(cause), "{cause}");
         }
     }
 }

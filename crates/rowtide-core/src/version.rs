@@ -1,14 +1,19 @@
+//! Versions, which order all changes, and the clock that issues them. The caller supplies the time.
+
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
 const COUNTER_BITS: u32 = 31;
 const COUNTER_MAX: u64 = (1 << COUNTER_BITS) - 1;
 
-/// 63 bits: Unix seconds in the high 32, a counter in the low 31.
+/// A change's place in the order of all changes.
+///
+/// It has 63 bits, so that it fits a signed 64-bit column: Unix seconds in the high 32, and a counter in the low 31.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
 impl Version {
+    /// Lower than every version that a clock issues. As a floor, it removes nothing.
     pub const ZERO: Version = Version(0);
 
     /// The value just below every version of that second.
@@ -16,10 +21,12 @@ impl Version {
         Self(u64::from(seconds) << COUNTER_BITS)
     }
 
+    /// The Unix seconds of the tick in which it was issued. This is not the change's commit time.
     pub fn seconds(self) -> u32 {
         (self.0 >> COUNTER_BITS) as u32
     }
 
+    /// Reads the decimal form that `Display` writes. `None` unless the text is a number below 2^63.
     pub fn parse(text: &str) -> Option<Self> {
         text.parse::<u64>().ok().filter(|number| number >> 63 == 0).map(Self)
     }
@@ -31,14 +38,16 @@ impl fmt::Display for Version {
     }
 }
 
-/// New seconds for the clock. It must be saved before any of its versions is sent.
+/// The clock's move to a new second. It must be saved before any version of that second is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tick {
+    /// The Unix seconds that versions carry from now on. They are always above those of the last tick.
     pub seconds: u32,
     /// Wait until the source's clock shows this second. A run whose state is lost may have used the one before.
     pub not_before: Option<u32>,
 }
 
+/// Issues strictly rising versions, even if the source's time goes back.
 #[derive(Debug)]
 pub struct Clock {
     last: Version,
@@ -46,13 +55,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Starts above `highest`: all that the state and the target remember.
+    /// Starts above `highest`, the highest version that the state or the target remembers. `now` is the source's time
+    /// in Unix seconds.
     pub fn start(now: u32, highest: Version) -> Self {
         let next_second = now.saturating_add(1);
         Self { last: highest, offered: Some(Tick { seconds: next_second, not_before: Some(next_second) }) }
     }
 
-    /// Has the next version begin a tick at the source's time `now`.
+    /// Makes the next version begin a new tick, at the source's time `now` or later.
     pub fn offer(&mut self, now: u32) {
         let tick = self.offered.get_or_insert(Tick { seconds: now, not_before: None });
         tick.seconds = tick.seconds.max(now);

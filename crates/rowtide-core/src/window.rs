@@ -1,24 +1,28 @@
-//! Decides what may be written and what may be saved, between a source and its writers.
+//! Decides which batches may be written and which checkpoints may be saved.
+//!
+//! This is a state machine without threads or I/O. The caller does the writing and the saving, and reports back.
 
 use crate::{Batch, Tick};
 use std::collections::{BTreeMap, VecDeque};
 
-/// Each holds every table, which may be megabytes.
+/// Each checkpoint holds every table's state, which may be megabytes, so only a few are queued.
 const MAX_WAITING_CHECKPOINTS: usize = 8;
 
-/// What a source hands on, in order. `C` is its checkpoint.
+/// One item of the ordered stream that a source emits. `C` is the source's checkpoint.
 #[derive(Debug)]
 pub enum Step<C> {
+    /// Changes to write. Batches may be written in parallel, and finish in any order.
     Batch(Batch),
-    /// Saved before any later batch is written.
+    /// A move of the clock, which is saved before any later batch is written.
     Tick(Tick),
-    /// Saved some time after every earlier batch is durable.
+    /// A point to resume from. It is saved once every earlier batch is durable, unless a later one replaces it.
     Checkpoint(C),
     /// A checkpoint that is also saved before any later batch is written.
     Gate(C),
 }
 
 impl<C> Step<C> {
+    /// Converts the checkpoint, if the step holds one.
     pub fn map<D>(self, convert: impl FnOnce(C) -> D) -> Step<D> {
         match self {
             Step::Batch(batch) => Step::Batch(batch),
@@ -29,26 +33,32 @@ impl<C> Step<C> {
     }
 }
 
-/// Something to put in the state.
+/// Something that the caller must now save in the state, and then confirm with [`Window::saved`].
 #[derive(Debug)]
 pub enum Duty<C> {
+    /// No further batch is handed out until this tick is saved.
     Tick(Tick),
+    /// Every batch before this checkpoint is durable.
     Checkpoint(C),
 }
 
-/// Stands for batches that a writer has taken.
+/// Stands for batches that a writer has taken. Give it to [`Window::finish`] once they are durable.
 #[derive(Debug)]
 pub struct Ticket(u64);
 
+/// The steps that a source has emitted, and that are not yet durable or saved.
+///
+/// It never refuses a step. The caller bounds it, by pausing the source while [`Window::bytes`] is high.
 #[derive(Debug)]
 pub struct Window<C> {
     waiting: VecDeque<Step<C>>,
-    /// The size of what each ticket stands for.
+    /// The size in bytes of each open ticket's batches.
     writing: BTreeMap<u64, usize>,
     next_ticket: u64,
-    /// Checkpoints, each with the first ticket that came after it.
+    /// Checkpoints whose earlier batches have all been handed out, each with the first ticket that came after it.
     passed: VecDeque<(u64, C)>,
     saving: bool,
+    /// Whether a tick or a gate is being saved, so that no batch may be handed out.
     gate_shut: bool,
     bytes: usize,
 }
@@ -68,6 +78,7 @@ impl<C> Default for Window<C> {
 }
 
 impl<C> Window<C> {
+    /// Queues the source's next step. A checkpoint may replace the last one that is still queued.
     pub fn push(&mut self, step: Step<C>) {
         match &step {
             Step::Batch(batch) => self.bytes += batch.size(),
@@ -87,24 +98,27 @@ impl<C> Window<C> {
         }
     }
 
-    /// The size of all batches that are not durable yet.
+    /// The sum of [`Batch::size`] over all batches that are not durable yet.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// How many steps are held.
+    /// How many steps are queued, not counting those that are being written or saved.
     pub fn steps(&self) -> usize {
         self.waiting.len() + self.passed.len()
     }
 
+    /// Whether all that was pushed has been written and saved.
     pub fn is_drained(&self) -> bool {
         self.steps() == 0 && self.writing.is_empty() && !self.saving
     }
 
-    /// Gives a writer the next batches, joining small ones up to `join_bytes`.
+    /// Gives a writer the next batches, joining small ones up to `join_bytes`. `None` if there are none, or if they
+    /// must wait for a save or for other writers.
     pub fn take_batches(&mut self, join_bytes: usize) -> Option<(Ticket, Vec<Batch>)> {
         self.pass_checkpoints(self.next_ticket);
-        let (mut batches, mut size) = (Vec::new(), 0);
+        let mut batches = Vec::new();
+        let mut size = 0;
         while let Some(Step::Batch(next)) = self.waiting.front() {
             // A sweep that overtook its rows would empty a live table for a while.
             let overtakes = next.barrier && !self.writing.is_empty();
@@ -125,12 +139,12 @@ impl<C> Window<C> {
         Some((Ticket(self.next_ticket - 1), batches))
     }
 
-    /// The ticket's batches are durable.
+    /// Records that the ticket's batches are durable.
     pub fn finish(&mut self, ticket: Ticket) {
         self.bytes -= self.writing.remove(&ticket.0).unwrap_or(0);
     }
 
-    /// What to save next. Call `saved` when that is done.
+    /// What to save next. `None` if nothing is ready, or if the last duty still awaits [`Window::saved`].
     pub fn take_duty(&mut self) -> Option<Duty<C>> {
         if self.saving {
             return None;
@@ -156,6 +170,7 @@ impl<C> Window<C> {
         Some(duty)
     }
 
+    /// Records that the last duty is durable, which frees the batches that waited for it.
     pub fn saved(&mut self) {
         self.saving = false;
         self.gate_shut = false;
@@ -191,5 +206,50 @@ mod tests {
             }
         }
         assert_eq!(saved, [0, 1, 2, 3, 4, 5, 6, 99]);
+    }
+
+    fn batch(barrier: bool) -> Step<u32> {
+        Step::Batch(Batch { bytes: vec![0], barrier, ..Batch::default() })
+    }
+
+    fn window_of(steps: impl IntoIterator<Item = Step<u32>>) -> Window<u32> {
+        let mut window = Window::default();
+        steps.into_iter().for_each(|step| window.push(step));
+        window
+    }
+
+    #[test]
+    fn a_checkpoint_waits_for_the_slowest_earlier_batch() {
+        let mut window = window_of([batch(false), batch(false), Step::Checkpoint(1)]);
+        let (slow, _) = window.take_batches(1).unwrap();
+        let (fast, _) = window.take_batches(1).unwrap();
+        window.finish(fast);
+        assert!(window.take_duty().is_none());
+        window.finish(slow);
+        assert!(matches!(window.take_duty(), Some(Duty::Checkpoint(1))));
+        assert!(!window.is_drained());
+        window.saved();
+        assert!(window.is_drained());
+    }
+
+    #[test]
+    fn no_batch_passes_a_tick_or_a_gate_that_is_not_saved() {
+        for step in [Step::Tick(Tick { seconds: 1, not_before: None }), Step::Gate(1)] {
+            let mut window = window_of([step, batch(false)]);
+            assert!(window.take_batches(1).is_none());
+            assert!(window.take_duty().is_some());
+            assert!(window.take_batches(1).is_none());
+            window.saved();
+            assert!(window.take_batches(1).is_some());
+        }
+    }
+
+    #[test]
+    fn a_barrier_waits_for_the_batches_before_it() {
+        let mut window = window_of([batch(false), batch(true)]);
+        let (rows, _) = window.take_batches(1).unwrap();
+        assert!(window.take_batches(1).is_none());
+        window.finish(rows);
+        assert!(window.take_batches(1).is_some());
     }
 }

@@ -1,4 +1,4 @@
-//! One read of the source, from its registration until its rows are corrected.
+//! One read of the source: the job that a reader gets, its answer, and the changes that correct the answer.
 
 use super::range::KeyRange;
 use super::{LogOffset, TableId};
@@ -11,62 +11,87 @@ const KEPT_BYTES: usize = 4 << 20;
 /// Roughly what the map spends on an entry.
 const KEPT_ENTRY_BYTES: usize = 96;
 
+/// Matches an [`Answer`] to its [`Job`]. Later jobs of one capture have higher ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobId(pub(super) u64);
 
-/// Work for a reader.
+/// One read that the capture asks of a reader.
 #[derive(Clone, Debug)]
 pub struct Job {
+    /// The id that the answer must carry.
     pub id: JobId,
+    /// The table to read, and the layout that its rows must have.
     pub schema: Arc<Schema>,
+    /// What to read.
     pub task: Task,
 }
 
-/// Before it reads rows, a reader waits until all that the stream had read at the job's making is visible.
+/// The kinds of read. Before it reads rows, a reader must wait until every transaction that the stream had read when
+/// the job was made is visible to queries.
 #[derive(Clone, Debug)]
 pub enum Task {
-    /// Find the key of row number `rows` in the range.
-    Split { range: KeyRange, rows: usize },
-    /// Read the range in key order, up to `rows` rows.
-    Range { range: KeyRange, rows: usize },
-    /// Read the rows that have these keys.
+    /// Find where the range's first chunk ends, and answer with [`Found::Bound`].
+    Split {
+        /// The keys to count through, in key order.
+        range: KeyRange,
+        /// The number, from 1, of the row whose key is wanted.
+        rows: usize,
+    },
+    /// Read rows in key order, and answer with [`Found::Rows`].
+    Range {
+        /// The keys to read.
+        range: KeyRange,
+        /// The most rows to return.
+        rows: usize,
+    },
+    /// Read the rows that have these keys, and answer with [`Found::Rows`]. The keys are sorted by their bytes.
     Keys(Vec<Key>),
 }
 
+/// A reader's result, with the watermarks that place it in the log.
 #[derive(Debug)]
 pub struct Answer {
+    /// The id of the job that it answers.
     pub id: JobId,
-    /// The log's end before the read.
+    /// The low watermark: the log's end before the read. It is only shown in debug output.
     pub low: LogOffset,
-    /// The log's end after the read. No change past it can be in the rows.
+    /// The high watermark: the log's end after the read. No change past it can be in the rows.
     pub high: LogOffset,
+    /// What the read gave.
     pub found: Found,
 }
 
+/// The outcome of a [`Task`].
 #[derive(Debug)]
 pub enum Found {
-    /// `None` if the range is not worth splitting.
+    /// The last key of the range's first chunk. `None` if the range is not worth splitting.
     Bound(Option<Key>),
+    /// The rows that were read, which may be none.
     Rows(Rows),
     /// The table did not fit the job's schema. The log up to `high` should tell why.
     Refusal(Error),
 }
 
+/// Packed rows, laid out by the job's schema.
 #[derive(Debug, Default)]
 pub struct Rows {
+    /// The buffer that holds the rows. It becomes a batch's buffer without being copied.
     pub bytes: Vec<u8>,
+    /// Where each row lies in `bytes`. For a range, they must be in key order.
     pub spans: Vec<Span>,
     /// Whether the reader stopped at a limit, with rows perhaps left.
     pub cut_short: bool,
 }
 
+/// A job from its registration until its rows are emitted.
 #[derive(Debug)]
 pub(super) struct Chunk {
     pub table: TableId,
     pub job: Job,
     pub answer: Option<Answer>,
     /// Set if the rows cannot be corrected, and must be read again.
-    pub spoiled: bool,
+    pub invalidated: bool,
+    /// Set if it was invalidated by too many changes, so that the next try should be smaller.
     pub overflowed: bool,
     /// The last image of each key that has changed. `None` if it was deleted.
     pub kept: BTreeMap<Key, Option<Vec<u8>>>,
@@ -75,11 +100,11 @@ pub(super) struct Chunk {
 
 impl Chunk {
     pub fn new(table: TableId, job: Job) -> Self {
-        Self { table, job, answer: None, spoiled: false, overflowed: false, kept: BTreeMap::new(), kept_bytes: 0 }
+        Self { table, job, answer: None, invalidated: false, overflowed: false, kept: BTreeMap::new(), kept_bytes: 0 }
     }
 
-    pub fn spoil(&mut self) {
-        self.spoiled = true;
+    pub fn invalidate(&mut self) {
+        self.invalidated = true;
         self.kept.clear();
     }
 
@@ -90,7 +115,7 @@ impl Chunk {
             Task::Range { range, .. } => !exact_order || range.contains(key),
             Task::Keys(keys) => !exact_order || keys.binary_search(key).is_ok(),
         };
-        if !may_belong || self.spoiled {
+        if !may_belong || self.invalidated {
             return;
         }
         let size = |row: Option<&[u8]>| KEPT_ENTRY_BYTES + key.0.len() + row.map_or(0, <[u8]>::len);
@@ -100,7 +125,7 @@ impl Chunk {
         self.kept_bytes += size(row.map(|row| row.0));
         if self.kept_bytes > KEPT_BYTES && !self.kept.is_empty() {
             self.overflowed = true;
-            return self.spoil();
+            return self.invalidate();
         }
         self.kept.insert(key.clone(), row.map(|row| row.0.to_vec()));
     }

@@ -1,4 +1,4 @@
-//! Runs copies: begins them, hands out their chunks, sends those corrected, and closes with a sweep.
+//! Runs snapshots: begins them, hands out their chunks as jobs, emits the corrected rows, and ends with a sweep.
 
 use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
 use super::table::{Check, CopyRun, Table, Unsent};
@@ -22,7 +22,10 @@ pub(super) fn first_chunk_rows(row_bytes: u64) -> usize {
 }
 
 impl Capture {
-    /// Does what is due, and returns the jobs for readers. Call it only between transactions, after `advance`.
+    /// Does what is due, and returns new jobs for readers. Call it only between transactions, after
+    /// [`Capture::advance`]. `now` is monotonic time from any fixed start.
+    ///
+    /// Fails if the catalog has shown a schema that the table cannot go on with under the gap policy.
     pub fn plan(&mut self, now: Duration) -> Result<Vec<Job>> {
         self.now = now;
         let mut jobs = Vec::new();
@@ -39,7 +42,7 @@ impl Capture {
         for &id in &ids {
             self.finish_copy(id);
             self.request_keys(id, &mut jobs);
-            self.sort_out(id);
+            self.update_work_sets(id);
         }
         let mut next = self.copying.first().copied();
         while let Some(id) = next.filter(|_| self.has_room_for_job()) {
@@ -50,10 +53,10 @@ impl Capture {
         Ok(jobs)
     }
 
-    /// A copy under way needs another look only when one of its chunks is back.
-    fn sort_out(&mut self, id: TableId) {
+    /// Updates the sets of tables that `plan` visits. A running snapshot needs another look only when a chunk is back.
+    fn update_work_sets(&mut self, id: TableId) {
         let Table { saved, check, .. } = &self.tables[id.0];
-        let awaits_copy = saved.mark.is_some() && saved.copy.is_none();
+        let awaits_copy = saved.request.is_some() && saved.copy.is_none();
         if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() {
             self.unsettled.remove(&id);
         }
@@ -63,17 +66,18 @@ impl Capture {
         };
     }
 
-    /// Whether a reader's answer is awaited.
+    /// Whether some job that is still wanted has not been answered.
     pub fn awaits_answers(&self) -> bool {
         self.chunks.iter().any(|chunk| chunk.answer.is_none())
     }
 
-    /// Whether the job's rows are still held here.
+    /// Whether the job is still in flight: its rows have been neither emitted nor discarded.
     pub fn holds(&self, job: JobId) -> bool {
         self.chunks.iter().any(|chunk| chunk.job.id == job)
     }
 
-    /// Takes a reader's answer. A later `advance` sends it.
+    /// Takes a reader's answer, which [`Capture::advance`] acts on once the stream has reached its high watermark. The
+    /// answer to a cancelled job is dropped.
     pub fn answer(&mut self, answer: Answer) {
         if let Some(chunk) = self.chunks.iter_mut().find(|chunk| chunk.job.id == answer.id) {
             chunk.answer = Some(answer);
@@ -84,25 +88,27 @@ impl Capture {
         self.chunks.retain(|chunk| chunk.table != id);
     }
 
-    pub(super) fn spoil_chunks(&mut self, id: TableId) {
-        self.chunks.iter_mut().filter(|chunk| chunk.table == id).for_each(Chunk::spoil);
+    pub(super) fn invalidate_chunks(&mut self, id: TableId) {
+        self.chunks.iter_mut().filter(|chunk| chunk.table == id).for_each(Chunk::invalidate);
     }
 
     fn begin_copy(&mut self, id: TableId, paced_turn: bool) {
         let table = &mut self.tables[id.0];
         let ready = table.saved.readable && table.saved.copy.is_none() && matches!(table.check, Check::Done);
-        let Some(mark) = table.saved.mark.take_if(|mark| ready && !mark.late && (paced_turn || !mark.paced)) else {
+        let Some(request) =
+            table.saved.request.take_if(|request| ready && !request.late && (paced_turn || !request.paced))
+        else {
             return;
         };
         let first = table.saved.announced.is_none();
         match first {
             true => log::info!("copying {}", table.saved.name),
-            false => log::info!("copying {} again: {}", table.saved.name, mark.reason),
+            false => log::info!("copying {} again: {}", table.saved.name, request.reason),
         }
-        if mark.paced {
+        if request.paced {
             self.paced_since.get_or_insert(self.now);
         }
-        // The copy covers the owed keys. A read of them that is in flight may be older than the mark's cause.
+        // The copy covers the pending keys. A read of them that is in flight may be older than the request's cause.
         table.saved.keys.clear();
         table.late_keys.clear();
         table.saved.deletes = 0;
@@ -110,20 +116,20 @@ impl Capture {
         let sized = table.estimated_rows < table.chunk_rows.min(self.options.max_chunk_rows) as u64;
         let unsent = [Unsent { sized, ..Unsent::default() }].into();
         table.saved.copy =
-            Some(CopyRun { sweep: self.out.reserve(), unsent, rows: 0, holds_back: first, paced: mark.paced });
+            Some(CopyRun { sweep: self.out.reserve(), unsent, rows: 0, holds_back: first, paced: request.paced });
         self.cancel_chunks(id);
     }
 
     fn finish_copy(&mut self, id: TableId) {
         let saved = &mut self.tables[id.0].saved;
-        let (Some(copy), Some(schema)) = (saved.copy.take_if(|copy| copy.unsent.is_empty()), &saved.schema) else {
-            return;
-        };
+        let Some(copy) = saved.copy.take_if(|copy| copy.unsent.is_empty()) else { return };
+        let Some(schema) = &saved.schema else { return };
         log::info!("copied {}: {} rows", saved.name, copy.rows);
         saved.rows = copy.rows;
         self.out.send_at(copy.sweep, schema, Op::Sweep, None, None);
         let table = &mut self.tables[id.0];
-        (table.refusals, table.noted_copies) = (0, table.noted_copies.saturating_sub(1));
+        table.refusals = 0;
+        table.noted_snapshots = table.noted_snapshots.saturating_sub(1);
     }
 
     fn rest_after_paced_copies(&mut self) {
@@ -187,13 +193,13 @@ impl Capture {
 
     /// Acts on each answer whose high watermark the stream has reached.
     pub(super) fn release_chunks(&mut self) -> Result<()> {
-        while let Some(place) = (0..self.chunks.len()).find(|place| self.is_ripe(*place)) {
+        while let Some(place) = (0..self.chunks.len()).find(|place| self.is_ready_to_emit(*place)) {
             let mut chunk = self.chunks.remove(place);
             let Some(Answer { low, high, found, .. }) = chunk.answer.take() else { continue };
             self.unsettled.insert(chunk.table);
             let name = &chunk.job.schema.name;
             match found {
-                _ if chunk.spoiled => self.read_again(chunk),
+                _ if chunk.invalidated => self.read_again(chunk),
                 Found::Refusal(error) => {
                     let id = chunk.table;
                     self.read_again(chunk);
@@ -206,7 +212,8 @@ impl Capture {
                         Task::Keys(keys) => format!("of {} keys", keys.len()),
                         Task::Range { range, .. } | Task::Split { range, .. } => range.to_string(),
                     };
-                    let (count, kept) = (rows.spans.len(), chunk.kept.len());
+                    let count = rows.spans.len();
+                    let kept = chunk.kept.len();
                     log::debug!(
                         "{name}: chunk {what}: {count} rows, low watermark {low}, high watermark {high}, {kept} changes kept"
                     );
@@ -217,7 +224,8 @@ impl Capture {
         Ok(())
     }
 
-    fn is_ripe(&self, place: usize) -> bool {
+    /// Whether the chunk at `place` is answered, and may be emitted at the stream's position.
+    fn is_ready_to_emit(&self, place: usize) -> bool {
         let chunk = &self.chunks[place];
         // A partial change cannot correct a chunk, so an earlier one may hold a stale row. The read of that
         // key must be sent after it.
@@ -236,11 +244,13 @@ impl Capture {
     fn read_again(&mut self, chunk: Chunk) {
         if let Some((copy, place)) = self.unsent_of(&chunk) {
             let unsent = &mut copy.unsent[place];
-            (unsent.job, unsent.sized) = (None, unsent.sized && !chunk.overflowed);
+            unsent.job = None;
+            unsent.sized &= !chunk.overflowed;
         }
         let table = &mut self.tables[chunk.table.0];
         if chunk.overflowed {
-            (table.chunk_rows, table.key_spacing) = (table.chunk_rows.div_ceil(2), None);
+            table.chunk_rows = table.chunk_rows.div_ceil(2);
+            table.key_spacing = None;
         }
         if let Task::Keys(keys) = chunk.job.task {
             table.noted_keys.extend(keys.iter().filter(|_| chunk.job.id <= self.noted_job).cloned());
@@ -252,7 +262,8 @@ impl Capture {
         let Some((copy, place)) = self.unsent_of(chunk) else { return };
         let rest = &mut copy.unsent[place];
         let bound = bound.filter(|bound| Some(bound) != rest.range.through.as_ref());
-        (rest.job, rest.sized) = (None, bound.is_none());
+        rest.job = None;
+        rest.sized = bound.is_none();
         if let Some(bound) = bound {
             copy.cut_front(place, bound);
         }
@@ -306,8 +317,9 @@ impl Capture {
     fn adapt(&mut self, chunk: &Chunk, rows: &Rows) {
         let table = &mut self.tables[chunk.table.0];
         if let Task::Range { range, rows: most } = &chunk.job.task {
-            let is_fair = table.exact_order && !rows.cut_short && rows.spans.len() * 4 >= *most;
-            table.key_spacing = range.width().filter(|_| is_fair).map(|width| width as f64 / rows.spans.len() as f64);
+            let is_representative = table.exact_order && !rows.cut_short && rows.spans.len() * 4 >= *most;
+            table.key_spacing =
+                range.width().filter(|_| is_representative).map(|width| width as f64 / rows.spans.len() as f64);
         }
         if let Some(row_bytes) = rows.bytes.len().checked_div(rows.spans.len()) {
             table.chunk_rows = (CHUNK_BYTES / (row_bytes + size_of::<crate::Change>())).clamp(1, table.chunk_rows * 4);
@@ -323,7 +335,8 @@ fn take_range(copy: &mut CopyRun, place: usize, last: Option<Key>) -> KeyRange {
     let unsent = &mut copy.unsent[place];
     match last.filter(|last| Some(last) != unsent.range.through.as_ref()) {
         Some(last) => {
-            (unsent.job, unsent.sized) = (None, false);
+            unsent.job = None;
+            unsent.sized = false;
             unsent.range.split_front(last)
         }
         None => copy.unsent.remove(place).unwrap_or_default().range,

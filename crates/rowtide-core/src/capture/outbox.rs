@@ -1,4 +1,4 @@
-//! Stamps changes and gathers them into batches.
+//! Gives changes their versions, gathers them into batches, and queues the steps that the caller takes.
 
 use super::Progress;
 use crate::{Batch, Clock, Op, Origin, Schema, Span, Step, Version};
@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 pub(super) struct Outbox {
     pub clock: Clock,
+    /// The open batch, which is not yet among the steps.
     pub batch: Batch,
     pub steps: VecDeque<Step<Progress>>,
+    /// The highest version that was emitted.
     pub sent: Version,
     origin: Origin,
     origin_in_batch: bool,
@@ -30,11 +32,12 @@ impl Outbox {
     }
 
     pub fn origin_mut(&mut self) -> &mut Origin {
-        (self.origin_in_batch, self.row) = (false, 0);
+        self.origin_in_batch = false;
+        self.row = 0;
         &mut self.origin
     }
 
-    /// A tick goes ahead of the open batch, so that it is saved before the batch is written.
+    /// Takes the next version. A tick goes ahead of the open batch, so that it is saved before the batch is written.
     #[inline]
     pub fn reserve(&mut self) -> Version {
         let (version, tick) = self.clock.stamp();
@@ -44,12 +47,14 @@ impl Outbox {
         version
     }
 
+    /// Adds a change to the open batch, under the next version.
     #[inline]
     pub fn send(&mut self, schema: &Arc<Schema>, op: Op, before: Option<Span>, after: Option<Span>) {
         self.sent = self.reserve();
         self.send_at(self.sent, schema, op, before, after);
     }
 
+    /// Adds a change under a version that was reserved earlier.
     #[inline]
     pub fn send_at(
         &mut self,

@@ -1,14 +1,16 @@
-//! Ranges of keys, and the order of those keys whose order we can reproduce.
+//! Ranges of keys, and how to compare those keys whose order on the server can be reproduced here.
 
 use crate::{Cell, ColumnType, Key, Schema};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::fmt;
 
-/// The keys above `after`, up to and including `through`, in the server's order. `None` is an open end.
+/// A range of keys in the server's order. The default is the whole table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyRange {
+    /// The lower bound, which is outside the range. `None` starts at the first row.
     pub after: Option<Key>,
+    /// The upper bound, which is inside the range. `None` runs to the last row.
     pub through: Option<Key>,
 }
 
@@ -31,7 +33,7 @@ impl KeyRange {
             .then(|| Key::from_iter([Cell::Number(itoa::Buffer::new().format(number).as_bytes())]))
     }
 
-    /// Only meaningful if `has_exact_order`.
+    /// Whether the key lies in the range. The answer is right only for a table that `has_exact_order`.
     pub(super) fn contains(&self, key: &Key) -> bool {
         self.after.as_ref().is_none_or(|after| compare(key, after).is_gt())
             && self.through.as_ref().is_none_or(|through| compare(key, through).is_le())
@@ -58,7 +60,10 @@ pub(super) fn has_exact_order(schema: &Schema) -> bool {
 
 fn integer(key: &Key) -> Option<i128> {
     let mut cells = key.cells();
-    let (Some(Cell::Number(digits)), None) = (cells.next(), cells.next()) else { return None };
+    let Cell::Number(digits) = cells.next()? else { return None };
+    if cells.next().is_some() {
+        return None;
+    }
     str::from_utf8(digits).ok()?.parse().ok()
 }
 
@@ -76,6 +81,7 @@ fn compare(a: &Key, b: &Key) -> Ordering {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::{key, schema};
 
     #[test]
     fn integers_compare_by_value() {
@@ -84,5 +90,52 @@ mod tests {
         for (a, b) in numbers.iter().flat_map(|a| numbers.iter().map(move |b| (*a, *b))) {
             assert_eq!(compare(&key(a), &key(b)), a.cmp(&b), "{a} and {b}");
         }
+    }
+
+    fn between(after: &str, through: &str) -> KeyRange {
+        KeyRange { after: Some(key(after)), through: Some(key(through)) }
+    }
+
+    #[test]
+    fn a_range_excludes_its_start_and_includes_its_end() {
+        let inside = ["9", "10", "100", "101"].map(|number| between("9", "100").contains(&key(number)));
+        assert_eq!(inside, [false, true, true, false]);
+        assert!(KeyRange::default().contains(&key("-5")));
+    }
+
+    #[test]
+    fn the_first_part_of_a_key_decides_before_the_second() {
+        let range = between("1 'm", "2 'c");
+        let inside = ["1 'm", "1 'ma", "2 'a", "2 'd", "10 'a"].map(|parts| range.contains(&key(parts)));
+        assert_eq!(inside, [false, true, true, false, false]);
+        assert_eq!(range.width(), None);
+    }
+
+    #[test]
+    fn a_split_leaves_no_gap_and_no_overlap() {
+        let mut rest = KeyRange::default();
+        assert_eq!(rest.split_front(key("7")).to_string(), "(start .. 7]");
+        assert_eq!(rest.to_string(), "(7 .. end]");
+    }
+
+    #[test]
+    fn a_guessed_bound_lies_strictly_inside() {
+        let range = between("-5", "5");
+        assert_eq!(range.width(), Some(10));
+        assert_eq!([0, 9, 10].map(|distance| range.key_at(distance)), [None, Some(key("4")), None]);
+        let last = KeyRange { after: Some(key("18446744073709551614")), through: None };
+        assert_eq!(last.key_at(2), None);
+    }
+
+    #[test]
+    fn only_the_server_knows_the_order_of_text_prefixes_and_descending_keys() {
+        assert!(has_exact_order(&schema(&["1 id bigint unsigned"])));
+        assert!(!has_exact_order(&schema(&["1 id varchar(9) collate utf8mb4_bin"])));
+        let mut prefixed = schema(&["1 id varbinary(9)"]);
+        prefixed.key[0].prefix = Some(4);
+        assert!(!has_exact_order(&prefixed));
+        let mut descending = schema(&["1 id int"]);
+        descending.traits.descending = vec![0];
+        assert!(!has_exact_order(&descending));
     }
 }

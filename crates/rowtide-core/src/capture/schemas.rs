@@ -1,4 +1,4 @@
-//! Table-level events, and checking schemas against the catalog.
+//! Follows each table's schema through DDL, checks it against the catalog, and decides when a snapshot is needed.
 
 use super::table::{Check, CopyRun, Table};
 use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, Task, range};
@@ -6,14 +6,15 @@ use crate::{Ddl, Error, Op, Result, Schema, TableName, Version};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-/// After this many misfits in a row, another copy is not going to help.
+/// After this many consecutive events or reads that do not fit the schema, another snapshot is not going to help.
 const MAX_MISFITS: u32 = 3;
 
-/// What a table holds as it begins anew.
+/// What a table holds when a new generation of it begins.
 #[derive(Clone, Copy, Debug)]
 pub enum Contents<'a> {
+    /// It has no rows, as after CREATE TABLE. A sweep empties the target, and nothing is read.
     Empty,
-    /// Only a copy can tell, for this reason.
+    /// Only a snapshot can tell. The text gives the reason, for the log.
     Unknown(&'a str),
 }
 
@@ -24,15 +25,16 @@ pub struct TargetStatus {
     pub intact: bool,
     /// The highest version that it knows of.
     pub highest: Version,
+    /// The generation that it holds of each table, under the table's name in the source.
     pub generations: BTreeMap<TableName, Version>,
-    /// Whether it lacks the tables that `generations` lacks.
+    /// Whether `generations` is complete, so that a table which is missing there is missing from the target.
     pub lists_all: bool,
     /// The tables that were given to it under other names, columns or masks than they will be now.
     pub reshaped: BTreeSet<TableName>,
 }
 
 impl Capture {
-    /// Starts to follow a table, if it is new. Its schema is unknown until the catalog has been read.
+    /// Starts to follow a table, unless it is followed already. Its schema is unknown until the catalog has been read.
     pub fn track(&mut self, name: &TableName) -> TableId {
         self.find(name).unwrap_or_else(|| {
             let forgotten = self.tables.iter().position(|table| table.saved.name.table.is_empty());
@@ -48,7 +50,8 @@ impl Capture {
         })
     }
 
-    /// The table was dropped, or is no longer selected. Its target stays as it is, and its copy gets no sweep.
+    /// Stops following a table that was dropped, or is no longer selected. Its target stays as it is, and a snapshot
+    /// under way ends without a sweep.
     pub fn forget(&mut self, id: TableId) {
         self.cancel_chunks(id);
         let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default()));
@@ -64,29 +67,36 @@ impl Capture {
         self.previous_schemas.get(name).or(tracked).cloned()
     }
 
-    /// The next schema under this name takes its columns' former names from this one.
+    /// Makes the next schema under this name take its columns' former names from `schema`, so that masks still match
+    /// after one table has been renamed over another.
     pub fn set_previous_schema(&mut self, name: &TableName, schema: Arc<Schema>) {
         self.previous_schemas.insert(name.clone(), schema);
     }
 
+    /// Discards what [`Capture::set_previous_schema`] kept for the names that `is_gone` selects.
     pub fn drop_previous_schemas(&mut self, is_gone: impl Fn(&TableName) -> bool) {
         self.previous_schemas.retain(|name, _| !is_gone(name));
     }
 
-    /// DDL has named the table: chunks in flight are read again, and so is the catalog.
+    /// Reports that DDL has named the table. Its chunks in flight are read again, and so is the catalog.
     pub fn touch(&mut self, id: TableId) {
-        self.spoil_chunks(id);
+        self.invalidate_chunks(id);
         self.tables[id.0].check = Check::Wanted;
-        (self.tables[id.0].misfits, self.tables[id.0].refusals) = (0, 0);
+        self.tables[id.0].misfits = 0;
+        self.tables[id.0].refusals = 0;
         self.unsettled.insert(id);
     }
 
+    /// Reports that the source has emptied the table, and emits a truncate. None is needed while the schema is unknown,
+    /// if a snapshot will sweep the rows away or the target has never heard of the table.
     pub fn truncate(&mut self, id: TableId) {
         self.touch(id);
         self.expect_rows(id);
         let saved = &mut self.tables[id.0].saved;
-        (saved.rows, saved.deletes) = (0, 0);
-        let (will_copy, table) = (self.will_copy(id), &self.tables[id.0]);
+        saved.rows = 0;
+        saved.deletes = 0;
+        let will_copy = self.will_copy(id);
+        let table = &self.tables[id.0];
         // With no copy to sweep the rows away, the schema that the target has will do.
         let announced = table.saved.schema.as_ref().filter(|_| !will_copy && table.saved.announced.is_some());
         if let Some(schema) = table.readable_schema().or(announced) {
@@ -94,7 +104,7 @@ impl Capture {
         }
     }
 
-    /// Passes a statement about this table on, with the schema that the table has after it.
+    /// Emits a statement about this table for consumers, with the schema that the table has after it.
     pub fn relay(&mut self, table: &TableName, ddl: Ddl) {
         let schema = self.find(table).and_then(|id| self.schema(id)).cloned();
         let schema = schema.unwrap_or_else(|| Arc::new(Schema { name: table.clone(), ..Schema::default() }));
@@ -102,19 +112,21 @@ impl Capture {
         self.out.send(&schema, Op::Ddl, None, None);
     }
 
-    /// An everyday change: `schema` keeps the column ids of the table's present one.
+    /// Reports DDL that rows can be carried across, so that no snapshot is needed. `schema` must keep the column ids of
+    /// the table's present one.
     pub fn revise(&mut self, id: TableId, schema: Schema) {
         self.touch(id);
         self.set_revision(id, schema);
     }
 
-    /// The table begins anew with a schema that is known.
+    /// Reports DDL after which the table begins anew with a known schema. It fails as [`Capture::adopt`] does.
     pub fn regenerate(&mut self, id: TableId, schema: Schema, contents: Contents<'_>) -> Result<()> {
         self.touch(id);
         self.adopt(id, schema, contents)
     }
 
-    /// The table's schema is unknown from here on. Its rows are left to the copy that follows a catalog read.
+    /// Reports that the table's schema is unknown from here on. Its row events are ignored until the catalog has been
+    /// read. A snapshot then covers them, if the gap policy allows one.
     pub fn lose_track(&mut self, id: TableId, reason: &str) {
         self.abandon_copy(id, reason);
         self.tables[id.0].saved.readable = false;
@@ -122,7 +134,8 @@ impl Capture {
         self.unsettled.insert(id);
     }
 
-    /// A row event did not fit the schema, and no DDL explains it.
+    /// Reports a row event that did not fit the schema, with no DDL to explain it. The schema is read again. If that
+    /// has not helped several times running, this fails with `error`.
     pub fn misfit(&mut self, id: TableId, error: Error) -> Result<()> {
         self.tables[id.0].misfits += 1;
         self.start_over(id, error)
@@ -141,23 +154,24 @@ impl Capture {
         Ok(())
     }
 
-    /// The user, or a target that has lost the table, asks for a copy. It makes a new generation, so that it
-    /// wins over whatever else has fed the target.
+    /// Takes a snapshot whatever the gap policy, because the user asks or the target has lost the table. It makes a new
+    /// generation, so that it wins over whatever else has fed the target.
     pub fn resync(&mut self, id: TableId, reason: &str) -> Result<()> {
-        self.owe_copy(id, reason, false);
+        self.queue_snapshot(id, reason, false);
         match self.schema(id).map(|schema| Schema::clone(schema)) {
             Some(schema) => self.regenerate(id, schema, Contents::Unknown(reason)),
             None => Ok(()),
         }
     }
 
-    /// Copies the tables that the target does not hold as we left them.
+    /// Requests a snapshot of each table that the target does not hold as this state left it. Fails if the gap policy
+    /// allows neither a snapshot nor a gap.
     pub fn reconcile(&mut self, target: &TargetStatus) -> Result<()> {
         for id in self.ids() {
             let saved = &self.tables[id.0].saved;
             let Some(schema) = saved.schema.as_deref() else { continue };
-            let (held, announced) =
-                (target.generations.get(&saved.name).copied(), saved.announced.map(|(generation, _)| generation));
+            let held = target.generations.get(&saved.name).copied();
+            let announced = saved.announced.map(|(generation, _)| generation);
             let reason = match held {
                 _ if announced.is_some() && target.reshaped.contains(&saved.name) => "its shaping has changed",
                 Some(held) if held > schema.generation => "another sync has fed the target",
@@ -181,7 +195,8 @@ impl Capture {
         tables.filter(|table| matches!(table.check, Check::Wanted)).map(|table| table.saved.name.clone()).collect()
     }
 
-    /// What the catalog showed when the log ended `at`.
+    /// Reports what the catalog showed, or `None` if it has no such table. `at` is the log's end just after the read.
+    /// The catalog can be ahead of the stream, so this takes effect only once the stream is there.
     pub fn catalog_read(&mut self, id: TableId, table: Option<Described>, at: LogOffset) {
         self.tables[id.0].check = Check::Pending { at, table: table.map(Box::new) };
         self.unsettled.insert(id);
@@ -203,7 +218,8 @@ impl Capture {
             return Ok(());
         }
         let described = described.take();
-        (table.check, table.unfit) = (Check::Done, None);
+        table.check = Check::Done;
+        table.unfit = None;
         let Some(described) = described else {
             if table.saved.schema.is_some() {
                 log::warn!(
@@ -238,6 +254,9 @@ impl Capture {
     }
 
     /// Gives the table a schema that does not follow from the one before.
+    ///
+    /// Under [`GapPolicy::Stop`] with no snapshot pending, it fails if the schema is invalid or if rows cannot be
+    /// carried over. Otherwise an invalid schema only pauses this table.
     pub fn adopt(&mut self, id: TableId, mut schema: Schema, contents: Contents<'_>) -> Result<()> {
         if let Err(error) = schema.validate() {
             if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
@@ -265,7 +284,8 @@ impl Capture {
                 self.start_generation(id, schema);
                 let sweep = self.out.reserve();
                 let saved = &mut self.tables[id.0].saved;
-                (saved.mark, saved.copy) = (None, Some(CopyRun { sweep, ..CopyRun::default() }));
+                saved.request = None;
+                saved.copy = Some(CopyRun { sweep, ..CopyRun::default() });
             }
             (Contents::Unknown(reason), _) if self.will_copy(id) => {
                 self.abandon_copy(id, reason);
@@ -295,7 +315,7 @@ impl Capture {
         Ok(())
     }
 
-    /// Drops the table's copy, with no sweep, and owes another.
+    /// Drops the table's snapshot without a sweep, and requests another.
     fn abandon_copy(&mut self, id: TableId, reason: &str) {
         if !self.will_copy(id) {
             return;
@@ -303,37 +323,42 @@ impl Capture {
         let keys_in_flight =
             self.chunks.iter().any(|chunk| chunk.table == id && matches!(chunk.job.task, Task::Keys(_)));
         self.cancel_chunks(id);
-        self.owe_copy(id, reason, false);
+        self.queue_snapshot(id, reason, false);
         let saved = &mut self.tables[id.0].saved;
         let was_due = saved.copy.take().is_some() | !std::mem::take(&mut saved.keys).is_empty() | keys_in_flight;
-        if let Some(mark) = &mut saved.mark {
-            mark.late &= !was_due;
+        if let Some(request) = &mut saved.request {
+            request.late &= !was_due;
         }
     }
 
     fn start_generation(&mut self, id: TableId, mut schema: Schema) {
         for (id, column) in (1..).zip(&mut schema.columns) {
-            (column.id, column.fill, schema.traits.last_id) = (id, None, id);
+            column.id = id;
+            column.fill = None;
+            schema.traits.last_id = id;
         }
-        (schema.generation, schema.revision) = (self.out.reserve(), 1);
+        schema.generation = self.out.reserve();
+        schema.revision = 1;
         self.cancel_chunks(id);
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
         self.set_schema(id, schema);
     }
 
+    /// Takes a schema of the same generation. The revision rises only if the columns or the key have changed.
     fn set_revision(&mut self, id: TableId, mut schema: Schema) {
         let saved = &mut self.tables[id.0].saved;
         let Some(known) = &saved.schema else { return };
         let same_ids = known.columns.iter().zip(&schema.columns).all(|(old, new)| old.id == new.id);
         let changed = !(same_ids && known.same_shape(&schema));
-        (schema.generation, schema.revision) = (known.generation, known.revision + u32::from(changed));
+        schema.generation = known.generation;
+        schema.revision = known.revision + u32::from(changed);
         let has_new_index = schema.indexes.iter().any(|index| !known.indexes.contains(index));
         if let Some((_, revision)) = saved.announced.as_mut().filter(|_| has_new_index) {
             *revision = 0;
         }
         if changed {
-            self.spoil_chunks(id);
+            self.invalidate_chunks(id);
         }
         self.set_schema(id, schema);
     }
@@ -342,8 +367,11 @@ impl Capture {
         self.previous_schemas.remove(&schema.name);
         let table = &mut self.tables[id.0];
         self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
-        (table.exact_order, table.key_spacing) = (range::has_exact_order(&schema), None);
-        (table.saved.schema, table.saved.readable, table.unfit) = (Some(Arc::new(schema)), true, None);
+        table.exact_order = range::has_exact_order(&schema);
+        table.key_spacing = None;
+        table.saved.schema = Some(Arc::new(schema));
+        table.saved.readable = true;
+        table.unfit = None;
         self.unsettled.insert(id);
     }
 

@@ -1,4 +1,6 @@
 //! What the capture knows of one table, and the part of that which is saved.
+//!
+//! The state stores the serde names of these types, so they must not change.
 
 use super::LogOffset;
 use super::chunk::JobId;
@@ -12,8 +14,9 @@ use std::time::Duration;
 /// The capture's part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
-    /// The highest version sent.
+    /// The highest version that was emitted.
     pub sent: Version,
+    /// Every followed table, in the order of their names.
     pub tables: Vec<SavedTable>,
     /// Schemas that are kept only so that the next table of that name learns its columns' former names.
     #[serde(rename = "forebears", default, skip_serializing_if = "Vec::is_empty")]
@@ -30,16 +33,22 @@ impl Progress {
     }
 }
 
+/// What a checkpoint holds of one table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedTable {
+    /// The table's name in the source.
     pub name: TableName,
-    /// The last schema that was known to hold.
+    /// The last schema that was known to hold. `None` if it has had none yet.
     pub schema: Option<Arc<Schema>>,
     /// Whether `schema` describes the rows at the stream's position.
     pub readable: bool,
-    /// The generation and revision of the last `schema` message.
+    /// The generation and revision of the last schema message. `None` before the first. The revision is set to 0 to
+    /// have the message sent again.
     pub announced: Option<(Version, u32)>,
-    pub mark: Option<SnapshotRequest>,
+    /// A snapshot that is requested, and has not begun.
+    #[serde(rename = "mark")]
+    pub request: Option<SnapshotRequest>,
+    /// The snapshot that is under way.
     pub copy: Option<CopyRun>,
     /// Keys whose rows must be read from the source.
     pub keys: BTreeSet<Key>,
@@ -50,35 +59,39 @@ pub struct SavedTable {
 }
 
 impl SavedTable {
+    /// Makes a snapshot request that was left to the next run count for this one.
     pub(super) fn make_request_due(&mut self) {
-        if let Some(mark) = &mut self.mark {
-            mark.late = false;
+        if let Some(request) = &mut self.request {
+            request.late = false;
         }
     }
 }
 
-/// A copy that is owed.
+/// A snapshot that must be taken, and has not begun.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotRequest {
+    /// Why it is needed, for the log.
     pub reason: String,
-    /// The cause may keep coming, so the copy waits its turn.
+    /// Whether its cause may keep coming, so that it must wait out the rest between such snapshots.
     pub paced: bool,
-    /// Made past the end position of a run with `--once`, and so left to the next run.
+    /// Whether it was made past the end position of a run with `--once`, and so is left to the next run.
     #[serde(skip)]
     pub late: bool,
 }
 
-/// A copy in progress.
+/// A snapshot that is under way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CopyRun {
-    /// Reserved when the copy began: every row that it sends is above this.
+    /// The version of its sweep. It was reserved at the start, so every row that the snapshot emits is above it.
     pub sweep: Version,
     /// The ranges whose rows have not been sent, in key order.
     pub unsent: VecDeque<Unsent>,
+    /// How many rows it has emitted.
     pub rows: u64,
     /// Whether it is certain that nobody has seen a row of the unsent ranges. Never so after a restart.
     #[serde(skip)]
     pub holds_back: bool,
+    /// Whether it began from a paced request, so that a rest follows it.
     #[serde(skip)]
     pub paced: bool,
 }
@@ -91,12 +104,14 @@ impl CopyRun {
     }
 }
 
+/// A range of keys that a snapshot has yet to emit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Unsent {
     pub range: KeyRange,
     /// Whether it is known to be small enough for one chunk.
     #[serde(skip)]
     pub sized: bool,
+    /// The job that is reading or splitting it now.
     #[serde(skip)]
     pub job: Option<JobId>,
 }
@@ -104,8 +119,11 @@ pub struct Unsent {
 /// A table as the catalog shows it.
 #[derive(Clone, Debug)]
 pub struct Described {
+    /// Its definition. The capture assigns the generation, the revision and the column ids.
     pub schema: Schema,
+    /// An estimate of how many rows it has.
     pub rows: u64,
+    /// An estimate of a row's average size, by which the first chunks are sized.
     pub row_bytes: u64,
 }
 
@@ -121,31 +139,35 @@ pub(super) enum Check {
     },
 }
 
+/// A followed table: its saved part, and what lasts only for this run.
 #[derive(Debug)]
 pub(super) struct Table {
     pub saved: SavedTable,
     pub check: Check,
     /// Keys met past the end position of a run with `--once`.
     pub late_keys: BTreeSet<Key>,
+    /// Whether its keys can be compared here as the server compares them.
     pub exact_order: bool,
+    /// How many rows the next chunk should have.
     pub chunk_rows: usize,
-    /// How far apart the integer keys of the last chunk lay on average, if that chunk was of a fair size.
+    /// How far apart the integer keys of the last chunk lay on average, if that chunk was large enough to go by.
     pub key_spacing: Option<f64>,
     pub estimated_rows: u64,
-    /// Row events in a row that did not fit the schema.
+    /// How many consecutive row events did not fit the schema.
     pub misfits: u32,
     /// Reads that the source has refused since the last whole copy.
     pub refusals: u32,
     /// Why the table cannot be synced as it is now.
     pub unfit: Option<crate::Error>,
     pub last_report: Option<Duration>,
-    /// What is left of the debts that the capture last noted.
-    pub noted_copies: u8,
+    /// How many of the snapshots that `note_pending` saw are not done yet.
+    pub noted_snapshots: u8,
+    /// The keys that `note_pending` saw, and whose rows have not been emitted yet.
     pub noted_keys: BTreeSet<Key>,
 }
 
 impl Table {
-    /// What held only for the capture that saved it is forgotten, whether or not it has been on disk since.
+    /// Resumes a saved table. What held only for the run that saved it is reset, even if it never went through serde.
     pub fn new(mut saved: SavedTable) -> Self {
         saved.make_request_due();
         if let Some(copy) = &mut saved.copy {
@@ -164,17 +186,18 @@ impl Table {
             refusals: 0,
             unfit: None,
             last_report: None,
-            noted_copies: 0,
+            noted_snapshots: 0,
             noted_keys: BTreeSet::new(),
         }
     }
 
-    pub fn owed_copies(&self) -> u8 {
-        u8::from(self.saved.mark.is_some()) + u8::from(self.saved.copy.is_some())
+    /// How many snapshots are requested or under way: at most one of each.
+    pub fn pending_snapshots(&self) -> u8 {
+        u8::from(self.saved.request.is_some()) + u8::from(self.saved.copy.is_some())
     }
 
     pub fn has_rows_to_copy(&self) -> bool {
-        self.saved.mark.is_some() || self.saved.copy.as_ref().is_some_and(|copy| !copy.unsent.is_empty())
+        self.saved.request.is_some() || self.saved.copy.as_ref().is_some_and(|copy| !copy.unsent.is_empty())
     }
 
     pub fn readable_schema(&self) -> Option<&Arc<Schema>> {
@@ -186,10 +209,10 @@ impl Table {
     }
 
     pub fn is_late(&self) -> bool {
-        self.saved.mark.as_ref().is_some_and(|mark| mark.late)
+        self.saved.request.as_ref().is_some_and(|request| request.late)
     }
 
-    /// The should-send test: the chunk that is still to come will carry this change's effect.
+    /// Whether a change to this key can be left out, because a chunk that is still to come will carry its effect.
     pub fn holds_back(&self, key: &Key) -> bool {
         let unsent = |copy: &CopyRun| copy.unsent.iter().any(|unsent| unsent.range.contains(key));
         self.saved.copy.as_ref().is_some_and(|copy| copy.holds_back && self.exact_order && unsent(copy))

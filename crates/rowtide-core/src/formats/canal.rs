@@ -1,4 +1,4 @@
-//! Canal's flat JSON, with one row a message.
+//! Encodes changes as Canal's flat JSON, with one row in each message.
 
 use super::{
     Emit, Fields, Record, Templates, VERSION_FIELD, bare_type, jdbc_code, member_names, now_micros, write_float,
@@ -11,26 +11,30 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 use std::io::Write;
 
+/// The encoder of Canal's format. It leaves out sweeps and schema messages, which Canal does not have.
 pub struct Canal {
     /// Canal prints a TIMESTAMP in the zone of its own process.
     zone: TimeZone,
     fields: Fields,
-    /// Whether a truncate needs a statement of our own making, since the source passes none on.
-    spells_truncates: bool,
+    /// Whether to make up a TRUNCATE statement for a truncate, because the source passes on no DDL.
+    synthesizes_truncates: bool,
     templates: Templates<Template>,
+    /// How many batches have been encoded. It is the `id` of their messages.
     batches: u64,
 }
 
 struct Template {
     names: Vec<Vec<u8>>,
-    /// The members that depend only on the schema, each behind a comma.
+    /// The JSON members `database` and `table`.
     table: String,
+    /// The other members that depend only on the schema, each after a comma.
     types: Vec<u8>,
 }
 
 impl Template {
     fn new(schema: &Schema) -> Self {
-        let (names, all) = (member_names(schema), || 0..schema.columns.len());
+        let names = member_names(schema);
+        let all = || 0..schema.columns.len();
         let mut types = b",\"mysqlType\":".to_vec();
         write_object(&mut types, &names, all(), |out, place| {
             write_json_string(out, bare_type(&schema.columns[place].kind).as_bytes())
@@ -51,20 +55,26 @@ impl Template {
 }
 
 impl Canal {
-    pub fn new(zone: TimeZone, fields: Fields, spells_truncates: bool) -> Self {
-        Self { zone, fields, spells_truncates, templates: Templates::default(), batches: 0 }
+    /// TIMESTAMP values will be printed in `zone`. Set `synthesizes_truncates` if consumers want DDL and the source
+    /// passes on none: each truncate then becomes a TRUNCATE statement.
+    pub fn new(zone: TimeZone, fields: Fields, synthesizes_truncates: bool) -> Self {
+        Self { zone, fields, synthesizes_truncates, templates: Templates::default(), batches: 0 }
     }
 
     pub(super) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
-        let (templates, now_ms) = (self.templates.of(batch, Template::new), now_micros() / 1000);
-        let (mut key, mut value, mut changes) = (Vec::new(), Vec::new(), batch.changes.iter());
+        let templates = self.templates.of(batch, Template::new);
+        let now_ms = now_micros() / 1000;
+        let mut key = Vec::new();
+        let mut value = Vec::new();
+        let mut changes = batch.changes.iter();
         self.batches += 1;
         while let Some(first) = changes.next() {
             // Canal keeps a change of the key as one update.
             let insert = if first.moves_key { changes.next() } else { None };
             let change = &insert.map_or(*first, |insert| Change { op: Op::Update, before: first.before, ..*insert });
-            let (schema, template, origin) =
-                (&batch.schemas[change.schema], &templates[change.schema], &batch.origins[change.origin]);
+            let schema = &batch.schemas[change.schema];
+            let template = &templates[change.schema];
+            let origin = &batch.origins[change.origin];
             key.clear();
             let _ = write!(key, "{{{}", template.table);
             value.clone_from(&key);
@@ -73,7 +83,7 @@ impl Canal {
                 (Op::Update, _) => "UPDATE",
                 (Op::Delete, _) => "DELETE",
                 (Op::Ddl, Some(ddl)) => ddl_type(ddl.kind),
-                (Op::Truncate, _) if self.spells_truncates => ddl_type(DdlKind::Truncate),
+                (Op::Truncate, _) if self.synthesizes_truncates => ddl_type(DdlKind::Truncate),
                 _ => continue,
             };
             let statement = match change.op {
@@ -87,7 +97,9 @@ impl Canal {
                 }
                 None => self.write_rows(&mut key, &mut value, batch, change, template),
             }
-            let (id, time, gtid) = (self.batches, origin.time_ms, json!(origin.gtid.as_deref().unwrap_or_default()));
+            let id = self.batches;
+            let time = origin.time_ms;
+            let gtid = json!(origin.gtid.as_deref().unwrap_or_default());
             let _ = write!(
                 value,
                 r#","type":"{kind}","id":{id},"es":{time},"ts":{now_ms},"gtid":{gtid},"{VERSION_FIELD}":"{}""#,
@@ -104,8 +116,8 @@ impl Canal {
     fn write_rows(&self, key: &mut Vec<u8>, value: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template) {
         let schema = &batch.schemas[change.schema];
         let cells = |span: Option<Span>| span.into_iter().flat_map(|span| span.row(&batch.bytes)).collect::<Vec<_>>();
-        let (data, old) =
-            (cells(change.after.or(change.before)), cells(change.before.filter(|_| change.op == Op::Update)));
+        let data = cells(change.after.or(change.before));
+        let old = cells(change.before.filter(|_| change.op == Op::Update));
         let object = |out: &mut Vec<u8>, cells: &[Cell<'_>], wanted: &dyn Fn(usize) -> bool| {
             let places = (0..cells.len()).filter(|place| cells[*place] != Cell::Absent && wanted(*place));
             write_object(out, &template.names, places, |out, place| {
@@ -126,7 +138,7 @@ impl Canal {
         value.extend(&template.types);
     }
 
-    /// Every value is a string.
+    /// Writes a value as Canal does: anything but NULL is a string.
     fn write_value(&self, out: &mut Vec<u8>, cell: Cell<'_>, kind: &ColumnType) {
         let mut converted = Vec::new();
         let text = match (cell, kind) {

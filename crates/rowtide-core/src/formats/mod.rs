@@ -1,4 +1,6 @@
-//! What is written to files and queues: our own messages, or those that another tool's consumers read.
+//! Encodes batches for files and queues: as rowtide's own messages, or as those that another tool's consumers read.
+//!
+//! Output goes to a writer or a callback of the caller's. Other tools' formats also read the system's clock.
 
 mod canal;
 mod debezium;
@@ -18,27 +20,37 @@ use std::time::UNIX_EPOCH;
 const VERSION_FIELD: &str = "rowtide_version";
 const FLUSH_BYTES: usize = 256 << 10;
 
-/// One message for a queue.
+/// One message for a queue. Its bytes are valid only during the call that receives it.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
+    /// The table that changed, by which a topic can be chosen.
     pub table: &'a TableName,
+    /// The change that the message stands for.
     pub change: &'a Change,
-    /// The same for all changes to one row.
+    /// The message's key, which is the same for all changes to one row. It may be empty for a change without a row.
     pub key: &'a [u8],
-    /// `None` is Kafka's tombstone.
+    /// The message's body. `None` is Kafka's tombstone, which lets compaction drop the key.
     pub value: Option<&'a [u8]>,
+    /// The name and value of a header. Debezium's format links the halves of a change of the key with one.
     pub header: Option<(&'static str, &'a [u8])>,
 }
 
+/// Receives each message in order. An error stops the encoding, and is passed back.
 pub type Emit<'a> = dyn FnMut(Record<'_>) -> Result<()> + 'a;
 
+/// An encoder for one of the message formats. It caches what it works out for each schema, so keep it between batches.
 pub enum Format {
+    /// rowtide's own format, which has sweeps and schemas, and so can keep another target exact.
     Rowtide(Encoder),
+    /// The JSON of Debezium's MySQL connector.
     Debezium(Debezium),
+    /// Canal's flat JSON.
     Canal(Canal),
 }
 
 impl Format {
+    /// Encodes a batch for a queue. A change that the format cannot express gives no message. Debezium's delete may
+    /// give two, and Canal joins a change of the key into one.
     pub fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
         match self {
             Format::Rowtide(encoder) => encoder.records(batch, emit),
@@ -47,12 +59,13 @@ impl Format {
         }
     }
 
-    /// Writes the messages as JSON Lines, without their keys.
+    /// Writes the messages as JSON Lines, without their keys, headers or tombstones.
     pub fn lines(&mut self, batch: &Batch, sink: &mut dyn Write) -> io::Result<()> {
         if let Format::Rowtide(encoder) = self {
             return encoder.encode(batch, sink);
         }
-        let (mut text, mut outcome) = (Vec::new(), Ok(()));
+        let mut text = Vec::new();
+        let mut outcome = Ok(());
         let _ = self.records(batch, &mut |record| {
             if let Some(value) = record.value {
                 text.extend_from_slice(value);
@@ -72,7 +85,7 @@ impl Format {
 pub struct Fields(pub Map<String, Value>);
 
 impl Fields {
-    /// Writes them, over those that the message came with, as a further member of an object.
+    /// Appends the member `fields` to an open JSON object, unless there are none. Ours win over those in `origin`.
     pub(crate) fn write(&self, out: &mut Vec<u8>, origin: &Origin) {
         let _ = match &origin.fields {
             None if self.0.is_empty() => Ok(()),
@@ -90,7 +103,7 @@ impl Fields {
     }
 }
 
-/// What a format works out once for each schema.
+/// A cache of what a format works out once for each schema. It holds one entry for each table.
 pub(crate) struct Templates<T>(HashMap<TableName, (Arc<Schema>, Arc<T>)>);
 
 impl<T> Default for Templates<T> {
@@ -100,7 +113,7 @@ impl<T> Default for Templates<T> {
 }
 
 impl<T> Templates<T> {
-    /// One for each of the batch's schemas.
+    /// Returns a template for each of the batch's schemas, in their order.
     pub fn of(&mut self, batch: &Batch, make: impl Fn(&Schema) -> T) -> Vec<Arc<T>> {
         let template = |schema: &Arc<Schema>| {
             if !self.0.get(&schema.name).is_some_and(|(known, _)| Arc::ptr_eq(known, schema)) {
@@ -112,7 +125,7 @@ impl<T> Templates<T> {
     }
 }
 
-/// `"name":` for each column.
+/// The JSON text `"name":` for each column.
 fn member_names(schema: &Schema) -> Vec<Vec<u8>> {
     let member = |name: &str| {
         let mut out = Vec::new();
@@ -143,7 +156,7 @@ fn now_micros() -> u64 {
     UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }
 
-/// A FLOAT in the fewest digits that give it back as one, as Java prints it.
+/// Writes a FLOAT in the fewest digits that read back to the same 32 bits, as Java does.
 fn write_float(out: &mut Vec<u8>, digits: &[u8]) {
     let value = str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok()).unwrap_or_default();
     out.extend(zmij::Buffer::new().format(value as f32).bytes());

@@ -1,4 +1,7 @@
 //! Applies changes to any store so that their order and their repeats do not matter.
+//!
+//! A write wins only with a higher version, a delete leaves a tombstone, and nothing stays below a table's floor. All
+//! I/O goes through the [`Store`] trait.
 
 mod fold;
 mod migration;
@@ -8,7 +11,7 @@ pub use migration::{Heritage, Migration};
 pub use store::{Entry, Folded, Meta, Store, Written};
 
 use crate::{Batch, Change, Column, Error, Op, Result, Schema, TableName, Version};
-use fold::Folder;
+use fold::FoldBuilder;
 use foldhash::HashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,12 +21,13 @@ use std::sync::Arc;
 pub enum Feed {
     /// This process's capture. Its schemas never overtake its rows, so a newer generation is another state's.
     Capture,
+    /// Messages from a file or a queue. They may come in any order, so a newer generation is no error in itself.
     Messages,
-    /// Those of a state that another has overtaken are passed over, in place of being an error.
+    /// The same, but changes from a state that another has overtaken are skipped, instead of being an error.
     MessagesWithGaps,
 }
 
-/// One writer. Any number may work on one target at once.
+/// One writer to a store. Any number of them may work on one target at once.
 pub struct Guard<S> {
     store: S,
     /// What the target held when last asked. It may have moved on.
@@ -33,16 +37,20 @@ pub struct Guard<S> {
 }
 
 impl<S: Store> Guard<S> {
+    /// Makes a writer without touching the store. Each table's metadata is read when it is first needed.
     pub fn new(store: S, feed: Feed) -> Self {
         Self { store, known: HashMap::default(), feed, stale: 0 }
     }
 
-    /// How many changes have lost to what the target held, since the last call.
+    /// How many changes were skipped since the last call, because the target held something newer.
     pub fn take_stale(&mut self) -> u64 {
         std::mem::take(&mut self.stale)
     }
 
-    /// Returns when the batches are durable. After an error it may be called again with the same ones.
+    /// Writes the batches' rows, then applies their table-level changes, and returns when all is durable.
+    ///
+    /// After an error it may be called again with the same batches. Besides the store's own errors, it fails if another
+    /// sync has fed one of the tables, or has filled it under other transforms.
     pub fn apply(&mut self, batches: &[Batch]) -> Result<()> {
         while !self.write_rows(batches)? {
             for schema in batches.iter().flat_map(|batch| &batch.schemas) {
@@ -57,7 +65,8 @@ impl<S: Store> Guard<S> {
         if self.feed == Feed::Capture { self.check_generations(batches) } else { Ok(()) }
     }
 
-    /// Its changes may have been taken for late ones, and then only a new copy brings them.
+    /// Fails if the target has a newer generation than ours. Our changes may then have been skipped as late, and only a
+    /// new snapshot brings them.
     fn check_generations(&self, batches: &[Batch]) -> Result<()> {
         let schemas = batches.iter().flat_map(|batch| &batch.schemas);
         let newest: HashMap<_, _> = schemas.map(|schema| (&schema.name, schema.generation)).collect();
@@ -65,13 +74,13 @@ impl<S: Store> Guard<S> {
         foreign.map_or(Ok(()), |(name, _)| Err(overtaken(name)))
     }
 
-    /// False if the target has moved on from what we knew.
+    /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
     fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-            self.reach(schema)?;
+            self.ensure_schema(schema)?;
         }
         let mut tables = self.fold(batches)?;
-        // An earlier try may have written these, and died before it could mend.
+        // An earlier try may have written these, and died before it could remove them.
         for table in tables.iter().filter(|table| !S::IS_FENCED && table.late > 0 && table.meta.floor > Version::ZERO) {
             self.store.remove_below(&table.meta.schema.name, table.meta.floor)?;
         }
@@ -85,16 +94,16 @@ impl<S: Store> Guard<S> {
         if S::IS_FENCED {
             return Ok(true);
         }
-        tables.iter().try_fold(true, |held, table| Ok(self.mend(table)? && held))
+        tables.iter().try_fold(true, |held, table| Ok(self.repair_after_write(table)? && held))
     }
 
     /// Makes sure that the target is at `schema` or past it.
-    fn reach(&mut self, schema: &Arc<Schema>) -> Result<()> {
+    fn ensure_schema(&mut self, schema: &Arc<Schema>) -> Result<()> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
         if !self.known.get(&schema.name).is_some_and(reached) {
             let held = self.store.meta(&schema.name)?;
             if let Some(held) = &held {
-                check_same_shaping(schema, &held.schema)?;
+                check_same_transforms(schema, &held.schema)?;
             }
             let meta = match held.filter(reached) {
                 Some(meta) => meta,
@@ -102,31 +111,33 @@ impl<S: Store> Guard<S> {
             };
             self.known.insert(schema.name.clone(), meta);
         }
-        check_same_shaping(schema, &self.known[&schema.name].schema)
+        check_same_transforms(schema, &self.known[&schema.name].schema)
     }
 
     fn fold<'a>(&self, batches: &'a [Batch]) -> Result<Vec<Folded<'a>>> {
-        let mut folders = BTreeMap::new();
+        let mut builders = BTreeMap::new();
         for batch in batches {
             for run in batch.changes.chunk_by(|a, b| a.schema == b.schema) {
                 let schema = &batch.schemas[run[0].schema];
                 let meta = &self.known[&schema.name];
-                let folder = folders.entry(&schema.name).or_insert_with(|| Folder::new(meta.clone()));
+                let builder = builders.entry(&schema.name).or_insert_with(|| FoldBuilder::new(meta.clone()));
                 for change in run {
                     is_current(change, schema, meta, self.feed)?;
                     if let Some(row) = batch.keyed_row(change) {
                         let clears = !S::IS_FENCED && fold::clears(change, &batch.bytes);
-                        folder.add(schema, change.version, row, change.op == Op::Delete, clears);
+                        builder.add(schema, change.version, row, change.op == Op::Delete, clears);
                     }
                 }
             }
         }
-        Ok(folders.into_values().map(Folder::finish).collect())
+        Ok(builders.into_values().map(FoldBuilder::finish).collect())
     }
 
-    /// A sweep raises the floor and then removes; a writer writes and then reads the floor. So whichever
-    /// comes second sees the other's work. False if the schema has moved too.
-    fn mend(&mut self, written: &Folded<'_>) -> Result<bool> {
+    /// Checks an unfenced write against the metadata as it is now. Returns false if the schema has moved meanwhile.
+    ///
+    /// A sweep raises the floor and then removes; a writer writes and then reads the floor. So whichever comes second
+    /// sees the other's work.
+    fn repair_after_write(&mut self, written: &Folded<'_>) -> Result<bool> {
         let name = &written.meta.schema.name;
         let now = self.store.meta(name)?.ok_or_else(|| Error::lost(format!("the target has lost {name}")))?;
         if written.entries.iter().any(|entry| entry.version < now.floor) {
@@ -149,9 +160,9 @@ impl<S: Store> Guard<S> {
     }
 }
 
-/// Rows are written by their columns' places, so one age must stand for one list of columns. And within a
-/// generation, a column must be masked by all writers or by none.
-fn check_same_shaping(ours: &Schema, held: &Schema) -> Result<()> {
+/// Fails if the target was filled under other transforms. Rows are written by column position, so one age must stand
+/// for one list of columns. And within a generation, a column must be masked by all writers or by none.
+fn check_same_transforms(ours: &Schema, held: &Schema) -> Result<()> {
     let named = |column: &Column| (column.id, column.name.clone());
     let is_masked_otherwise =
         |a: &Column| held.columns.iter().any(|b| a.id != b.id && (a.id ^ b.id) & Column::ID_BITS == 0);
@@ -175,10 +186,10 @@ fn overtaken(table: &TableName) -> Error {
     Error::lost(format!("another sync has fed {table} into this target meanwhile"))
 }
 
-/// False for a late change of an older generation.
+/// Whether the change is of the generation that the target holds, and not a late one of an older generation.
 ///
-/// A state never returns to a generation once it has sent a newer one. So an older generation under a
-/// version above the newer is not late: it comes from another state.
+/// A state never returns to a generation once it has sent a newer one. So an older generation under a version above the
+/// newer is not late: it comes from another state, which is an error.
 fn is_current(change: &Change, schema: &Schema, meta: &Meta, feed: Feed) -> Result<bool> {
     let generation = meta.schema.generation;
     if schema.generation < generation && change.version > generation && feed != Feed::MessagesWithGaps {

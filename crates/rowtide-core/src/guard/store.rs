@@ -1,18 +1,22 @@
+//! The contract between the guard and a store, and the data that passes between them.
+
 use crate::{Key, KeyPart, Result, Schema, TableName, Version};
 use sha2::{Digest, Sha256};
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// What a target knows of one table.
+/// The metadata that a target keeps for one table. It only ever moves forward.
 #[derive(Clone, Debug)]
 pub struct Meta {
+    /// The newest schema that the target has been given.
     pub schema: Arc<Schema>,
     /// Nothing below this version may stay in the table.
     pub floor: Version,
 }
 
 impl Meta {
-    /// What the target must hold after being asked to raise this to `wanted`.
+    /// What the target must hold after being asked to raise this to `wanted`: the newer schema and the higher floor. A
+    /// request of an older generation changes nothing.
     pub fn raised_to(&self, wanted: &Meta) -> Meta {
         if wanted.schema.generation < self.schema.generation {
             return self.clone();
@@ -25,17 +29,19 @@ impl Meta {
 /// The newest change to one key.
 #[derive(Debug)]
 pub struct Entry<'a> {
+    /// The key of the row, with whole values.
     pub key: Key,
+    /// The entry applies only if this is above the version of the key's row and of its tombstone.
     pub version: Version,
     /// The whole row, packed. `None` for a delete.
     pub row: Option<Cow<'a, [u8]>>,
-    /// Whether an older version of the row may have a value where this has NULL, with no other entry to clear it.
-    /// Only worked out for a store that is not fenced.
+    /// Whether an older version of the row may have a value where this has NULL, with no other entry to clear it. It is
+    /// always false for a store that is [fenced](Store::IS_FENCED).
     pub clears: bool,
 }
 
 impl Entry<'_> {
-    /// The longest `tombstone_key`.
+    /// The most bytes that [`Entry::tombstone_key`] returns.
     pub const MAX_TOMBSTONE_KEY: usize = 200;
 
     /// The key as stores keep it in a tombstone: its identity, or a hash if that is long.
@@ -51,31 +57,40 @@ impl Entry<'_> {
 /// Changes to one table under `meta`: one for each key, in one fixed order of keys.
 #[derive(Debug)]
 pub struct Folded<'a> {
+    /// The metadata that the guard last saw. Every entry's row is laid out by its schema.
     pub meta: Meta,
+    /// The newest change to each key, sorted by the key's packed bytes.
     pub entries: Vec<Entry<'a>>,
     /// How many changes were left out for being below the floor, or of an older generation.
     pub late: u64,
 }
 
+/// The outcome of a [`Store::write`] that did not fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
-    /// With the number of entries that lost to a higher version, as far as the store can tell.
-    Done { stale: u64 },
-    /// It must be done again, because some `meta` no longer holds.
+    /// Every entry is durable, or has lost to a higher version.
+    Done {
+        /// How many entries lost, as far as the store can tell.
+        stale: u64,
+    },
+    /// Some table's metadata is no longer that of its [`Folded`]. The guard reads it again, and repeats the write.
     Outdated,
 }
 
-/// All that a target implements.
+/// A target that holds rows by key, each with its version.
 ///
-/// Every call is idempotent, is durable when it returns, and may run at the same time as any other, from
-/// any process.
+/// Every call must be idempotent, and durable when it returns. It may run at the same time as any other call, from any
+/// process. After an error, any part of it may have taken effect.
 pub trait Store {
-    /// Whether `write` checks, in the same transaction, that every `meta` still holds.
+    /// Whether `write` checks, in the same transaction, that every table's metadata is still current. If not, the guard
+    /// reads the metadata after each write, and repairs what a sweep or a migration has missed.
     const IS_FENCED: bool;
 
+    /// The table's metadata as it is now. `None` if the target has none for it.
     fn meta(&mut self, table: &TableName) -> Result<Option<Meta>>;
 
-    /// Creates the table, or moves it to `Meta::raised_to`. Returns what holds then.
+    /// Creates the table, or migrates it to [`Meta::raised_to`]. Returns the metadata that holds then, which another
+    /// writer may have raised further.
     fn raise(&mut self, to: &Meta) -> Result<Meta>;
 
     /// Applies each entry whose version is above that of its key's row and tombstone. A delete leaves a tombstone.

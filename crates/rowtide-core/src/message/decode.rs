@@ -1,3 +1,5 @@
+//! Parses messages into batches. A message may come from anywhere, so each value is checked against its schema.
+
 use super::FORMAT;
 use super::schema::schema_from_json;
 use super::value::{Str, read_cell};
@@ -9,9 +11,10 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-/// The most schema text that is remembered.
+/// The cache of parsed schemas is emptied when their text passes this size.
 const SCHEMA_CACHE_BYTES: usize = 8 << 20;
 
+/// The one field that every format has, for telling a newer format from a damaged message.
 #[derive(serde::Deserialize)]
 struct Numbered {
     v: u32,
@@ -62,14 +65,14 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
 }
 
 impl Members<'_> {
-    /// `likely` is where the member stands unless another tool has sorted them.
+    /// The JSON text of a member. `likely` is its index, unless another tool has reordered the members.
     fn get(&self, name: &str, likely: usize) -> Option<&str> {
         let named = |member: &&(Str<'_>, &RawValue)| member.0.0 == name;
         self.0.get(likely).filter(named).or_else(|| self.0.iter().find(named)).map(|member| member.1.get())
     }
 }
 
-/// Reads messages into batches.
+/// Reads messages into batches. It caches the schemas that it has parsed, so keep it between messages.
 #[derive(Default)]
 pub struct Decoder {
     schemas: HashMap<String, Arc<Schema>>,
@@ -80,6 +83,8 @@ pub struct Decoder {
 
 impl Decoder {
     /// Adds the message in `line` to `batch`, if its table is `wanted`.
+    ///
+    /// An invalid message adds no change. The error's cause calls the message "it", so the caller should say which.
     pub fn decode(&mut self, line: &[u8], batch: &mut Batch, wanted: impl FnOnce(&TableName) -> bool) -> Result<()> {
         let message = parse(line)?;
         let version =
@@ -155,7 +160,7 @@ fn parse(line: &[u8]) -> Result<Message<'_>> {
     })
 }
 
-/// An image that need not be `whole` takes its key columns from `key`, if it lacks them.
+/// Appends the packed row of an image. One that need not be `whole` takes missing key columns from `key`.
 fn read_row(
     out: &mut Vec<u8>,
     schema: &Schema,
@@ -165,7 +170,8 @@ fn read_row(
 ) -> Result<()> {
     let mut found = 0;
     for (index, column) in schema.columns.iter().enumerate() {
-        let (name, kind) = (&column.name, &column.kind);
+        let name = &column.name;
+        let kind = &column.kind;
         let own = members.get(name, index);
         found += usize::from(own.is_some());
         match own.or_else(|| key.filter(|_| !whole)?.get(name, 0)) {

@@ -1,3 +1,5 @@
+//! Writes batches as messages. This runs for every row, so the JSON is put together from prepared pieces.
+
 use super::schema::schema_to_json;
 use super::value::{write_base64, write_cell, write_escaped, write_json_string};
 use crate::formats::{Emit, Fields, Record, Templates};
@@ -7,12 +9,13 @@ use std::io::{self, Write};
 /// How every line that we write begins.
 const LINE_START: &[u8] = b"{\"v\":1,\"version\":\"";
 
-/// Output is handed on once it passes this size, which keeps it in the processor's cache.
+/// Output is flushed once it passes this size, which keeps it in the processor's cache.
 const FLUSH_BYTES: usize = 256 << 10;
 /// A longer value is encoded piece by piece, so that it is never in memory twice. Base64 needs a multiple of 3.
 const PIECE_BYTES: usize = 3 << 20;
 
-/// The version of a line that we wrote, and whether it announces a schema, without parsing all of it.
+/// The version of a line that [`Encoder`] wrote, and whether it is a schema message, without parsing all of it. `None`
+/// if the line begins in any other way.
 pub fn peek(line: &[u8]) -> Option<(Version, bool)> {
     let rest = line.strip_prefix(LINE_START)?;
     let (digits, rest) = rest.split_at(rest.iter().position(|byte| *byte == b'"')?);
@@ -47,6 +50,7 @@ fn ending(schema: &Schema, with_indexes: bool) -> Vec<u8> {
     format!(",\"schema\":{}}}\n", schema_to_json(schema, with_indexes)).into_bytes()
 }
 
+/// Writes rowtide's own messages. It caches the text of each schema, so keep it between batches.
 #[derive(Default)]
 pub struct Encoder {
     templates: Templates<Template>,
@@ -55,13 +59,15 @@ pub struct Encoder {
 }
 
 impl Encoder {
+    /// Makes an encoder that adds `fields` to every message.
     pub fn new(fields: Fields) -> Self {
         Self { fields, ..Self::default() }
     }
 
     /// Writes JSON Lines. Each write to `sink` ends with a whole line, unless that holds a value of several megabytes.
     pub fn encode(&mut self, batch: &Batch, sink: &mut dyn Write) -> io::Result<()> {
-        let (templates, mut source) = (self.templates.of(batch, Template::new), Source::new(&self.fields));
+        let templates = self.templates.of(batch, Template::new);
+        let mut source = Source::new(&self.fields);
         self.buffer.clear();
         let mut lines = Lines { out: &mut self.buffer, sink };
         for change in &batch.changes {
@@ -74,8 +80,10 @@ impl Encoder {
     }
 
     pub(crate) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
-        let (templates, mut source) = (self.templates.of(batch, Template::new), Source::new(&self.fields));
-        let (mut key, mut value) = (Vec::new(), Vec::new());
+        let templates = self.templates.of(batch, Template::new);
+        let mut source = Source::new(&self.fields);
+        let mut key = Vec::new();
+        let mut value = Vec::new();
         for change in &batch.changes {
             let template = &templates[change.schema];
             value.clear();
@@ -122,6 +130,7 @@ impl<'a> Source<'a> {
     }
 }
 
+/// Builds messages in `out`, and moves them to `sink` when flushed.
 struct Lines<'a> {
     out: &'a mut Vec<u8>,
     sink: &'a mut dyn Write,

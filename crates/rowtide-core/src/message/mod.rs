@@ -1,4 +1,6 @@
-//! rowtide's own message format: one JSON object a change. `docs/messages.md` is its reference.
+//! Encodes and decodes rowtide's own message format, in which each change is one JSON object.
+//!
+//! `docs/messages.md` is its reference. Users keep these messages, so their bytes must not change.
 
 mod decode;
 mod encode;
@@ -10,5 +12,5 @@ pub use encode::{Encoder, peek};
 pub use schema::{schema_from_json, schema_to_json};
 pub use value::{read_cell, write_cell, write_json_string};
 
-/// The number in every message's `v`.
+/// The number of the format, which every message has in `v`. The decoder refuses any other.
 pub const FORMAT: u32 = 1;

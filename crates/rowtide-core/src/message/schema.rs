@@ -1,4 +1,4 @@
-//! The compact `schema` object. SQL targets store the same text.
+//! Converts a schema to and from the compact JSON of a message's `schema`. SQL targets store the same text.
 
 use super::value::{read_cell, write_cell, write_json_string};
 use crate::{Column, ColumnTraits, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, Version};
@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// MySQL's own limit.
+/// The most columns that a message may name. MySQL has the same limit for a table.
 const MAX_COLUMNS: usize = 4096;
 
 #[derive(Deserialize)]
@@ -43,6 +43,7 @@ fn write_list<T>(out: &mut Vec<u8>, items: &[T], mut write: impl FnMut(&mut Vec<
     out.push(b']');
 }
 
+/// The schema as one line of JSON. The table's name is left out, and so are all traits but former column names.
 pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     let write_parts = |out: &mut Vec<u8>, parts: &Vec<KeyPart>| {
         write_list(out, parts, |out, part| {
@@ -79,6 +80,8 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     String::from_utf8_lossy(&out).into_owned()
 }
 
+/// Reads what [`schema_to_json`] writes, as the schema of the table `name`. Fails if the JSON is malformed, or if
+/// [`Schema::validate`] refuses the result.
 pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
     let invalid = |why: String| Error::stop(format!("its schema is not valid: {why}"));
     let wire: WireSchema<'_> = serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;

@@ -1,4 +1,4 @@
-//! Cells as JSON values, both ways.
+//! Converts single cells to and from JSON values.
 
 use crate::{Cell, ColumnType, Encoding, RowWriter, is_number, write_double};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
@@ -69,6 +69,7 @@ pub(super) fn write_base64(out: &mut Vec<u8>, bytes: &[u8]) {
     BASE64.encode_slice(bytes, &mut out[start..]).expect("the room was just made");
 }
 
+/// Appends a cell as JSON. Bytes become Base64, inexact text an object with both forms, and an absent value `null`.
 #[inline(always)]
 pub fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>) {
     match cell {

@@ -1,4 +1,4 @@
-//! Debezium's schema change messages.
+//! Encodes DDL statements as Debezium's schema change messages.
 
 use super::schemas::{self, field, plain};
 use super::{Debezium, Template};
@@ -7,9 +7,10 @@ use crate::{Batch, Change, Column, ColumnType, DdlKind, Schema};
 use serde_json::{Value, json};
 use std::io::Write;
 
-/// The key and the value.
+/// The message's key and value. `None` for a TRUNCATE, which is not a schema change.
 pub(super) fn message(format: &Debezium, batch: &Batch, change: &Change, template: &Template) -> Option<[Vec<u8>; 2]> {
-    let (schema, origin) = (&batch.schemas[change.schema], &batch.origins[change.origin]);
+    let schema = &batch.schemas[change.schema];
+    let origin = &batch.origins[change.origin];
     let ddl = origin.ddl.as_ref()?;
     let kind = match ddl.kind {
         DdlKind::Create => "CREATE",
@@ -21,7 +22,9 @@ pub(super) fn message(format: &Debezium, batch: &Batch, change: &Change, templat
     let table_change = json!({"type": kind, "id": format!("\"{}\".\"{}\"", schema.name.database, schema.name.table), "table": table(schema)});
     let mut value = b"{\"source\":".to_vec();
     template.write_source(&mut value, change, origin);
-    let (now_ms, text, version) = (now_micros() / 1000, json!(ddl.text), change.version);
+    let now_ms = now_micros() / 1000;
+    let text = json!(ddl.text);
+    let version = change.version;
     let _ = write!(
         value,
         r#","ts_ms":{now_ms},"databaseName":{database},"schemaName":null,"ddl":{text},"tableChanges":[{table_change}],"{VERSION_FIELD}":"{version}""#
@@ -44,7 +47,7 @@ pub(super) fn message(format: &Debezium, batch: &Batch, change: &Change, templat
     ])
 }
 
-/// Null if the table is gone, or its schema is not known yet.
+/// Describes the table after the statement. It is null if the table is gone, or its schema is not known yet.
 fn table(schema: &Schema) -> Value {
     let column = |(position, column): (u32, &Column)| {
         let name: String = bare_type(&column.kind).chars().take_while(char::is_ascii_alphabetic).collect();

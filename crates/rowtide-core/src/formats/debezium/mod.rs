@@ -1,4 +1,4 @@
-//! Debezium's JSON, as Kafka Connect's converter writes it.
+//! Encodes changes as Debezium's JSON, the way Kafka Connect's converter writes it.
 
 mod ddl;
 mod schemas;
@@ -9,26 +9,34 @@ use crate::{Batch, Cell, Change, Op, Origin, Result, Schema, Span};
 use serde_json::json;
 use std::io::Write;
 
+/// How DECIMAL values are written. This is Debezium's `decimal.handling.mode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Decimals {
+    /// A string with all of the digits.
     #[default]
     Text,
-    /// The unscaled number's bytes. Only the schema has the scale.
+    /// The unscaled number in big-endian two's complement, as Base64. Only the schema has the scale.
     Precise,
+    /// A JSON number, which may lose digits.
     Double,
 }
 
+/// The settings of Debezium that change what its consumers see.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DebeziumOptions {
-    /// Debezium's `topic.prefix`.
+    /// Debezium's `topic.prefix`. It appears as `source.name`, and in the names of schemas.
     pub name: String,
     /// Whether keys and values are wrapped as `schema` and `payload`.
     pub schemas: bool,
+    /// How DECIMAL values are written.
     pub decimals: Decimals,
+    /// Whether each delete is followed by a message with the same key and no value.
     pub tombstones: bool,
+    /// Whether a truncate gives a message, with the op `t`.
     pub truncates: bool,
 }
 
+/// The encoder of Debezium's format. It leaves out sweeps and schema messages, which Debezium does not have.
 pub struct Debezium {
     options: DebeziumOptions,
     fields: Fields,
@@ -39,28 +47,38 @@ struct Template {
     names: Vec<Vec<u8>>,
     /// The members of `source` that depend only on the table.
     source: String,
-    /// What comes ahead of a key's payload, and of a value's.
-    wrappers: [String; 2],
+    /// The schema that comes ahead of a key's payload. It is empty if schemas are off.
+    key_wrapper: String,
+    /// The same for a value.
+    value_wrapper: String,
 }
 
 impl Template {
     fn new(schema: &Schema, options: &DebeziumOptions, fields: &Fields) -> Self {
         let wrapper = |described: serde_json::Value| format!("{{\"schema\":{described},\"payload\":");
-        let wrappers = options
-            .schemas
-            .then(|| [schemas::key(schema, options), schemas::envelope(schema, options, fields)].map(wrapper));
-        let (name, database, table) = (json!(options.name), json!(schema.name.database), json!(schema.name.table));
+        let key_wrapper = options.schemas.then(|| wrapper(schemas::key(schema, options)));
+        let value_wrapper = options.schemas.then(|| wrapper(schemas::envelope(schema, options, fields)));
+        let name = json!(options.name);
+        let database = json!(schema.name.database);
+        let table = json!(schema.name.table);
         let version = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
         let source = format!(
             r#""version":"{version}","connector":"mysql","name":{name},"db":{database},"sequence":null,"table":{table},"query":null"#
         );
-        Self { names: member_names(schema), source, wrappers: wrappers.unwrap_or_default() }
+        Self {
+            names: member_names(schema),
+            source,
+            key_wrapper: key_wrapper.unwrap_or_default(),
+            value_wrapper: value_wrapper.unwrap_or_default(),
+        }
     }
 
     fn write_source(&self, out: &mut Vec<u8>, change: &Change, origin: &Origin) {
         let is_read = change.op == Op::Read;
-        let (server, row) = if is_read { (0, 0) } else { (origin.server_id, change.row) };
-        let (time, position) = (u128::from(origin.time_ms), origin.event_position.unwrap_or(origin.position));
+        let server = if is_read { 0 } else { origin.server_id };
+        let row = if is_read { 0 } else { change.row };
+        let time = u128::from(origin.time_ms);
+        let position = origin.event_position.unwrap_or(origin.position);
         let _ = write!(
             out,
             r#"{{{},"ts_ms":{time},"ts_us":{},"ts_ns":{},"snapshot":"{is_read}","server_id":{server},"gtid":{},"file":{},"pos":{position},"row":{row},"thread":{}}}"#,
@@ -75,15 +93,20 @@ impl Template {
 }
 
 impl Debezium {
+    /// Makes an encoder that adds `fields` to the value of every message.
     pub fn new(options: DebeziumOptions, fields: Fields) -> Self {
         Self { options, fields, templates: Templates::default() }
     }
 
     pub(super) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
         let templates = self.templates.of(batch, |schema| Template::new(schema, &self.options, &self.fields));
-        let (mut key, mut other_key, mut value, now) = (Vec::new(), Vec::new(), Vec::new(), now_micros());
+        let mut key = Vec::new();
+        let mut other_key = Vec::new();
+        let mut value = Vec::new();
+        let now = now_micros();
         for (index, change) in batch.changes.iter().enumerate() {
-            let (table, template) = (&batch.schemas[change.schema].name, &templates[change.schema]);
+            let table = &batch.schemas[change.schema].name;
+            let template = &templates[change.schema];
             let op = match change.op {
                 Op::Read => 'r',
                 Op::Insert => 'c',
@@ -136,7 +159,8 @@ impl Debezium {
         only_key: bool,
     ) {
         let Some(span) = span else { return out.extend(b"null") };
-        let (schema, cells) = (&batch.schemas[change.schema], span.row(&batch.bytes).collect::<Vec<Cell<'_>>>());
+        let schema = &batch.schemas[change.schema];
+        let cells = span.row(&batch.bytes).collect::<Vec<Cell<'_>>>();
         let write = |out: &mut Vec<u8>, place: usize| {
             values::write(out, cells[place], &schema.columns[place], &self.options, change.op)
         };
@@ -146,11 +170,11 @@ impl Debezium {
         }
     }
 
-    /// A truncate has no key, which is empty here.
+    /// Replaces `out` with the message's key. It is left empty for a truncate, which has none.
     fn write_key(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template) {
         out.clear();
         if let span @ Some(_) = change.after.or(change.before) {
-            out.extend(template.wrappers[0].bytes());
+            out.extend(template.key_wrapper.bytes());
             self.write_columns(out, batch, change, template, span, true);
             out.extend(self.options.schemas.then_some(b'}'));
         }
@@ -159,14 +183,16 @@ impl Debezium {
     fn write_value(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template, op: char, now: u64) {
         let origin = &batch.origins[change.origin];
         out.clear();
-        out.extend(template.wrappers[1].bytes());
+        out.extend(template.value_wrapper.bytes());
         for (name, span) in [("{\"before\":", change.before), (",\"after\":", change.after)] {
             out.extend(name.bytes());
             self.write_columns(out, batch, change, template, span, false);
         }
         out.extend(b",\"source\":");
         template.write_source(out, change, origin);
-        let (millis, nanos, version) = (now / 1000, u128::from(now) * 1000, change.version);
+        let millis = now / 1000;
+        let nanos = u128::from(now) * 1000;
+        let version = change.version;
         let _ = write!(
             out,
             r#","transaction":null,"op":"{op}","ts_ms":{millis},"ts_us":{now},"ts_ns":{nanos},"{VERSION_FIELD}":"{version}""#

@@ -1,13 +1,15 @@
-//! Kafka Connect's schemas, for consumers that read the wrapper.
+//! Builds the Kafka Connect schemas that wrap keys and values, for consumers that ask for them.
 
 use super::{DebeziumOptions, Decimals};
 use crate::formats::{Fields, VERSION_FIELD};
 use crate::{Column, ColumnType, Schema};
 use serde_json::{Value, json};
 
-/// `more` holds further members.
+/// Describes one field of a struct. `more` is an object with any further members.
 pub(super) fn field(name: &str, kind: &str, optional: bool, mut more: Value) -> Value {
-    (more["field"], more["type"], more["optional"]) = (json!(name), json!(kind), json!(optional));
+    more["field"] = json!(name);
+    more["type"] = json!(kind);
+    more["optional"] = json!(optional);
     more
 }
 
@@ -105,7 +107,7 @@ pub(super) fn source() -> Value {
     field("source", "struct", false, with(logical("connector.mysql.Source"), "fields", fields.into()))
 }
 
-/// The fields that we add to a value.
+/// The fields that rowtide adds to a value: its version, and the user's own.
 pub(super) fn ours(fields: &Fields) -> Vec<Value> {
     let own: Vec<_> = fields.0.keys().map(|name| field(name, "string", true, json!({}))).collect();
     let own = (!own.is_empty()).then(|| field("fields", "struct", true, json!({"fields": own})));

@@ -1,11 +1,10 @@
-//! Values in Debezium's encodings.
+//! Writes single values in Debezium's encodings, which `schemas` describes to consumers.
 
 use super::{DebeziumOptions, Decimals};
 use crate::formats::write_float;
 use crate::message::{write_cell, write_json_string};
 use crate::{Cell, Column, ColumnType, Op, write_double};
 use jiff::civil::{DateTime, date};
-
 use num_bigint::BigInt;
 use std::io::Write;
 
@@ -55,7 +54,7 @@ fn time_micros(text: &str) -> Option<i64> {
     Some(if text.starts_with('-') { -micros } else { micros })
 }
 
-/// What is no real date becomes null, or where the column has no NULL, 1970.
+/// Writes a DATE, DATETIME or TIMESTAMP. An invalid date becomes null, or 1970 in a NOT NULL column.
 fn write_moment(out: &mut Vec<u8>, text: &str, column: &Column) {
     let real = text.parse::<DateTime>().ok();
     let Some(moment) = real.or(column.traits.required.then_some(EPOCH)) else { return out.extend(b"null") };
@@ -73,7 +72,8 @@ fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
     let (srid, wkb) = bytes.split_first_chunk().map_or((0, bytes), |(srid, wkb)| (u32::from_le_bytes(*srid), wkb));
     out.push(b'{');
     if let (true, [x, y]) = (is_point, wkb.get(5..).unwrap_or_default().as_chunks().0) {
-        let [x, y] = [x, y].map(|number| serde_json::json!(f64::from_le_bytes(*number)));
+        let x = serde_json::json!(f64::from_le_bytes(*x));
+        let y = serde_json::json!(f64::from_le_bytes(*y));
         let _ = write!(out, "\"x\":{x},\"y\":{y},");
     }
     out.extend(if is_point { "\"wkb\":" } else { "\"extensions\":null,\"wkb\":" }.bytes());
@@ -81,12 +81,52 @@ fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
     let _ = write!(out, ",\"srid\":{}}}", serde_json::json!(Some(srid).filter(|srid| *srid != 0)));
 }
 
+/// Removes the spaces outside strings.
 fn compact(json: &[u8]) -> Vec<u8> {
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     let is_kept = |byte: &u8| {
         in_string ^= *byte == b'"' && !escaped;
         escaped = *byte == b'\\' && !escaped;
         in_string || *byte != b' '
     };
     json.iter().copied().filter(is_kept).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{key, schema};
+
+    #[test]
+    fn values_take_debeziums_encodings() {
+        let options = DebeziumOptions {
+            name: String::new(),
+            schemas: false,
+            decimals: Decimals::Precise,
+            tombstones: false,
+            truncates: false,
+        };
+        for (kind, value, json) in [
+            ("date", "'1969-12-31", "-1"),
+            ("date", "'0000-00-00", "null"),
+            ("time(1)", "'-01:00:00.5", "-3600500000"),
+            ("datetime(3)", "'1970-01-02T00:00:00.250", "86400250"),
+            ("datetime(6)", "'1970-01-01T00:00:01.000002", "1000002"),
+            ("decimal(5,2)", "'-1.29", r#""/38=""#),
+            ("bit(1)", "1", "true"),
+            ("bit(10)", "258", r#""AgE=""#),
+            ("float", "0.10000000149011612", "0.1"),
+        ] {
+            let mut out = Vec::new();
+            let table = schema(&[&format!("1 c {kind}")]);
+            write(&mut out, key(value).cells().cell(0), &table.columns[0], &options, Op::Insert);
+            assert_eq!(String::from_utf8(out).unwrap(), json, "{kind} {value}");
+        }
+    }
+
+    #[test]
+    fn json_loses_only_the_spaces_outside_strings() {
+        assert_eq!(compact(br#"{"a \" b": ["\\", " "]}"#), br#"{"a \" b":["\\"," "]}"#);
+    }
 }
