@@ -9,6 +9,7 @@ mod crashes;
 mod errors;
 mod failover;
 mod formats;
+mod getting_started;
 mod hbase;
 mod kafka;
 mod log_only;
