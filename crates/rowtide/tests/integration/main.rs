@@ -30,4 +30,5 @@ mod sources;
 mod standby;
 mod support;
 mod tls;
+mod upgrade;
 mod verify;
