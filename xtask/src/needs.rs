@@ -67,13 +67,15 @@ impl Need {
     }
 }
 
-/// Installs all of them, or else names at once everything that stands in the way.
-pub fn install(needs: &[Need]) -> Result<()> {
+/// Names at once everything that stands in the way of installing them.
+pub fn check(needs: &[Need]) -> Result<()> {
     let mut missing: Vec<_> = needs.iter().filter_map(|need| need.check().err()).collect();
     missing.sort();
     missing.dedup();
-    if !missing.is_empty() {
-        return Err(format!("this machine lacks\n  {}", missing.join("\n  ")));
-    }
+    if missing.is_empty() { Ok(()) } else { Err(format!("this machine lacks\n  {}", missing.join("\n  "))) }
+}
+
+pub fn install(needs: &[Need]) -> Result<()> {
+    check(needs)?;
     needs.iter().try_for_each(|need| need.install())
 }

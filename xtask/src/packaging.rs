@@ -6,7 +6,6 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-const PUBLISHED: [&str; 4] = ["rowtide-core", "rowtide-net", "rowtide-mysql", "rowtide"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn check(cargo: &Cargo) -> Result<()> {
@@ -17,9 +16,18 @@ pub fn check(cargo: &Cargo) -> Result<()> {
     outcome
 }
 
+/// The product's crates, which are those in `crates/` whose names start with its own.
+fn published() -> Result<Vec<String>> {
+    let folders = fs::read_dir(root().join("crates")).map_err(|error| error.to_string())?;
+    let names = folders.flatten().filter_map(|folder| folder.file_name().into_string().ok());
+    Ok(names.filter(|name| name.starts_with("rowtide")).collect())
+}
+
 fn install(cargo: &Cargo, scratch: &Path, name: &str, source: &[&str]) -> Result<()> {
     // Cargo would take an earlier build of the checkout for a fresh one of the git source.
-    run(cargo.command(&["clean", "--quiet", "--release"]).args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
+    run(cargo
+        .command(&["clean", "--quiet", "--release"])
+        .args(published()?.iter().flat_map(|name| ["--package", name])))?;
     let mut command = cargo.command(&["install", "--quiet"]);
     command.args(source).arg("--root").arg(scratch.join(name)).arg("--target-dir").arg(target_folder());
     run(command.current_dir(scratch))?;
@@ -36,10 +44,10 @@ fn from_git(cargo: &Cargo, scratch: &Path) -> Result<()> {
 fn from_packages(cargo: &Cargo, scratch: &Path) -> Result<()> {
     run(cargo
         .command(&["package", "--locked", "--allow-dirty", "--no-verify"])
-        .args(PUBLISHED.iter().flat_map(|name| ["--package", name])))?;
+        .args(published()?.iter().flat_map(|name| ["--package", name])))?;
     let path = search_path(Program::Tar.install()?.map(|tar| tar.join("bin")))?;
     let mut source = vec!["--path".to_owned(), format!("rowtide-{VERSION}")];
-    for name in PUBLISHED {
+    for name in published()? {
         let package = target_folder().join(format!("package/{name}-{VERSION}.crate"));
         run(Command::new("tar").env("PATH", &path).arg("-xzf").arg(package).current_dir(scratch))?;
         if name != "rowtide" {

@@ -1,8 +1,8 @@
 //! Runs the parts of a tier, and sums them up.
 
 use crate::cargo::{Cargo, run};
-use crate::packaging;
 use crate::tiers::{Part, SLOW, Selection, Work};
+use crate::{needs, packaging};
 use provision::Result;
 use std::env;
 use std::process::{Command, Stdio};
@@ -16,6 +16,7 @@ const THREADS: &str = "8";
 
 /// A part that fails keeps no other from running. `filter` picks the tests whose path contains any of its words.
 pub fn run_parts(parts: &[Part], filter: &[&str]) -> Result<()> {
+    needs::check(&parts.iter().flat_map(|part| part.needs.clone()).collect::<Vec<_>>())?;
     let mut summary = String::new();
     let mut has_failed = false;
     for part in parts {

@@ -1,9 +1,12 @@
 //! Artifacts from Maven's repository. They end up in a folder's `lib`.
 
 use crate::{Program, Result, run};
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
+
+/// Where Debian and Red Hat keep the certificate authorities that the machine trusts.
+const BUNDLES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 
 /// Fetches jars, with all that they depend on. Behind a `!` stands one to leave out, and behind a `+` one to add as it is.
 pub fn fetch(folder: &Path, artifacts: &[&str]) -> Result<()> {
@@ -37,9 +40,27 @@ pub fn unpack(folder: &Path, archive: &str) -> Result<()> {
 }
 
 fn run_goal(folder: &Path, goal: &str, option: &str) -> Result<()> {
-    run(Command::new(Program::Maven.path("mvn")?)
-        .env("JAVA_HOME", Program::java_home()?)
-        .args(["-B", "-q", &format!("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:{goal}"), option])
-        .arg(format!("-DoutputDirectory={}", folder.join("lib").display()))
-        .current_dir(folder))
+    let mut command = Command::new(Program::Maven.path("mvn")?);
+    command.env("JAVA_HOME", Program::java_home()?).current_dir(folder);
+    if let Some(trust) = trust_the_machines_authorities(folder)? {
+        // The user's own options come last, and so win.
+        command.env("MAVEN_OPTS", format!("{trust} {}", env::var("MAVEN_OPTS").unwrap_or_default()));
+    }
+    command.args(["-B", "-q", &format!("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:{goal}"), option]);
+    run(command.arg(format!("-DoutputDirectory={}", folder.join("lib").display())))
+}
+
+/// A JDK from the cache has its own list of authorities, which lacks that of a company's proxy or mirror. This writes
+/// the machine's list into `folder`, and returns the options that make a JVM started there use it.
+fn trust_the_machines_authorities(folder: &Path) -> Result<Option<String>> {
+    const STORE: &str = "authorities.p12";
+    // The format asks for one, though the store holds no secret.
+    const PASSWORD: &str = "public";
+    let mut bundles = env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(BUNDLES.map(PathBuf::from));
+    let Some((jdk, bundle)) = Program::Jdk.install()?.zip(bundles.find(|bundle| bundle.is_file())) else {
+        return Ok(None);
+    };
+    let converter = concat!(env!("CARGO_MANIFEST_DIR"), "/java/TrustStore.java");
+    run(Command::new(jdk.join("bin/java")).arg(converter).arg(bundle).arg(folder.join(STORE)).arg(PASSWORD))?;
+    Ok(Some(format!("-Djavax.net.ssl.trustStore={STORE} -Djavax.net.ssl.trustStorePassword={PASSWORD}")))
 }
