@@ -1,6 +1,6 @@
 //! The areas of the integration tests. Each test is in exactly one, which its name decides.
 
-use crate::needs::{CERTIFICATES, HBASE, KAFKA, MARIADB, MYSQL, NSQ, Need, OPENSEARCH, RABBITMQ};
+use crate::needs::{CANAL, CERTIFICATES, HBASE, KAFKA, MARIADB, MYSQL, NSQ, Need, OPENSEARCH, RABBITMQ};
 use provision::{Program, Tool};
 
 pub struct Area {
@@ -42,14 +42,14 @@ pub static AREAS: &[Area] = &[
         .slow_needs(&[Need::Tool(Tool::Debezium)]),
     Area::new("rabbitmq", &[MYSQL, RABBITMQ, CERTIFICATES, GROUPS]),
     Area::new("nsq", &[MYSQL, NSQ, CERTIFICATES]),
-    Area::new("canal", &[MYSQL, Need::Tool(Tool::Canal), CERTIFICATES]),
+    Area::new("canal", &[MYSQL, CANAL, CERTIFICATES]),
     Area::new("search", &[MYSQL, OPENSEARCH, GROUPS])
         .also(&["stores::search_", "::in_an_index", "_in_elasticsearch"])
         .slow_needs(&[MARIADB, Need::Tool(Tool::Elasticsearch("8.19.21")), CERTIFICATES]),
     Area::new("hbase", &[MYSQL, HBASE]).also(&["stores::hbase_", "::in_hbase"]).slow_needs(&[MARIADB]),
     Area::new("page", &[MYSQL, Need::Browser, GROUPS]),
     Area::new("soak", &[MYSQL, NSQ, CERTIFICATES]),
-    Area::new("upgrade", &[MYSQL, KAFKA, RABBITMQ, NSQ, OPENSEARCH, HBASE, CERTIFICATES, GROUPS]),
+    Area::new("upgrade", &[MYSQL, KAFKA, RABBITMQ, NSQ, CANAL, OPENSEARCH, HBASE, CERTIFICATES, GROUPS]),
     Area::new("docs", &[MYSQL]).also(&["getting_started::"]),
 ];
 

@@ -19,6 +19,7 @@ pub const MARIADB: Need = Need::MariaDb;
 pub const KAFKA: Need = Need::Tool(Tool::Kafka);
 pub const RABBITMQ: Need = Need::Tool(Tool::RabbitMq);
 pub const NSQ: Need = Need::Tool(Tool::Nsq);
+pub const CANAL: Need = Need::Tool(Tool::Canal);
 pub const OPENSEARCH: Need = Need::Tool(Tool::OpenSearch("3.5.0"));
 pub const HBASE: Need = Need::Tool(Tool::HBase);
 /// Every broker listens with TLS too, and so do some MySQL servers.

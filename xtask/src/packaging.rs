@@ -1,7 +1,7 @@
 //! Installs rowtide outside the checkout, in both ways, and has each binary do the demo's job.
 
 use crate::cargo::{Cargo, root, run, target_folder};
-use provision::{Program, Result, search_path};
+use provision::Result;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
@@ -45,11 +45,10 @@ fn from_packages(cargo: &Cargo, scratch: &Path) -> Result<()> {
     run(cargo
         .command(&["package", "--locked", "--allow-dirty", "--no-verify"])
         .args(published()?.iter().flat_map(|name| ["--package", name])))?;
-    let path = search_path(Program::Tar.install()?.map(|tar| tar.join("bin")))?;
     let mut source = vec!["--path".to_owned(), format!("rowtide-{VERSION}")];
     for name in published()? {
         let package = target_folder().join(format!("package/{name}-{VERSION}.crate"));
-        run(Command::new("tar").env("PATH", &path).arg("-xzf").arg(package).current_dir(scratch))?;
+        run(Command::new("tar").arg("-xzf").arg(package).current_dir(scratch))?;
         if name != "rowtide" {
             source.extend([
                 "--config".into(),

@@ -79,8 +79,7 @@ pub fn default_tier() -> Vec<Part> {
 /// `cargo xtask test --full`. Each test is in one area, and each area runs whole here.
 pub fn full_tier() -> Vec<Part> {
     let areas = AREAS.iter().map(|area| of_area(area, [area.needs, area.slow_needs].concat(), &[]));
-    let packaging =
-        Part { name: "packaging".into(), needs: vec![MYSQL, Need::Program(Program::Tar)], work: Work::Packaging };
+    let packaging = Part { name: "packaging".into(), needs: vec![MYSQL], work: Work::Packaging };
     [unit()]
         .into_iter()
         .chain(areas)

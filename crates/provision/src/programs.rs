@@ -6,6 +6,7 @@ use crate::{Result, cache, conda, on_path};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// Kafka needs 17. HBase and the older search servers need the security manager, which later JDKs have lost.
 const JDK_VERSIONS: RangeInclusive<u32> = 17..=21;
@@ -30,8 +31,6 @@ pub enum Program {
     OpenSslHeaders,
     /// `setsid` and `setpriv`.
     UtilLinux,
-    /// `tar`.
-    Tar,
     /// Firefox and `geckodriver`. They always come from conda-forge, so that their versions fit each other.
     Firefox,
 }
@@ -52,7 +51,6 @@ impl Program {
             Self::OpenSsl => ("openssl", &["openssl=3"]),
             Self::OpenSslHeaders => ("openssl-headers", &["libopenssl-static=3"]),
             Self::UtilLinux => ("util-linux", &["util-linux"]),
-            Self::Tar => ("tar", &["tar", "gzip"]),
             Self::Firefox => ("firefox", FIREFOX),
         }
     }
@@ -71,7 +69,7 @@ impl Program {
             }
             Self::UtilLinux => has(&["setsid", "setpriv"]),
             Self::Firefox => false,
-            Self::Go | Self::Make | Self::OpenSsl | Self::Tar => has(&[self.recipe().0]),
+            Self::Go | Self::Make | Self::OpenSsl => has(&[self.recipe().0]),
         }
     }
 
@@ -115,7 +113,7 @@ impl Program {
 
 /// That of the `javac` on PATH. Asking starts a JVM, so it is done once.
 fn jdk_version() -> Option<u32> {
-    static VERSION: std::sync::LazyLock<Option<u32>> = std::sync::LazyLock::new(|| {
+    static VERSION: LazyLock<Option<u32>> = LazyLock::new(|| {
         let printed = output(Command::new("javac").arg("-version"));
         printed.strip_prefix("javac ")?.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
     });
