@@ -1,4 +1,6 @@
-//! What the fuzz targets share.
+//! What the fuzz targets share: stand-ins for a server's dialect, and ways to read their input as a binlog.
+//!
+//! A target passes if no input makes it panic, hang or run out of memory. `docs/testing.md` says how to run them.
 
 use rowtide_core::message::Encoder;
 use rowtide_core::{Batch, Collation, Error, Op, Origin, Result, Version};
@@ -6,7 +8,7 @@ use rowtide_mysql::binlog::{Begin, Event, Listener, Loss, Position, Query, RowDe
 use rowtide_mysql::{Charset, Dialect};
 use std::sync::{Arc, LazyLock};
 
-/// MySQL's and MariaDB's.
+/// The dialects of MySQL and of MariaDB, each with a few common collations.
 static DIALECTS: LazyLock<[Dialect; 2]> = LazyLock::new(|| {
     [false, true].map(|mariadb| {
         let mut dialect = Dialect { mariadb, ..Dialect::default() };
@@ -32,7 +34,8 @@ pub fn dialect(input: &[u8]) -> Option<(&'static Dialect, &[u8])> {
     input.split_first().map(|(first, rest)| (&DIALECTS[usize::from(first & 1)], rest))
 }
 
-/// Events as a log file has them, less their checksums.
+/// Splits bytes into events, as a log file has them but without checksums. It ends at the first that has no whole
+/// header.
 pub fn events(mut bytes: &[u8]) -> impl Iterator<Item = Event<'_>> {
     std::iter::from_fn(move || {
         let size = Event::parse(bytes).ok()?.size as usize;
@@ -60,6 +63,7 @@ pub fn decode(map: &TableMap, rows: &RowsEvent<'_>, dialect: &Dialect) -> Result
     Encoder::default().encode(&batch, &mut std::io::sink()).map_err(|error| Error::stop(error.to_string()))
 }
 
+/// A listener that [decodes](decode) every row event under this dialect, and ignores all else.
 pub struct Decoding(pub &'static Dialect);
 
 impl Listener for Decoding {

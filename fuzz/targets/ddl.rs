@@ -1,10 +1,14 @@
+//! Fuzzes the DDL parser and `follow`.
+//!
+//! The first byte picks the dialect and the SQL mode. Then come statements about one table, with `;` and a line break
+//! between them.
+
 #![no_main]
 
 use rowtide_core::Schema;
 use rowtide_core::message::{schema_from_json, schema_to_json};
 use rowtide_mysql::ddl::{Creation, Session, Statement, follow};
 
-// Statements about one table, with `;` and a line break between them.
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((dialect, text)) = rowtide_fuzz::dialect(input) else { return };
     let sql_mode = [1 << 22, 0, 1 << 2 | 1 << 20, 1 << 31][usize::from(input[0] >> 1 & 3)];

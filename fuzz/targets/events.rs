@@ -1,3 +1,5 @@
+//! Fuzzes the grouping of events into transactions. The first byte picks the dialect, and the rest is a log.
+
 #![no_main]
 
 use rowtide_fuzz::{Decoding, dialect, events};

@@ -1,3 +1,5 @@
+//! Fuzzes the printer of binary JSON, whose output must stay in proportion to its input.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|document: &[u8]| {

@@ -1,9 +1,10 @@
+//! Fuzzes the row decoder. The first byte picks the dialect. Then come a table map and one row event.
+
 #![no_main]
 
 use rowtide_fuzz::{decode, dialect, events};
 use rowtide_mysql::binlog::{RowsEvent, TableMap};
 
-/// A table map, then its rows.
 fn run(input: &[u8]) -> Option<()> {
     let (dialect, log) = dialect(input)?;
     let mut events = events(log);

@@ -1,4 +1,6 @@
-//! Foreign keys whose actions change child rows with no event in the log.
+//! Tracks the foreign keys whose actions change child rows with no event in the log.
+//!
+//! Only [`Cascades::read`] queries the server. The state stores the links, so their serde names must not change.
 
 use crate::binlog::{RowsEvent, RowsKind, TableMap};
 use crate::ddl::{self, Action, Reference};
@@ -7,21 +9,22 @@ use rowtide_core::{Fault, Result, TableName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// One foreign key that has an action.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Link {
     child: TableName,
     parent: TableName,
-    /// The places of the parent's referenced columns. `None` while DDL leaves them in doubt.
+    /// The indexes of the parent's referenced columns. `None` while DDL leaves them in doubt.
     columns: Option<Vec<usize>>,
-    /// A system-versioned parent logs a delete as an update.
+    /// Whether the parent is system-versioned, and so logs a delete as an update.
     versioned: bool,
     on_delete: Action,
     on_update: Action,
 }
 
-/// The links that hold at the stream's position. It may have too many, but never too few.
+/// The foreign keys with actions that hold at the stream's position, sorted by their parents.
 ///
-/// They are in the order of their parents.
+/// It may have too many, which costs a needless snapshot. It must never have too few.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cascades(Vec<Link>);
 
@@ -32,8 +35,10 @@ impl Cascades {
         if server.variable("innodb_native_foreign_keys")?.as_deref() == Some("0") {
             return Ok(Self::default());
         }
-        let (mut waiting, mut links): (Vec<_>, _) = (tables.into_iter().collect(), Vec::new());
-        let (mut seen, mut children) = (BTreeSet::new(), BTreeMap::new());
+        let mut waiting: Vec<_> = tables.into_iter().collect();
+        let mut links = Vec::new();
+        let mut seen = BTreeSet::new();
+        let mut children = BTreeMap::new();
         while let Some(child) = waiting.pop() {
             if !children.contains_key(&child.database) {
                 children.insert(child.database.clone(), tables_with_foreign_keys(server, &child.database)?);
@@ -56,7 +61,8 @@ impl Cascades {
         self.0.iter().filter(|link| link.cascades()).map(|link| (&link.parent, &link.child)).collect()
     }
 
-    /// Adds the links of `newer`, which may not hold yet. The places of their columns may not either.
+    /// Adds the links that a catalog read shows and that are not known yet. The stream may not have reached them, so
+    /// their columns count as unknown.
     pub fn anticipate(&mut self, newer: &Cascades) {
         for link in &newer.0 {
             if !self.covers(link) {
@@ -65,6 +71,8 @@ impl Cascades {
         }
     }
 
+    /// Adds a foreign key that a statement in the log has declared. Any update of its parent counts as a change of the
+    /// key.
     pub fn add(&mut self, child: &TableName, reference: Reference) {
         self.insert(Link::new(child, reference));
     }
@@ -88,7 +96,8 @@ impl Cascades {
         self.0[start..self.0.partition_point(|link| link.parent <= *parent)].iter()
     }
 
-    /// DDL has changed `from`, and perhaps renamed it to `to`. False if no link has to do with it.
+    /// Records that DDL has changed `from`, and renamed it if `to` differs. The links under the old name stay too.
+    /// Returns false if no link involves the table.
     pub fn follow(&mut self, from: &TableName, to: &TableName) -> bool {
         self.0.iter_mut().filter(|link| link.parent == *from).for_each(|link| link.columns = None);
         let rename = |name: &TableName| if name == from { to.clone() } else { name.clone() };
@@ -103,7 +112,8 @@ impl Cascades {
 
     /// These tables, and all that an unknown change to them may have reached.
     pub fn with_descendants(&self, tables: &BTreeSet<TableName>) -> BTreeSet<TableName> {
-        let (mut waiting, mut seen) = (Vec::from_iter(tables), BTreeSet::new());
+        let mut waiting = Vec::from_iter(tables);
+        let mut seen = BTreeSet::new();
         while let Some(table) = waiting.pop() {
             if seen.insert(table.clone()) {
                 waiting.extend(self.of_parent(table).filter(|link| link.cascades()).map(|link| &link.child));
@@ -112,12 +122,13 @@ impl Cascades {
         seen
     }
 
-    /// The tables that these rows may have changed through foreign keys.
+    /// The tables whose rows this event may have changed through foreign keys, directly or along a chain.
     pub fn affected(&self, map: &TableMap, rows: &RowsEvent<'_>) -> BTreeSet<&TableName> {
         if self.0.is_empty() || rows.kind == RowsKind::Insert || !rows.checks_foreign_keys() {
             return BTreeSet::new();
         }
-        let (mut waiting, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut waiting = Vec::new();
+        let mut seen = BTreeSet::new();
         for link in self.of_parent(&map.name) {
             waiting.extend(link.effect(true).filter(|_| link.versioned));
             let key_changed = || link.columns.as_ref().is_none_or(|columns| rows.may_change(map, columns));
@@ -174,7 +185,8 @@ fn references_of(server: &mut Server, child: &TableName) -> Result<Vec<Reference
 }
 
 fn is_versioned(server: &mut Server, table: &TableName) -> Result<bool> {
-    let (database, name) = (sql::string(&table.database), sql::string(&table.table));
+    let database = sql::string(&table.database);
+    let name = sql::string(&table.table);
     let query = format!(
         "SELECT TABLE_TYPE FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = {name}"
     );
@@ -195,4 +207,48 @@ fn places_of(server: &mut Server, reference: &Reference) -> Result<Option<Vec<us
             .checked_sub(1)
     };
     Ok(reference.columns.iter().map(place).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{events, seed};
+
+    fn name(table: &str) -> TableName {
+        TableName::new("f", table)
+    }
+
+    /// Each link is a child, its parent, and the action on delete.
+    fn cascades(links: &[(&str, &str, Action)]) -> Cascades {
+        let mut cascades = Cascades::default();
+        for &(child, parent, on_delete) in links {
+            let reference =
+                Reference { parent: name(parent), columns: Vec::new(), on_delete, on_update: Action::Restrict };
+            cascades.add(&name(child), reference);
+        }
+        cascades
+    }
+
+    #[test]
+    fn a_delete_goes_on_down_a_chain_only_while_it_deletes() {
+        let cascades = cascades(&[
+            ("deleted", "hosts", Action::Cascade),
+            ("deleted", "deleted", Action::Cascade),
+            ("nulled", "deleted", Action::Set),
+            ("untouched", "nulled", Action::Cascade),
+        ]);
+        let delete_from_hosts = seed("rows/mariadb-07");
+        let (mariadb, events) = events(&delete_from_hosts);
+        let map = TableMap::parse(&events[0].body[6..], mariadb).unwrap();
+        let rows = RowsEvent::parse(&events[1]).unwrap().unwrap();
+        assert_eq!(cascades.affected(&map, &rows), [&name("deleted"), &name("nulled")].into());
+    }
+
+    #[test]
+    fn links_follow_a_renamed_parent() {
+        let mut cascades = cascades(&[("child", "old", Action::Cascade)]);
+        assert!(!cascades.follow(&name("other"), &name("other")));
+        assert!(cascades.follow(&name("old"), &name("new")));
+        assert_eq!(cascades.with_descendants(&[name("new")].into()), [name("child"), name("new")].into());
+    }
 }

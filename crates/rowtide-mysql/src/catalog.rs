@@ -1,20 +1,24 @@
-//! Reads tables' schemas from `information_schema`.
+//! Reads the list of tables, and their schemas, from `information_schema`.
+//!
+//! The catalog shows only what the account may see, and shows it as it is now, which can be ahead of the stream.
 
 use crate::{Record, Server, ddl, sql};
 use rowtide_core::capture::Described;
 use rowtide_core::{Collation, Column, ColumnTraits, ColumnType, Error, KeyPart, Result, Schema, TableName};
 use std::collections::BTreeMap;
 
+/// The server's own databases. Writes to them do not count as changes to the user's data.
 pub const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 const BASE_TABLES: &str = "TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED')";
 /// Past this many names, reading a whole database is quicker.
 const MAX_NAMES: usize = 100;
 
-/// The base tables that the account can see, in the databases that are `wanted`.
+/// The base tables that the account can see in the databases that are `wanted`, sorted by name.
 pub fn list_tables(server: &mut Server, wanted: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
     list(server, wanted, BASE_TABLES)
 }
 
+/// The views that the account can see in the databases that are `wanted`, sorted by name.
 pub fn list_views(server: &mut Server, wanted: impl Fn(&str) -> bool) -> Result<Vec<TableName>> {
     list(server, wanted, "TABLE_TYPE = 'VIEW'")
 }
@@ -32,17 +36,22 @@ fn list(server: &mut Server, wanted: impl Fn(&str) -> bool, kind: &str) -> Resul
     Ok(tables)
 }
 
+/// The databases that the account can see, including the server's own.
 pub fn list_databases(server: &mut Server) -> Result<Vec<String>> {
     let records = server.connection.query("SELECT SCHEMA_NAME FROM information_schema.SCHEMATA")?;
     Ok(records.iter().map(|record| record.text(0)).collect())
 }
 
+/// The collation that a new table of the database takes by default. `None` if no such database can be seen.
 pub fn database_collation(server: &mut Server, database: &str) -> Result<Option<Collation>> {
     let query = "SELECT DEFAULT_COLLATION_NAME FROM information_schema.SCHEMATA WHERE SCHEMA_NAME =";
     Ok(Collation::new(&server.connection.first(format!("{query} {}", sql::string(database)))?.text(0)))
 }
 
-/// Describes those of the tables that exist.
+/// Describes those of the tables that exist and can be seen.
+///
+/// It fails for a column of an unknown type, and for a table that is versioned by transaction id. A schema may still be
+/// one that [`Schema::validate`] refuses.
 pub fn describe(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, Described>> {
     let mut described = read(server, names)?;
     // The catalog is read in several queries, and DDL between them can make a table seem to have no key.
@@ -85,10 +94,13 @@ fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, 
             "ORDER BY SEQ_IN_INDEX",
         )?;
         for table in tables {
-            if let (Some(head), Some(columns)) = (heads.get(table).and_then(|rows| rows.first()), columns.get(table)) {
+            if let Some(head) = heads.get(table).and_then(|rows| rows.first())
+                && let Some(columns) = columns.get(table)
+            {
                 let name = TableName::new(database, table);
                 let schema = build(server, &name, head, columns, indexes.get(table).map_or(&[], Vec::as_slice))?;
-                let (rows, row_bytes) = (head.number(2).unwrap_or(0), head.number(3).unwrap_or(0));
+                let rows = head.number(2).unwrap_or(0);
+                let row_bytes = head.number(3).unwrap_or(0);
                 described.insert(name, Described { schema, rows, row_bytes });
             }
         }
@@ -96,6 +108,7 @@ fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, 
     Ok(described)
 }
 
+/// Makes a schema from a table's rows in TABLES (`head`), COLUMNS and STATISTICS (`parts`).
 fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], parts: &[Record]) -> Result<Schema> {
     let mut schema = Schema { name: name.clone(), ..Schema::default() };
     schema.traits.collation = Collation::new(&head.text(1));
@@ -127,7 +140,8 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
             ))
             .fix(format!("leave it out with --exclude {}", name.table)));
         }
-        (schema.traits.row_end, schema.traits.hidden_columns) = (Some(place), true);
+        schema.traits.row_end = Some(place);
+        schema.traits.hidden_columns = true;
     }
     let mut indexes = read_indexes(&schema, parts);
     schema.traits.hidden_columns |= server.dialect.mariadb && indexes.iter().any(|index| index.hashed);
@@ -139,7 +153,8 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
         |index: &Index| index.unique && index.parts.iter().all(|part| schema.columns[part.column].traits.required);
     if let Some(key) = indexes.iter().position(identifies).map(|place| indexes.remove(place)) {
         schema.traits.key_index = Some(key.name).filter(|name| name != "PRIMARY");
-        (schema.key, schema.traits.descending) = (key.parts, key.descending);
+        schema.key = key.parts;
+        schema.traits.descending = key.descending;
     }
     schema.indexes = indexes.into_iter().map(|index| index.parts).collect();
     Ok(schema)
@@ -150,7 +165,7 @@ struct Index {
     name: String,
     unique: bool,
     hashed: bool,
-    /// Full-text, spatial, or on an expression.
+    /// Whether it is a full-text or spatial index, or one on an expression.
     special: bool,
     parts: Vec<KeyPart>,
     descending: Vec<usize>,
@@ -174,7 +189,9 @@ fn read_indexes(schema: &Schema, parts: &[Record]) -> Vec<Index> {
     let mut indexes = BTreeMap::<String, Index>::new();
     for part in parts {
         let index = indexes.entry(part.text(0)).or_default();
-        (index.name, index.unique, index.hashed) = (part.text(0), part.text(1) == "0", part.text(5) == "HASH");
+        index.name = part.text(0);
+        index.unique = part.text(1) == "0";
+        index.hashed = part.text(5) == "HASH";
         match schema.position(&part.text(2)) {
             // Every current row has the same end.
             Some(column) if schema.traits.row_end == Some(column) => {}

@@ -1,6 +1,6 @@
-//! Turns stored text into UTF-8.
+//! Converts stored text to UTF-8.
 //!
-//! The tables of legacy character sets are asked of the server, since no library agrees with it on all of them.
+//! The tables of legacy character sets are fetched from the server, since no library agrees with it on all of them.
 
 use crate::Connection;
 use crate::cursor::big_endian;
@@ -8,15 +8,25 @@ use foldhash::HashMap;
 use rowtide_core::{Cell, Result, RowWriter};
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// How to decode one of the server's character sets. Cloning it is cheap.
 #[derive(Clone, Debug)]
 pub enum Charset {
+    /// `utf8mb4` and `utf8mb3`. It also serves for `binary`, and for columns that have no character set.
     Utf8,
-    Utf16 { little_endian: bool },
+    /// Two bytes for each character, or a surrogate pair.
+    Utf16 {
+        /// True for `utf16le`, and false for `utf16`.
+        little_endian: bool,
+    },
+    /// Two big-endian bytes for each character, with no surrogate pairs.
     Ucs2,
+    /// Four big-endian bytes for each character.
     Utf32,
+    /// Any other character set, such as `latin1` or `gbk`, with the server's own conversion table.
     Legacy(Arc<CodeTable>),
 }
 
+/// How the server converts each code of one legacy character set.
 #[derive(Debug, Default)]
 pub struct CodeTable {
     /// Each code, as a big-endian number, with its character and whether that converts back to it.
@@ -26,7 +36,7 @@ pub struct CodeTable {
 }
 
 impl Charset {
-    /// Appends stored text as a cell.
+    /// Appends stored text as a cell. That is [`Cell::Inexact`] if the UTF-8 would not convert back to the same bytes.
     #[inline]
     pub fn push(&self, stored: &[u8], out: &mut Vec<u8>) {
         let already_utf8 = match self {
@@ -45,14 +55,15 @@ impl Charset {
         }
     }
 
-    /// The text, and whether it is exact.
+    /// The text as UTF-8, and whether that would convert back to the same bytes.
     pub fn decode(&self, stored: &[u8]) -> (String, bool) {
         let mut text = Vec::new();
         let exact = self.convert(stored, &mut text);
         (crate::cursor::lossy(&text), exact)
     }
 
-    /// Appends the text as UTF-8. False if that would not convert back to the same bytes.
+    /// Appends the text as UTF-8, with a stand-in for each invalid code. Returns false if the result would not convert
+    /// back to the same bytes.
     pub fn convert(&self, stored: &[u8], out: &mut Vec<u8>) -> bool {
         let mut exact = true;
         let mut put = |character: Option<char>| {
@@ -78,7 +89,8 @@ impl Charset {
                 stored.chunks(width).map(character).for_each(put);
             }
             Charset::Legacy(table) => {
-                let (mut rest, mut reversible) = (stored, true);
+                let mut rest = stored;
+                let mut reversible = true;
                 while !rest.is_empty() {
                     let found =
                         (1..=rest.len().min(4)).find_map(|length| Some((length, table.look_up(&rest[..length])?)));
@@ -101,7 +113,9 @@ impl CodeTable {
             [a @ 0x81..=0xfe, b @ 0x30..=0x39, c @ 0x81..=0xfe, d @ 0x30..=0x39]
                 if self.is_gb18030 && listed.is_none() =>
             {
-                let [b, c, d] = [b - 0x30, c - 0x81, d - 0x30].map(u32::from);
+                let b = u32::from(b - 0x30);
+                let c = u32::from(c - 0x81);
+                let d = u32::from(d - 0x30);
                 let character = a
                     .checked_sub(0x90)
                     .and_then(|a| char::from_u32(0x10000 + ((u32::from(a) * 10 + b) * 126 + c) * 10 + d));
@@ -127,8 +141,9 @@ impl CodeTable {
             for record in connection.query(conversion_query(name, &shape))? {
                 let code = record.bytes(0).unwrap_or_default();
                 let mut characters = record.bytes(2).and_then(|text| str::from_utf8(text).ok()).unwrap_or("").chars();
-                if let (true, Some(character), None) =
-                    (record.bytes(1) == Some(code), characters.next(), characters.next())
+                if record.bytes(1) == Some(code)
+                    && let Some(character) = characters.next()
+                    && characters.next().is_none()
                 {
                     table.codes.insert(big_endian(code) as u32, (character, record.bytes(3) == Some(code)));
                 }
@@ -154,12 +169,13 @@ fn conversion_query(charset: &str, ranges: &[(u8, u8)]) -> String {
     )
 }
 
-/// The character sets of one server, each fetched when first needed.
+/// A cache of one server's character sets, each fetched when first needed. Clones share it across threads.
 #[derive(Clone, Debug, Default)]
 pub struct Charsets(Arc<Mutex<HashMap<String, Charset>>>);
 
 impl Charsets {
-    /// `name` comes from a `Collation`, and so is safe in SQL.
+    /// The character set of this name. Only the first use of a legacy one queries the server. `name` goes into SQL
+    /// unquoted, so it must come from a [`Collation`](rowtide_core::Collation).
     pub fn get(&self, name: &str, connection: &mut Connection) -> Result<Charset> {
         Ok(match name {
             "utf8mb4" | "utf8mb3" | "binary" => Charset::Utf8,
@@ -174,5 +190,40 @@ impl Charsets {
                 known[name].clone()
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rowtide_core::Row;
+
+    #[test]
+    fn unicode_forms_become_utf8() {
+        for (charset, stored, text) in [
+            (Charset::Utf16 { little_endian: false }, &[0xd8, 0x3d, 0xde, 0x00][..], "😀"),
+            (Charset::Utf16 { little_endian: true }, &[0x3d, 0xd8, 0x00, 0xde], "😀"),
+            (Charset::Utf32, &[0, 1, 0xf6, 0], "😀"),
+            (Charset::Ucs2, &[0x20, 0xac, 0, b'1'], "€1"),
+        ] {
+            assert_eq!(charset.decode(stored), (text.to_owned(), true));
+        }
+    }
+
+    #[test]
+    fn text_that_would_not_convert_back_keeps_its_bytes() {
+        // The server accepts a lone surrogate in both of these.
+        for (charset, stored) in [(Charset::Ucs2, &[0xd8, 0x00][..]), (Charset::Utf8, &[0xed, 0xa0, 0x80])] {
+            let mut out = Vec::new();
+            charset.push(stored, &mut out);
+            assert!(matches!(Row(&out).cell(0), Cell::Inexact { stored: kept, .. } if kept == stored));
+        }
+    }
+
+    #[test]
+    fn the_upper_planes_of_gb18030_need_no_table() {
+        let charset = Charset::Legacy(Arc::new(CodeTable { is_gb18030: true, ..CodeTable::default() }));
+        assert_eq!(charset.decode(&[0x90, 0x30, 0x81, 0x30]), ("\u{10000}".to_owned(), true));
+        assert_eq!(charset.decode(&[0xe3, 0x32, 0x9a, 0x35]), ("\u{10ffff}".to_owned(), true));
     }
 }

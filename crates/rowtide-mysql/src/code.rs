@@ -1,18 +1,27 @@
-//! The server's error numbers that decide what is done next.
+//! The server's error numbers, as found in [`Error::code`](rowtide_core::Error::code), and what to do about each.
 
 use rowtide_core::Fault;
 
+/// `ER_BAD_DB_ERROR`: the database does not exist.
 pub const NO_DATABASE: u16 = 1049;
+/// `ER_NO_SUCH_TABLE`: the table does not exist.
 pub const NO_TABLE: u16 = 1146;
+/// `ER_DBACCESS_DENIED_ERROR`: the account lacks a privilege on the database.
 pub const DATABASE_DENIED: u16 = 1044;
+/// `ER_TABLEACCESS_DENIED_ERROR`: the account lacks a privilege on the table, which need not exist.
 pub const TABLE_DENIED: u16 = 1142;
+/// `ER_COLUMNACCESS_DENIED_ERROR`: the account lacks a privilege on one of the columns.
 pub const COLUMN_DENIED: u16 = 1143;
+/// `ER_OPTION_PREVENTS_STATEMENT`: a server option, usually `read_only`, forbids the statement.
 pub const READ_ONLY: u16 = 1290;
+/// `ER_READ_ONLY_MODE`: the server is running in read-only mode.
 pub const READ_ONLY_MODE: u16 = 1836;
+/// `ER_UNKNOWN_SYSTEM_VARIABLE`: this server has no variable of that name.
 pub const NO_VARIABLE: u16 = 1193;
 /// The server, or the account, has all the connections that it may have.
 pub const TOO_MANY_CONNECTIONS: [u16; 3] = [1040, 1203, 1226];
 
+/// Classes an error number. One that is not listed stops the run, since a retry would likely repeat it.
 pub(crate) fn fault_of(code: u16) -> Fault {
     match code {
         // Access is denied, or the database is unknown.

@@ -1,11 +1,12 @@
-//! Reading binary data from the front, with every length checked.
+//! Reads binary data from the front of a slice. Every length is checked, so that bad input cannot cause a panic.
 
 use rowtide_core::Error;
 
-/// The data ended early, or holds something that cannot be.
+/// The server's data ended early, or holds an impossible value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed;
 
+/// The result of parsing bytes. Its error has no size, which keeps the hot path cheap.
 pub type Parsed<T> = Result<T, Malformed>;
 
 impl From<Malformed> for Error {
@@ -15,6 +16,7 @@ impl From<Malformed> for Error {
     }
 }
 
+/// The bytes that have not been read yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor<'a>(pub &'a [u8]);
 
@@ -50,7 +52,7 @@ impl<'a> Cursor<'a> {
         self.take(count).map(big_endian)
     }
 
-    /// Bytes behind a little-endian length of `width` bytes.
+    /// Takes bytes that follow a little-endian length of `width` bytes.
     #[inline]
     pub fn counted(&mut self, width: usize) -> Parsed<&'a [u8]> {
         let length = self.le(width)?;
@@ -69,13 +71,14 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Takes bytes that follow a length-encoded integer.
     #[inline]
     pub fn packed_bytes(&mut self) -> Parsed<&'a [u8]> {
         let length = self.packed()?;
         self.take(length as usize)
     }
 
-    /// A field of a text result's row.
+    /// Takes one field of a text result's row. `None` is NULL.
     #[inline]
     pub fn field(&mut self) -> Parsed<Option<&'a [u8]>> {
         if let [251, rest @ ..] = self.0 {
@@ -114,6 +117,30 @@ pub fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
+/// The bytes as text, with a replacement character for whatever is not UTF-8.
 pub fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn length_encoded_integers_take_one_to_nine_bytes() {
+        assert_eq!(Cursor(&[250]).packed(), Ok(250));
+        assert_eq!(Cursor(&[252, 251, 0]).packed(), Ok(251));
+        assert_eq!(Cursor(&[253, 0, 0, 1]).packed(), Ok(1 << 16));
+        assert_eq!(Cursor(&[254, 0, 0, 0, 1, 0, 0, 0, 0]).packed(), Ok(1 << 24));
+        assert_eq!(Cursor(&[252, 1]).packed(), Err(Malformed));
+    }
+
+    #[test]
+    fn a_field_is_null_or_as_long_as_it_says() {
+        let mut row = Cursor(&[251, 0, 1, b'a', 2, b'b']);
+        assert_eq!(row.field(), Ok(None));
+        assert_eq!(row.field(), Ok(Some(&b""[..])));
+        assert_eq!(row.field(), Ok(Some(&b"a"[..])));
+        assert_eq!(row.field(), Err(Malformed));
+    }
 }

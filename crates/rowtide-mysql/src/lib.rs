@@ -1,4 +1,13 @@
-//! All that rowtide knows of MySQL and MariaDB: a thin client, the binlog, the catalog, DDL and reading chunks.
+//! All that rowtide knows of MySQL and MariaDB: a client, the binlog, the catalog, DDL and snapshot reads.
+//!
+//! - [`Connection`] is a small blocking client, used for sources and targets alike. [`sql`] quotes what goes into it.
+//! - [`Server`] is a connection to a source, with what is known about that server.
+//! - [`binlog`] streams the log, and decodes its rows into the cells of `rowtide-core`.
+//! - [`ChunkReader`] reads the rows of a snapshot into the same cells.
+//! - [`catalog`] reads a table's schema, and [`ddl`] follows it through the log's statements.
+//!
+//! Only functions that have a [`Connection`], a [`Server`] or a [`binlog::Log`] use the network. The rest is pure
+//! parsing, which is tested without a server. Data from a server is never trusted: bad bytes give [`Malformed`].
 
 pub mod binlog;
 mod cascades;
@@ -10,6 +19,8 @@ pub mod code;
 mod cursor;
 pub mod ddl;
 mod dialect;
+#[cfg(test)]
+mod fixtures;
 mod server;
 pub mod sql;
 pub mod values;

@@ -1,4 +1,4 @@
-//! One source server: what it is, whether it is fit to be followed, and where its log stands.
+//! Asks a source server what it is, whether it can be followed, and where its log stands. It changes nothing there.
 
 use crate::binlog::{GtidSet, Position, log_offset};
 use crate::code;
@@ -11,10 +11,12 @@ use std::time::{Duration, Instant};
 const TIMEOUT: Duration = Duration::from_secs(120);
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
-/// How far the stream had read at some moment.
+/// How far the stream had read at some moment. A query sees all of that after [`Server::await_visible`].
 #[derive(Clone, Debug)]
 pub struct Watermark {
+    /// The end of the last transaction that was read. MariaDB is waited for by this.
     pub offset: LogOffset,
+    /// The transactions that were read. MySQL is waited for by this, unless it is empty.
     pub gtids: GtidSet,
 }
 
@@ -24,14 +26,20 @@ impl From<&Position> for Watermark {
     }
 }
 
+/// A connection to a source, with the facts about that server that were read on connecting.
 pub struct Server {
+    /// The connection for ordinary queries. The log is streamed over another.
     pub connection: Connection,
+    /// The address that was connected to. After a failover, another server may answer there.
     pub host: Host,
     login: Login,
-    /// MySQL's `server_uuid`, or MariaDB's `server_id`.
+    /// What tells this server from others: MySQL's `server_uuid`, or MariaDB's `server_id`.
     pub identity: String,
+    /// The `server_id`, which the server puts into the events that it writes.
     pub server_id: u32,
+    /// Whether every new transaction gets a GTID. That is always so on MariaDB.
     pub has_gtids: bool,
+    /// How this server spells names and types. All connections to it share this.
     pub dialect: Arc<Dialect>,
     charsets: Charsets,
 }
@@ -44,6 +52,7 @@ fn identify(connection: &mut Connection) -> Result<Record> {
 }
 
 impl Server {
+    /// Connects, and reads the server's identity and dialect. Its queries time out after two minutes of silence.
     pub fn connect(host: &Host, login: &Login) -> Result<Self> {
         let mut connection = Connection::open(host, login)?;
         connection.set_timeout(Some(TIMEOUT));
@@ -60,23 +69,27 @@ impl Server {
         })
     }
 
-    /// Another connection to this very server.
+    /// Opens another connection. It fails if a different server now answers at the address.
     pub(crate) fn connect_again(&self) -> Result<Connection> {
         connect_to_same(&self.host, &self.login, &self.identity)
     }
 
-    /// A connection keeps the global privileges and the roles that it began with.
+    /// Reconnects, to pick up new grants. A connection keeps the global privileges and the roles that it began with.
     pub fn renew_rights(&mut self) -> Result<()> {
         self.connection = self.connect_again()?;
         self.connection.set_timeout(Some(TIMEOUT));
         Ok(())
     }
 
-    /// Gives a function that makes this server's twin, on any thread.
+    /// Gives a function that connects to this same server again, from any thread.
     pub(crate) fn connector(&self) -> impl Fn() -> Result<Server> + Clone + Send + use<> {
-        let (host, login, identity) = (self.host.clone(), self.login.clone(), self.identity.clone());
-        let (server_id, has_gtids, dialect, charsets) =
-            (self.server_id, self.has_gtids, self.dialect.clone(), self.charsets.clone());
+        let host = self.host.clone();
+        let login = self.login.clone();
+        let identity = self.identity.clone();
+        let server_id = self.server_id;
+        let has_gtids = self.has_gtids;
+        let dialect = self.dialect.clone();
+        let charsets = self.charsets.clone();
         move || {
             Ok(Server {
                 connection: connect_to_same(&host, &login, &identity)?,
@@ -91,7 +104,7 @@ impl Server {
         }
     }
 
-    /// A global variable, if this server has it.
+    /// The value of a global variable, or `None` if this server has no such variable. `name` goes into SQL unquoted.
     pub fn variable(&mut self, name: &str) -> Result<Option<String>> {
         match self.connection.first(format!("SELECT @@global.{name}")) {
             Err(error) if error.code == Some(code::NO_VARIABLE) => Ok(None),
@@ -99,9 +112,12 @@ impl Server {
         }
     }
 
-    /// Why the log would not tell of every change in these databases, or could not be read.
+    /// Lists the reasons why the log would miss changes to these databases, or could not be read. The list is empty if
+    /// all is well. An error means that the check itself failed.
     pub fn problems(&mut self, databases: &[&str]) -> Result<Vec<Error>> {
-        let (host, mariadb, mut problems) = (self.host.clone(), self.dialect.mariadb, Vec::new());
+        let host = self.host.clone();
+        let mariadb = self.dialect.mariadb;
+        let mut problems = Vec::new();
         if self.connection.series() < if mariadb { [10, 6] } else { [8, 0] } {
             let problem = Error::setup(format!("{host} runs version {}", self.connection.version()));
             return Ok(vec![problem.fix("use MySQL 8.0 or MariaDB 10.6, or a later one")]);
@@ -122,10 +138,11 @@ impl Server {
             Err(error) if error.fault == Fault::Setup => return Ok([problems, vec![error]].concat()),
             status => status?,
         };
-        let (only, never) = (status.text(2), status.text(3));
+        let do_db = status.text(2);
+        let ignore_db = status.text(3);
         let listed = |list: &str, database: &str| list.split(',').any(|listed| listed == database);
         for database in
-            databases.iter().filter(|name| listed(&never, name) || !(only.is_empty() || listed(&only, name)))
+            databases.iter().filter(|name| listed(&ignore_db, name) || !(do_db.is_empty() || listed(&do_db, name)))
         {
             problems.push(
                 Error::setup(format!("{host} leaves the database {database} out of its binlog"))
@@ -145,7 +162,7 @@ impl Server {
         Ok(problems)
     }
 
-    /// The statement that changes a setting for good.
+    /// Advice on how to make an assignment such as `binlog_format = 'ROW'` outlast a restart. It runs nothing.
     pub fn setting(&self, assignment: &str) -> String {
         match self.dialect.mariadb {
             true => format!("SET GLOBAL {assignment}; and the same in its configuration"),
@@ -153,10 +170,11 @@ impl Server {
         }
     }
 
-    /// Asks for a log file that no server has. An account that may read the log is refused for that reason only.
+    /// Fails if the account may not stream the log. It asks for a file that no server has, so nothing is sent, and
+    /// looks at why it is refused.
     pub fn check_dump_grant(&mut self) -> Result<()> {
-        let (mut connection, nowhere) =
-            (self.connect_again()?, Position { file: "rowtide-check".into(), offset: 4, ..Position::default() });
+        let mut connection = self.connect_again()?;
+        let nowhere = Position { file: "rowtide-check".into(), offset: 4, ..Position::default() };
         match crate::binlog::request(&mut connection, &nowhere).and_then(|()| connection.packet().map(drop)) {
             Err(error) if error.fault == Fault::Setup => Err(self.lacks_grant(error)),
             _ => Ok(()),
@@ -180,14 +198,14 @@ impl Server {
             .fix(format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user};"))
     }
 
-    /// The server's clock, since 1970.
+    /// The server's clock, as the time since 1970.
     pub fn now(&mut self) -> Result<Duration> {
         let micros =
             self.connection.first("SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))")?.number(0);
         micros.map(Duration::from_micros).ok_or_else(|| Error::stop("the server's clock is before 1970").fix("set it"))
     }
 
-    /// What the server's clock showed at that moment, or a little more.
+    /// What the server's clock showed at a past moment. It may be ahead by the time that the query takes.
     pub fn now_at(&mut self, moment: Instant) -> Result<Duration> {
         let since = moment.elapsed();
         self.now().map(|now| now.saturating_sub(since))
@@ -204,16 +222,18 @@ impl Server {
         Ok((status.text(0), status.number(1).ok_or_else(|| Error::retry("the server has turned its binlog off"))?))
     }
 
+    /// Where the binlog ends now. Transactions just before that may not be visible to queries yet.
     pub fn log_end(&mut self) -> Result<LogOffset> {
         self.log_end_by_name().map(|(file, offset)| log_offset(&file, offset))
     }
 
+    /// The transactions that the server has executed, or on MariaDB the last that it has logged in each domain.
     pub fn executed_gtids(&mut self) -> Result<GtidSet> {
         let name = if self.dialect.mariadb { "gtid_binlog_pos" } else { "gtid_executed" };
         Ok(self.variable(name)?.and_then(|text| GtidSet::parse(&text)).unwrap_or_default())
     }
 
-    /// Only MariaDB can tell.
+    /// The GTID position at an offset of the log. `None` on MySQL, which cannot tell, and for an invalid offset.
     pub(crate) fn gtids_at(&mut self, file: &str, offset: u64) -> Result<Option<GtidSet>> {
         if !self.dialect.mariadb {
             return Ok(None);
@@ -226,13 +246,15 @@ impl Server {
         Ok(self.connection.first("SHOW BINARY LOGS")?.text(0))
     }
 
-    /// The server looks at the account's rights before it looks for a table.
+    /// Whether the account may SELECT from any table of the database, even a future one. It selects from a table that
+    /// does not exist, since the server checks privileges first. A failure of another kind counts as yes.
     pub fn may_read_all_of(&mut self, database: &str) -> bool {
         let trial = self.connection.execute(format!("SELECT 1 FROM {}._rowtide_absent", sql::name(database)));
         !trial.is_err_and(|error| error.fault == Fault::Setup && error.code != Some(code::NO_DATABASE))
     }
 
-    /// Refuses a table that the account may not read whole.
+    /// Fails, with the GRANT that would help, if the account may not read all columns of the table. A missing table
+    /// passes.
     pub fn check_readable(&mut self, table: &TableName) -> Result<()> {
         match self.connection.execute(format!("SELECT * FROM {} LIMIT 0", sql::table(table))) {
             Err(error) if matches!(error.code, Some(code::TABLE_DENIED | code::COLUMN_DENIED)) => {
@@ -248,7 +270,7 @@ impl Server {
     }
 
     /// Whether the position's file was purged, but no transaction past the position with it.
-    pub(crate) fn purged_just(&mut self, position: &Position) -> Result<bool> {
+    pub(crate) fn purged_exactly_to(&mut self, position: &Position) -> Result<bool> {
         let oldest = self.oldest_file()?;
         if !self.has_gtids || log_offset(&oldest, 0) <= position.log_offset() {
             return Ok(false);
@@ -257,7 +279,8 @@ impl Server {
         Ok(purged.or(self.gtids_at(&oldest, 4)?).as_ref() == Some(&position.gtids))
     }
 
-    /// Waits until a SELECT sees every transaction up to `watermark`. The server logs a commit before it shows it.
+    /// Waits until a SELECT sees every transaction up to `watermark`, since the server logs a commit before it shows
+    /// it. There is no time limit, but a long wait is logged.
     pub fn await_visible(&mut self, watermark: &Watermark) -> Result<()> {
         if self.dialect.mariadb {
             return self.poll("START TRANSACTION WITH CONSISTENT SNAPSHOT; SHOW STATUS LIKE 'Binlog_snapshot_%'; COMMIT", |rows| {
@@ -276,7 +299,8 @@ impl Server {
     }
 
     fn poll(&mut self, sql: &str, is_done: impl Fn(&[Record]) -> bool) -> Result<()> {
-        let (started, mut next_report) = (Instant::now(), LONG_WAIT);
+        let started = Instant::now();
+        let mut next_report = LONG_WAIT;
         while !is_done(&self.connection.query(sql)?) {
             let waited = started.elapsed();
             if waited >= next_report {
@@ -292,11 +316,12 @@ impl Server {
         Ok(())
     }
 
+    /// The collation's character set. The first use of a legacy one fetches its table from the server.
     pub fn charset(&mut self, collation: &Collation) -> Result<Charset> {
         self.charsets.get(collation.charset(), &mut self.connection)
     }
 
-    /// The character set in which each column is stored.
+    /// The character set in which each column is stored, in column order. A column that has none gets UTF-8.
     pub fn charsets_of(&mut self, schema: &Schema) -> Result<Vec<Charset>> {
         let collations =
             schema.columns.iter().map(|column| column.traits.logged_as.as_ref().unwrap_or(&column.kind).collation());

@@ -1,19 +1,25 @@
-//! Names and values as SQL, for sessions under `NO_BACKSLASH_ESCAPES`.
+//! Writes names and values as SQL. It only builds text.
+//!
+//! The quoting is safe only under `NO_BACKSLASH_ESCAPES`, which every [`Connection`](crate::Connection) sets.
 
 use rowtide_core::{Cell, Column, ColumnType, Key, TableName};
 
+/// Quotes the name of a database, table or column with backticks.
 pub fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+/// Quotes a table's name together with its database.
 pub fn table(table: &TableName) -> String {
     format!("{}.{}", name(&table.database), name(&table.table))
 }
 
+/// Quotes text as a string literal. Only single quotes are escaped, by doubling them.
 pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// Appends bytes as a string literal, quoted as by [`string`]. They need not be UTF-8.
 pub fn write_quoted(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'\'');
     let mut start = 0;
@@ -25,7 +31,9 @@ pub fn write_quoted(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'\'');
 }
 
-/// Writes a literal that a column of type `kind` stores as exactly this cell.
+/// Appends a literal that a column of type `kind` stores as exactly this cell. An absent cell becomes NULL.
+///
+/// Numbers and decimals go in without quotes, so they must already have been checked to be numbers.
 pub fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, kind: &ColumnType) {
     match (cell, kind) {
         (Cell::Null | Cell::Absent, _) => out.extend_from_slice(b"NULL"),
@@ -49,7 +57,9 @@ pub fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, kind: &ColumnType) {
     }
 }
 
-/// Writes a condition that holds for these keys, in a form for which the server uses the index.
+/// Appends a condition that holds for these keys, in a form for which the server uses the index.
+///
+/// `keys` must not be empty. `write_part` appends the literal for a cell, given its index in the key.
 pub fn write_key_match<'a>(
     out: &mut Vec<u8>,
     columns: &[&Column],
@@ -76,7 +86,7 @@ pub fn write_key_match<'a>(
     out.push(b')');
 }
 
-/// Writes `items` with commas between them.
+/// Appends what `write` makes of each item, with commas in between.
 pub fn write_list<T>(out: &mut Vec<u8>, items: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Vec<u8>, T)) {
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
@@ -86,6 +96,49 @@ pub fn write_list<T>(out: &mut Vec<u8>, items: impl IntoIterator<Item = T>, mut 
     }
 }
 
+/// Joins pieces of SQL with commas. It does not quote them.
 pub fn list(items: impl IntoIterator<Item = String>) -> String {
     items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{table as schema_of, written};
+
+    #[test]
+    fn only_the_quote_itself_is_escaped() {
+        assert_eq!(table(&TableName::new("a`b", "c.d")), "`a``b`.`c.d`");
+        for (text, literal) in [("", "''"), ("''", "''''''"), (r"it's \'", r"'it''s \'''")] {
+            assert_eq!(string(text), literal);
+            assert_eq!(written(|out| write_quoted(out, text.as_bytes())), literal);
+        }
+    }
+
+    #[test]
+    fn literals_keep_their_exact_value() {
+        for (kind, cell, literal) in [
+            ("int", Cell::Absent, "NULL"),
+            ("double", Cell::Number(b"-0.0"), "-0.0e0"),
+            ("double", Cell::Number(b"1e15"), "1e15"),
+            ("decimal(4,2)", Cell::Text(b"1.50"), "1.50"),
+            ("date", Cell::Text(b"0000-00-00"), "'0000-00-00'"),
+            ("blob", Cell::Bytes(b"a'b"), "_binary'a''b'"),
+            ("text collate big5_bin", Cell::Inexact { stored: &[0xa1, 0x5a], text: b"?" }, "_big5 x'a15a'"),
+        ] {
+            assert_eq!(written(|out| write_value(out, cell, &ColumnType::parse(kind).unwrap())), literal);
+        }
+    }
+
+    #[test]
+    fn keys_are_matched_by_a_list_or_by_alternatives() {
+        let schema = schema_of("a INT, b INT, PRIMARY KEY (a, b)");
+        let condition = |width: usize| {
+            let columns: Vec<_> = schema.key_columns().take(width).collect();
+            let keys = [b"12", b"34"].map(|digits| digits.chunks(1).take(width).map(Cell::Number).collect::<Key>());
+            written(|out| write_key_match(out, &columns, &keys, |out, _, cell| out.extend(cell.identity())))
+        };
+        assert_eq!(condition(1), "`a` IN (1,3)");
+        assert_eq!(condition(2), "(FALSE OR `a`=1 AND `b`=2 OR `a`=3 AND `b`=4)");
+    }
 }

@@ -1,4 +1,4 @@
-//! MySQL's compressed transactions, and MariaDB's compressed events and columns.
+//! Inflates MySQL's compressed transactions, and MariaDB's compressed events and columns.
 
 use super::event::{Event, HEADER_BYTES};
 use crate::cursor::{Cursor, Malformed, Parsed};
@@ -32,11 +32,12 @@ pub(super) fn inflate(data: &[u8], out: &mut Vec<u8>) -> Parsed<()> {
     }
 }
 
-/// Hands over the events of a transaction payload, holding one at a time.
+/// Passes each event of a transaction payload to `take`. Only one is in memory at a time.
 pub(super) fn unpack(payload: &[u8], mut take: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
     const COMPRESSION_FIELD: u64 = 2;
     const ZSTD: u64 = 0;
-    let (mut payload, mut compression) = (Cursor(payload), ZSTD);
+    let mut payload = Cursor(payload);
+    let mut compression = ZSTD;
     while let field @ 1.. = payload.packed()? {
         let mut value = Cursor(payload.packed_bytes()?);
         if field == COMPRESSION_FIELD {

@@ -1,7 +1,10 @@
+//! Parses the header that all events share, and verifies their checksums.
+
 use crate::cursor::{Cursor, Malformed, Parsed};
 
 pub const HEADER_BYTES: usize = 19;
 
+/// The type codes of events. In each family of row events, the code for an update lies between the two named here.
 pub mod kind {
     pub const QUERY: u8 = 2;
     pub const ROTATE: u8 = 4;
@@ -35,44 +38,54 @@ pub mod kind {
     pub const CARRY_NO_CHANGE: [u8; 15] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 36, 37, 160, 161, 163, 164];
 }
 
-/// One event, without its checksum.
+/// One event of the log, without its checksum.
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
-    /// Any user can set this, so it is only ever shown.
+    /// When its statement began, in Unix seconds. Any user can set this, so it never orders changes.
     pub time: u32,
+    /// The type code, which decides how the body is laid out.
     pub kind: u8,
+    /// The id of the server on which it was first written.
     pub server_id: u32,
-    /// Its size in the log file.
+    /// Its size in the log file, in bytes, including the header and any checksum.
     pub size: u32,
     /// The low 32 bits of the offset at which it ends. Zero if the server does not say.
     pub end: u32,
     flags: u16,
+    /// All that follows the header.
     pub body: &'a [u8],
 }
 
 impl<'a> Event<'a> {
+    /// Reads the 19-byte header, and takes all other bytes as the body. Fails only if there are too few.
     pub fn parse(bytes: &'a [u8]) -> Parsed<Self> {
         let mut cursor = Cursor(bytes);
-        let (time, kind, server_id) = (cursor.le(4)? as u32, cursor.byte()?, cursor.le(4)? as u32);
-        let (size, end, flags) = (cursor.le(4)? as u32, cursor.le(4)? as u32, cursor.le(2)? as u16);
+        let time = cursor.le(4)? as u32;
+        let kind = cursor.byte()?;
+        let server_id = cursor.le(4)? as u32;
+        let size = cursor.le(4)? as u32;
+        let end = cursor.le(4)? as u32;
+        let flags = cursor.le(2)? as u16;
         Ok(Self { time, kind, server_id, size, end, flags, body: cursor.0 })
     }
 
-    /// Made up for this connection, and not in the file.
+    /// Whether the server made it up for this connection, so that it is not in the file.
     pub fn is_artificial(&self) -> bool {
         self.flags & 0x20 != 0
     }
 
-    /// Its statement depends on its session, as one on a temporary table does.
+    /// Whether its statement depends on its session, as one on a temporary table does.
     pub fn is_session_bound(&self) -> bool {
         self.flags & 0x04 != 0
     }
 
+    /// Whether it can be skipped, because its flags say so or its kind never carries a change.
     pub fn is_ignorable(&self) -> bool {
         self.flags & 0x80 != 0 || kind::CARRY_NO_CHANGE.contains(&self.kind)
     }
 
-    /// The low 32 bits of the offset at which it begins, if it stands in the file by itself.
+    /// The low 32 bits of the offset at which it begins. `None` if its header does not say, as in a compressed
+    /// transaction.
     pub fn start(&self) -> Option<u64> {
         self.end.checked_sub(self.size).filter(|start| *start > 0).map(u64::from)
     }

@@ -1,4 +1,7 @@
-//! The binary log: from the socket to whole transactions, and from row images to cells.
+//! Reads the binary log: from the socket to committed transactions, and from row images to cells.
+//!
+//! A [`Log`] receives each [`Event`], and feeds it to [`Transactions`]. That keeps the [`Position`], and tells a
+//! [`Listener`] what was committed. The listener turns each [`RowsEvent`] into cells with a [`RowDecoder`].
 
 mod compressed;
 mod dump;

@@ -1,6 +1,7 @@
-//! Whether a promoted replica's own writes lie among the transactions that we have already read.
+//! Checks whether a promoted replica has writes of its own among the transactions that were already read.
 //!
-//! It sends whatever we lack, however old. Such a write would then pass for newer than those that overwrote it.
+//! The replica sends whatever we lack, however old. Such a write would then pass for newer than those that overwrote
+//! it.
 
 use super::{Begin, GtidSet, Listener, Loss, Position, Query, RowsEvent, TableMap};
 use crate::Dialect;
@@ -9,7 +10,7 @@ use crate::ddl::Statement;
 use rowtide_core::Result;
 use std::sync::Arc;
 
-/// Listens to a log from which nothing is left out.
+/// Looks for an unread write that comes before one that was read. It must be fed a log with nothing left out.
 pub(super) struct OrderCheck<'a> {
     read: &'a GtidSet,
     dialect: Arc<Dialect>,

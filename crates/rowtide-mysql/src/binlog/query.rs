@@ -1,4 +1,4 @@
-//! The event that holds a statement's text.
+//! Parses the event that holds a statement's text, and the settings of the session that ran it.
 
 use super::compressed;
 use super::event::{Event, kind};
@@ -8,43 +8,54 @@ use crate::{Charset, Dialect, Server};
 use rowtide_core::{Collation, Result};
 use std::borrow::Cow;
 
+/// A statement as the log holds it.
 #[derive(Debug, Default)]
 pub struct Query<'a> {
+    /// The id of the connection that ran it.
     pub thread: u32,
+    /// The offset at which its event begins, as [`Event::start`] gives it.
     pub start: Option<u64>,
-    /// The session's default database.
+    /// The session's default database. It is empty if there was none.
     pub database: String,
-    /// In the character set of `client_collation`.
+    /// The statement in the client's character set. [`Query::decoded`] gives it as UTF-8.
     pub text: Cow<'a, [u8]>,
-    /// It failed partway, or is one phase of an ALTER that MariaDB logs twice. So its text does not say what it did.
+    /// Whether its text may not say what it did: it failed partway, or is one phase of an ALTER that MariaDB logs
+    /// twice.
     pub incomplete: bool,
-    /// It may be about a temporary table that hides the real one.
+    /// Whether it may be about a temporary table that hides the real one.
     pub session_bound: bool,
     sql_mode: u64,
     client_collation: u16,
     connection_collation: u16,
-    /// Logged only if the statement depended on it.
+    /// The session's zone, which is logged only if the statement depended on it.
     time_zone: Option<String>,
     explicit_timestamp_defaults: bool,
     status: &'a [u8],
 }
 
 impl<'a> Query<'a> {
+    /// Parses a query event, and inflates its text if that is compressed. The session's settings are left at their
+    /// defaults: they are read only for a statement that reaches a [`Listener`](super::Listener).
     pub fn parse(event: &Event<'a>) -> Parsed<Self> {
         let mut body = Cursor(event.body);
-        let (thread, _duration, database_length) = (body.le(4)? as u32, body.take(4)?, body.byte()?);
-        let (error, status_length) = (body.le(2)?, body.le(2)?);
+        let thread = body.le(4)? as u32;
+        let _duration = body.take(4)?;
+        let database_length = body.byte()?;
+        let error = body.le(2)?;
+        let status_length = body.le(2)?;
         if event.kind == kind::EXECUTE_LOAD_QUERY {
             body.take(13)?;
         }
         let status = body.take(status_length as usize)?;
-        let (database, _terminator) = (body.take(database_length.into())?, body.byte()?);
+        let database = body.take(database_length.into())?;
+        let _terminator = body.byte()?;
         let mut text = Cow::Borrowed(body.0);
         if event.kind == kind::QUERY_COMPRESSED {
             text = Cow::Owned(Vec::new());
             compressed::inflate(body.0, text.to_mut())?;
         }
-        let (incomplete, session_bound) = (error != 0, event.is_session_bound());
+        let incomplete = error != 0;
+        let session_bound = event.is_session_bound();
         Ok(Self {
             thread,
             start: event.start(),
@@ -57,17 +68,19 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// The text, and whether its strings are sure to read as the server stored them.
+    /// The text as UTF-8, and whether its strings are sure to read as the server stored them. It may have to fetch a
+    /// character set from the server.
     pub fn decoded(&self, server: &mut Server) -> Result<(String, bool)> {
         let dialect = server.dialect.clone();
-        let [client, connection] =
-            [self.client_collation, self.connection_collation].map(|id| dialect.collation(id.into()));
+        let client = dialect.collation(self.client_collation.into());
+        let connection = dialect.collation(self.connection_collation.into());
         let (text, exact) = client.map_or(Ok(Charset::Utf8), |client| server.charset(client))?.decode(&self.text);
         let converted = client.map(Collation::charset) != connection.map(Collation::charset)
             || client == Some(&Collation::binary());
         Ok((text, self.text.is_ascii() || (exact && !converted)))
     }
 
+    /// The settings under which the text must be parsed.
     pub fn session<'b>(&'b self, dialect: &'b Dialect) -> Session<'b> {
         let Self { sql_mode, explicit_timestamp_defaults, .. } = *self;
         Session {
@@ -85,26 +98,38 @@ impl<'a> Query<'a> {
         while self.read_setting(&mut status).is_ok() {}
     }
 
+    /// Reads one status variable. Those that do not matter are skipped by their size.
     fn read_setting(&mut self, status: &mut Cursor<'_>) -> Parsed<()> {
         const MARIADB_EXPLICIT_DEFAULTS: u64 = 1 << 24;
         const TOO_MANY_DATABASES: u8 = 254;
+        const FLAGS: u8 = 0;
+        const SQL_MODE: u8 = 1;
+        const COLLATIONS: u8 = 4;
+        const TIME_ZONE: u8 = 5;
+        const CATALOG: u8 = 6;
+        const INVOKER: u8 = 11;
+        const UPDATED_DATABASES: u8 = 12;
+        const EXPLICIT_DEFAULTS: u8 = 16;
+        const MARIADB_ALTER_PHASE: u8 = 130;
         match status.byte()? {
-            0 => self.explicit_timestamp_defaults = status.le(4)? & MARIADB_EXPLICIT_DEFAULTS != 0,
-            1 => self.sql_mode = status.le(8)?,
-            4 => {
-                (self.client_collation, self.connection_collation) = (status.le(2)? as u16, status.le(2)? as u16);
+            FLAGS => self.explicit_timestamp_defaults = status.le(4)? & MARIADB_EXPLICIT_DEFAULTS != 0,
+            SQL_MODE => self.sql_mode = status.le(8)?,
+            COLLATIONS => {
+                let mut ids = Cursor(status.take(4)?);
+                self.client_collation = ids.le(2)? as u16;
+                self.connection_collation = ids.le(2)? as u16;
                 status.take(2)?;
             }
-            5 => self.time_zone = Some(lossy(status.counted(1)?)),
-            6 => drop(status.counted(1)?),
-            11 => drop((status.counted(1)?, status.counted(1)?)),
-            12 => {
+            TIME_ZONE => self.time_zone = Some(lossy(status.counted(1)?)),
+            CATALOG => drop(status.counted(1)?),
+            INVOKER => drop((status.counted(1)?, status.counted(1)?)),
+            UPDATED_DATABASES => {
                 for _ in 0..Some(status.byte()?).filter(|count| *count != TOO_MANY_DATABASES).unwrap_or(0) {
                     status.take(memchr::memchr(0, status.0).ok_or(Malformed)? + 1)?;
                 }
             }
-            16 => self.explicit_timestamp_defaults = status.byte()? != 0,
-            130 => self.incomplete |= status.byte()? & 0b1110 != 0,
+            EXPLICIT_DEFAULTS => self.explicit_timestamp_defaults = status.byte()? != 0,
+            MARIADB_ALTER_PHASE => self.incomplete |= status.byte()? & 0b1110 != 0,
             19 | 20 => drop(status.take(1)?),
             7 | 8 | 18 => drop(status.take(2)?),
             13 | 128 => drop(status.take(3)?),

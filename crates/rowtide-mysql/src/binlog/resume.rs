@@ -1,6 +1,8 @@
-//! Where a stream begins, and whether a saved position still means anything on this server.
+//! Opens the log at the right place, and checks whether a saved position still means anything on this server.
+//!
+//! It queries the server, and may open further streams to read through parts of the log.
 
-use super::dump::{CANNOT_SEND, Deaf};
+use super::dump::{CANNOT_SEND, Discard};
 use super::order::OrderCheck;
 use super::{GtidSet, Log, Position, StartAt, log_offset};
 use crate::Server;
@@ -12,14 +14,16 @@ const FILE_START: u64 = 4;
 /// How long a promoted replica gets to apply what it has received.
 const PROMOTION_GRACE: Duration = Duration::from_secs(3);
 
+/// The outcome of [`Log::resume`].
 pub enum Resumed {
+    /// The stream goes on from the saved position, with nothing missed.
     At(Box<Log>),
     /// The log cannot say what happened since the position, for this reason.
     Hole(String),
 }
 
 impl Log {
-    /// Follows the log from now on.
+    /// Follows the log from the transactions that commit next.
     pub fn from_end(server: &mut Server) -> Result<Self> {
         if server.has_gtids && !server.dialect.mariadb {
             // The executed set lags the log's end, and only the server knows which transactions lie between.
@@ -30,7 +34,8 @@ impl Log {
         Self::at_file(server, &file, offset)
     }
 
-    /// Follows the log from as early after a hole as is safe.
+    /// Follows the log from as early after a gap as is safe: from its oldest file if this is the same server and the
+    /// saved position was purged, and otherwise from its end.
     pub fn after_hole(server: &mut Server, saved: &Position) -> Result<Self> {
         let oldest = server.oldest_file()?;
         match saved.server == server.identity && log_offset(&oldest, 0) > saved.log_offset() {
@@ -39,6 +44,7 @@ impl Log {
         }
     }
 
+    /// Follows the log from where the user asked. Fails with a setup error if the log does not cover that.
     pub fn from_start(server: &mut Server, start: &StartAt) -> Result<Self> {
         let opened = match start {
             StartAt::Gtids(gtids) => {
@@ -58,7 +64,10 @@ impl Log {
         })
     }
 
-    /// `sent` holds every transaction that may have been sent. After a crash that is not known.
+    /// Goes on from a saved position, on the same server or on one that has replaced it.
+    ///
+    /// `sent` holds every transaction that may have been emitted. It is `None` after a crash, and then only the same
+    /// server will do.
     pub fn resume(server: &mut Server, saved: &Position, sent: Option<&GtidSet>) -> Result<Resumed> {
         let hole = |reason: &str| Ok(Resumed::Hole(reason.to_owned()));
         let opened = if saved.server != server.identity {
@@ -68,7 +77,7 @@ impl Log {
                 }
                 None => return hole("the source is another server, and a crash has left open what we had sent"),
                 // MariaDB checks who wrote a GTID only for the one that a stream starts after.
-                Some(sent) if (server.dialect.mariadb && *sent != saved.gtids) || !comes_to_hold(server, sent)? => {
+                Some(sent) if (server.dialect.mariadb && *sent != saved.gtids) || !await_executed(server, sent)? => {
                     return hole("the source is another server, which lacks transactions that we have sent");
                 }
                 Some(_) => match Self::is_in_order(server, saved) {
@@ -80,8 +89,8 @@ impl Log {
                     }
                 },
             }
-        } else if saved.skips_until.is_some() || (saved.has_gtids && server.purged_just(saved)?) {
-            if !comes_to_hold(server, &saved.gtids)? {
+        } else if saved.skips_until.is_some() || (saved.has_gtids && server.purged_exactly_to(saved)?) {
+            if !await_executed(server, &saved.gtids)? {
                 return hole("the source's log was reset");
             }
             Self::after_gtids(server, saved.clone())
@@ -106,9 +115,11 @@ impl Log {
         }
     }
 
-    /// Reads from the file of the first transaction that we lack, through the last that we have.
+    /// Whether no write that we lack comes before one that we have. It reads from the file of the first transaction
+    /// that we lack, through the last that we have.
     fn is_in_order(server: &mut Server, saved: &Position) -> Result<bool> {
-        let (end, mut check) = (server.log_end()?, OrderCheck::new(&saved.gtids, server.dialect.clone()));
+        let end = server.log_end()?;
+        let mut check = OrderCheck::new(&saved.gtids, server.dialect.clone());
         if saved.gtids.contains(&server.executed_gtids()?) {
             return Ok(true);
         }
@@ -122,13 +133,15 @@ impl Log {
     }
 
     fn after_gtids(server: &mut Server, position: Position) -> Result<Self> {
-        let (skips_until, identity) = (Some(server.log_end()?), server.identity.clone());
+        let skips_until = Some(server.log_end()?);
+        let identity = server.identity.clone();
         Self::open(server, Position { server: identity, skips_until, has_gtids: true, ..position })
     }
 
     fn at_file(server: &mut Server, file: &str, offset: u64) -> Result<Self> {
         let gtids = server.gtids_at(file, offset)?;
-        let (identity, has_gtids) = (server.identity.clone(), gtids.is_some());
+        let identity = server.identity.clone();
+        let has_gtids = gtids.is_some();
         let gtids = gtids.unwrap_or_default();
         Self::at_offset(
             server,
@@ -143,14 +156,14 @@ impl Log {
         // The request has only 32 bits for the offset.
         let mut log = Self::open(server, Position { offset: FILE_START, ..position.clone() })?;
         while log.position().log_offset() < position.log_offset() {
-            log.feed(&mut Deaf)?;
+            log.feed(&mut Discard)?;
         }
         log.transactions.spools.clear();
         log.transactions.position = Position { file_created: log.position().file_created, ..position };
         Ok(log)
     }
 
-    /// Only the file itself tells which GTIDs come before an offset.
+    /// Opens the log at an offset by reading its file from the start, since only that tells which GTIDs come before.
     fn scan_for_gtids(server: &mut Server, file: &str, offset: u64) -> Result<Self> {
         let wanted = log_offset(file, offset);
         if wanted > server.log_end()? {
@@ -162,7 +175,7 @@ impl Log {
             if log.transactions.is_between() {
                 last_before.clone_from(log.position());
             }
-            log.feed(&mut Deaf)?;
+            log.feed(&mut Discard)?;
         }
         if log.position().log_offset() == wanted || offset == FILE_START {
             return Ok(log);
@@ -171,7 +184,7 @@ impl Log {
         log.fetch_prepared(server).map(|()| log)
     }
 
-    /// Reads the rows of prepared XA transactions again. Those that the log has lost are mended by a copy.
+    /// Reads the rows of prepared XA transactions again. One that the log has lost becomes a loss when it commits.
     fn fetch_prepared(&mut self, server: &mut Server) -> Result<()> {
         for (id, prepared) in self.position().prepared.clone() {
             if prepared.server != server.identity {
@@ -187,7 +200,7 @@ impl Log {
             while !log.transactions.spools.contains_key(&id)
                 && log.position().log_offset() < self.position().log_offset()
             {
-                log.feed(&mut Deaf)?;
+                log.feed(&mut Discard)?;
             }
             self.transactions.spools.extend(log.transactions.spools.remove_entry(&id));
         }
@@ -195,7 +208,8 @@ impl Log {
     }
 }
 
-fn comes_to_hold(server: &mut Server, gtids: &GtidSet) -> Result<bool> {
+/// Whether the server has executed these transactions, or does so within a short wait.
+fn await_executed(server: &mut Server, gtids: &GtidSet) -> Result<bool> {
     let deadline = Instant::now() + PROMOTION_GRACE;
     while !server.executed_gtids()?.contains(gtids) {
         if Instant::now() > deadline {

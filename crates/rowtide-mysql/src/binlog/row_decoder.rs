@@ -1,4 +1,4 @@
-//! Turns row images into cells, with no allocation for any value.
+//! Turns row images into cells. This is the hottest path, so ordinary values are decoded without an allocation.
 
 use super::compressed;
 use super::rows::{Logged, RowsEvent, RowsKind};
@@ -15,7 +15,7 @@ enum Meaning {
     Plain,
     Signed,
     /// A float whose negative zero the server shows as zero.
-    OneZero,
+    NoNegativeZero,
     Text(Charset),
     /// Binary that the log strips of its trailing zeros.
     Padded(usize),
@@ -29,12 +29,14 @@ enum Meaning {
     },
 }
 
-/// One row's change.
+/// One row's change, as spans of the buffer that it was decoded into. At least one image is present.
 #[derive(Clone, Copy, Debug)]
 pub struct Images {
+    /// The row before the change. `None` for an insert.
     pub before: Option<Span>,
+    /// The row after the change. `None` for a delete, which a system-versioned table logs as an update.
     pub after: Option<Span>,
-    /// Whether any cell is absent.
+    /// Whether any cell is absent, because the log left it out or its value cannot be known from the log.
     pub partial: bool,
 }
 
@@ -48,9 +50,11 @@ pub struct RowDecoder {
 }
 
 impl RowDecoder {
-    /// Fails, with the reason, unless the map fits the schema. `charsets` has one for each column.
+    /// Prepares to decode rows. Fails, with the reason, unless all that the map says agrees with the schema. `charsets`
+    /// must have one entry for each of the schema's columns.
     pub fn new(map: &TableMap, schema: &Schema, charsets: &[Charset], dialect: &Dialect) -> Result<Self, String> {
-        let (logged, known) = (map.columns.len(), schema.columns.len());
+        let logged = map.columns.len();
+        let known = schema.columns.len();
         if logged < known || (logged > known && !schema.traits.hidden_columns) {
             return Err(format!("the log has {logged} columns where its schema has {known}"));
         }
@@ -66,7 +70,10 @@ impl RowDecoder {
         Ok(Self { storages, meanings, row_end: schema.traits.row_end })
     }
 
-    /// Decodes each row into the buffer that `buffer` lends, and hands it to `take`.
+    /// Decodes each row into the buffer that `buffer` lends, and passes it to `take`.
+    ///
+    /// Both get `context`, so that they can share it mutably. The buffer is asked for anew for each row, so `take` may
+    /// replace it. The event must [fit](RowsEvent::fits) the decoder's table map.
     #[inline]
     pub fn decode<C, E: From<Malformed>>(
         &self,
@@ -80,7 +87,9 @@ impl RowDecoder {
         let mut earlier = Vec::new();
         while more {
             earlier.clear();
-            let (left, out, mut partial) = (data.0.len(), buffer(context), false);
+            let left = data.0.len();
+            let out = buffer(context);
+            let mut partial = false;
             let mut image = |after: bool| self.image(event, &mut data, after, out, &mut partial, &mut earlier);
             let before = if event.kind == RowsKind::Insert { None } else { image(false)? };
             let after = if event.kind == RowsKind::Delete { None } else { image(true)? };
@@ -92,10 +101,10 @@ impl RowDecoder {
         Ok(())
     }
 
-    /// `None` for a history row of a system-versioned table, which no ordinary query sees.
+    /// Decodes one image. `None` for a history row of a system-versioned table, which no ordinary query sees.
     ///
-    /// An update leaves most values as they were. So `earlier` notes those of the before image, each with its cell,
-    /// and the after image copies the cells.
+    /// An update leaves most values as they were. So `earlier` notes those of the before image, each with its cell, and
+    /// the after image copies the cells.
     #[inline]
     fn image<'a>(
         &self,
@@ -107,9 +116,12 @@ impl RowDecoder {
         earlier: &mut Vec<(Logged<'a>, Span)>,
     ) -> Parsed<Option<Span>> {
         let is_noted = !after && event.kind == RowsKind::Update;
-        let (start, mut current) = (out.len(), true);
+        let start = out.len();
+        let mut current = true;
         event.walk(data, after, &self.storages, |column, logged| {
-            if let (Logged::Value(time), true) = (logged, self.row_end == Some(column)) {
+            if let Logged::Value(time) = logged
+                && self.row_end == Some(column)
+            {
                 current = matches!(time, [0x7f | 0xff, 0xff, 0xff, 0xff, ..]);
             }
             let Some(meaning) = self.meanings.get(column) else { return Ok(()) };
@@ -138,7 +150,7 @@ impl RowDecoder {
     }
 }
 
-/// `None` unless all that the log says of the column agrees with the schema.
+/// How to read a column's bytes. `None` unless all that the log says of the column agrees with the schema.
 fn meaning(
     column: &Column,
     logged: &LoggedColumn,
@@ -176,20 +188,20 @@ fn meaning(
             *digits = *known;
             (true, Meaning::Plain)
         }
-        (Is::Char { length, .. }, As::Char { most }) => (bytes(length) == *most, text()),
-        (Is::Binary(length), As::Char { most }) => (length == most, Meaning::Padded(*length as usize)),
-        (Is::VarChar { length, .. } | Is::VarBinary(length), As::VarChar { most, compressed }) => {
-            (bytes(length) + u32::from(*compressed) == *most, text())
+        (Is::Char { length, .. }, As::Char { max_bytes }) => (bytes(length) == *max_bytes, text()),
+        (Is::Binary(length), As::Char { max_bytes }) => (length == max_bytes, Meaning::Padded(*length as usize)),
+        (Is::VarChar { length, .. } | Is::VarBinary(length), As::VarChar { max_bytes, compressed }) => {
+            (bytes(length) + u32::from(*compressed) == *max_bytes, text())
         }
         (Is::Text { size, .. } | Is::Blob { size }, As::Blob { width, .. }) => (size == width, text()),
         (Is::Enum { labels, .. }, As::Enum(_)) | (Is::Set { labels, .. }, As::Set(_)) => {
             (true, labelled(column, labels, logged, charset)?)
         }
-        (Is::Uuid, As::Char { most: 16 }) => (true, Meaning::Uuid),
-        (Is::Inet6, As::Char { most: 16 }) => (true, Meaning::Inet6),
-        (Is::Inet4, As::Char { most: 4 }) => (true, Meaning::Inet4),
+        (Is::Uuid, As::Char { max_bytes: 16 }) => (true, Meaning::Uuid),
+        (Is::Inet6, As::Char { max_bytes: 16 }) => (true, Meaning::Inet6),
+        (Is::Inet4, As::Char { max_bytes: 4 }) => (true, Meaning::Inet4),
         (Is::Float, As::Float) | (Is::Double, As::Double) => {
-            (true, if dialect.mariadb { Meaning::OneZero } else { Meaning::Plain })
+            (true, if dialect.mariadb { Meaning::NoNegativeZero } else { Meaning::Plain })
         }
         (Is::Year, As::Year)
         | (Is::Date, As::Date)
@@ -203,7 +215,8 @@ fn meaning(
 }
 
 fn labelled(column: &Column, known: &[String], logged: &LoggedColumn, charset: &Charset) -> Option<Meaning> {
-    let (garbled, binary) = (column.traits.logged_as.is_some(), column.kind.encoding() == Encoding::Bytes);
+    let garbled = column.traits.logged_as.is_some();
+    let binary = column.kind.encoding() == Encoding::Bytes;
     let known = known.iter().map(|label| (!(garbled && label.contains('?'))).then(|| label.as_bytes().to_vec()));
     let Some(logged) = &logged.labels else { return Some(Meaning::Labels { labels: known.collect(), binary }) };
     let agreed = |(known, stored): (Option<Vec<u8>>, &Vec<u8>)| {
@@ -219,11 +232,11 @@ fn labelled(column: &Column, known: &[String], logged: &LoggedColumn, charset: &
     Some(Meaning::Labels { labels, binary })
 }
 
-/// False, with nothing written, if the value cannot be known from the log.
+/// Appends one value as a cell. Returns false, with nothing written, if it cannot be known from the log.
 #[inline(always)]
 fn push_value(out: &mut Vec<u8>, bytes: &[u8], storage: Storage, meaning: &Meaning) -> Parsed<bool> {
     let push_float = |out: &mut Vec<u8>, value: f64| {
-        let value = if matches!(meaning, Meaning::OneZero) { value + 0.0 } else { value };
+        let value = if matches!(meaning, Meaning::NoNegativeZero) { value + 0.0 } else { value };
         value.is_finite().then(|| out.push_number(|out| write_double(out, value))).ok_or(Malformed)
     };
     let push_datetime =
@@ -286,7 +299,8 @@ fn push_string(out: &mut Vec<u8>, bytes: &[u8], meaning: &Meaning) {
     }
 }
 
-/// False for a label that we do not know: the schema is out of date, or the catalog has garbled it.
+/// Appends an ENUM or SET. Returns false for an unknown label: the schema is out of date, or the catalog has garbled
+/// it.
 fn push_labels(out: &mut Vec<u8>, number: u64, storage: Storage, labels: &[Option<Vec<u8>>], binary: bool) -> bool {
     let label = |index: usize| labels.get(index)?.as_deref();
     let write = |out: &mut Vec<u8>| {
@@ -310,4 +324,92 @@ fn push_labels(out: &mut Vec<u8>, number: u64, storage: Storage, labels: &[Optio
         out.truncate(start);
     }
     known
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{dialect, events, seed, shown, table};
+
+    /// Each image in a seed, decoded by the table's `definition`, or else by the schema that its table map gives.
+    fn images(name: &str, definition: Option<&str>) -> Result<Vec<String>, String> {
+        let seed = seed(&format!("rows/{name}"));
+        let (mariadb, events) = events(&seed);
+        let dialect = dialect(mariadb);
+        let map = TableMap::parse(&events[0].body[6..], mariadb).unwrap();
+        let rows = RowsEvent::parse(&events[1]).unwrap().unwrap();
+        let schema = definition.map_or_else(|| map.schema_with(&dialect, &[]).unwrap(), table);
+        let decoder = RowDecoder::new(&map, &schema, &vec![Charset::Utf8; schema.columns.len()], &dialect)?;
+        let mut found = Vec::new();
+        let take = |bytes: &mut Vec<u8>, images: Images| {
+            found.extend(images.before.iter().chain(&images.after).map(|span| shown(span.row(bytes))));
+            Parsed::Ok(())
+        };
+        decoder.decode(&rows, &mut Vec::new(), |bytes| bytes, take).unwrap();
+        Ok(found)
+    }
+
+    #[test]
+    fn integers_keep_their_sign_and_range() {
+        let signed = images("mysql-01", None).unwrap();
+        assert_eq!(signed[0], "1|0|-128|-32768|-8388608|-2147483648|-9223372036854775808");
+        assert_eq!(signed[4], "5|0|NULL|NULL|NULL|NULL|NULL");
+        assert_eq!(images("mysql-02", None).unwrap()[0], "1|0|255|65535|16777215|4294967295|18446744073709551615");
+        assert_eq!(images("mysql-03", None).unwrap()[0], "1|0|2001|-7|5|4000000000|-1.5|-2|42|2|-1");
+    }
+
+    #[test]
+    fn impossible_dates_and_negative_times_stay_as_they_were_inserted() {
+        assert_eq!(
+            images("mysql-04", None).unwrap()[2],
+            "3|0|2021-02-31|2021-04-31 23:59:59|1900-02-29 00:00:00.500|2021-02-30 12:00:00.123456|NULL|2155|\
+         1970-01-01 00:00:00"
+        );
+        assert_eq!(
+            images("mysql-05", None).unwrap()[0],
+            "1|0|-838:59:59|-00:00:00.1|-00:00:01.01|-12:34:56.789|-00:00:00.0001|-838:59:58.999999"
+        );
+    }
+
+    #[test]
+    fn decimals_keep_the_zeros_inside_their_groups() {
+        assert_eq!(
+            images("mysql-06", None).unwrap()[2],
+            "3|0|-0.000000000000000000000000000001|1000000000000000001|-0.000000001|1.000000001|-0.0000000001|-1|0.05"
+        );
+    }
+
+    #[test]
+    fn old_temporal_types_take_their_digits_from_the_schema() {
+        let old = "id INT PRIMARY KEY, t TIME, dt DATETIME, ts TIMESTAMP NULL, t2 TIME(2), t6 TIME(6), \
+               dt1 DATETIME(1), dt6 DATETIME(6), ts3 TIMESTAMP(3) NULL";
+        assert_eq!(
+            images("mariadb-02", Some(old)).unwrap()[0],
+            "1|-838:59:59|9999-12-31 23:59:59|2038-01-19 03:14:07|-00:00:00.01|838:59:58.999999|\
+         1000-01-01 00:00:00.9|9999-12-31 23:59:59.999999|2001-02-03 04:05:06.007"
+        );
+    }
+
+    #[test]
+    fn stripped_addresses_are_padded_and_compressed_columns_inflated() {
+        let hosts = "id UUID PRIMARY KEY, six INET6, four INET4, note VARCHAR(300) COMPRESSED";
+        // This is row 42 of the case, whose key is made from the MD5 of "42".
+        let row = format!("a1d0c6e8-3f02-1000-8846-1063f4ac58a6|::2|10.0.0.0|{}!", "ab".repeat(42));
+        let found = images("mariadb-07", Some(hosts)).unwrap();
+        assert_eq!(found[0], row);
+        assert!(found.iter().any(|row| row.ends_with(&format!("|{}!", "ab".repeat(98)))));
+    }
+
+    #[test]
+    fn a_json_difference_is_absent_from_the_new_row() {
+        assert_eq!(images("mysql-14", None).unwrap()[1], "1|?|1|?");
+    }
+
+    #[test]
+    fn a_schema_that_disagrees_with_the_log_is_refused() {
+        assert_eq!(images("mysql-16", Some("id INT PRIMARY KEY, v INT")).unwrap()[0], "1|1");
+        for rest in ["", ", v BIGINT", ", v INT UNSIGNED", ", w INT", ", v INT, w INT"] {
+            assert!(images("mysql-16", Some(&format!("id INT PRIMARY KEY{rest}"))).is_err(), "{rest}");
+        }
+    }
 }

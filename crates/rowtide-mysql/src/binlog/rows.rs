@@ -1,4 +1,4 @@
-//! The events that hold row images, and walking through those.
+//! Parses the events that hold row images, and splits an image into its columns' raw values.
 
 use super::compressed;
 use super::event::{Event, kind};
@@ -7,18 +7,25 @@ use super::table_map::{TableMap, bit};
 use crate::cursor::{Cursor, Malformed, Parsed};
 use std::borrow::Cow;
 
+/// What happened to all rows of one event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowsKind {
+    /// Each row has only an after image.
     Insert,
+    /// Each row has a before image, and then an after image.
     Update,
+    /// Each row has only a before image.
     Delete,
 }
 
+/// Changes of one kind to rows of one table. Its images stay raw until a [`RowDecoder`](super::RowDecoder) reads them.
 #[derive(Debug)]
 pub struct RowsEvent<'a> {
+    /// Which images each row has.
     pub kind: RowsKind,
+    /// The offset at which the event begins, as [`Event::start`] gives it.
     pub start: Option<u64>,
-    /// The session that began the transaction.
+    /// The id of the connection that began the transaction, if the log has a BEGIN that names it.
     pub thread: Option<u32>,
     pub(super) table_id: u64,
     flags: u64,
@@ -45,7 +52,7 @@ pub(super) enum Logged<'a> {
 }
 
 impl<'a> RowsEvent<'a> {
-    /// `None` if the event is of another kind.
+    /// Parses a row event, and inflates its images if they are compressed. `None` if the event is of another kind.
     pub fn parse(event: &Event<'a>) -> Option<Parsed<Self>> {
         use kind::*;
         let (first, has_extra, is_compressed) = match event.kind {
@@ -62,7 +69,8 @@ impl<'a> RowsEvent<'a> {
 
     fn parse_body(event: &Event<'a>, kind: RowsKind, has_extra: bool, is_compressed: bool) -> Parsed<Self> {
         let mut body = Cursor(event.body);
-        let (table_id, flags) = (body.le(6)?, body.le(2)?);
+        let table_id = body.le(6)?;
+        let flags = body.le(2)?;
         if has_extra {
             let length = body.le(2)? as usize;
             body.take(length.checked_sub(2).ok_or(Malformed)?)?;
@@ -93,11 +101,12 @@ impl<'a> RowsEvent<'a> {
         })
     }
 
+    /// Whether it has as many columns as `map`. Check this first: decoding an event that does not fit may panic.
     pub fn fits(&self, map: &TableMap) -> bool {
         self.columns == map.columns.len()
     }
 
-    /// False if the session had `foreign_key_checks` off, so that nothing cascaded.
+    /// Whether the session had `foreign_key_checks` on. If it did not, nothing cascaded.
     pub fn checks_foreign_keys(&self) -> bool {
         self.flags & 2 == 0
     }
@@ -127,7 +136,8 @@ impl<'a> RowsEvent<'a> {
         }
         let present = self.present[usize::from(after)];
         let nulls = data.take(present.count.div_ceil(8))?;
-        let (mut held, mut json_columns) = (0, 0);
+        let mut held = 0;
+        let mut json_columns = 0;
         for (column, storage) in storages.iter().enumerate() {
             let is_difference = differences.is_some_and(|bitmap| is_json(storage) && bit(bitmap, json_columns));
             json_columns += usize::from(is_json(storage));
@@ -142,13 +152,15 @@ impl<'a> RowsEvent<'a> {
         Ok(())
     }
 
-    /// Whether this update may have changed any of these columns, in any row.
+    /// Whether this update may have changed any of the columns at these indexes, in any row. In doubt it says yes.
     pub fn may_change(&self, map: &TableMap, columns: &[usize]) -> bool {
         let storages: Vec<_> = map.columns.iter().map(|column| column.storage).collect();
         if self.has_empty_images() || storages.iter().any(|storage| storage.is_old_temporal()) {
             return true;
         }
-        let (mut data, mut before, mut changed) = (self.images(), vec![Logged::Absent; storages.len()], false);
+        let mut data = self.images();
+        let mut before = vec![Logged::Absent; storages.len()];
+        let mut changed = false;
         while !data.is_empty() && !changed {
             let walked = self.walk(&mut data, false, &storages, |column, logged| {
                 before[column] = logged;

@@ -1,4 +1,4 @@
-//! Holds events that can still be undone: in memory, and on disk once they are many.
+//! Holds events that can still be rolled back: in memory up to 1 MB, and in a temporary file beyond that.
 
 use super::Event;
 use rowtide_core::{Error, Result};
@@ -7,6 +7,7 @@ use tempfile::SpooledTempFile;
 
 const MEMORY_BYTES: usize = 1 << 20;
 
+/// A sequence of events, of which only the kinds and the bodies are kept.
 #[derive(Debug)]
 pub(super) struct Spool {
     file: SpooledTempFile,
@@ -41,7 +42,8 @@ impl Spool {
 
     pub fn replay(mut self, mut take: impl FnMut(Event<'_>) -> Result<()>) -> Result<()> {
         self.file.rewind().map_err(failed)?;
-        let (mut reader, mut body) = (BufReader::new(self.file).take(self.length), Vec::new());
+        let mut reader = BufReader::new(self.file).take(self.length);
+        let mut body = Vec::new();
         while reader.limit() > 0 {
             let mut header = [0; 5];
             reader.read_exact(&mut header).map_err(failed)?;

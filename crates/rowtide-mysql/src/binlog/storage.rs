@@ -1,8 +1,9 @@
-//! How the log stores each column's values.
+//! How the log stores each column's values: enough to find where a value ends, without knowing the schema.
 
 use crate::cursor::{Cursor, Malformed, Parsed};
 use crate::values::{Temporal, decimal_size};
 
+/// The protocol's codes for those column types that are also needed by name.
 pub(crate) mod type_code {
     pub const TIMESTAMP: u8 = 7;
     pub const DATE: u8 = 10;
@@ -13,7 +14,10 @@ pub(crate) mod type_code {
     pub const SET: u8 = 248;
 }
 
-/// A number alone is a size in bytes: of the value, or of the length ahead of it. `digits` are those of a second.
+/// A column's type as a table map gives it.
+///
+/// An unnamed number is a size in bytes: of the value, or of the length ahead of it. `width` is the size of such a
+/// length, and `digits` the number of fractional digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Storage {
     Int(u8),
@@ -48,10 +52,10 @@ pub(super) enum Storage {
         digits: u8,
     },
     Char {
-        most: u32,
+        max_bytes: u32,
     },
     VarChar {
-        most: u32,
+        max_bytes: u32,
         compressed: bool,
     },
     Blob {
@@ -66,6 +70,7 @@ pub(super) enum Storage {
 }
 
 impl Storage {
+    /// Reads a column's type from its code, and takes its parameters off the table map's metadata.
     pub fn parse(code: u8, meta: &mut Cursor<'_>) -> Parsed<Self> {
         let mut at_most =
             |most: u8| meta.byte().and_then(|value| if value <= most { Ok(value) } else { Err(Malformed) });
@@ -87,7 +92,7 @@ impl Storage {
             19 => Self::Time { digits: at_most(6)? },
             16 => Self::Bit { bits: at_most(7)? + at_most(8)? * 8 },
             type_code::DECIMAL => Self::Decimal { precision: at_most(65)?, scale: at_most(65)? },
-            15 | 253 | 141 => Self::VarChar { most: meta.le(2)? as u32, compressed: code == 141 },
+            15 | 253 | 141 => Self::VarChar { max_bytes: meta.le(2)? as u32, compressed: code == 141 },
             249..=252 | 140 => Self::Blob { width: at_most(4)?, compressed: code == 140 },
             245 => Self::Json(at_most(4)?),
             255 => Self::Geometry(at_most(4)?),
@@ -96,7 +101,7 @@ impl Storage {
                 [type_code::ENUM, size @ 1..=2] => Self::Enum(size),
                 [type_code::SET, size @ 1..=8] => Self::Set(size),
                 // The two high bits of a long CHAR's size are stored, inverted, inside its type code.
-                [code, low] => Self::Char { most: u32::from(!code & 0x30) << 4 | u32::from(low) },
+                [code, low] => Self::Char { max_bytes: u32::from(!code & 0x30) << 4 | u32::from(low) },
             },
             _ => return Err(Malformed),
         })
@@ -106,7 +111,9 @@ impl Storage {
     #[inline(always)]
     pub fn take<'a>(self, row: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
         let size = match self {
-            Self::Char { most } | Self::VarChar { most, .. } => return row.counted(if most > 255 { 2 } else { 1 }),
+            Self::Char { max_bytes } | Self::VarChar { max_bytes, .. } => {
+                return row.counted(if max_bytes > 255 { 2 } else { 1 });
+            }
             Self::Blob { width, .. } | Self::Json(width) | Self::Geometry(width) | Self::Vector(width) => {
                 return row.counted(width.into());
             }

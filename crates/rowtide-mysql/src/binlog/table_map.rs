@@ -1,20 +1,37 @@
-//! The event that describes a table ahead of its rows.
+//! Parses the event that describes a table ahead of its rows.
 
 use super::storage::Storage;
 use crate::cursor::{Cursor, Malformed, Parsed, lossy};
 use crate::{Charset, Dialect, Server, catalog};
 use rowtide_core::{Column, ColumnTraits, ColumnType, KeyPart, Result, SHAPES, Schema, TableName, TypeParts};
 
+/// The server's limit, with room for hidden columns.
 const MAX_COLUMNS: u64 = 4096 + 64;
 
+// The fields of the optional metadata.
+const SIGNEDNESS: u8 = 1;
+const DEFAULT_CHARSET: u8 = 2;
+const COLUMN_CHARSETS: u8 = 3;
+const COLUMN_NAMES: u8 = 4;
+const SET_LABELS: u8 = 5;
+const ENUM_LABELS: u8 = 6;
+const GEOMETRY_TYPES: u8 = 7;
+const SIMPLE_KEY: u8 = 8;
+const KEY_WITH_PREFIXES: u8 = 9;
+const DEFAULT_LABEL_CHARSET: u8 = 10;
+const LABEL_CHARSETS: u8 = 11;
+
+/// A table as the log describes it. It always has each column's storage type. Names, labels and the key are there only
+/// with `binlog_row_metadata=FULL`.
 #[derive(Debug)]
 pub struct TableMap {
+    /// The table that the rows belong to, under the name that it had then.
     pub name: TableName,
     pub(super) columns: Vec<LoggedColumn>,
     key: Vec<KeyPart>,
 }
 
-/// The fields past `nullable` are there only as far as `binlog_row_metadata` goes.
+/// One column of a table map. The fields past `nullable` are there only as far as `binlog_row_metadata` goes.
 #[derive(Debug)]
 pub(super) struct LoggedColumn {
     pub storage: Storage,
@@ -27,17 +44,19 @@ pub(super) struct LoggedColumn {
 }
 
 impl TableMap {
-    /// `body` follows the table's id.
+    /// Parses a table map event's body, from just after its six bytes of table id.
     pub fn parse(body: &[u8], mariadb: bool) -> Parsed<Self> {
         let mut body = Cursor(body);
         let _flags = body.take(2)?;
         let mut name = || Ok(lossy((body.counted(1)?, body.byte()?).0));
         let name = TableName { database: name()?, table: name()? };
         let count = Some(body.packed()?).filter(|count| (1..=MAX_COLUMNS).contains(count)).ok_or(Malformed)? as usize;
-        let (codes, mut meta, nullable) =
-            (body.take(count)?, Cursor(body.packed_bytes()?), body.take(count.div_ceil(8))?);
+        let codes = body.take(count)?;
+        let mut meta = Cursor(body.packed_bytes()?);
+        let nullable = body.take(count.div_ceil(8))?;
         let column = |(index, code): (usize, &u8)| {
-            let (storage, nullable) = (Storage::parse(*code, &mut meta)?, bit(nullable, index));
+            let storage = Storage::parse(*code, &mut meta)?;
+            let nullable = bit(nullable, index);
             Ok(LoggedColumn {
                 storage,
                 nullable,
@@ -56,29 +75,30 @@ impl TableMap {
         Ok(map)
     }
 
+    /// Reads one field of the optional metadata. Each field lists values for only the columns that it applies to.
     fn read_metadata(&mut self, field: u8, mut data: Cursor<'_>, mariadb: bool) -> Parsed<()> {
         use Storage::*;
         let applies = |storage: Storage| match field {
-            1 => matches!(storage, Int(_) | Float | Double | Decimal { .. } | Year),
-            2 | 3 => match storage {
+            SIGNEDNESS => matches!(storage, Int(_) | Float | Double | Decimal { .. } | Year),
+            DEFAULT_CHARSET | COLUMN_CHARSETS => match storage {
                 Char { .. } | VarChar { .. } | Blob { .. } | Vector(_) => true,
                 other => mariadb && matches!(other, Geometry(_)),
             },
-            5 => matches!(storage, Set(_)),
-            6 => matches!(storage, Enum(_)),
-            7 => matches!(storage, Geometry(_)),
-            10 | 11 => matches!(storage, Enum(_) | Set(_)),
+            SET_LABELS => matches!(storage, Set(_)),
+            ENUM_LABELS => matches!(storage, Enum(_)),
+            GEOMETRY_TYPES => matches!(storage, Geometry(_)),
+            DEFAULT_LABEL_CHARSET | LABEL_CHARSETS => matches!(storage, Enum(_) | Set(_)),
             _ => true,
         };
         let mut columns: Vec<_> = self.columns.iter_mut().filter(|column| applies(column.storage)).collect();
         match field {
-            1 => {
+            SIGNEDNESS => {
                 for (index, column) in columns.iter_mut().enumerate() {
                     column.unsigned = data.0.get(index / 8).map(|byte| byte << (index % 8) & 0x80 != 0);
                 }
             }
             // A default, then the exceptions.
-            2 | 10 => {
+            DEFAULT_CHARSET | DEFAULT_LABEL_CHARSET => {
                 let usual = data.packed()?;
                 columns.iter_mut().for_each(|column| column.collation = Some(usual));
                 while !data.is_empty() {
@@ -86,23 +106,30 @@ impl TableMap {
                     columns.get_mut(place).ok_or(Malformed)?.collation = Some(data.packed()?);
                 }
             }
-            3 | 11 => columns.iter_mut().try_for_each(|column| data.packed().map(|id| column.collation = Some(id)))?,
-            4 => columns
+            COLUMN_CHARSETS | LABEL_CHARSETS => {
+                columns.iter_mut().try_for_each(|column| data.packed().map(|id| column.collation = Some(id)))?
+            }
+            COLUMN_NAMES => columns
                 .iter_mut()
                 .try_for_each(|column| data.packed_bytes().map(|name| column.name = Some(lossy(name))))?,
-            5 | 6 => {
+            SET_LABELS | ENUM_LABELS => {
                 for column in columns {
                     let labels = (0..data.packed()?).map(|_| data.packed_bytes().map(<[u8]>::to_vec));
                     column.labels = Some(labels.collect::<Parsed<_>>()?);
                 }
             }
-            7 => columns.iter_mut().try_for_each(|column| data.packed().map(|shape| column.shape = Some(shape)))?,
-            8 | 9 => {
+            GEOMETRY_TYPES => {
+                columns.iter_mut().try_for_each(|column| data.packed().map(|shape| column.shape = Some(shape)))?
+            }
+            SIMPLE_KEY | KEY_WITH_PREFIXES => {
                 while !data.is_empty() {
                     let column =
                         Some(data.packed()? as usize).filter(|place| *place < columns.len()).ok_or(Malformed)?;
-                    let prefix =
-                        if field == 9 { Some(data.packed()? as u32).filter(|length| *length > 0) } else { None };
+                    let prefix = if field == KEY_WITH_PREFIXES {
+                        Some(data.packed()? as u32).filter(|length| *length > 0)
+                    } else {
+                        None
+                    };
                     self.key.push(KeyPart { column, prefix });
                 }
             }
@@ -111,7 +138,8 @@ impl TableMap {
         Ok(())
     }
 
-    /// The schema that the log itself gives, if it was written with `binlog_row_metadata=FULL`.
+    /// The schema that the log itself gives, as [`TableMap::schema_with`] does. It may have to fetch the character sets
+    /// of labels from the server.
     pub fn to_schema(&self, server: &mut Server) -> Result<Option<Schema>> {
         let dialect = server.dialect.clone();
         let charset = |column: &LoggedColumn| match column
@@ -126,7 +154,10 @@ impl TableMap {
         Ok(self.schema_with(&dialect, &self.columns.iter().map(charset).collect::<Result<Vec<_>>>()?))
     }
 
-    /// `charsets` has, for each column, that of its labels.
+    /// The schema that the log itself gives. `charsets` has, for each column, the character set of its labels.
+    ///
+    /// `None` unless the map was written with `binlog_row_metadata=FULL`. It is also `None` for a MariaDB table with
+    /// hidden columns or old temporal types, which the map does not describe well enough.
     pub fn schema_with(&self, dialect: &Dialect, charsets: &[Charset]) -> Option<Schema> {
         let column = |(id, logged): (u32, &LoggedColumn)| {
             let traits = ColumnTraits { required: !logged.nullable, ..ColumnTraits::default() };
@@ -169,8 +200,8 @@ impl LoggedColumn {
             Storage::Time { digits } | Storage::OldTime { digits } => ColumnType::Time(digits),
             Storage::DateTime { digits } | Storage::OldDateTime { digits } => ColumnType::DateTime(digits),
             Storage::Timestamp { digits } | Storage::OldTimestamp { digits } => ColumnType::Timestamp(digits),
-            Storage::Char { most } => named("char", most)?,
-            Storage::VarChar { most, compressed } => named("varchar", most.checked_sub(compressed.into())?)?,
+            Storage::Char { max_bytes } => named("char", max_bytes)?,
+            Storage::VarChar { max_bytes, compressed } => named("varchar", max_bytes.checked_sub(compressed.into())?)?,
             Storage::Blob { width, .. } => {
                 named(["", "tinytext", "text", "mediumtext", "longtext"][usize::from(width)], 0)?
             }

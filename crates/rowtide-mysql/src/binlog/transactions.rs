@@ -1,4 +1,6 @@
-//! Groups events into transactions, keeps the position, and passes on only what was committed.
+//! Groups events into transactions, keeps the position, and passes on what was committed.
+//!
+//! It needs no connection. Events that may still be rolled back are held in a spool, which may use a temporary file.
 
 use super::event::{Event, kind};
 use super::gtid::{Gtid, GtidSet};
@@ -17,62 +19,84 @@ const MAX_TABLE_MAPS: usize = 20_000;
 /// The start of a transaction.
 #[derive(Debug)]
 pub struct Begin<'a> {
+    /// Where the transaction begins, which is the end of the one before.
     pub position: &'a Position,
+    /// Its commit time in Unix milliseconds. Where the log gives none, it is the first event's time, in whole seconds.
     pub time_ms: u64,
+    /// The id of the server on which it first ran.
     pub server_id: u32,
+    /// Its GTID as text. `None` for an anonymous transaction.
     pub gtid: Option<String>,
 }
 
-/// Changes happened that the log does not give us.
+/// A sign that tables may have changed in a way that the log's rows do not show.
 #[derive(Debug)]
 pub struct Loss<'a> {
-    /// `None` if any table may have changed.
+    /// The tables in doubt. `None` if any table may have changed.
     pub tables: Option<&'a BTreeSet<TableName>>,
+    /// What happened, worded for the user.
     pub reason: &'a str,
 }
 
+/// Receives the contents of the log, in the log's order.
+///
+/// Each transaction gives one `begin`, and then its rows and statements. No call marks the end: see
+/// [`Transactions::is_between`]. Rows are passed on as they arrive, unless the log may yet undo them, as after a
+/// savepoint or in an XA transaction. Those come at the commit. If the log shows that a transaction did not commit,
+/// `loss` follows.
+///
+/// An error is returned to whoever fed the event. The stream must then be opened again from its position.
 pub trait Listener {
+    /// A transaction starts. Nothing more may come of it, if it is empty or is only prepared.
     fn begin(&mut self, begin: Begin<'_>);
-    /// `at` is where the transaction begins. `sent` says that the rows were passed on before a reconnect.
+    /// One event's rows, of the table that `map` describes. `at` is where their transaction begins. `sent` says that
+    /// they were already passed on before a reconnect.
     fn rows(&mut self, at: &Position, map: &Arc<TableMap>, rows: &RowsEvent<'_>, sent: bool) -> Result<()>;
-    /// Any statement that does not just steer the transaction.
+    /// A statement that does more than steer the transaction, such as DDL. `at` is where its transaction begins.
     fn statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()>;
+    /// Tables may have changed without rows in the log, so that only a snapshot can tell what they hold.
     fn loss(&mut self, loss: Loss<'_>) -> Result<()>;
 }
 
+/// The transaction that is being read.
 #[derive(Debug, Default)]
-struct Open {
+struct OpenTransaction {
     gtid: Option<Gtid>,
-    /// Past a BEGIN, a statement no longer ends the transaction.
+    /// Whether a BEGIN was seen. After that, a statement no longer ends the transaction.
     begun: bool,
     thread: Option<u32>,
     /// Set from the point on where changes can still be undone.
     spool: Option<Spool>,
+    /// The name of each savepoint, with the spool's length at that point.
     savepoints: Vec<(String, u64)>,
     tables: Vec<Arc<TableMap>>,
     has_statement: bool,
     row_events: u64,
 }
 
-impl Open {
+impl OpenTransaction {
+    /// The tables that it has written. `None` if it holds a statement, which may write anywhere.
     fn table_names(&self) -> Option<BTreeSet<TableName>> {
         (!self.has_statement).then(|| self.tables.iter().map(|map| map.name.clone()).collect())
     }
 }
 
+/// A state machine that takes the log's events in order, and reports their transactions to a [`Listener`].
 #[derive(Debug)]
 pub struct Transactions {
     pub(super) position: Position,
     mariadb: bool,
     /// Where the last event ended.
     read_to: u64,
-    open: Option<Open>,
+    open: Option<OpenTransaction>,
+    /// Each table map by its table id, with the bytes that it was parsed from.
     maps: HashMap<u64, (Vec<u8>, Arc<TableMap>)>,
     /// The events of prepared XA transactions, by their id.
     pub(super) spools: HashMap<String, Spool>,
 }
 
 impl Transactions {
+    /// Starts between two transactions. The first event that is fed must be the one at `position`.
     pub fn new(position: Position, mariadb: bool) -> Self {
         Self {
             read_to: position.offset,
@@ -89,17 +113,19 @@ impl Transactions {
         &self.position
     }
 
+    /// Whether no transaction is partly read, so that the position covers all that the listener was given.
     pub fn is_between(&self) -> bool {
         self.open.is_none()
     }
 
-    /// Every transaction that we have read any part of.
+    /// The GTIDs of all transactions that have been read, including one that is only partly read.
     pub fn begun_gtids(&self) -> GtidSet {
         let mut gtids = self.position.gtids.clone();
         self.open.iter().flat_map(|open| &open.gtid).for_each(|gtid| gtids.insert(gtid));
         gtids
     }
 
+    /// Takes the next event. Fails if it is malformed, of an unknown kind or out of place, or if the listener fails.
     pub fn feed(&mut self, event: &Event<'_>, listener: &mut impl Listener) -> Result<()> {
         // Offsets in headers wrap at 4 GiB, and MariaDB leaves them out inside transactions.
         self.read_to += match event.end {
@@ -131,7 +157,9 @@ impl Transactions {
                 const STANDALONE: u8 = 1;
                 const TRANSACTIONAL: u8 = 4;
                 const PREPARES_XA: u8 = 64;
-                let (sequence, domain, flags) = (body.le(8)?, body.le(4)? as u32, body.byte()?);
+                let sequence = body.le(8)?;
+                let domain = body.le(4)? as u32;
+                let flags = body.byte()?;
                 let gtid = Gtid::MariaDb { domain, server: event.server_id, sequence };
                 let open = self.begin(event, Some(gtid), None, listener)?;
                 open.begun = flags & STANDALONE == 0;
@@ -142,17 +170,21 @@ impl Transactions {
             kind::QUERY | kind::QUERY_COMPRESSED | kind::EXECUTE_LOAD_QUERY => self.query(event, listener),
             kind::XID => self.commit(listener),
             kind::XA_PREPARE => {
-                let (one_phase, format) = (body.byte()? != 0, body.le(4)? as i32);
-                let (global, branch) = (body.le(4)? as usize, body.le(4)? as usize);
+                let one_phase = body.byte()? != 0;
+                let format = body.le(4)? as i32;
+                let global = body.le(4)? as usize;
+                let branch = body.le(4)? as usize;
                 let id =
                     format!("x'{}',x'{}',{format}", hex::encode(body.take(global)?), hex::encode(body.take(branch)?));
                 if one_phase { self.commit(listener) } else { self.prepare(id) }
             }
             kind::ROTATE => {
                 self.abandon(listener)?;
-                let (offset, file) = (body.le(8)?, lossy(body.0));
+                let offset = body.le(8)?;
+                let file = lossy(body.0);
                 if file != *self.position.file {
-                    (self.position.file, self.position.file_created) = (file.into(), 0);
+                    self.position.file = file.into();
+                    self.position.file_created = 0;
                 }
                 self.read_to = offset.min(u32::MAX.into());
                 Ok(())
@@ -182,7 +214,7 @@ impl Transactions {
         gtid: Option<Gtid>,
         micros: Option<u64>,
         listener: &mut impl Listener,
-    ) -> Result<&mut Open> {
+    ) -> Result<&mut OpenTransaction> {
         self.abandon(listener)?;
         if self.maps.len() > MAX_TABLE_MAPS {
             self.maps.clear();
@@ -193,7 +225,7 @@ impl Transactions {
             server_id: event.server_id,
             gtid: gtid.as_ref().map(Gtid::to_string),
         });
-        Ok(self.open.insert(Open { gtid, ..Open::default() }))
+        Ok(self.open.insert(OpenTransaction { gtid, ..OpenTransaction::default() }))
     }
 
     fn query(&mut self, event: &Event<'_>, listener: &mut impl Listener) -> Result<()> {
@@ -208,10 +240,16 @@ impl Transactions {
             Some(lossy(rest).trim().trim_matches(['`', '"']).to_lowercase())
         };
         match &*query.text {
-            b"BEGIN" => (open.begun, open.thread) = (true, Some(query.thread)),
+            b"BEGIN" => {
+                open.begun = true;
+                open.thread = Some(query.thread);
+            }
             b"COMMIT" => return self.commit(listener),
             b"ROLLBACK" => return self.abandon(listener),
-            _ if after("XA START ").is_some() => (open.begun, open.spool) = (true, Some(Spool::new())),
+            _ if after("XA START ").is_some() => {
+                open.begun = true;
+                open.spool = Some(Spool::new());
+            }
             _ if after("XA END ").is_some() => {}
             _ if let Some(id) = after("XA COMMIT ") => return self.commit_prepared(&id, listener),
             _ if let Some(id) = after("XA ROLLBACK ") => {
@@ -242,7 +280,7 @@ impl Transactions {
         Ok(())
     }
 
-    /// A table map, rows or a statement inside a transaction.
+    /// Takes a table map, rows or a statement inside a transaction, and delivers or spools it.
     fn change(&mut self, event: &Event<'_>, listener: &mut impl Listener) -> Result<()> {
         let map = if event.kind == kind::TABLE_MAP { Some(self.table_map(event)?) } else { None };
         let Some(open) = &mut self.open else {
@@ -258,7 +296,7 @@ impl Transactions {
         }
     }
 
-    /// Each transaction repeats its table maps, so one that has not changed is not parsed again.
+    /// Parses and remembers a table map. Each transaction repeats its maps, so an unchanged one is not parsed again.
     fn table_map(&mut self, event: &Event<'_>) -> Result<Arc<TableMap>> {
         let mut body = Cursor(event.body);
         let id = body.le(6)?;
@@ -329,7 +367,7 @@ impl Transactions {
         Ok(())
     }
 
-    /// The open transaction did not commit. Tables without transactions keep its changes all the same.
+    /// Ends a transaction that did not commit. That is a loss, since tables without transactions keep its changes.
     fn abandon(&mut self, listener: &mut impl Listener) -> Result<()> {
         if let Some(open) = &self.open {
             let reason = "the log holds a transaction that was rolled back";
@@ -346,5 +384,101 @@ impl Transactions {
         if let Some(gtid) = &open.gtid {
             self.position.gtids.insert(gtid);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::binlog::RowsKind::{self, Delete, Insert, Update};
+    use crate::fixtures::{events, seed};
+
+    #[derive(Default)]
+    struct Recorder {
+        rows: Vec<RowsKind>,
+        sent: Vec<bool>,
+        statements: Vec<String>,
+        losses: Vec<Option<BTreeSet<TableName>>>,
+    }
+
+    impl Listener for Recorder {
+        fn begin(&mut self, _: Begin<'_>) {}
+
+        fn rows(&mut self, _: &Position, _: &Arc<TableMap>, rows: &RowsEvent<'_>, sent: bool) -> Result<()> {
+            self.rows.push(rows.kind);
+            self.sent.push(sent);
+            Ok(())
+        }
+
+        fn statement(&mut self, _: &Position, query: &Query<'_>) -> Result<()> {
+            self.statements.push(lossy(&query.text));
+            Ok(())
+        }
+
+        fn loss(&mut self, loss: Loss<'_>) -> Result<()> {
+            self.losses.push(loss.tables.cloned());
+            Ok(())
+        }
+    }
+
+    /// Feeds the seeds' events, but for the last `left_out`, to a stream that starts at `position`.
+    fn read(position: Position, names: &[&str], left_out: usize) -> (Recorder, Position) {
+        let seeds: Vec<_> = names.iter().map(|name| seed(&format!("events/{name}"))).collect();
+        let log: Vec<_> = seeds.iter().flat_map(|seed| events(seed).1).collect();
+        let mut transactions = Transactions::new(position, events(&seeds[0]).0);
+        let mut recorder = Recorder::default();
+        for event in &log[..log.len() - left_out] {
+            transactions.feed(event, &mut recorder).unwrap();
+        }
+        (recorder, transactions.position)
+    }
+
+    fn read_all(names: &[&str]) -> (Recorder, Position) {
+        read(Position::default(), names, 0)
+    }
+
+    #[test]
+    fn rows_that_a_savepoint_undid_are_not_passed_on() {
+        let (seen, position) = read_all(&["mariadb-05"]);
+        assert_eq!(seen.rows, [Insert, Insert]);
+        assert!(seen.losses.is_empty());
+        assert_eq!(position.gtids.to_string(), "0-3311-12");
+    }
+
+    #[test]
+    fn the_rows_of_an_xa_transaction_wait_for_its_commit() {
+        for [prepare, commit] in [["mysql-08", "mysql-09"], ["mariadb-06", "mariadb-07"]] {
+            let (seen, position) = read_all(&[prepare]);
+            assert!(seen.rows.is_empty());
+            assert_eq!(position.prepared.len(), 1);
+
+            let (seen, position) = read_all(&[prepare, commit]);
+            assert_eq!(seen.rows, [Insert, Update]);
+            assert!(position.prepared.is_empty());
+        }
+    }
+
+    #[test]
+    fn an_xa_commit_without_its_rows_is_a_loss_of_the_tables_that_it_may_have_written() {
+        assert_eq!(read_all(&["mysql-09"]).0.losses, [None]);
+        let (_, prepared) = read_all(&["mysql-08"]);
+        let (seen, _) = read(prepared, &["mysql-09"], 0);
+        assert_eq!(seen.losses, [Some([TableName::new("f", "ledger")].into())]);
+    }
+
+    #[test]
+    fn after_a_dropped_connection_rows_are_marked_as_sent() {
+        let (seen, cut) = read(Position::default(), &["mysql-03"], 1);
+        assert_eq!(seen.sent, [false]);
+        assert_eq!(cut.offset, 0);
+        let (seen, position) = read(cut, &["mysql-03", "mysql-04"], 0);
+        assert_eq!(seen.sent, [true, false]);
+        assert_eq!(position.sent_events, 0);
+    }
+
+    #[test]
+    fn compressed_transactions_and_statements_are_inflated() {
+        assert_eq!(read_all(&["mysql-05"]).0.rows.last(), Some(&Delete));
+        assert!(read_all(&["mariadb-12"]).0.statements[0].starts_with("ALTER TABLE notes ADD COLUMN tag"));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the copy's jobs against the source.
+//! Runs a snapshot's jobs against the source. It only reads, on connections of its own, and takes no table locks.
 
 mod select;
 mod text_row;
@@ -14,11 +14,13 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 /// A chunk ends with the row that takes it past this size.
 const MAX_CHUNK_BYTES: usize = 6 << 20;
 
-/// Lets one reader at a time hold a row that is larger than a chunk.
+/// Bounds memory, by letting only one reader at a time hold a row that is larger than a chunk. Give each reader a
+/// clone.
 #[derive(Clone, Default)]
 pub struct LargeRows(Arc<(Mutex<bool>, Condvar)>);
 
-/// Drop it once the row has left memory.
+/// The right to hold a large row. Other readers that meet one block until it is dropped, so drop it as soon as the row
+/// has left memory.
 pub struct LargeRowPermit(LargeRows);
 
 impl LargeRows {
@@ -46,19 +48,26 @@ pub struct ChunkReader {
 }
 
 impl ChunkReader {
+    /// Makes a reader of the same server as `server`. It does not connect yet.
     pub fn new(server: &Server, large_rows: LargeRows) -> Self {
         Self { connect: Box::new(server.connector()), server: None, large_rows }
     }
 
-    /// `read` is how far the stream had read when the job was made.
+    /// Runs a job between its low and high watermarks. `read` is how far the stream had read when the job was made.
+    ///
+    /// If the server refuses the read, as for a dropped column or a missing privilege, the answer is
+    /// [`Found::Refusal`]. After an error the job may be run again, on a new connection. A permit comes with an answer
+    /// that holds a large row.
     pub fn run(&mut self, job: &Job, read: &Watermark) -> Result<(Answer, Option<LargeRowPermit>)> {
-        let (is_reused, mut server) = (self.server.is_some(), self.server()?);
+        let is_reused = self.server.is_some();
+        let mut server = self.server()?;
         let charsets = server.charsets_of(&job.schema)?;
         let low = server.log_end()?;
         if !matches!(job.task, Task::Split { .. }) {
             server.await_visible(read)?;
         }
-        let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
+        let mut reading =
+            Reading { server: &mut server, large_rows: &self.large_rows, permit: None, has_unread_rows: false };
         let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
             Err(error) if error.fault == Fault::Stop || error.code == Some(code::NO_DATABASE) => Found::Refusal(error),
@@ -72,10 +81,10 @@ impl ChunkReader {
             }
             Err(error) => return Err(error),
         };
-        let Reading { permit, midway, .. } = reading;
+        let Reading { permit, has_unread_rows, .. } = reading;
         // A read of keys waits for earlier chunks, whose readers may be waiting for the permit.
         let permit = permit.filter(|_| !matches!(job.task, Task::Keys(_)));
-        if midway {
+        if has_unread_rows {
             // Hanging up is quicker than reading the rest.
             server = self.server()?;
         }
@@ -84,17 +93,19 @@ impl ChunkReader {
         Ok((Answer { id: job.id, low, high, found }, permit))
     }
 
-    /// Reads what the table holds now, with no regard to the log.
+    /// Reads what the table holds now, with no regard to the log. A refusal is an error here.
     pub fn read_now(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
         let mut server = self.server()?;
         let charsets = server.charsets_of(schema)?;
-        let mut reading = Reading { server: &mut server, large_rows: &self.large_rows, permit: None, midway: false };
+        let mut reading =
+            Reading { server: &mut server, large_rows: &self.large_rows, permit: None, has_unread_rows: false };
         let found = reading.perform(schema, task, &charsets)?;
-        self.server = (!reading.midway).then_some(server);
+        self.server = (!reading.has_unread_rows).then_some(server);
         Ok(found)
     }
 
-    /// The row that has each of these very keys now. A collation may find others too.
+    /// The packed row that each key has now, or `None` if it has none. Keys must match byte for byte, even where the
+    /// column's collation would find another spelling.
     pub fn rows_of(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
         let Found::Rows(Rows { bytes, spans, cut_short }) = self.read_now(schema, &Task::Keys(keys.to_vec()))? else {
             return Ok(vec![None; keys.len()]);
@@ -120,12 +131,13 @@ impl ChunkReader {
     }
 }
 
+/// One read in progress.
 struct Reading<'a> {
     server: &'a mut Server,
     large_rows: &'a LargeRows,
     permit: Option<LargeRowPermit>,
     /// Whether the server still has rows to send.
-    midway: bool,
+    has_unread_rows: bool,
 }
 
 impl Reading<'_> {
@@ -150,9 +162,10 @@ impl Reading<'_> {
     }
 
     fn read(&mut self, query: &[u8], columns: &[(&ColumnType, &Charset)]) -> Result<Rows> {
-        let (connection, mut rows) = (&mut self.server.connection, Rows::default());
+        let connection = &mut self.server.connection;
+        let mut rows = Rows::default();
         connection.select(query)?;
-        self.midway = true;
+        self.has_unread_rows = true;
         loop {
             let length = connection.next_length()?;
             // The packet that ends a result has five bytes.
@@ -164,7 +177,7 @@ impl Reading<'_> {
                 self.permit = Some(self.large_rows.acquire());
             }
             let Next::Row(row) = connection.row()? else {
-                self.midway = false;
+                self.has_unread_rows = false;
                 return Ok(rows);
             };
             rows.spans.push(Span::of(&mut rows.bytes, |out| text_row::push_row(out, row, columns))?);

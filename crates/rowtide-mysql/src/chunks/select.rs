@@ -1,4 +1,4 @@
-//! The statements that read a table by its key.
+//! Builds the SELECT statements that read a table in key order. It does not run them.
 
 use crate::sql;
 use rowtide_core::capture::KeyRange;
@@ -12,6 +12,7 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
+    /// Wraps a column or a literal in the expression by which this part is sorted.
     fn sorted(&self, value: Vec<u8>) -> Vec<u8> {
         match self.prefix {
             // Only the prefix is unique and short enough for the server to sort by all of it.
@@ -21,7 +22,8 @@ impl Part<'_> {
         }
     }
 
-    /// We cannot number garbled labels. And MariaDB's index pads a CHAR that its comparisons do not.
+    /// Whether the index's order cannot be used. Garbled labels cannot be turned into their numbers, and MariaDB's
+    /// index pads a CHAR that its comparisons do not.
     fn is_sorted_as_text(&self) -> bool {
         self.column.traits.logged_as.is_some()
             || matches!(&self.column.kind, ColumnType::Char { collation, .. } if collation.name().contains("nopad"))
@@ -64,6 +66,7 @@ impl Part<'_> {
     }
 }
 
+/// The statements for one schema.
 pub(super) struct Select<'a> {
     schema: &'a Schema,
     parts: Vec<Part<'a>>,
@@ -84,10 +87,12 @@ impl<'a> Select<'a> {
         self.parts.iter().any(|part| part.prefix.is_some() || part.is_sorted_as_text())
     }
 
+    /// Selects the first `limit` rows of the range.
     pub fn rows(&self, range: &KeyRange, limit: usize) -> Vec<u8> {
         self.ordered(self.schema.columns.iter(), range, &format!(" LIMIT {limit}"))
     }
 
+    /// Selects the key of the range's row with this number, counted from 1.
     pub fn key_of_row(&self, range: &KeyRange, number: usize) -> Vec<u8> {
         self.ordered(self.schema.key_columns(), range, &format!(" LIMIT {}, 1", number.saturating_sub(1)))
     }
@@ -101,7 +106,7 @@ impl<'a> Select<'a> {
         out
     }
 
-    /// Columns are named, since `*` hides invisible ones.
+    /// The statement up to its WHERE. Columns are named, since `*` hides invisible ones.
     fn head(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u8> {
         let selected = |column: &Column| match column.kind {
             // As text, a FLOAT has only six digits, and a DOUBLE(M,D) only D decimals.
@@ -130,7 +135,7 @@ impl<'a> Select<'a> {
         out
     }
 
-    /// `(a > 1 OR a = 1 AND (b > 2))`: the server does not use the index for `(a, b) > (1, 2)`.
+    /// Writes a bound as `(a > 1 OR a = 1 AND (b > 2))`, since the server uses no index for `(a, b) > (1, 2)`.
     fn write_bound(&self, out: &mut Vec<u8>, key: &Key, upper: bool) {
         for (place, (part, cell)) in self.parts.iter().zip(key.cells()).enumerate() {
             let last = place + 1 == self.parts.len();
@@ -145,5 +150,51 @@ impl<'a> Select<'a> {
             }
         }
         out.extend(self.parts.iter().map(|_| b')'));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::table;
+
+    fn query(elements: &str, after: &[Cell<'_>], through: &[Cell<'_>]) -> String {
+        let bound = |cells: &[Cell<'_>]| (!cells.is_empty()).then(|| cells.iter().copied().collect());
+        let range = KeyRange { after: bound(after), through: bound(through) };
+        String::from_utf8(Select::new(&table(elements)).rows(&range, 10)).unwrap()
+    }
+
+    #[test]
+    fn a_descending_part_turns_its_comparisons_around() {
+        let numbers = |digits: &'static [u8]| digits.chunks(1).map(Cell::Number).collect::<Vec<_>>();
+        assert_eq!(
+            query("a INT, b INT, f FLOAT, PRIMARY KEY (a, b DESC)", &numbers(b"12"), &numbers(b"34")),
+            "SELECT `a`, `b`, CAST(`f` AS DOUBLE) FROM `shop`.`t` WHERE TRUE \
+         AND (`a` > 1 OR `a` = 1 AND (`b` < 2)) AND (`a` < 3 OR `a` = 3 AND (`b` >= 4)) \
+         ORDER BY `a`,`b` DESC LIMIT 10"
+        );
+    }
+
+    #[test]
+    fn text_is_compared_under_its_collation_and_prefix() {
+        assert_eq!(
+            query("a TEXT, PRIMARY KEY (a(4))", &[Cell::Text(b"it's")], &[]),
+            "SELECT `a` FROM `shop`.`t` WHERE TRUE \
+         AND (LEFT(`a`, 4) > LEFT(CONVERT('it''s' USING utf8mb4) COLLATE utf8mb4_bin, 4)) \
+         ORDER BY LEFT(`a`, 4) LIMIT 10"
+        );
+    }
+
+    #[test]
+    fn an_enum_is_bounded_by_the_numbers_of_its_labels() {
+        // The number past the last label matches nothing, and keeps the list from being empty.
+        let query = query("a ENUM('z', 'm', 'a') PRIMARY KEY", &[Cell::Text(b"z")], &[Cell::Text(b"m")]);
+        assert!(query.contains("(`a` IN (2, 3, 4)) AND (`a` IN (0, 1, 2, 4))"), "{query}");
+    }
+
+    #[test]
+    fn row_numbers_count_from_one() {
+        let query = Select::new(&table("a INT PRIMARY KEY, b INT")).key_of_row(&KeyRange::default(), 100);
+        assert_eq!(query, b"SELECT `a` FROM `shop`.`t` WHERE TRUE ORDER BY `a` LIMIT 99, 1");
     }
 }

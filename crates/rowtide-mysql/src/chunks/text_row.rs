@@ -5,7 +5,7 @@ use crate::cursor::{Cursor, Malformed, Parsed, big_endian};
 use crate::values::write_integer;
 use rowtide_core::{Cell, ColumnType, Encoding, RowWriter, is_number, write_double};
 
-/// The session must have `character_set_results=binary`.
+/// Appends the row's cells. The session must have `character_set_results=binary`, so that text comes as stored.
 #[inline]
 pub(super) fn push_row(out: &mut Vec<u8>, mut row: Cursor<'_>, columns: &[(&ColumnType, &Charset)]) -> Parsed<()> {
     for (kind, charset) in columns {
@@ -42,4 +42,39 @@ fn without_zerofill(mut digits: &[u8]) -> Parsed<&[u8]> {
         digits = &digits[1..];
     }
     if is_number(digits) { Ok(digits) } else { Err(Malformed) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::shown;
+    use rowtide_core::Row;
+
+    fn cell(kind: &str, field: &[u8]) -> Parsed<String> {
+        let row = [&[field.len() as u8], field].concat();
+        let mut out = Vec::new();
+        push_row(&mut out, Cursor(&row), &[(&ColumnType::parse(kind).unwrap(), &Charset::Utf8)])?;
+        Ok(shown(Row(&out)))
+    }
+
+    #[test]
+    fn fields_take_the_form_that_the_log_gives() {
+        for (kind, field, text) in [
+            ("int unsigned", &b"000042"[..], "42"),
+            ("year", b"0000", "0"),
+            ("decimal(8,2)", b"000000.05", "0.05"),
+            ("bit(10)", &[1, 2], "258"),
+            ("double", b"16777216", "16777216.0"),
+            ("varbinary(4)", b"42", "0x3432"),
+        ] {
+            assert_eq!(cell(kind, field).as_deref(), Ok(text));
+        }
+    }
+
+    #[test]
+    fn text_in_a_numeric_column_is_refused() {
+        for kind in ["int", "decimal(8,2)", "double"] {
+            assert_eq!(cell(kind, b"1 OR 1"), Err(Malformed), "{kind}");
+        }
+    }
 }

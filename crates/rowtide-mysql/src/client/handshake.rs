@@ -1,4 +1,4 @@
-//! The greeting, the switch to TLS, and authentication.
+//! Logs in on a new connection: reads the greeting, switches to TLS, and authenticates.
 
 use super::wire::Wire;
 use super::{Login, SslMode, server_error};
@@ -61,7 +61,7 @@ fn cannot_authenticate(why: impl Display) -> Error {
         .fix("use an account with caching_sha2_password or mysql_native_password")
 }
 
-/// Returns the server's version.
+/// Logs in, and returns the server's version. `host` is the name that its certificate is checked against.
 pub(super) fn log_in(wire: &mut Wire, login: &Login, host: &str) -> Result<String> {
     let packet = wire.packet()?;
     if packet.first() == Some(&0xff) {
@@ -92,7 +92,8 @@ pub(super) fn log_in(wire: &mut Wire, login: &Login, host: &str) -> Result<Strin
         _ => AuthPlugin::MysqlNativePassword,
     };
     let (mut method, answer) = begin(&plugin, &secrets, login)?;
-    let (user, database) = (Some(login.user.as_bytes()), None::<&[u8]>);
+    let user = Some(login.user.as_bytes());
+    let database = None::<&[u8]>;
     let response =
         HandshakeResponse::new(answer.data(), (8, 0, 0), user, database, Some(plugin), capabilities, None, MAX_PACKET);
     wire.reply(&serialized(&response))?;
@@ -115,6 +116,7 @@ pub(super) fn log_in(wire: &mut Wire, login: &Login, host: &str) -> Result<Strin
     }
 }
 
+/// Starts an authentication method, and gives its first answer.
 fn begin(plugin: &AuthPlugin<'_>, secrets: &Secrets<'_>, login: &Login) -> Result<(AuthProc, Response)> {
     let exposes_password = matches!(plugin, AuthPlugin::MysqlClearPassword | AuthPlugin::MysqlOldPassword);
     if exposes_password && login.tls.mode < SslMode::Required {

@@ -1,4 +1,4 @@
-//! A thin, blocking client that hands out rows and events as raw bytes.
+//! A small blocking client for MySQL's text protocol. Rows and events are lent out as raw bytes, without a copy.
 
 mod handshake;
 mod wire;
@@ -20,33 +20,42 @@ const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, 
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
     sql_quote_show_create = 1, wait_timeout = 2147483, net_write_timeout = 2147483";
 
-/// Has no `Debug`, so that the password cannot reach a log.
+/// How to log in to a server. It has no `Debug`, so that the password cannot reach a log.
 #[derive(Clone, Default, PartialEq)]
 pub struct Login {
+    /// The account's user name, without a host part.
     pub user: String,
+    /// The password in plain text. It is empty for an account that has none.
     pub password: String,
+    /// Whether to use TLS, and how far to check the server's certificate.
     pub tls: TlsOptions,
 }
 
-/// A row of a small result.
+/// One row of a query's result. Each field is the server's text, or `None` for NULL.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Record(pub Vec<Option<Vec<u8>>>);
 
 impl Record {
+    /// The field at `index`. `None` if it is NULL, or if the row has no such field.
     pub fn bytes(&self, index: usize) -> Option<&[u8]> {
         self.0.get(index)?.as_deref()
     }
 
-    /// Empty for NULL.
+    /// The field as text, with invalid UTF-8 replaced. It is empty if the field is NULL or missing.
     pub fn text(&self, index: usize) -> String {
         lossy(self.bytes(index).unwrap_or_default())
     }
 
+    /// The field, parsed. `None` if it is NULL, missing, or not a `T`.
     pub fn number<T: FromStr>(&self, index: usize) -> Option<T> {
         self.text(index).parse().ok()
     }
 }
 
+/// One logged-in session.
+///
+/// Whatever the server's defaults are, it uses `utf8mb4`, UTC, autocommit, READ COMMITTED and `NO_BACKSLASH_ESCAPES`.
+/// It never reconnects: after the connection has failed, open another.
 pub struct Connection {
     wire: Wire,
     version: String,
@@ -57,12 +66,16 @@ pub struct Connection {
 /// What a statement without a result has done.
 #[derive(Clone, Debug)]
 pub struct Outcome {
+    /// The number of affected rows. ON DUPLICATE KEY UPDATE counts a changed row twice, and an unchanged one not at
+    /// all.
     pub affected: u64,
-    /// The server's own account, such as `Records: 3  Duplicates: 1  Warnings: 0`.
+    /// The server's own summary, such as `Records: 3  Duplicates: 1  Warnings: 0`. Many statements have none.
     pub summary: String,
 }
 
 impl Connection {
+    /// Connects, logs in and sets up the session. Only that has a timeout: later reads wait for ever, unless
+    /// [`Connection::set_timeout`] is called.
     pub fn open(host: &Host, login: &Login) -> Result<Self> {
         let mut wire = Wire::new(connect(host)?);
         wire.set_timeout(Some(CONNECT_TIMEOUT));
@@ -84,35 +97,40 @@ impl Connection {
         Ok(connection)
     }
 
-    /// As a GRANT names it.
+    /// The account that the server matched, quoted for a GRANT statement: `'user'@'host'`.
     pub fn account(&self) -> &str {
         &self.account
     }
 
+    /// The version from the server's greeting, such as `8.4.2` or `11.4.3-MariaDB`.
     pub fn version(&self) -> &str {
         &self.version
     }
 
-    /// The first two numbers of the version.
+    /// The major and minor version, such as `[8, 4]`. MySQL's and MariaDB's cannot be compared.
     pub fn series(&self) -> [u32; 2] {
         let mut numbers = self.version.split('.').map(|number| number.parse().unwrap_or(0));
         [numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)]
     }
 
+    /// Whether the server calls itself MariaDB in its version.
     pub fn is_mariadb(&self) -> bool {
         self.version.contains("MariaDB")
     }
 
-    /// How long the server may stay silent before the connection counts as dropped.
+    /// Sets how long a read may wait before the connection counts as dropped. `None` waits for ever. Writes have no
+    /// timeout.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.wire.set_timeout(timeout);
     }
 
+    /// Runs one or more statements as [`Connection::query`] does, and discards their rows.
     pub fn execute(&mut self, sql: impl AsRef<[u8]>) -> Result<()> {
         self.query(sql).map(drop)
     }
 
-    /// Runs one or more statements, and returns the rows of all their results.
+    /// Runs one or more statements, and returns the rows of all their results, which must fit in memory. The first
+    /// statement that fails ends the run, and its error has the server's code.
     pub fn query(&mut self, sql: impl AsRef<[u8]>) -> Result<Vec<Record>> {
         self.send_query(sql.as_ref())?;
         let mut records = Vec::new();
@@ -133,12 +151,12 @@ impl Connection {
         Ok(records)
     }
 
-    /// One for each statement of the last query that had no result.
+    /// What each statement of the last query did, leaving out those that had a result.
     pub fn outcomes(&self) -> &[Outcome] {
         &self.outcomes
     }
 
-    /// The first row, or an empty one.
+    /// Runs a query, and returns its first row. If it has none, the record is empty, and all its fields read as NULL.
     pub fn first(&mut self, sql: impl AsRef<[u8]>) -> Result<Record> {
         Ok(self.query(sql)?.into_iter().next().unwrap_or_default())
     }
@@ -159,7 +177,9 @@ impl Connection {
         let columns = match self.packet()? {
             [0x00, fields @ ..] => {
                 let mut fields = Cursor(fields);
-                let (affected, _insert_id, status) = (fields.packed()?, fields.packed()?, fields.le(2)?);
+                let affected = fields.packed()?;
+                let _insert_id = fields.packed()?;
+                let status = fields.le(2)?;
                 let summary = lossy(fields.0.get(2..).unwrap_or_default());
                 self.outcomes.push(Outcome { affected, summary });
                 return Ok(Some(status));
@@ -170,6 +190,7 @@ impl Connection {
         Ok(None)
     }
 
+    /// Reads the next row of the current result, or its end.
     #[inline]
     pub(crate) fn row(&mut self) -> Result<Next<'_>> {
         Ok(match self.packet()? {
@@ -178,6 +199,7 @@ impl Connection {
         })
     }
 
+    /// Reads the next packet. An error packet becomes an error.
     #[inline]
     pub(crate) fn packet(&mut self) -> Result<&[u8]> {
         match self.wire.packet()? {
@@ -207,6 +229,7 @@ impl Connection {
     }
 }
 
+/// What follows in a result.
 pub(crate) enum Next<'a> {
     Row(Cursor<'a>),
     End { status: u64 },

@@ -1,4 +1,4 @@
-//! Packets over a socket. They are lent out of the read buffer, so a row or an event is never copied here.
+//! Sends and receives packets on a socket. They are lent out of the read buffer, so a row or an event is not copied.
 
 use crate::cursor::little_endian;
 use rowtide_core::{Error, Result};
@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 const HEADER: usize = 4;
-/// A packet of this size goes on in the next.
+/// A packet of this size is continued in the next one.
 const FRAGMENT: usize = 0xff_ffff;
 const BUFFER_BYTES: usize = 256 << 10;
 /// No server sends more: a gigabyte, and an event's header.
@@ -37,6 +37,7 @@ impl Socket {
     }
 }
 
+/// A socket with its read buffer, and the sequence number of the current exchange.
 pub(super) struct Wire {
     socket: Socket,
     buffer: Vec<u8>,
@@ -50,6 +51,7 @@ pub(super) struct Wire {
     socket_timeout: Option<Duration>,
 }
 
+/// Turns a socket's error into one that asks for a retry.
 pub(super) fn dropped(error: io::Error) -> Error {
     match error.kind() {
         ErrorKind::UnexpectedEof => Error::retry("the server closed the connection"),
@@ -91,6 +93,7 @@ impl Wire {
         self.send(&[code], body)
     }
 
+    /// Sends the next packet of the current exchange.
     pub fn reply(&mut self, body: &[u8]) -> Result<()> {
         self.send(&[], body)
     }
@@ -106,7 +109,8 @@ impl Wire {
             if head.len() + part.len() < FRAGMENT {
                 return Ok(());
             }
-            (head, body) = (&[], rest);
+            head = &[];
+            body = rest;
         }
     }
 
@@ -178,6 +182,7 @@ impl Wire {
         Ok(length)
     }
 
+    /// Reads the next packet, joined from its fragments if it has several.
     #[inline]
     pub fn packet(&mut self) -> Result<&[u8]> {
         let length = self.take_header()?;

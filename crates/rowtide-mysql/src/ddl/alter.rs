@@ -1,6 +1,6 @@
-//! The clauses of ALTER TABLE, and the elements of CREATE TABLE, which are read as if they were added.
+//! Parses the clauses of ALTER TABLE. The elements of CREATE TABLE are parsed here too, as if they were added.
 
-use super::column::{Alphabet, Definition};
+use super::column::{CharsetClause, Definition};
 use super::parser::Parser;
 use super::token::Token;
 
@@ -66,6 +66,7 @@ const HARMLESS_OPTIONS: [&str; 22] = [
 /// The engines that keep the rows that they are given, and no others.
 const PLAIN_ENGINES: [&str; 6] = ["innodb", "myisam", "aria", "memory", "heap", "rocksdb"];
 
+/// One column of a PRIMARY KEY clause.
 #[derive(Clone, Debug)]
 pub struct KeyColumn {
     pub(super) name: String,
@@ -73,55 +74,73 @@ pub struct KeyColumn {
     pub(super) descending: bool,
 }
 
+/// One clause of ALTER TABLE, or one element of CREATE TABLE, for [`follow`](super::follow()) to apply.
 #[derive(Clone, Debug)]
 pub enum Alteration {
+    /// ADD COLUMN, or a column of a new table.
     Add {
+        /// The new column.
         column: Definition,
+        /// Whether it said IF NOT EXISTS, so that an existing column of that name stays as it is.
         if_missing: bool,
     },
+    /// DROP COLUMN.
     Drop {
+        /// The column's name before the statement.
         name: String,
+        /// Whether it said IF EXISTS, so that a missing column is no error.
         if_exists: bool,
     },
+    /// CHANGE COLUMN or MODIFY COLUMN, which replace a column's whole definition.
     Change {
+        /// The column's name before the statement.
         name: String,
+        /// Its new definition, which may have another name.
         column: Definition,
+        /// Whether it said IF EXISTS, so that a missing column is no error.
         if_exists: bool,
     },
+    /// RENAME COLUMN, which changes nothing but the name.
     Rename {
+        /// The column's name before the statement.
         name: String,
+        /// Its new name.
         to: String,
+        /// Whether it said IF EXISTS, so that a missing column is no error.
         if_exists: bool,
     },
-    /// Empty if the primary key is dropped.
+    /// The table gets this primary key. The list is empty if the primary key is dropped.
     PrimaryKey(Vec<KeyColumn>),
+    /// A unique index is added. MariaDB may keep that in a hidden column, which then appears in the log.
     AddUnique,
     /// The index of this name is dropped or renamed.
     LoseIndex(String),
-    /// ALTER COLUMN, or the like for an index or a check.
+    /// ALTER COLUMN on the column of this name. ALTER INDEX and ALTER CHECK also land here, to no effect.
     SetDefault(String),
-    DefaultAlphabet(Alphabet),
+    /// The table's default character set or collation changes. Existing columns keep theirs.
+    DefaultCharset(CharsetClause),
+    /// Rows change with no events in the log, as with DROP PARTITION.
     ChangeRows,
-    /// It goes with a clause that cannot be done in place.
+    /// Marks a clause that MySQL may carry out by copying the table, and not in place.
     CopyTable,
 }
 
 impl Alteration {
-    /// False for those that leave the columns and the key as they are.
+    /// Whether it is a clause that adds, drops, changes or renames a column, or changes the primary key.
     pub fn reshapes(&self) -> bool {
         !matches!(
             self,
             Self::AddUnique
                 | Self::LoseIndex(_)
                 | Self::SetDefault(_)
-                | Self::DefaultAlphabet(_)
+                | Self::DefaultCharset(_)
                 | Self::ChangeRows
                 | Self::CopyTable
         )
     }
 }
 
-/// `None` if any clause is unknown to us.
+/// Parses all clauses of an ALTER TABLE. `None` if any is not understood.
 pub(super) fn clauses(parser: Parser<'_>) -> Option<Vec<Alteration>> {
     let mut found = Vec::new();
     for mut item in parser.items() {
@@ -172,7 +191,8 @@ fn clause(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
             column: Definition::parse(item.name()?, item)?,
         },
         () if item.eat("MODIFY") => {
-            let (if_exists, name) = (if_exists(item), item.name()?);
+            let if_exists = if_exists(item);
+            let name = item.name()?;
             Alteration::Change { if_exists, column: Definition::parse(name.clone(), item)?, name }
         }
         () if item.eat("RENAME COLUMN") => Alteration::Rename {
@@ -201,7 +221,7 @@ fn addition(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
     }
 }
 
-/// A column, key or constraint.
+/// Parses a column, a key or a constraint.
 pub(super) fn element(item: &mut Parser<'_>, if_missing: bool, found: &mut Vec<Alteration>) -> Option<()> {
     if item.eat("CONSTRAINT") && !item.sees_any(&INDEX_WORDS) && !item.sees_any(&["PRIMARY KEY"]) {
         item.name()?;
@@ -226,17 +246,17 @@ fn key_column(mut item: Parser<'_>) -> Option<KeyColumn> {
     item.is_done().then_some(KeyColumn { name, prefix, descending })
 }
 
-/// Table options, with or without commas between them.
+/// Parses table options, with or without commas between them.
 pub(super) fn options(item: &mut Parser<'_>, found: &mut Vec<Alteration>) -> Option<()> {
-    let mut alphabet = Alphabet::default();
+    let mut charset_clause = CharsetClause::default();
     while !item.is_done() && !item.sees_any(&HARMLESS) {
         match () {
-            () if item.eat("DEFAULT") || item.eat_symbol(',') || alphabet.eat(item) => {}
+            () if item.eat("DEFAULT") || item.eat_symbol(',') || charset_clause.eat(item) => {}
             () if item.eat("ENGINE") => drop(item.setting().filter(|engine| PLAIN_ENGINES.contains(&engine.as_str()))?),
             () if item.eat_any(&HARMLESS_OPTIONS) => drop(item.setting()?),
             () => return None,
         }
     }
-    found.extend((alphabet != Alphabet::default()).then_some(Alteration::DefaultAlphabet(alphabet)));
+    found.extend((charset_clause != CharsetClause::default()).then_some(Alteration::DefaultCharset(charset_clause)));
     Some(())
 }

@@ -1,4 +1,4 @@
-//! A column's definition.
+//! Parses a column's definition, as CREATE TABLE and ALTER TABLE spell it.
 
 use super::parser::Parser;
 use super::token::Token;
@@ -35,6 +35,7 @@ const SYNONYMS: [(&str, &str); 25] = [
     ("BOOLEAN", "bool"),
 ];
 
+/// Where a FIRST or AFTER clause puts a column.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Place {
     First,
@@ -43,12 +44,12 @@ pub enum Place {
 
 /// A character set and a collation, either of which may be left out.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Alphabet {
+pub struct CharsetClause {
     charset: Option<String>,
     collation: Option<String>,
 }
 
-impl Alphabet {
+impl CharsetClause {
     /// Takes one such clause, if it comes next.
     pub(super) fn eat(&mut self, parser: &mut Parser<'_>) -> bool {
         if parser.eat_any(&["CHARACTER SET", "CHAR SET", "CHARSET"]) {
@@ -73,14 +74,17 @@ impl Alphabet {
     }
 }
 
+/// A column as a statement defines it. Its type is not final until the table's default collation is known.
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
     pub(super) name: String,
     parts: TypeParts,
-    alphabet: Alphabet,
+    charset_clause: CharsetClause,
+    /// Whether it has the BINARY attribute, which picks the character set's `_bin` collation.
     binary_collation: bool,
     pub(super) traits: ColumnTraits,
-    pub(super) said_null: bool,
+    /// Whether it was declared NULL in so many words, which matters for a TIMESTAMP.
+    pub(super) explicit_null: bool,
     pub(super) default: Option<Literal>,
     pub(super) primary: bool,
     pub(super) unique: bool,
@@ -88,7 +92,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// `None` if anything in it is unknown to us.
+    /// Parses all that follows the column's name. `None` if any of it is not understood.
     pub(super) fn parse(name: String, parser: &mut Parser<'_>) -> Option<Self> {
         let mut definition = Self { name, ..Self::default() };
         definition.parse_type(parser)?;
@@ -100,7 +104,7 @@ impl Definition {
 
     fn parse_type(&mut self, parser: &mut Parser<'_>) -> Option<()> {
         if parser.eat("NATIONAL") | parser.sees_any(&["NCHAR", "NVARCHAR"]) {
-            self.alphabet.charset = Some("utf8mb3".into());
+            self.charset_clause.charset = Some("utf8mb3".into());
         }
         let synonym = SYNONYMS.iter().find(|(phrase, _)| parser.eat(phrase));
         let name = synonym.map(|(_, name)| (*name).to_owned()).or_else(|| parser.setting())?;
@@ -120,12 +124,14 @@ impl Definition {
                 "tinyint"
             }
             ("serial", _) => {
-                (parts.unsigned, self.traits.required, self.traits.auto_increment, self.unique) =
-                    (true, true, true, true);
+                parts.unsigned = true;
+                self.traits.required = true;
+                self.traits.auto_increment = true;
+                self.unique = true;
                 "bigint"
             }
             ("json", _) if session.dialect.mariadb => {
-                self.alphabet.collation = Some("utf8mb4_bin".into());
+                self.charset_clause.collation = Some("utf8mb4_bin".into());
                 "longtext"
             }
             ("real", _) if session.has_mode(mode::REAL_AS_FLOAT) => "float",
@@ -140,16 +146,25 @@ impl Definition {
 
     fn parse_attribute(&mut self, parser: &mut Parser<'_>) -> Option<()> {
         match () {
-            () if self.alphabet.eat(parser) => {}
+            () if self.charset_clause.eat(parser) => {}
             () if parser.eat_any(&["UNSIGNED", "ZEROFILL"]) => self.parts.unsigned = true,
             () if parser.eat("BINARY") => self.binary_collation = true,
             () if parser.eat("NOT NULL") => self.traits.required = true,
-            () if parser.eat("NULL") => (self.traits.required, self.said_null) = (false, true),
+            () if parser.eat("NULL") => {
+                self.traits.required = false;
+                self.explicit_null = true;
+            }
             () if parser.eat("DEFAULT") => self.default = Some(Literal::parse(parser)?),
             () if parser.eat("ON UPDATE") => drop(Literal::parse(parser)?),
-            () if parser.eat("AUTO_INCREMENT") => (self.traits.auto_increment, self.traits.required) = (true, true),
+            () if parser.eat("AUTO_INCREMENT") => {
+                self.traits.auto_increment = true;
+                self.traits.required = true;
+            }
             () if parser.eat_any(&["UNIQUE KEY", "UNIQUE"]) => self.unique = true,
-            () if parser.eat_any(&["PRIMARY KEY", "KEY"]) => (self.primary, self.traits.required) = (true, true),
+            () if parser.eat_any(&["PRIMARY KEY", "KEY"]) => {
+                self.primary = true;
+                self.traits.required = true;
+            }
             () if parser.eat_any(&["GENERATED ALWAYS AS", "AS"]) => {
                 self.traits.generated = parser.group().map(|_| true)?
             }
@@ -177,7 +192,7 @@ impl Definition {
 
     /// The column's type, in a table with this default collation.
     pub(super) fn kind(&self, default: Option<&Collation>, dialect: &Dialect) -> Option<ColumnType> {
-        let mut collation = self.alphabet.resolve(default, dialect);
+        let mut collation = self.charset_clause.resolve(default, dialect);
         if self.binary_collation && collation != Some(Collation::binary()) {
             collation = Collation::new(&format!("{}_bin", collation?.charset()));
         }
@@ -188,12 +203,54 @@ impl Definition {
         ColumnType::from_parts(parts)
     }
 
-    /// FLOAT(M,D) and DOUBLE(M,D) round what they are given, which their `ColumnType` does not show.
+    /// Whether it is a FLOAT(M,D) or DOUBLE(M,D). Those round what they are given, which their `ColumnType` does not
+    /// show.
     pub(super) fn rounds(&self) -> bool {
         matches!(self.parts.name.as_str(), "float" | "double") && self.parts.sizes.len() == 2
     }
 
     pub(super) fn is_unsigned(&self) -> bool {
         self.parts.unsigned
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ddl::parse_catalog_type;
+    use crate::fixtures::dialect;
+
+    fn kind(text: &str, mariadb: bool) -> Option<String> {
+        parse_catalog_type(text, Collation::new("utf8mb4_general_ci"), &dialect(mariadb)).map(|kind| kind.to_string())
+    }
+
+    #[test]
+    fn each_spelling_gives_the_type_that_the_server_makes_of_it() {
+        for (text, canonical) in [
+            ("BOOLEAN", "tinyint(1)"),
+            ("SERIAL", "bigint unsigned"),
+            ("INTEGER(6) ZEROFILL", "int unsigned"),
+            ("NUMERIC(5)", "decimal(5,0)"),
+            ("REAL", "double"),
+            ("FLOAT(24)", "float"),
+            ("FLOAT(25)", "double"),
+            ("LONG VARBINARY", "mediumblob"),
+            ("NATIONAL CHARACTER VARYING(5)", "varchar(5) collate utf8mb3_general_ci"),
+            ("VARCHAR(5) BINARY", "varchar(5) collate utf8mb4_bin"),
+            ("VARCHAR(5) CHARACTER SET binary", "varbinary(5)"),
+            ("TEXT CHARSET utf8mb4", "text collate utf8mb4_0900_ai_ci"),
+            (r"ENUM('a  ', 'it\'s')", "enum('a','it''s') collate utf8mb4_general_ci"),
+            ("JSON", "json"),
+        ] {
+            assert_eq!(kind(text, false).as_deref(), Some(canonical), "{text}");
+        }
+        assert_eq!(kind("JSON", true).as_deref(), Some("longtext collate utf8mb4_bin"));
+    }
+
+    #[test]
+    fn what_only_the_server_can_settle_is_not_guessed() {
+        for text in ["TEXT(100)", "VARCHAR(5) COLLATE unheard_of", "INT SPARKLING", "MONEY"] {
+            assert_eq!(kind(text, false), None, "{text}");
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! The value that the rows of a table take when a column is added.
+//! Works out a new column's fill: the value that the existing rows take when it is added.
+//!
+//! A wrong fill would corrupt a target unnoticed, so anything in doubt is left to a snapshot.
 
 use super::column::Definition;
 use super::parser::Parser;
@@ -7,13 +9,14 @@ use super::{Session, mode};
 use crate::values::Temporal;
 use rowtide_core::{Cell, Column, ColumnType, Encoding, Key, is_number, write_double};
 
+/// The value of a DEFAULT clause.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Literal {
     Null,
     Number(String),
     Text(String),
     Bytes(Vec<u8>),
-    /// Only the server can work it out.
+    /// Anything that only the server can evaluate, such as `NOW()`.
     Expression,
 }
 
@@ -56,11 +59,12 @@ impl Literal {
     }
 }
 
-/// `None` unless we are sure. `Some(None)` is NULL.
+/// The cell that existing rows take. `Some(None)` is NULL, and `None` means that it is not certain.
 pub(super) fn fill(definition: &Definition, column: &Column, session: &Session<'_>) -> Option<Option<Key>> {
-    let (kind, traits) = (&column.kind, &column.traits);
+    let kind = &column.kind;
+    let traits = &column.traits;
     let server_decides =
-        matches!(kind, ColumnType::Timestamp(_)) && !session.explicit_timestamp_defaults && !definition.said_null;
+        matches!(kind, ColumnType::Timestamp(_)) && !session.explicit_timestamp_defaults && !definition.explicit_null;
     if traits.generated || traits.auto_increment || session.has_mode(mode::EMPTY_IS_NULL) {
         return None;
     }
@@ -157,10 +161,13 @@ fn converted(literal: &Literal, kind: &ColumnType, session: &Session<'_>) -> Opt
 
 const ZERO_DATETIME: &str = "0000-00-00 00:00:00";
 
+/// Pads a decimal to `scale` digits. `None` if it would have to be rounded.
 fn decimal(text: &str, scale: u8) -> Option<String> {
     let (sign, digits) = text.strip_prefix('-').map_or(("", text), |digits| ("-", digits));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let (whole, fraction, scale) = (whole.trim_start_matches('0'), fraction.trim_end_matches('0'), usize::from(scale));
+    let whole = whole.trim_start_matches('0');
+    let fraction = fraction.trim_end_matches('0');
+    let scale = usize::from(scale);
     let sign = if whole.is_empty() && fraction.is_empty() { "" } else { sign };
     let exact = fraction.len() <= scale && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
     exact.then(|| format!("{sign}{whole:0>1}{}{fraction:0<scale$}", if scale > 0 { "." } else { "" }))
@@ -175,7 +182,7 @@ fn fitted(text: &str, zero: &str, least: usize, digits: u8) -> Option<String> {
     (same_form && whole).then(|| format!("{text}{}", &form[text.len()..]))
 }
 
-/// Only the server knows the rules of a zone with a name.
+/// Converts a time from a zone that is an offset. `None` for a named zone, whose rules only the server knows.
 fn in_utc(local: &str, zone: Option<&str>) -> Option<String> {
     if local.starts_with(ZERO_DATETIME) {
         return Some(local.to_owned());

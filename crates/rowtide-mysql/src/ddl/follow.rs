@@ -9,17 +9,21 @@ use rowtide_core::{Column, ColumnType, KeyPart, Schema};
 
 const MAX_COLUMNS: usize = 4096;
 
+/// What a statement has made of a table.
 #[derive(Debug)]
 pub struct Followed {
-    /// Columns that stay keep their ids.
+    /// The new schema. Columns that stay keep their ids, and the generation and revision are still the old ones.
     pub schema: Schema,
-    /// Whether rows may have changed in a way that the two schemas do not tell.
+    /// Whether the key has changed, or rows may have in a way that the two schemas do not tell. A snapshot is then
+    /// needed.
     pub rewritten: bool,
-    /// Whether a few TIMESTAMPs may have moved, with all else as it was.
+    /// Whether TIMESTAMPs in the hour that repeats when clocks go back may have moved, because MySQL copied the table
+    /// by way of local time.
     pub shifted: bool,
 }
 
-struct Follower<'a> {
+/// A schema to which one statement's clauses are being applied.
+struct SchemaEditor<'a> {
     old: &'a Schema,
     alterations: &'a [Alteration],
     session: &'a Session<'a>,
@@ -28,23 +32,26 @@ struct Follower<'a> {
     new_key: Option<Vec<KeyColumn>>,
 }
 
-/// `None` if the alterations do not make sense for this schema.
+/// Applies one statement's clauses to a schema. For CREATE TABLE, `old` has nothing but a name and a default collation.
+///
+/// `None` if the result is not certain, so that the catalog must be asked: a clause names a missing column, say, or the
+/// table is left without a key.
 pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -> Option<Followed> {
     let changes_anything = alterations.iter().any(|alteration| !matches!(alteration, Alteration::CopyTable));
     if old.traits.row_end.is_some() && changes_anything || alterations.len() > 2 * MAX_COLUMNS {
         return None;
     }
-    let mut follower = Follower { old, alterations, session, new: old.clone(), rewritten: false, new_key: None };
-    alterations.iter().try_for_each(|alteration| follower.alter_table(alteration))?;
+    let mut editor = SchemaEditor { old, alterations, session, new: old.clone(), rewritten: false, new_key: None };
+    alterations.iter().try_for_each(|alteration| editor.alter_table(alteration))?;
     // The server first changes the old columns, all under their old names, and then places and adds columns.
-    alterations.iter().try_for_each(|alteration| follower.alter_old_column(alteration))?;
-    alterations.iter().try_for_each(|alteration| follower.place_column(alteration))?;
-    let mut followed = follower.finish()?;
+    alterations.iter().try_for_each(|alteration| editor.alter_old_column(alteration))?;
+    alterations.iter().try_for_each(|alteration| editor.place_column(alteration))?;
+    let mut followed = editor.finish()?;
     followed.schema.remember_names(old, true);
     Some(followed)
 }
 
-/// For a type that is the same or wider: whether its values are stored as before.
+/// Whether values are stored as before, for a type that is the same or wider.
 fn grows_in_place(old: &ColumnType, new: &ColumnType, dialect: &Dialect) -> bool {
     use ColumnType::{Enum, Set, VarBinary, VarChar};
     match (old, new) {
@@ -63,23 +70,22 @@ fn grows_in_place(old: &ColumnType, new: &ColumnType, dialect: &Dialect) -> bool
     }
 }
 
-impl Follower<'_> {
+impl SchemaEditor<'_> {
+    /// Applies what a clause does to the table as a whole.
     fn alter_table(&mut self, alteration: &Alteration) -> Option<()> {
         let dialect = self.session.dialect;
         match alteration {
-            Alteration::DefaultAlphabet(alphabet) => {
-                self.new.traits.collation = Some(alphabet.resolve(self.new.traits.collation.as_ref(), dialect)?);
+            Alteration::DefaultCharset(charset_clause) => {
+                self.new.traits.collation = Some(charset_clause.resolve(self.new.traits.collation.as_ref(), dialect)?);
             }
             Alteration::PrimaryKey(columns) if self.new_key.is_none() || !columns.is_empty() => {
                 self.new_key = Some(columns.clone())
             }
             Alteration::ChangeRows => self.rewritten = true,
             // From here on, rows may share their key.
-            Alteration::LoseIndex(name) if self.old.traits.key_index.as_ref().is_some_and(|key| key.to_lowercase() == name.to_lowercase()) => return None,
+            Alteration::LoseIndex(name) if self.is_key_index(name) => return None,
             // MariaDB fills a column with the default that it has at the statement's end.
-            Alteration::SetDefault(name) if self.alterations.iter().any(|other| matches!(other, Alteration::Add { column, .. } if column.name.to_lowercase() == name.to_lowercase())) => {
-                self.rewritten = true;
-            }
+            Alteration::SetDefault(name) if self.adds_column(name) => self.rewritten = true,
             // MariaDB keeps a long unique key in a hidden column.
             Alteration::AddUnique => self.new.traits.hidden_columns |= dialect.mariadb,
             Alteration::Add { column, .. } | Alteration::Change { column, .. } => {
@@ -91,6 +97,18 @@ impl Follower<'_> {
             _ => {}
         }
         Some(())
+    }
+
+    /// Whether this is the unique index that stands in for a primary key.
+    fn is_key_index(&self, name: &str) -> bool {
+        self.old.traits.key_index.as_ref().is_some_and(|key| key.to_lowercase() == name.to_lowercase())
+    }
+
+    fn adds_column(&self, name: &str) -> bool {
+        self.alterations.iter().any(|alteration| match alteration {
+            Alteration::Add { column, .. } => column.name.to_lowercase() == name.to_lowercase(),
+            _ => false,
+        })
     }
 
     /// The place in the new schema of the column that had this name.
@@ -109,7 +127,8 @@ impl Follower<'_> {
         let Some(place) = self.place_of_old(name) else { return if_exists.then_some(()) };
         match alteration {
             Alteration::Change { column: definition, .. } => {
-                let (earlier, mut column) = (&self.new.columns[place], self.column(definition)?);
+                let earlier = &self.new.columns[place];
+                let mut column = self.column(definition)?;
                 column.succeed(earlier);
                 if self.old.key_columns().any(|key| key.id == column.id) {
                     // Only a primary key makes its columns NOT NULL by itself.
@@ -137,7 +156,8 @@ impl Follower<'_> {
                 let fill = fill(definition, &column, self.session);
                 self.rewritten |= fill.is_none();
                 self.new.traits.last_id += 1;
-                (column.id, column.fill) = (self.new.traits.last_id, fill.flatten());
+                column.id = self.new.traits.last_id;
+                column.fill = fill.flatten();
                 (column, definition.place.as_ref())
             }
             Alteration::Change { name, column: Definition { place: Some(place), .. }, .. } => {
@@ -168,11 +188,13 @@ impl Follower<'_> {
         }))
     }
 
+    /// Whether it is certain that no value changes when `old` is redefined as `new`.
     fn keeps_values(&self, old: &Column, new: &Column, definition: &Definition) -> bool {
-        let (session, retyped) = (self.session, old.kind != new.kind);
+        let session = self.session;
+        let retyped = old.kind != new.kind;
         let is_timestamp = matches!(new.kind, ColumnType::Timestamp(_));
         let required =
-            new.traits.required || (is_timestamp && !session.explicit_timestamp_defaults && !definition.said_null);
+            new.traits.required || (is_timestamp && !session.explicit_timestamp_defaults && !definition.explicit_null);
         // A strict session fails rather than change a value, except that NULL becomes the time.
         let may_coerce = !session.has_mode(mode::STRICT);
         let nulls_filled = required && !old.traits.required && (may_coerce || is_timestamp);

@@ -1,7 +1,8 @@
-//! Reads the statements in the log, far enough to say which tables they touch and, often, how.
+//! Parses the statements in the log, far enough to say which tables they touch and, often, how. It does no I/O.
 //!
-//! Nothing rests on this alone: whatever is not understood leads to a copy, and whatever is gets checked
-//! against each table map and against the catalog.
+//! [`Statement::parse`] classes a statement, and [`follow()`] applies its clauses to a schema. Correctness never rests
+//! on this alone. What is not understood leads to a snapshot, and what is understood is checked against each table map
+//! and against the catalog.
 
 mod alter;
 mod column;
@@ -10,6 +11,8 @@ mod follow;
 mod parser;
 mod references;
 mod statement;
+#[cfg(test)]
+mod tests;
 mod token;
 
 pub use alter::Alteration;
@@ -23,16 +26,22 @@ use parser::Parser;
 use rowtide_core::{Collation, ColumnType};
 use token::Token;
 
-/// The session in which a statement ran.
+/// The settings of the session in which a statement ran, as far as they change its meaning.
 #[derive(Clone, Copy, Debug)]
 pub struct Session<'a> {
+    /// The server that ran it.
     pub dialect: &'a Dialect,
+    /// The default database, to which unqualified table names belong. It is empty if there was none.
     pub database: &'a str,
+    /// The bits of `sql_mode`, as the log gives them.
     pub sql_mode: u64,
+    /// The session's `time_zone`, such as `+02:00` or `SYSTEM`. The log gives it only if the statement used it.
     pub time_zone: Option<&'a str>,
+    /// The value of `explicit_defaults_for_timestamp`. Without it, a TIMESTAMP is NOT NULL unless declared otherwise.
     pub explicit_timestamp_defaults: bool,
 }
 
+/// The bits of `sql_mode` that change what a definition means.
 mod mode {
     pub const REAL_AS_FLOAT: u64 = 1;
     pub const ANSI_QUOTES: u64 = 1 << 2;
@@ -45,7 +54,7 @@ mod mode {
 }
 
 impl<'a> Session<'a> {
-    /// The session in which the server prints definitions.
+    /// A session with no SQL modes, which is how the server prints definitions.
     pub fn plain(dialect: &'a Dialect, database: &'a str) -> Self {
         Self { dialect, database, sql_mode: 0, time_zone: None, explicit_timestamp_defaults: true }
     }
@@ -55,7 +64,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// A type as `information_schema.COLUMNS` prints it.
+/// Parses a `COLUMN_TYPE` of `information_schema.COLUMNS`, given the column's collation. `None` for an unknown type.
 pub fn parse_catalog_type(text: &str, collation: Option<Collation>, dialect: &Dialect) -> Option<ColumnType> {
     let session = Session::plain(dialect, "");
     let tokens: Vec<Token> = token::tokens(text, &session).collect();

@@ -1,9 +1,12 @@
-//! Reading tokens from the front. Nothing here recurses, so nesting costs no stack.
+//! The steps that the statement parsers share, which read tokens from the front of a slice.
+//!
+//! Nothing here recurses, so deep nesting costs no stack.
 
 use super::Session;
 use super::token::Token;
 use rowtide_core::TableName;
 
+/// The tokens that have not been read yet. Copy it to look ahead.
 #[derive(Clone, Copy)]
 pub(super) struct Parser<'a> {
     pub rest: &'a [Token],
@@ -37,6 +40,7 @@ impl<'a> Parser<'a> {
         phrases.iter().any(|phrase| self.eat(phrase))
     }
 
+    /// Whether one of the phrases comes next. It takes nothing.
     pub fn sees_any(&self, phrases: &[&str]) -> bool {
         let mut ahead = *self;
         ahead.eat_any(phrases)
@@ -67,7 +71,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// A name as the server stores those of tables and databases.
+    /// Takes the name of a table or a database, in the case in which the server stores it.
     pub fn stored_name(&mut self) -> Option<String> {
         self.name().map(|name| if self.session.dialect.folds_names { name.to_lowercase() } else { name })
     }
@@ -76,6 +80,7 @@ impl<'a> Parser<'a> {
         self.table_in(self.session.database)
     }
 
+    /// Takes a table's name, which belongs to `database` unless it names its own.
     pub fn table_in(&mut self, database: &str) -> Option<TableName> {
         self.eat_symbol('.');
         let first = self.stored_name()?;
@@ -86,14 +91,14 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// MariaDB's limit on the wait for a lock.
+    /// Skips MariaDB's `WAIT n` or `NOWAIT`.
     pub fn skip_wait(&mut self) {
         if !self.eat("NOWAIT") && self.eat("WAIT") {
             self.take();
         }
     }
 
-    /// The tokens up to the first `end` that is outside all parentheses, or else all of them.
+    /// Takes the tokens up to the first `end` outside all parentheses, or else all of them. Also says if `end` came.
     fn until(&mut self, end: char) -> (Self, bool) {
         let mut depth = 0_usize;
         let length = self.rest.iter().position(|token| {
@@ -107,7 +112,7 @@ impl<'a> Parser<'a> {
         (Self { rest: front, ..*self }, length.is_some())
     }
 
-    /// What the parentheses that come next hold.
+    /// Takes the parentheses that come next, and gives what they hold.
     pub fn group(&mut self) -> Option<Self> {
         let (inside, closed) = self.eat_symbol('(').then(|| self.until(')'))?;
         closed.then_some(inside)

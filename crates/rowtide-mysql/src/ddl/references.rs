@@ -1,28 +1,37 @@
+//! Finds the foreign keys in a statement that have an action, and so change rows that the log does not show.
+
 use super::Session;
 use super::parser::Parser;
 use super::token::Token;
 use rowtide_core::TableName;
 use serde::{Deserialize, Serialize};
 
-/// What a foreign key does to child rows.
+/// What a foreign key does to child rows when their parent row is deleted, or its key changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
+    /// RESTRICT or NO ACTION: child rows never change.
     Restrict,
+    /// Child rows are deleted with their parent, or take its new key.
     Cascade,
+    /// SET NULL or SET DEFAULT: child rows stay, and their referring columns change.
     Set,
 }
 
-/// A foreign key with an action.
+/// A foreign key, of which at least one action is not [`Action::Restrict`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
+    /// The table that it refers to.
     pub parent: TableName,
+    /// The names of the referenced columns in the parent. It is empty if the statement leaves them out.
     pub columns: Vec<String>,
+    /// What a delete of the parent row does.
     pub on_delete: Action,
+    /// What a change to the parent's referenced columns does.
     pub on_update: Action,
 }
 
-/// A parent without a database is in the child's `database`.
+/// Finds each REFERENCES clause that has an action. An unqualified parent is in the child's `database`.
 pub(super) fn find(tokens: &[Token], session: &Session<'_>, database: &str) -> Vec<Reference> {
     let clauses = tokens.split(|token| token.is("REFERENCES")).skip(1);
     let references = clauses.filter_map(|clause| parse(Parser::new(clause, session), database));

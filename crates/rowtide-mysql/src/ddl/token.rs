@@ -1,10 +1,14 @@
+//! Splits SQL into tokens as the server does, under the session's SQL modes.
+
 use super::{Session, mode};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token {
     /// A keyword, or a name without quotes.
     Word(String),
+    /// A name that was in backticks, or in double quotes under `ANSI_QUOTES`.
     Name(String),
+    /// A string literal, with its escapes resolved.
     Text(String),
     Number(String),
     /// `x'…'` or `0x…`, as its digits.
@@ -29,9 +33,11 @@ fn tokens_with_ends<'a>(text: &'a str, session: &'a Session<'a>) -> impl Iterato
     std::iter::from_fn(move || Some((lexer.next()?, text.len() - lexer.rest.len())))
 }
 
-/// The statement as others may see it: the CONNECTION of a federated table holds a password.
+/// The statement with the value of any CONNECTION option blanked, since a federated table's holds a password.
 pub fn without_secrets(text: &str, session: &Session<'_>) -> String {
-    let (mut shown, mut done, mut option_end) = (String::new(), 0, None);
+    let mut shown = String::new();
+    let mut done = 0;
+    let mut option_end = None;
     for (token, end) in tokens_with_ends(text, session) {
         match (&token, option_end.take()) {
             (Token::Symbol('='), Some(_)) => option_end = Some(end),
@@ -146,7 +152,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn quoted(&mut self, quote: char, escapes: bool) -> String {
-        let (mut characters, mut text) = (self.rest[1..].chars(), String::new());
+        let mut characters = self.rest[1..].chars();
+        let mut text = String::new();
         while let Some(character) = characters.next() {
             if character == quote && !characters.as_str().starts_with(quote) {
                 break;

@@ -1,4 +1,4 @@
-//! MySQL's binary JSON, printed as the server prints it.
+//! Prints MySQL's binary JSON as the server prints it. MariaDB stores JSON as text, and does not need this.
 
 use super::{Temporal, write_decimal, write_integer};
 use crate::cursor::{Cursor, Malformed, Parsed};
@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use rowtide_core::message::write_json_string;
 use rowtide_core::write_double;
 
-/// The server's own limit.
+/// The server nests documents no deeper than this.
 const MAX_DEPTH: usize = 100;
 /// The server breaks its base64 into lines of this many source bytes.
 const BASE64_LINE: usize = 57;
@@ -25,6 +25,8 @@ const DOUBLE: u8 = 11;
 const STRING: u8 = 12;
 const OPAQUE: u8 = 15;
 
+/// Appends the document as text, with the server's spacing and its order of keys. An empty document is `null`. If the
+/// document is damaged this fails, and may leave part of it in `out`.
 pub fn write_json(out: &mut Vec<u8>, document: &[u8]) -> Parsed<()> {
     let Some((kind, data)) = document.split_first() else {
         // A NOT NULL column that was given no value.
@@ -68,12 +70,15 @@ impl Printer<'_> {
         Ok(())
     }
 
-    /// A count and a size, then a table of keys, then a table of values. Small values stand in their entry.
+    /// Prints an object or an array. It holds a count and a size, then a table of keys, then a table of values. Small
+    /// values are stored in their entry, and the others at an offset.
     fn container(&mut self, kind: u8, data: &[u8], depth: usize) -> Parsed<()> {
-        let (is_object, width) = (kind <= LARGE_OBJECT, if kind & 1 == 1 { 4 } else { 2 });
+        let is_object = kind <= LARGE_OBJECT;
+        let width = if kind & 1 == 1 { 4 } else { 2 };
         let from = |offset: u64| data.get(offset as usize..).map(Cursor).ok_or(Malformed);
         let mut values = Cursor(data);
-        let (count, _size) = (values.le(width)? as usize, values.le(width)?);
+        let count = values.le(width)? as usize;
+        let _size = values.le(width)?;
         let mut keys = Cursor(values.take(if is_object { count * (width + 2) } else { 0 })?);
         self.out.push(if is_object { b'{' } else { b'[' });
         for index in 0..count {
@@ -84,7 +89,8 @@ impl Printer<'_> {
                 write_json_string(self.out, from(keys.le(width)?)?.take(keys.le(2)? as usize)?);
                 self.out.extend_from_slice(b": ");
             }
-            let (kind, mut entry) = (values.byte()?, Cursor(values.take(width)?));
+            let kind = values.byte()?;
+            let mut entry = Cursor(values.take(width)?);
             let inline = matches!((kind, width), (LITERAL | INT16 | UINT16, _) | (INT32 | UINT32, 4));
             self.value(kind, if inline { entry } else { from(entry.le(width)?)? }, depth + 1)?;
         }
@@ -92,7 +98,7 @@ impl Printer<'_> {
         Ok(())
     }
 
-    /// A value of one of MySQL's own types.
+    /// Prints a value of one of MySQL's own column types.
     fn opaque(&mut self, column_type: u8, mut data: Cursor<'_>) -> Parsed<()> {
         use crate::binlog::type_code::{DATE, DATETIME, DECIMAL, TIME, TIMESTAMP};
         if column_type == DECIMAL {
@@ -121,7 +127,7 @@ impl Printer<'_> {
     }
 }
 
-/// Bytes behind a length of seven bits to the byte.
+/// Takes bytes that follow a length, which is stored seven bits to the byte.
 fn sized<'a>(data: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
@@ -132,4 +138,38 @@ fn sized<'a>(data: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
         }
     }
     Err(Malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{seed, written};
+
+    fn printed(document: &[u8]) -> String {
+        written(|out| write_json(out, document).unwrap())
+    }
+
+    #[test]
+    fn documents_have_the_servers_spacing() {
+        assert_eq!(printed(&seed("json/object")), r#"{"a": 1, "b": [true, "hello"]}"#);
+        assert_eq!(printed(&[]), "null");
+        assert_eq!(printed(&[INT16, 0xff, 0xff]), "-1");
+        assert_eq!(printed(&[UINT16, 0xff, 0xff]), "65535");
+    }
+
+    #[test]
+    fn opaque_values_print_by_their_type() {
+        assert_eq!(printed(&seed("json/decimal")), "19.90");
+        assert_eq!(printed(&[OPAQUE, 15, 2, 0xca, 0xfe]), r#""base64:type15:yv4=""#);
+    }
+
+    #[test]
+    fn a_document_that_is_cut_short_or_holds_itself_is_refused() {
+        let object = seed("json/object");
+        for length in 1..object.len() {
+            assert_eq!(write_json(&mut Vec::new(), &object[..length]), Err(Malformed), "{length}");
+        }
+        // A small array, whose one element is the array at offset 0.
+        assert_eq!(write_json(&mut Vec::new(), &[2, 1, 0, 7, 0, 2, 0, 0]), Err(Malformed));
+    }
 }

@@ -1,4 +1,6 @@
-//! Prints values from the server's binary forms, exactly as the server would.
+//! Prints values from the server's binary forms, exactly as the server would. Nothing here does I/O.
+//!
+//! A row from the log must give the same bytes as that row in a snapshot, where the server does the printing.
 
 mod address;
 mod decimal;
@@ -21,6 +23,7 @@ fn write_digits(out: &mut Vec<u8>, mut value: u32, width: usize) {
     out.extend_from_slice(&digits[..width]);
 }
 
+/// Appends an integer in decimal, without allocating.
 #[inline]
 pub fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
