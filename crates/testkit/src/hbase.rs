@@ -1,7 +1,7 @@
 //! A standalone HBase and its Thrift2 gateway on loopback.
 
 #[allow(dead_code, reason = "this uses only part of it")]
-#[path = "../../rowtide/src/stores/hbase/thrift.rs"]
+#[path = "../../rowtide/src/connectors/hbase/thrift.rs"]
 mod thrift;
 
 use crate::java::{java, output_of};

@@ -1,12 +1,11 @@
-//! The thread that records ticks and checkpoints: first in the target's ledger, then in the state.
+//! The thread that records ticks and checkpoints: first in the target, then in the state.
 
-use super::dispatcher::{Dispatcher, Surroundings};
-use crate::periodic::Every;
-use crate::sink::Health;
-use crate::sources::SourceOffset;
-use crate::state::{SavedState, State};
-use rowtide_core::capture::SavedTable;
-use rowtide_core::{Duty, Result, Version};
+use super::dispatcher::{ThreadedDispatcher, Workplace};
+use crate::api::{Checkpoint, Completeness, Dispatcher, Health, SavedState};
+use crate::state::State;
+use crate::util::Every;
+use rowtide_core::capture::{Progress, SavedTable};
+use rowtide_core::{Duty, Result, Tick, Version};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -17,17 +16,17 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const IDLE_SAVING: Duration = Duration::from_secs(10);
 
 pub(super) struct Checkpointer<'a> {
-    dispatcher: &'a Dispatcher,
+    dispatcher: &'a ThreadedDispatcher,
     health: Box<dyn Health>,
     state: &'a mut State,
-    /// What the next checkpoint saves.
+    /// What the next checkpoint saves beside its offset.
     next: SavedState,
-    around: Surroundings<'a>,
-    /// The tick, and the count of writes, that the target's ledger last heard of.
+    workplace: Workplace<'a>,
+    /// The tick, and the count of batches, that the target last recorded.
     recorded: Option<(u32, u64)>,
     checking: Every,
     last_saving: Instant,
-    /// Such a checkpoint, while it waits.
+    /// A state that waits for `IDLE_SAVING`.
     unsaved: Option<SavedState>,
     /// The commit time that the writing has got to.
     source_time_ms: Option<u64>,
@@ -35,18 +34,18 @@ pub(super) struct Checkpointer<'a> {
 
 impl<'a> Checkpointer<'a> {
     pub fn new(
-        dispatcher: &'a Dispatcher,
+        dispatcher: &'a ThreadedDispatcher,
         health: Box<dyn Health>,
         state: &'a mut State,
         next: SavedState,
-        around: Surroundings<'a>,
+        workplace: Workplace<'a>,
     ) -> Self {
         Self {
             dispatcher,
             health,
             state,
             next,
-            around,
+            workplace,
             recorded: None,
             checking: Every::new(CHECK_INTERVAL),
             last_saving: Instant::now(),
@@ -57,63 +56,86 @@ impl<'a> Checkpointer<'a> {
 
     pub fn run(mut self) -> Result<()> {
         while let Some(duty) = self.dispatcher.next_duty() {
-            let number = if let Duty::Checkpoint(bookmark) = &duty { bookmark.number() } else { None };
-            self.save(duty, number.is_some())?;
+            let number = match duty {
+                Duty::Tick(tick) => self.save_tick(tick).map(|()| None)?,
+                Duty::Checkpoint(checkpoint) => {
+                    let number = checkpoint.number;
+                    self.save_checkpoint(checkpoint).map(|()| number)?
+                }
+            };
             self.dispatcher.saved(number);
         }
-        if let Some(document) = &self.unsaved {
-            self.state.save(document)?;
+        if let Some(unsaved) = &self.unsaved {
+            self.state.save(unsaved)?;
         }
         // All is saved by now, and the next run finds out what may have become of the target since.
-        if self.dispatcher.drain().is_ok() && self.around.control.check_lease().is_ok() {
+        if self.dispatcher.drain().is_ok() && self.workplace.control.check_lease().is_ok() {
             let _ = self.health.close(self.source_time_ms);
         }
         Ok(())
     }
 
-    /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
-    fn save(&mut self, mut duty: Duty<SourceOffset>, acknowledges: bool) -> Result<()> {
-        let (dispatcher, around) = (self.dispatcher, self.around);
-        match &mut duty {
-            Duty::Tick(tick) => {
-                let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
-                std::thread::sleep(not_before.saturating_sub(dispatcher.source_clock()));
-                self.next.tick = tick.seconds;
-            }
-            Duty::Checkpoint(bookmark) => {
-                // Left in, it would have an idle sync save its state again and again.
-                let complete_ms = bookmark.take_completeness();
-                self.source_time_ms = complete_ms.unwrap_or_else(|| around.status.last_commit_ms());
-                around.status.set_checkpoint(bookmark.position(), complete_ms.flatten());
-            }
-        }
-        let SavedState { id, tick, receipt, .. } = &mut self.next;
-        let news = Some((*tick, around.status.batches()));
-        if news != self.recorded && (self.state.is_kept() || acknowledges) {
-            let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
-            *receipt = dispatcher.persist(around, || self.health.record(id, highest, self.source_time_ms))?;
-            self.recorded = news;
-        } else if self.checking.is_due(Instant::now()) {
-            dispatcher.persist(around, || self.health.check(self.source_time_ms))?;
-        }
-        if let Duty::Checkpoint(bookmark) = &duty {
-            let lost = BTreeSet::from_iter(dispatcher.persist(around, || self.health.lost_tables())?);
-            let is_lost = |table: &SavedTable| lost.contains(&around.shape.name_of(&table.name));
-            if !lost.is_empty() && bookmark.tables().is_none_or(|tables| tables.iter().any(is_lost)) {
-                around.control.request_reload();
-            }
-        }
-        let document = match duty {
-            Duty::Checkpoint(bookmark) => SavedState { bookmark: Some(bookmark), ..self.next.clone() },
-            Duty::Tick(_) => SavedState { tick: *tick, ..self.state.document().clone() },
-        };
-        self.unsaved = None;
-        if self.last_saving.elapsed() < IDLE_SAVING && document.only_moves_on_from(self.state.document()) {
-            self.unsaved = Some(document);
+    fn save_tick(&mut self, tick: Tick) -> Result<()> {
+        let not_before = Duration::from_secs(tick.not_before.unwrap_or(0).into());
+        std::thread::sleep(not_before.saturating_sub(self.dispatcher.source_clock()));
+        self.next.tick = tick.seconds;
+        self.record_in_target(false)?;
+        self.save(SavedState { tick: tick.seconds, ..self.state.saved().clone() })
+    }
+
+    fn save_checkpoint(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        let status = self.workplace.status;
+        let complete_ms = if let Completeness::Through(time) = checkpoint.completeness { Some(time) } else { None };
+        self.source_time_ms =
+            if checkpoint.completeness == Completeness::Untracked { status.last_commit_ms() } else { complete_ms };
+        status.set_checkpoint(checkpoint.description.clone(), complete_ms);
+        self.record_in_target(checkpoint.number.is_some())?;
+        self.look_for_lost_tables(checkpoint.offset.progress.as_ref())?;
+        let can_wait = self.last_saving.elapsed() < IDLE_SAVING && self.only_moves_on(&checkpoint);
+        let next = SavedState { offset: Some(checkpoint.offset), ..self.next.clone() };
+        if can_wait {
+            self.unsaved = Some(next);
             return Ok(());
         }
+        self.save(next)
+    }
+
+    /// Whether nothing but the place in the log is new.
+    fn only_moves_on(&self, checkpoint: &Checkpoint) -> bool {
+        let saved = self.state.saved();
+        saved.offset.as_ref().is_some_and(|earlier| checkpoint.only_moves_on_from(earlier))
+            && SavedState { offset: saved.offset.clone(), ..self.next.clone() } == *saved
+    }
+
+    /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
+    fn record_in_target(&mut self, acknowledges: bool) -> Result<()> {
+        let Self { dispatcher, health, workplace, source_time_ms, .. } = self;
+        let SavedState { id, tick, target_checkpoint, .. } = &mut self.next;
+        let news = Some((*tick, workplace.status.batches()));
+        if news != self.recorded && (self.state.is_kept() || acknowledges) {
+            let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
+            *target_checkpoint = dispatcher.persist(*workplace, || health.record(id, highest, *source_time_ms))?;
+            self.recorded = news;
+        } else if self.checking.is_due(Instant::now()) {
+            dispatcher.persist(*workplace, || health.check(*source_time_ms))?;
+        }
+        Ok(())
+    }
+
+    /// A new session brings them back. A source without `progress` cannot say which tables are its own.
+    fn look_for_lost_tables(&mut self, progress: Option<&Progress>) -> Result<()> {
+        let lost = BTreeSet::from_iter(self.dispatcher.persist(self.workplace, || self.health.lost_tables())?);
+        let is_lost = |table: &SavedTable| lost.contains(&self.workplace.transforms.name_of(&table.name));
+        if !lost.is_empty() && progress.is_none_or(|progress| progress.tables.iter().any(is_lost)) {
+            self.workplace.control.request_reload();
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, next: SavedState) -> Result<()> {
+        self.unsaved = None;
         self.last_saving = Instant::now();
         // Starting over from the saved state would send changes twice, and so take rows back to older states.
-        dispatcher.persist(around, || self.state.save(&document))
+        self.dispatcher.persist(self.workplace, || self.state.save(&next))
     }
 }

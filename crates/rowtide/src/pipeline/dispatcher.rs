@@ -1,13 +1,10 @@
-//! The threads that work off a `Window`.
+//! The threads that write a source's batches, and the window that keeps them in step with its checkpoints.
 
 use super::checkpointer::Checkpointer;
-use crate::control::Control;
-use crate::lock;
-use crate::shape::{Transformer, Transforms};
-use crate::sink::{Sink, Writer};
-use crate::sources::SourceOffset;
-use crate::state::{SavedState, State};
-use crate::status::Status;
+use crate::api::{Checkpoint, Control, Dispatcher, SavedState, Sink, Status, Writer};
+use crate::state::State;
+use crate::transform::{Transformer, Transforms};
+use crate::util::lock;
 use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -22,45 +19,46 @@ const QUIET_RETRIES: u32 = 3;
 
 #[derive(Default)]
 struct Shared {
-    window: Window<SourceOffset>,
+    window: Window<Checkpoint>,
     failure: Option<Error>,
     closing: bool,
-    /// The `SourceOffset::number` of the last checkpoint that was saved.
+    /// The number of the last checkpoint that was saved.
     saved_number: u64,
     /// What the source's clock showed, at the latest, at that instant.
     source_clock: Option<(Instant, Duration)>,
 }
 
+/// What all threads of a session share.
 #[derive(Clone, Copy)]
-pub(super) struct Surroundings<'a> {
+pub(super) struct Workplace<'a> {
     pub control: &'a Control,
     pub status: &'a Status,
-    pub shape: &'a Transforms,
+    pub transforms: &'a Transforms,
 }
 
-/// Where a source hands on its steps.
+/// The dispatcher of a real run, with a thread for each writer and one for the checkpoints.
 #[derive(Default)]
-pub struct Dispatcher {
+pub(super) struct ThreadedDispatcher {
     shared: Mutex<Shared>,
     changed: Condvar,
 }
 
-impl Dispatcher {
-    /// Runs `source`, and then waits until all that it handed on is written and saved. The state takes the
+impl ThreadedDispatcher {
+    /// Runs `source`, and then waits until all that it has pushed is written and saved. The state takes the
     /// id and the selection of `next` with the first checkpoint.
     pub(super) fn serve(
         sink: Sink,
         state: &mut State,
         next: SavedState,
-        around: Surroundings<'_>,
-        source: impl FnOnce(&Dispatcher) -> Result<()>,
+        workplace: Workplace<'_>,
+        source: impl FnOnce(&dyn Dispatcher) -> Result<()>,
     ) -> Result<()> {
-        let (dispatcher, transformer) = (&Dispatcher::default(), &Transformer::new(around.shape));
+        let (dispatcher, transformer) = (&Self::default(), &Transformer::new(workplace.transforms));
         std::thread::scope(|threads| {
             for writer in sink.writers {
-                threads.spawn(move || dispatcher.fail_on(dispatcher.write(writer, transformer, around)));
+                threads.spawn(move || dispatcher.fail_on(dispatcher.write(writer, transformer, workplace)));
             }
-            let checkpointer = Checkpointer::new(dispatcher, sink.health, state, next, around);
+            let checkpointer = Checkpointer::new(dispatcher, sink.health, state, next, workplace);
             threads.spawn(move || dispatcher.fail_on(checkpointer.run()));
             let outcome = source(dispatcher);
             let drained = dispatcher.drain();
@@ -69,44 +67,7 @@ impl Dispatcher {
         })
     }
 
-    /// Never waits, so call `wait_for_room` before making more.
-    pub fn push(&self, step: Step<SourceOffset>) {
-        self.update(|shared| shared.window.push(step));
-    }
-
-    /// Also reports a failure of the target.
-    pub fn wait_for_room(&self) -> Result<()> {
-        self.wait_for(is_roomy)
-    }
-
-    /// Like `wait_for_room`, but gives up after `timeout`.
-    pub fn has_room(&self, timeout: Duration) -> Result<bool> {
-        let is_full = |shared: &mut Shared| shared.failure.is_none() && !is_roomy(&shared.window);
-        let (shared, _) = self
-            .changed
-            .wait_timeout_while(lock(&self.shared), timeout, is_full)
-            .unwrap_or_else(PoisonError::into_inner);
-        shared.failure.clone().map_or(Ok(is_roomy(&shared.window)), Err)
-    }
-
-    pub fn saved_number(&self) -> u64 {
-        lock(&self.shared).saved_number
-    }
-
-    pub fn drain(&self) -> Result<()> {
-        self.wait_for(Window::is_drained)
-    }
-
-    pub fn set_source_clock(&self, now: Duration) {
-        lock(&self.shared).source_clock = Some((Instant::now(), now));
-    }
-
-    /// Never ahead of the source's own clock.
-    pub fn source_clock(&self) -> Duration {
-        lock(&self.shared).source_clock.map_or(Duration::ZERO, |(instant, then)| then + instant.elapsed())
-    }
-
-    pub(super) fn next_duty(&self) -> Option<Duty<SourceOffset>> {
+    pub(super) fn next_duty(&self) -> Option<Duty<Checkpoint>> {
         self.next(Window::take_duty)
     }
 
@@ -132,7 +93,7 @@ impl Dispatcher {
         self.changed.wait(shared).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait_for(&self, holds: impl Fn(&Window<SourceOffset>) -> bool) -> Result<()> {
+    fn wait_for(&self, holds: impl Fn(&Window<Checkpoint>) -> bool) -> Result<()> {
         let mut shared = lock(&self.shared);
         while shared.failure.is_none() && !holds(&shared.window) {
             shared = self.wait(shared);
@@ -141,7 +102,7 @@ impl Dispatcher {
     }
 
     /// Waits until `take` finds work. `None` when the session is over.
-    fn next<T>(&self, take: impl Fn(&mut Window<SourceOffset>) -> Option<T>) -> Option<T> {
+    fn next<T>(&self, take: impl Fn(&mut Window<Checkpoint>) -> Option<T>) -> Option<T> {
         let mut shared = lock(&self.shared);
         while !shared.closing && shared.failure.is_none() {
             if let Some(work) = take(&mut shared.window) {
@@ -158,11 +119,11 @@ impl Dispatcher {
         &self,
         mut writer: Box<dyn Writer>,
         transformer: &Transformer<'_>,
-        around: Surroundings<'_>,
+        workplace: Workplace<'_>,
     ) -> Result<()> {
-        let take = |window: &mut Window<SourceOffset>| window.take_batches(JOIN_BYTES);
+        let take = |window: &mut Window<Checkpoint>| window.take_batches(JOIN_BYTES);
         let finish = |(ticket, batches): (Ticket, Vec<Batch>), stale: u64| {
-            around.status.add_written(&batches, stale);
+            workplace.status.add_written(&batches, stale);
             drop(batches);
             self.update(|shared| shared.window.finish(ticket));
         };
@@ -175,8 +136,8 @@ impl Dispatcher {
             }
             next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| transformer.apply(batch))?;
             let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
-            let ahead = writer.as_overlapping().filter(|_| around.control.check_lease().is_ok());
-            match ahead.map(|writer| around.status.during_write(|| writer.write_ahead(batches))) {
+            let ahead = writer.as_overlapping().filter(|_| workplace.control.check_lease().is_ok());
+            match ahead.map(|writer| workplace.status.during_write(|| writer.write_ahead(batches))) {
                 Some(Ok(())) => {
                     if let Some(confirmed) = std::mem::replace(&mut unconfirmed, next) {
                         finish(confirmed, 0);
@@ -185,7 +146,7 @@ impl Dispatcher {
                 Some(Err(error)) if error.fault != Fault::Retry => return Err(error),
                 _ => {
                     for work in unconfirmed.take().into_iter().chain(next) {
-                        self.persist(around, || writer.write(&work.1))?;
+                        self.persist(workplace, || writer.write(&work.1))?;
                         finish(work, writer.take_stale());
                     }
                 }
@@ -194,8 +155,8 @@ impl Dispatcher {
     }
 
     /// Tries again in place, so that the source need not send anything twice.
-    pub(super) fn persist<T>(&self, around: Surroundings<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let (Surroundings { control, status, .. }, mut failures) = (around, 0);
+    pub(super) fn persist<T>(&self, workplace: Workplace<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let (Workplace { control, status, .. }, mut failures) = (workplace, 0);
         status.during_write(|| {
             loop {
                 let is_over =
@@ -215,6 +176,41 @@ impl Dispatcher {
     }
 }
 
-fn is_roomy(window: &Window<SourceOffset>) -> bool {
+impl Dispatcher for ThreadedDispatcher {
+    fn push(&self, step: Step<Checkpoint>) {
+        self.update(|shared| shared.window.push(step));
+    }
+
+    fn wait_for_room(&self) -> Result<()> {
+        self.wait_for(is_roomy)
+    }
+
+    fn has_room(&self, timeout: Duration) -> Result<bool> {
+        let is_full = |shared: &mut Shared| shared.failure.is_none() && !is_roomy(&shared.window);
+        let (shared, _) = self
+            .changed
+            .wait_timeout_while(lock(&self.shared), timeout, is_full)
+            .unwrap_or_else(PoisonError::into_inner);
+        shared.failure.clone().map_or(Ok(is_roomy(&shared.window)), Err)
+    }
+
+    fn saved_number(&self) -> u64 {
+        lock(&self.shared).saved_number
+    }
+
+    fn drain(&self) -> Result<()> {
+        self.wait_for(Window::is_drained)
+    }
+
+    fn set_source_clock(&self, now: Duration) {
+        lock(&self.shared).source_clock = Some((Instant::now(), now));
+    }
+
+    fn source_clock(&self) -> Duration {
+        lock(&self.shared).source_clock.map_or(Duration::ZERO, |(instant, then)| then + instant.elapsed())
+    }
+}
+
+fn is_roomy(window: &Window<Checkpoint>) -> bool {
     window.bytes() <= WINDOW_BYTES && window.steps() <= WINDOW_STEPS
 }

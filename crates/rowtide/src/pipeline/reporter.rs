@@ -1,8 +1,7 @@
 //! Leaves the status with the state, where `rowtide status` finds it.
 
-use crate::periodic::Periodic;
-use crate::state::StateBackend;
-use crate::status::Status;
+use crate::api::{StateBackend, Status};
+use crate::util::Periodic;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,14 +10,15 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(4);
 
 /// Reports until it is dropped, and once more then. The sync does not depend on it.
-pub(super) fn start(mut home: Box<dyn StateBackend>, status: Arc<Status>) -> Periodic {
+pub fn start_reporter(mut backend: Box<dyn StateBackend>, status: Arc<Status>) -> Periodic {
     let (mut last_news, mut last_report) = (None, Instant::now());
     Periodic::start(INTERVAL, move |is_last| {
         let report = status.report();
         let news = Some((report.phase, report.written, report.retries, report.complete_through_ms.is_some()));
         if is_last || news != last_news || last_report.elapsed() >= IDLE_INTERVAL {
             (last_news, last_report) = (news, Instant::now());
-            let _ = home.put_report(&report).inspect_err(|error| log::debug!("cannot leave a report: {}", error.cause));
+            let _ =
+                backend.put_report(&report).inspect_err(|error| log::debug!("cannot leave a report: {}", error.cause));
         }
     })
 }

@@ -1,10 +1,12 @@
 //! Keeps the state in a folder, under a lock that ends with the process.
 
-use super::{Request, SavedState, StateBackend, StateLease, envelope};
-use crate::control::Control;
-use crate::status::Report;
+use super::envelope;
+use crate::api::status::Report;
+use crate::api::{Control, Inbox, Request, SavedState, StateBackend, StateLease, StateLocation};
+use crate::util::files::check_writable;
 use rowtide_core::{Error, Fault, Result};
 use serde::de::DeserializeOwned;
+use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -18,8 +20,9 @@ const LOCK: &str = "lock";
 /// Reaches past the checksum, and so tells one saving from another.
 const HEAD_BYTES: usize = 64;
 
+/// A state in this folder, which is created when the state is first taken.
 #[derive(Clone)]
-pub(super) struct Folder(pub PathBuf);
+pub struct Folder(pub PathBuf);
 
 struct Held {
     folder: Folder,
@@ -47,13 +50,6 @@ fn replace(path: &Path, text: &str, durably: bool) -> io::Result<()> {
     file.sync_data()?;
     fs::rename(draft, path)?;
     File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
-pub(super) fn states_in(folder: &Path) -> Vec<PathBuf> {
-    let mut found: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    found.retain(|path| path.join(LOCK).exists());
-    found.sort();
-    found
 }
 
 impl Folder {
@@ -92,10 +88,48 @@ impl Folder {
     }
 }
 
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(f)
+    }
+}
+
+impl StateLocation for Folder {
+    fn open(&self) -> Box<dyn StateBackend> {
+        Box::new(self.clone())
+    }
+
+    fn allows_standby(&self) -> bool {
+        false
+    }
+
+    fn states_within(&self) -> Result<Vec<Arc<dyn StateLocation>>> {
+        let mut found: Vec<_> =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        found.retain(|path| path.join(LOCK).exists());
+        found.sort();
+        Ok(found.into_iter().map(|path| Arc::new(Self(path)) as _).collect())
+    }
+}
+
+impl Inbox for Folder {
+    fn requests(&mut self) -> Result<Vec<(String, Request)>> {
+        let files = fs::read_dir(self.0.join(INBOX)).into_iter().flatten().flatten();
+        let names = files
+            .map(|entry| format!("{INBOX}/{}", entry.file_name().display()))
+            .filter(|name| name.ends_with(".json"));
+        names.filter_map(|name| Some(self.read(&name).transpose()?.map(|request| (name, request)))).collect()
+    }
+
+    fn remove(&mut self, request: &str) -> Result<()> {
+        fs::remove_file(self.0.join(request)).map_err(|error| self.unusable(error))
+    }
+}
+
 impl StateBackend for Folder {
     fn check_writable(&mut self) -> Result<()> {
         let first_missing = self.0.ancestors().take_while(|part| !part.exists() && part.parent().is_some()).last();
-        crate::preflight::check_writable(first_missing.unwrap_or(&self.0.join("trial")))
+        check_writable(first_missing.unwrap_or(&self.0.join("trial")))
     }
 
     fn peek(&mut self) -> Result<Option<SavedState>> {
@@ -119,18 +153,6 @@ impl StateBackend for Folder {
         posted.map_err(|error| self.unusable(error))
     }
 
-    fn requests(&mut self) -> Result<Vec<(String, Request)>> {
-        let files = fs::read_dir(self.0.join(INBOX)).into_iter().flatten().flatten();
-        let names = files
-            .map(|entry| format!("{INBOX}/{}", entry.file_name().display()))
-            .filter(|name| name.ends_with(".json"));
-        names.filter_map(|name| Some(self.read(&name).transpose()?.map(|request| (name, request)))).collect()
-    }
-
-    fn remove(&mut self, request: &str) -> Result<()> {
-        fs::remove_file(self.0.join(request)).map_err(|error| self.unusable(error))
-    }
-
     fn put_report(&mut self, report: &Report) -> Result<()> {
         replace(&self.0.join(REPORT), &envelope::seal(report), false).map_err(|error| self.unusable(error))
     }
@@ -142,7 +164,7 @@ impl StateBackend for Folder {
 }
 
 impl StateLease for Held {
-    fn swap(&mut self, document: &SavedState) -> Result<()> {
+    fn save(&mut self, document: &SavedState) -> Result<()> {
         let (folder, text) = (&self.folder, envelope::seal(document));
         if folder.head().map_err(|error| folder.unusable(error))? != self.head {
             let cause = format!("the state in {} was changed or removed while in use", folder.0.display());

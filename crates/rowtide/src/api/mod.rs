@@ -1,0 +1,39 @@
+//! The traits and types through which sources, targets, the state and the pipeline meet.
+//!
+//! A connector implements [`Endpoint`], and [`Source`], [`Target`] or both. Most do so by way of the smaller traits
+//! in `capture`, `store` and `queue`. Connectors report facts, and the pipeline decides how to recover.
+
+mod control;
+mod diagnostics;
+mod endpoint;
+pub mod errors;
+mod filter;
+mod format;
+mod inspector;
+mod offset;
+mod options;
+pub mod secret;
+mod source;
+mod state;
+pub mod status;
+mod target;
+pub mod url;
+
+pub use control::Control;
+pub use diagnostics::{ADVICE, Diagnostics};
+pub use endpoint::{Address, Connector, Endpoint, Location, Parsed, StateParser};
+pub use filter::{Filter, Pattern, Selection};
+pub use format::{FormatName, MessageFormat, time_zone};
+pub use inspector::{Inspector, KeyPage, SourceTime, WriterProgress};
+pub use offset::{Checkpoint, Completeness, Position, SourceOffset};
+pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions};
+pub use source::{
+    Database, DatabaseConnection, Dispatcher, OpenSource, RunContext, Source, SourceCapabilities, SourceSetup,
+    TableReader,
+};
+pub use state::{Inbox, Request, SavedState, StateBackend, StateLease, StateLocation, TransformRules};
+pub use status::Status;
+pub use target::{
+    DeadLetters, Health, Overlapping, Recovery, Sink, Target, TargetCapabilities, TargetCheckpoint, TargetContext,
+    Writer,
+};

@@ -1,0 +1,108 @@
+//! Begins a session: squares the saved progress with the source's tables and with the target.
+
+use super::requests::Requests;
+use super::{ChangeLog, Events, Opening};
+use crate::api::{Completeness, RunContext};
+use rowtide_core::capture::{Capture, GapPolicy, Options};
+use rowtide_core::{Clock, Result, TableName, Version};
+use std::time::Duration;
+
+/// Jobs beyond one for each reader, so that none stands idle while chunks wait for the log.
+const SPARE_JOBS: usize = 2;
+
+/// What a connector has found out as it opened its log.
+pub struct Start {
+    /// The source's clock, as the time since 1970.
+    pub source_time: Duration,
+    /// What that clock showed at [`RunContext::held_since`], or later. Versions begin with the next second.
+    pub takeover_time: Duration,
+    /// What to log once the session is under way.
+    pub greeting: String,
+}
+
+pub(super) fn begin<'a>(
+    log: &mut impl ChangeLog,
+    start: Start,
+    requests: &mut Requests,
+    context: &'a RunContext<'a>,
+) -> Result<Events<'a>> {
+    context.dispatcher.set_source_clock(start.source_time);
+    let has_snapshots = log.snapshots().is_some();
+    let capture = new_capture(start.takeover_time, has_snapshots, context);
+    let completeness = if has_snapshots { Completeness::Pending } else { Completeness::Untracked };
+    let mut events = Events::new(capture, completeness, context)?;
+    if let Some(Opening { tables, gap, .. }) = log.snapshots().map(|source| source.opening()) {
+        select(&mut events, tables)?;
+        requests.apply(&mut events)?;
+        gap.as_ref().map_or(Ok(()), |reason| cover_gap(&mut events.capture, reason))?;
+    }
+    reconcile(&mut events, context)?;
+    if has_snapshots {
+        // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
+        events.capture.gate();
+        events.emit(|progress| log.checkpoint(progress))?;
+        requests.clear_when_saved(context.dispatcher)?;
+    }
+    if let Some(source) = log.snapshots() {
+        source.check_catalog(&mut events)?;
+    }
+    log::info!("{}", start.greeting);
+    Ok(events)
+}
+
+/// Its versions begin above all that the state and the target remember.
+fn new_capture(now: Duration, has_snapshots: bool, context: &RunContext<'_>) -> Capture {
+    let saved = context.setup.saved;
+    let progress = saved.progress().cloned().unwrap_or_default();
+    let highest = Version::start_of(saved.tick).max(context.target_status.highest).max(progress.highest());
+    let options = context.setup.options;
+    let options = Options {
+        max_jobs: if has_snapshots { options.readers + SPARE_JOBS } else { 0 },
+        max_chunk_rows: options.chunk_rows,
+        copy_rate: options.snapshot_rate,
+        gaps: options.gaps,
+        foreign_format: options.foreign_format,
+        once: options.once,
+    };
+    Capture::new(progress, Clock::start(now.as_secs() as u32, highest), options)
+}
+
+/// A table that only the state knows may be dropped further on in the log, so it stays until the log tells.
+fn select(Events { capture, options, transforms, .. }: &mut Events<'_>, tables: &[TableName]) -> Result<()> {
+    for id in capture.ids() {
+        let name = capture.name(id).clone();
+        if !options.filter.selects(&name) {
+            log::info!("{name} is no longer selected; its target stays as it is");
+            transforms.note_leaving(capture, &name);
+            capture.forget(id);
+        }
+    }
+    for table in tables {
+        let is_new = capture.find(table).is_none();
+        let id = capture.track(table);
+        if is_new && options.initial_snapshot {
+            capture.resync(id, "it is new to this sync")?;
+        }
+    }
+    Ok(())
+}
+
+fn cover_gap(capture: &mut Capture, reason: &str) -> Result<()> {
+    for id in capture.ids() {
+        capture.allow_gap(id, reason)?;
+        capture.lose_track(id, reason);
+    }
+    Ok(())
+}
+
+/// Makes up for what the target has lost, or has had under other transforms.
+fn reconcile(events: &mut Events<'_>, context: &RunContext<'_>) -> Result<()> {
+    context.status.add_tables(events.capture.names().iter().map(|table| events.transforms.name_of(table)));
+    events.capture.reconcile(&events.target_status())?;
+    let has_lost_messages = context.setup.target.capabilities().is_queue && !context.target_status.intact;
+    if has_lost_messages && events.options.gaps == GapPolicy::Snapshot {
+        // The snapshots cover the log up to now. Consumers may have had part of it, and their rows would go back.
+        cover_gap(&mut events.capture, "the queue has lost messages")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The command line: flags and the config file, what each command does, and all that is shown to people.
+//!
+//! Only this folder sees `Settings` and the registry, reads arguments, or ends the process.
+
+#[cfg(target_env = "gnu")]
+mod allocator;
+mod check;
+mod console;
+mod monitor;
+mod reload;
+mod repair;
+mod settings;
+mod signals;
+mod status;
+mod sync;
+mod tail;
+
+use crate::api::Purpose;
+use rowtide_core::Result;
+use settings::{Command, Settings};
+use std::process::ExitCode;
+
+/// Runs the command that the process's arguments name. Call it before any other thread starts.
+pub fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    allocator::release_large_blocks();
+    console::install();
+    run().unwrap_or_else(|error| console::report_failure(&error).into())
+}
+
+fn run() -> Result<ExitCode> {
+    let command = settings::command_line()?;
+    if let Some(flags) = command.flags() {
+        console::configure(flags.verbose, flags.log_format.unwrap_or_default());
+    }
+    match command {
+        Command::Sync(flags) => sync::run(Settings::new(flags, Purpose::Sync)?),
+        Command::Check(flags) => check::run(&Settings::new(flags, Purpose::Check)?),
+        Command::Verify { repair, flags } => {
+            return repair::verify(Settings::new(flags, Purpose::Sync)?.pipeline, repair);
+        }
+        Command::Status { json, flags } => status::run(settings::state_location(flags)?, json),
+        Command::Resync { patterns, flags } => repair::resync(&patterns, Settings::new(flags, Purpose::Sync)?.pipeline),
+        Command::Tail { url, flags } => tail::run(url, flags),
+        Command::Completions { shell } => console::output(&settings::completions(shell)),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

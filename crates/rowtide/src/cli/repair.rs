@@ -1,0 +1,129 @@
+//! `rowtide verify` and `rowtide resync`. What they want mended goes as a request to the sync that reads the database.
+
+use super::console::{self, printable};
+use super::sync;
+use crate::api::{Database, Request, SavedState, StateLocation};
+use crate::capture::selection;
+use crate::pipeline::Pipeline;
+use crate::pipeline::verify::{Comparison, MAX_LISTED};
+use crate::state;
+use crate::util::text::join;
+use indicatif::HumanCount;
+use rowtide_core::{Error, Fault, Result};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// The sync that reads the database, as its state shows it.
+struct Capturer<'a> {
+    pipeline: &'a Pipeline,
+    database: &'a dyn Database,
+    location: &'a dyn StateLocation,
+    saved: SavedState,
+}
+
+/// When a request is acted on.
+#[derive(PartialEq)]
+enum Taken {
+    Done,
+    Running,
+    /// No sync runs, and these settings are not its own.
+    Later,
+}
+
+impl<'a> Capturer<'a> {
+    /// `command` is what needs it, for the error.
+    fn find(pipeline: &'a Pipeline, command: &str) -> Result<Self> {
+        let (database, location) = pipeline.source.database().zip(pipeline.state.as_deref()).ok_or_else(|| {
+            Error::setup(format!("{command} needs the sync that reads MySQL, and its state"))
+                .fix("give it the --from, --to and --state of that sync")
+        })?;
+        let missing = || state::missing(location).fix("behind a queue, give the --state of the sync that fills it");
+        Ok(Self { pipeline, database, location, saved: location.open().peek()?.ok_or_else(missing)? })
+    }
+
+    /// Leaves the request for the running sync, or if there is none, runs that once.
+    fn deliver(&self, request: &Request) -> Result<Taken> {
+        let Self { pipeline, saved, .. } = self;
+        let mut backend = self.location.open();
+        backend.post(request)?;
+        if backend.is_held()? {
+            return Ok(Taken::Running);
+        }
+        let differences = [
+            (saved.target != pipeline.target.identity(), "another --to"),
+            (saved.rules != *pipeline.transforms.rules(), "other shaping flags"),
+            (saved.settings_digest != pipeline.settings_digest, "another --format, --field, --no-snapshot or the like"),
+        ];
+        if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {
+            log::warn!(
+                "the sync is not running, and has {what} than this command; it will do the copy when you start it"
+            );
+            return Ok(Taken::Later);
+        }
+        let mut once = Pipeline::clone(pipeline);
+        once.source_options.once = true;
+        // The command may have named fewer tables than the sync has.
+        once.source_options.filter = once.source_options.filter.with_selection(saved.selection.clone());
+        Ok(if sync::run_if_free(once)? { Taken::Done } else { Taken::Running })
+    }
+
+    fn await_empty_inbox(&self) -> Result<()> {
+        let mut backend = self.location.open();
+        while backend.is_held()? && !backend.requests()?.is_empty() {
+            std::thread::sleep(POLL);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn resync(patterns: &[String], pipeline: Pipeline) -> Result<()> {
+    let capturer = Capturer::find(&pipeline, "resync")?;
+    let narrowed = pipeline.inheriting(&capturer.saved.selection);
+    let resync = selection::resolve(capturer.database.selected_tables(&narrowed.source_options.filter)?, patterns)?;
+    let names = join(&resync, ", ");
+    if capturer.deliver(&Request { resync, ..Request::default() })? == Taken::Running {
+        log::info!("the running sync will copy {names} again");
+    }
+    Ok(())
+}
+
+/// The exit status must tell of a difference, even if nobody reads on.
+fn show_difference(line: &str) -> Result<()> {
+    console::output(&(printable(line) + "\n"))
+        .or_else(|error| if error.fault == Fault::Closed { Ok(()) } else { Err(error) })
+}
+
+pub(super) fn verify(pipeline: Pipeline, repairs: bool) -> Result<ExitCode> {
+    let started = Instant::now();
+    let capturer = repairs.then(|| Capturer::find(&pipeline, "verify --repair")).transpose()?;
+    let saved = pipeline.peek_state()?.unwrap_or_default();
+    let narrowed = pipeline.inheriting(&saved.selection);
+    let mut comparison = Comparison::open(&narrowed, &saved, &show_difference)?;
+    let found = comparison.compare_all()?;
+    let summary = match found.count {
+        0 => "no difference".to_owned(),
+        1 => "1 difference".to_owned(),
+        count if count > MAX_LISTED => format!("{} differences, of which {MAX_LISTED} are listed", HumanCount(count)),
+        count => format!("{count} differences"),
+    };
+    log::info!("compared {} rows in {:.1} s: {summary}", HumanCount(found.rows), started.elapsed().as_secs_f64());
+    let Some(capturer) = capturer.filter(|_| found.count > 0) else {
+        return Ok(if found.count == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    };
+
+    match capturer.deliver(&comparison.repair_request(&found))? {
+        Taken::Later => return Ok(ExitCode::FAILURE),
+        Taken::Running => log::info!("waiting for the sync to mend them"),
+        Taken::Done => {}
+    }
+    capturer.await_empty_inbox()?;
+    let left = comparison.compare_again(found)?.count;
+    if left > 0 {
+        return Err(Error::stop(format!("{} still differ after the repair", HumanCount(left)))
+            .fix("check that the consumers run, and that nothing else writes these rows or has raised their version"));
+    }
+    log::info!("all are mended");
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,76 @@
+//! `rowtide status`: the last report that a sync has left with its state.
+
+use super::console::{self, printable, timestamp};
+use crate::api::StateLocation;
+use crate::api::status::{Phase, Report};
+use crate::util::now_ms;
+use crate::{connectors, state};
+use indicatif::HumanCount;
+use rowtide_core::Result;
+use serde_json::json;
+use std::sync::Arc;
+
+/// A sync that runs reports every few seconds.
+const SILENCE_MS: u64 = 10_000;
+
+pub fn run(location: Arc<dyn StateLocation>, as_json: bool) -> Result<()> {
+    let within = location.states_within()?;
+    let states = if within.is_empty() { vec![location] } else { within };
+    let all = states.iter().map(|location| describe(&**location, as_json)).collect::<Result<Vec<_>>>()?;
+    console::output(&all.join(if as_json { "" } else { "\n" }))
+}
+
+fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
+    let mut backend = location.open();
+    let (report, is_running) = (backend.report()?, backend.is_held()?);
+    let mut report = match (report, backend.peek()?) {
+        (report, Some(saved)) => {
+            let position = saved.offset.as_ref().and_then(connectors::describe_offset);
+            Report { position, ..report.unwrap_or(Report { target: saved.target, ..Report::default() }) }
+        }
+        (report, None) => report.ok_or_else(|| state::missing(location))?,
+    };
+    let now_ms = now_ms();
+    let is_silent = now_ms.saturating_sub(report.time_ms) > SILENCE_MS;
+    report.phase = match report.phase {
+        Phase::Failed if !is_running => Phase::Failed,
+        _ if !is_running => Phase::Stopped,
+        _ if is_silent => Phase::Waiting,
+        phase => phase,
+    };
+    if !is_running || is_silent {
+        report.lag_seconds = report.complete_through_ms.map(|through| now_ms.saturating_sub(through) as f64 / 1000.0);
+    }
+    if !as_json {
+        return Ok(as_text(&report, is_running));
+    }
+    let mut json = json!(report);
+    (json["running"], json["last_error"]) = (json!(is_running), json!(report.errors.last()));
+    Ok(format!("{json}\n"))
+}
+
+fn as_text(report: &Report, is_running: bool) -> String {
+    let phase = match is_running {
+        true => format!("{}, as process {}", report.phase.name(), report.process),
+        false => format!("{}, last seen {}", report.phase.name(), timestamp(report.time_ms)),
+    };
+    let counts = [report.written, report.stale, report.retries].map(HumanCount);
+    let copies = report.copies.iter().map(|copy| {
+        let total = HumanCount(copy.estimated_rows.max(copy.rows));
+        ("copying", Some(format!("{}: {} of about {total} rows", copy.name, HumanCount(copy.rows))))
+    });
+    let last_error = report
+        .errors
+        .last()
+        .map(|error| format!("{} {}", timestamp(error.time_ms), error.text.replace('\n', "\n            ")));
+    let lines = [
+        ("sync", Some(format!("{} -> {}", report.source, report.target))),
+        ("phase", Some(phase)),
+        ("position", report.position.clone()),
+        ("lag", report.lag_seconds.map(|seconds| format!("{seconds:.1} s"))),
+        ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
+        ("written", Some(format!("in this run: {}, of which stale: {}; retries: {}", counts[0], counts[1], counts[2]))),
+    ];
+    let lines = lines.into_iter().chain(copies).chain([("last error", last_error.or(Some("none".into())))]);
+    lines.filter_map(|(name, value)| Some(format!("{name:<11} {}\n", printable(&value?)))).collect()
+}

@@ -1,0 +1,143 @@
+//! Sets up librdkafka's clients, and explains their errors.
+
+use super::KafkaUrl;
+use crate::api::url::host_list;
+use crate::util::lock;
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext};
+use rowtide_core::{Error, Result};
+use rowtide_net::SslMode;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+/// One that still holds has been made again by then.
+const COMPLAINT_LIFE: Duration = Duration::from_secs(60);
+pub(super) const LEADER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const LEADER_POLL: Duration = Duration::from_millis(50);
+/// New topics are found by this. And until it, questions go on being put to a broker that has died.
+pub(super) const METADATA_REFRESH: (&str, &str) = ("topic.metadata.refresh.interval.ms", "5000");
+/// On a sweep: for each partition, the offset below which its copy's rows lie.
+pub(super) const AFTER_HEADER: &str = "rowtide-after";
+
+/// Keeps the client's last complaint, which says more than the timeout that follows from it.
+#[derive(Clone, Default)]
+pub(super) struct ClientErrors(Arc<Mutex<Option<(Instant, Code, String)>>>);
+
+impl ClientContext for ClientErrors {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        log::debug!("Kafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let (code, mut last) = (error.rdkafka_error_code().unwrap_or(Code::Unknown), lock(&self.0));
+        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > TIMEOUT) {
+            log::warn!("Kafka: {reason}");
+            *last = Some((Instant::now(), code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for ClientErrors {}
+
+impl ClientErrors {
+    /// For a consumer that has not been polled yet, which is how complaints reach its context.
+    pub fn explain_for<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>, error: KafkaError) -> Error {
+        (0..20).for_each(|_| drop(consumer.poll(Duration::ZERO)));
+        self.explain(error)
+    }
+
+    pub fn explain(&self, error: KafkaError) -> Error {
+        let complaint = lock(&self.0).clone().filter(|(when, ..)| when.elapsed() < COMPLAINT_LIFE);
+        let codes = [error.rdkafka_error_code(), complaint.as_ref().map(|(_, code, _)| *code)];
+        let is_refusal = |code: &Code| {
+            matches!(
+                code,
+                Code::Authentication
+                    | Code::SSL
+                    | Code::TopicAuthorizationFailed
+                    | Code::GroupAuthorizationFailed
+                    | Code::ClusterAuthorizationFailed
+            )
+        };
+        let cause =
+            format!("Kafka: {}", complaint.map_or(error.to_string(), |(.., reason)| format!("{error}: {reason}")));
+        match codes.iter().flatten().any(is_refusal) {
+            true => Error::setup(cause)
+                .fix("check the user, the password and the TLS options in the URL, and the user's rights"),
+            false => Error::retry(cause)
+                .fix("check that the broker runs, its host and port, and whether it needs TLS or a password"),
+        }
+    }
+}
+
+/// The URL's options override `tuning`, but not `safety`.
+pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    url: &KafkaUrl,
+    tuning: &[(&str, &str)],
+    safety: &[(&str, &str)],
+    context: C,
+) -> Result<T> {
+    let mut config = ClientConfig::new();
+    let (tls, path) = (&url.tls, |path: &std::path::Path| path.display().to_string());
+    let protocol = format!(
+        "{}{}",
+        if url.user.is_some() { "sasl_" } else { "" },
+        if tls.mode > SslMode::Disabled { "ssl" } else { "plaintext" }
+    );
+    config
+        .set("bootstrap.servers", host_list(&url.hosts))
+        .set("security.protocol", protocol)
+        .set("client.id", "rowtide");
+    config
+        .set("reconnect.backoff.max.ms", "1000")
+        .set("enable.ssl.certificate.verification", (tls.mode >= SslMode::VerifyCa).to_string());
+    config.set(
+        "ssl.endpoint.identification.algorithm",
+        if tls.mode == SslMode::VerifyIdentity { "https" } else { "none" },
+    );
+    if let Some(user) = &url.user {
+        config.set("sasl.mechanism", "PLAIN").set("sasl.username", user).set("sasl.password", &url.password);
+    }
+    if let Some(ca) = &tls.ca {
+        config.set("ssl.ca.location", path(ca));
+    }
+    if let Some((certificate, key)) = &tls.identity {
+        config.set("ssl.certificate.location", path(certificate)).set("ssl.key.location", path(key));
+    }
+    let owned = |pairs: &[(&str, &str)]| {
+        pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect::<Vec<_>>()
+    };
+    config.extend(owned(tuning));
+    config.extend(url.broker.client.clone());
+    config.extend(owned(safety));
+    config.create_with_context(context).map_err(|error| {
+        // The error's own text would show the value.
+        let cause = if let KafkaError::ClientConfig(_, _, name, _) = &error {
+            format!("the option {name} is unknown, or its value is not valid")
+        } else {
+            error.to_string()
+        };
+        Error::setup(format!("Kafka's client: {cause}")).fix("mend the URL; options with a dot are those of librdkafka")
+    })
+}
+
+pub(super) fn probe(url: &KafkaUrl) -> Result<()> {
+    let client_errors = ClientErrors::default();
+    let asker: BaseConsumer<ClientErrors> = client(url, &[], &[], client_errors.clone())?;
+    asker.fetch_metadata(None, TIMEOUT).map(drop).map_err(|error| client_errors.explain_for(&asker, error))
+}
+
+/// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.
+pub(super) fn watermarks<C: ClientContext>(client: &Client<C>, topic: &str, partition: i32) -> KafkaResult<(i64, i64)> {
+    let started = Instant::now();
+    loop {
+        match client.fetch_watermarks(topic, partition, TIMEOUT) {
+            Err(_) if started.elapsed() < LEADER_TIMEOUT => std::thread::sleep(LEADER_POLL),
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! A member of a consumer group.
+
+use super::admin::Admin;
+use super::client::{AFTER_HEADER, ClientErrors, METADATA_REFRESH, TIMEOUT, client, watermarks};
+use super::group::{Member, Progress};
+use super::{KafkaUrl, topic_ids};
+use crate::api::errors::missed_messages;
+use crate::queue::{Consumer, ConsumerOptions, Delivery, HeldSweep, Tag, Verdict};
+use crate::util::Every;
+use crate::util::lock;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::Headers;
+use rdkafka::{Message, Offset, TopicPartitionList};
+use rowtide_core::{Error, Fault, Result};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+const TUNING: [(&str, &str); 10] = [
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "500"),
+    METADATA_REFRESH,
+    ("fetch.wait.max.ms", "100"),
+    ("fetch.queue.backoff.ms", "5"),
+    // These are sizes after compression, which is about tenfold.
+    ("max.partition.fetch.bytes", "262144"),
+    ("queued.max.messages.kbytes", "16384"),
+    ("receive.message.max.bytes", "2147483647"),
+    ("check.crcs", "true"),
+];
+
+/// How often the topics' ids are checked in passing.
+const GLANCE_INTERVAL: Duration = Duration::from_secs(5);
+
+type Partition = (String, i32);
+
+struct KafkaConsumer {
+    client: BaseConsumer<Member>,
+    lanes: Vec<Partition>,
+    lane_numbers: HashMap<String, HashMap<i32, usize>>,
+    /// For each lane, the offset past all that is applied, held sweeps apart.
+    applied: BTreeMap<usize, i64>,
+    held: Vec<Tag>,
+    /// Where each partition that had messages ended when we started.
+    ends: BTreeMap<Partition, i64>,
+    /// With `--accept-gap`: where each partition begins whose unread messages have expired. It may get no more,
+    /// and so must be committed without any.
+    past_gaps: BTreeMap<Partition, i64>,
+    has_written: bool,
+    glance: Every,
+}
+
+pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
+    let ConsumerOptions { group, creates, accepts_gaps } = options;
+    let client_errors = ClientErrors::default();
+    let reset = if accepts_gaps { "earliest" } else { "error" };
+    let safety = [
+        ("group.id", group),
+        ("enable.auto.commit", "false"),
+        ("enable.auto.offset.store", "false"),
+        ("auto.offset.reset", reset),
+    ];
+    let client: BaseConsumer<Member> = client(url, &TUNING, &safety, Member::new(client_errors.clone(), accepts_gaps))?;
+    let explain = |error: KafkaError| client_errors.explain_for(&client, error);
+    let all = client.fetch_metadata(None, TIMEOUT).map_err(explain)?;
+    let topics: Vec<_> = all
+        .topics()
+        .iter()
+        .filter(|topic| url.names_topic(topic.name()))
+        .map(|topic| (topic.name(), topic.partitions().len()))
+        .collect();
+    if topics.is_empty() && !url.is_pattern() {
+        if !creates {
+            return Ok(None);
+        }
+        Admin::new(url, &client_errors)?.topic(&url.name)?;
+    }
+    client.context().learn_ids(&client, &topics.iter().map(|(name, _)| *name).collect::<Vec<_>>()).map_err(explain)?;
+    let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
+    for (topic, partition) in
+        topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
+    {
+        let (low, high) = watermarks(client.client(), topic, partition).map_err(explain)?;
+        ends.extend((high > 0).then(|| ((topic.to_owned(), partition), high)));
+        past_gaps.extend((accepts_gaps && low > 0).then(|| ((topic.to_owned(), partition), low)));
+    }
+    let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
+    let mut consumer = KafkaConsumer {
+        client,
+        lanes: Vec::new(),
+        lane_numbers: HashMap::new(),
+        applied: BTreeMap::new(),
+        held: Vec::new(),
+        ends,
+        past_gaps,
+        has_written: false,
+        glance: Every::new(GLANCE_INTERVAL),
+    };
+    let progress = consumer.progress(consumer.ends.keys())?;
+    consumer.has_written = progress.values().any(|known| known.has_written);
+    consumer.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
+    consumer
+        .client
+        .subscribe(&[if url.is_pattern() { &expression } else { &url.name }])
+        .map_err(|error| consumer.explain(error))?;
+    Ok(Some(Box::new(consumer)))
+}
+
+impl KafkaConsumer {
+    fn explain(&self, error: KafkaError) -> Error {
+        self.client.context().client_errors.explain(error)
+    }
+
+    fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
+        let mut list = TopicPartitionList::new();
+        for (topic, partition) in partitions {
+            list.add_partition(topic, *partition);
+        }
+        let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, TIMEOUT) };
+        let committed = committed.map_err(|error| self.explain(error))?;
+        let progress = committed
+            .elements()
+            .into_iter()
+            .map(|known| ((known.topic().to_owned(), known.partition()), self.client.context().progress_of(&known)));
+        Ok(progress.collect())
+    }
+
+    fn find_lost_topic(&self, timeout: Duration) -> KafkaResult<Option<Error>> {
+        let known = lock(&self.client.context().topic_ids).clone();
+        let now = topic_ids::fetch(self.client.client(), known.keys(), timeout)?;
+        Ok(topic_ids::first_lost(&known, &now).map(|name| Error::retry(format!("the topic {name} was deleted"))))
+    }
+
+    /// Whatever was read so far, then, is what lies at those offsets.
+    fn check_topics(&self) -> Result<()> {
+        self.find_lost_topic(TIMEOUT).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
+    }
+
+    /// A commit that fails is made good by the next, or else messages come twice.
+    fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
+        let (assignment, mut list) = (self.client.assignment()?, TopicPartitionList::new());
+        let assigned: HashSet<Partition> =
+            assignment.elements().iter().map(|ours| (ours.topic().to_owned(), ours.partition())).collect();
+        self.applied.retain(|lane, _| assigned.contains(&self.lanes[*lane]));
+        let mut offsets = BTreeMap::new();
+        for (lane, applied) in &self.applied {
+            offsets.insert(&self.lanes[*lane], (*applied, *applied));
+            self.past_gaps.remove(&self.lanes[*lane]);
+        }
+        for tag in &self.held {
+            offsets.entry(&self.lanes[tag.lane]).and_modify(|(offset, _)| *offset = (tag.id as i64).min(*offset));
+        }
+        let gaps = self.past_gaps.iter().filter(|(partition, _)| assigned.contains(partition));
+        offsets.extend(gaps.map(|(partition, low)| (partition, (*low, *low))));
+        for ((topic, partition), (offset, applied)) in offsets {
+            let mut entry = list.add_partition(topic, *partition);
+            entry.set_offset(Offset::Offset(offset))?;
+            entry.set_metadata(self.client.context().metadata_of(topic, applied, self.has_written));
+        }
+        if list.count() == 0 { Ok(()) } else { self.client.commit(&list, mode) }
+    }
+}
+
+impl Consumer for KafkaConsumer {
+    fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
+        if self.glance.is_due(Instant::now())
+            && let Ok(Some(error)) = self.find_lost_topic(topic_ids::GLANCE)
+        {
+            return Err(error);
+        }
+        let polled = self.client.poll(wait);
+        if self.client.context().lacks_start.load(Relaxed) {
+            return Err(Error::retry("Kafka has not said how far this group has read"));
+        }
+        let message = match polled {
+            None => return Ok(None),
+            Some(Ok(message)) => message,
+            Some(Err(error))
+                if matches!(error.rdkafka_error_code(), Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)) =>
+            {
+                self.check_topics()?;
+                return Err(missed_messages(
+                    "Kafka no longer has the messages that this group would read next: retention has overtaken it",
+                ));
+            }
+            Some(Err(error)) => {
+                let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
+                return Some(self.explain(error))
+                    .filter(|error| is_fatal || error.fault != Fault::Retry)
+                    .map_or(Ok(None), Err);
+            }
+        };
+        let (topic, partition) = (message.topic(), message.partition());
+        let lane = self.lane_numbers.get(topic).and_then(|lanes| lanes.get(&partition)).copied().unwrap_or_else(|| {
+            self.lane_numbers.entry(topic.to_owned()).or_default().insert(partition, self.lanes.len());
+            self.lanes.push((topic.to_owned(), partition));
+            self.lanes.len() - 1
+        });
+        let after =
+            message.headers().and_then(|headers| headers.iter().find(|header| header.key == AFTER_HEADER)?.value);
+        let (tag, after) =
+            (Tag { lane, id: message.offset() as u128 }, after.map(|text| String::from_utf8_lossy(text).into_owned()));
+        Ok(Some(Delivery { tag, body: message.payload().unwrap_or_default().to_vec(), after }))
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<()> {
+        let change = |assigned| if paused { self.client.pause(&assigned) } else { self.client.resume(&assigned) };
+        self.client.assignment().and_then(change).map_err(|error| self.explain(error))
+    }
+
+    fn acknowledge(&mut self, done: &[Tag], held: &[Tag]) -> Result<()> {
+        for tag in done {
+            let applied = self.applied.entry(tag.lane).or_default();
+            *applied = (tag.id as i64 + 1).max(*applied);
+        }
+        self.held = held.to_vec();
+        let _ = self.commit(CommitMode::Async);
+        Ok(())
+    }
+
+    fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
+        let needs = |sweep: &&HeldSweep| -> Vec<(Partition, i64)> {
+            let ends: Vec<i64> =
+                sweep.after.as_deref().and_then(|after| serde_json::from_str(after).ok()).unwrap_or_default();
+            let (topic, own) = &self.lanes[sweep.tag.lane];
+            // The window keeps the sweep behind what this process has read, so its own partition needs no look.
+            (0..)
+                .zip(ends)
+                .filter(|(partition, end)| partition != own && *end > 0)
+                .map(|(partition, end)| ((topic.clone(), partition), end))
+                .collect()
+        };
+        let needs: Vec<_> = sweeps.iter().map(needs).collect();
+        let mut partitions: Vec<_> = needs.iter().flatten().map(|(partition, _)| partition).collect();
+        partitions.sort();
+        partitions.dedup();
+        let progress = self.progress(partitions.into_iter())?;
+        // A partition may have nothing more to give: its messages have expired, or it is a mirror's, with other offsets.
+        let is_exhausted = |(topic, partition): &Partition, applied: i64| {
+            self.client.fetch_watermarks(topic, *partition, TIMEOUT).is_ok_and(|(low, high)| applied.max(low) >= high)
+        };
+        let mut exhausted = BTreeMap::new();
+        let mut is_met = |(partition, end): &(Partition, i64)| {
+            let applied = progress.get(partition).map_or(0, |known| known.applied);
+            applied >= *end || *exhausted.entry(partition.clone()).or_insert_with(|| is_exhausted(partition, applied))
+        };
+        let verdicts: Vec<_> = needs.iter().map(|needs| Verdict::apply_if(needs.iter().all(&mut is_met))).collect();
+        if verdicts.contains(&Verdict::Apply) {
+            self.check_topics()?;
+        }
+        Ok(verdicts)
+    }
+
+    /// What came after our start is left to the next run, so a busy topic has an end too.
+    fn is_drained(&mut self, _: bool) -> Result<bool> {
+        let progress = self.progress(self.ends.keys())?;
+        let is_drained = self
+            .ends
+            .iter()
+            .all(|(partition, end)| progress.get(partition).is_some_and(|known| known.committed >= *end));
+        if is_drained {
+            self.check_topics()?;
+        }
+        Ok(is_drained)
+    }
+
+    fn place_of(&self, tag: Tag) -> String {
+        format!("topic {}, partition {}, offset {}", self.lanes[tag.lane].0, self.lanes[tag.lane].1, tag.id)
+    }
+
+    fn has_written(&mut self) -> Option<&mut bool> {
+        Some(&mut self.has_written)
+    }
+}

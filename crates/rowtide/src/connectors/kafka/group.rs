@@ -1,0 +1,145 @@
+//! What a consumer group remembers of each partition, and where a member therefore starts.
+//!
+//! A commit cannot pass a sweep that is held. So its metadata says how far the partition is applied apart from
+//! such sweeps, and that is what the holders of other sweeps wait for. It also has the topic's id, since a member
+//! may commit an old offset after the topic was made anew.
+
+use super::client::{ClientErrors, TIMEOUT};
+use super::topic_ids::{self, TopicIds};
+use crate::util::lock;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const FED: &str = "fed";
+const TOPIC_ID: &str = "topic=";
+const START_TRIES: usize = 6;
+
+/// What the group has committed for a partition.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub committed: i64,
+    /// How far it is applied, apart from held sweeps.
+    pub applied: i64,
+    /// Whether the group has written to its target.
+    pub has_written: bool,
+}
+
+pub struct Member {
+    pub client_errors: ClientErrors,
+    accepts_gaps: bool,
+    /// Each is learnt before anything is read from its topic, and never changes.
+    pub topic_ids: Mutex<TopicIds>,
+    /// Whether a partition may have been left with no right place to start from.
+    pub lacks_start: AtomicBool,
+}
+
+impl Member {
+    pub fn new(client_errors: ClientErrors, accepts_gaps: bool) -> Self {
+        Self { client_errors, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
+    }
+
+    pub fn learn_ids(&self, client: &BaseConsumer<Self>, topics: &[&str]) -> KafkaResult<()> {
+        let mut ids = topic_ids::fetch(client.client(), topics, TIMEOUT)?;
+        if !topics.iter().all(|topic| ids.contains_key(*topic)) {
+            return Err(KafkaError::MetadataFetch(RDKafkaErrorCode::UnknownTopicOrPartition));
+        }
+        let mut known = lock(&self.topic_ids);
+        ids.append(&mut known);
+        *known = ids;
+        Ok(())
+    }
+
+    pub fn metadata_of(&self, topic: &str, applied: i64, has_written: bool) -> String {
+        let id = lock(&self.topic_ids).get(topic).map(|id| format!(" {TOPIC_ID}{id}")).unwrap_or_default();
+        format!("{applied}{id} {}", if has_written { FED } else { "" })
+    }
+
+    pub fn progress_of(&self, commit: &TopicPartitionListElem<'_>) -> Progress {
+        let words: Vec<_> = commit.metadata().split(' ').collect();
+        let id = words.iter().find_map(|word| word.strip_prefix(TOPIC_ID)?.parse::<u64>().ok());
+        let has_written = words.contains(&FED);
+        if id.zip(lock(&self.topic_ids).get(commit.topic())).is_some_and(|(then, now)| topic_ids::differ(then, *now)) {
+            return Progress { has_written, ..Progress::default() };
+        }
+        let committed = commit.offset().to_raw().unwrap_or(0).max(0);
+        Progress { committed, applied: words[0].parse().unwrap_or(committed), has_written }
+    }
+
+    /// A partition that the group has never read starts at its very first offset, so that retention shows there too.
+    fn choose_starts(&self, client: &BaseConsumer<Self>, assigned: &TopicPartitionList) -> KafkaResult<()> {
+        let mut partitions = assigned.elements();
+        self.learn_ids(client, &partitions.iter().map(TopicPartitionListElem::topic).collect::<Vec<_>>())?;
+        let commits = client.committed_offsets(assigned.clone(), TIMEOUT)?;
+        let commits = commits.elements();
+        commits.iter().try_for_each(TopicPartitionListElem::error)?;
+        let unread: HashSet<_> = commits
+            .iter()
+            .filter(|commit| self.progress_of(commit).committed == 0)
+            .map(|commit| (commit.topic(), commit.partition()))
+            .collect();
+        let start = if self.accepts_gaps { Offset::Beginning } else { Offset::Offset(0) };
+        partitions
+            .iter_mut()
+            .filter(|partition| unread.contains(&(partition.topic(), partition.partition())))
+            .try_for_each(|partition| partition.set_offset(start))
+    }
+}
+
+impl ClientContext for Member {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.client_errors.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.client_errors.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Member {
+    fn pre_rebalance(&self, client: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(assigned) = rebalance
+            && assigned.count() > 0
+        {
+            self.lacks_start.fetch_or((0..START_TRIES).all(|_| self.choose_starts(client, assigned).is_err()), Relaxed);
+        }
+    }
+
+    fn post_rebalance(&self, client: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        // One that was taken away while it was paused comes back paused.
+        if let Rebalance::Assign(assigned) = rebalance {
+            let _ = client.resume(assigned);
+        }
+        if let (Rebalance::Assign(changed) | Rebalance::Revoke(changed), Ok(assigned)) =
+            (rebalance, client.assignment())
+            && changed.count() > 0
+        {
+            log::debug!("now reading {} partitions", assigned.count());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commits_keep_their_stored_metadata() {
+        let member = Member::new(ClientErrors::default(), false);
+        lock(&member.topic_ids).insert("shop".into(), 8412);
+        assert_eq!(member.metadata_of("shop", 120, true), "120 topic=8412 fed");
+        assert_eq!(member.metadata_of("other", 120, false), "120 ");
+
+        let mut commits = TopicPartitionList::new();
+        let mut commit = commits.add_partition("shop", 0);
+        commit.set_offset(Offset::Offset(100)).unwrap();
+        commit.set_metadata("120 topic=8412 fed");
+        let progress = member.progress_of(&commit);
+        assert_eq!((progress.committed, progress.applied, progress.has_written), (100, 120, true));
+    }
+}

@@ -1,0 +1,92 @@
+//! Kafka, through librdkafka, which reconnects and retries by itself.
+
+mod admin;
+mod client;
+mod consumer;
+mod group;
+mod loss_detector;
+mod producer;
+mod topic_ids;
+
+use crate::api::url::Url;
+use crate::api::{Address, Connector, Endpoint, Parsed, TargetOptions};
+use crate::queue::{Broker, Consumer, ConsumerOptions, LossDetector, Producer, QueueUrl, check_plain_name};
+use rowtide_core::Result;
+use rowtide_net::SslMode;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use wildmatch::WildMatch;
+
+pub(super) const CONNECTOR: Connector = Connector::both("kafka://", parse);
+
+const DEFAULT_PARTITIONS: u16 = 6;
+const MAX_TOPIC_BYTES: usize = 249;
+
+/// Its name may hold `{database}` and `{table}`, for a topic for each table.
+type KafkaUrl = QueueUrl<Kafka>;
+
+#[derive(Clone)]
+struct Kafka {
+    /// For topics that are created.
+    partitions: u16,
+    replicas: Option<u16>,
+    /// The options with a dot, which go to librdkafka.
+    client: BTreeMap<String, String>,
+}
+
+fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
+    let take_own = |url: &mut Url| {
+        Ok(Kafka {
+            partitions: url.take_count("partitions")?.unwrap_or(DEFAULT_PARTITIONS),
+            replicas: url.take_count("replicas")?,
+            client: url.options.extract_if(.., |name, _| name.contains('.')).collect(),
+        })
+    };
+    Some(Url::parse(address.under(&["kafka"])?, 9092).and_then(|url| {
+        let url = QueueUrl::new(url, SslMode::Disabled, "group", take_own)?;
+        check_plain_name(&url.topic_of("a", "a"), MAX_TOPIC_BYTES, "the URL names no valid topic")?;
+        Ok(Arc::new(url) as _)
+    }))
+}
+
+impl KafkaUrl {
+    /// The topic with these texts in the places of `{database}` and `{table}`.
+    fn topic_of(&self, database: &str, table: &str) -> String {
+        self.name.replace("{database}", database).replace("{table}", table)
+    }
+
+    /// Whether it stands for many topics.
+    fn is_pattern(&self) -> bool {
+        self.name.contains('{')
+    }
+
+    /// Whether this is one of the topics that it names. Those with two underscores are Kafka's own.
+    fn names_topic(&self, topic: &str) -> bool {
+        WildMatch::new(&self.topic_of("*", "*")).matches(topic) && !topic.starts_with("__")
+    }
+}
+
+impl Broker for Kafka {
+    const SCHEME: &'static str = "kafka";
+    const HAS_PARTITIONS: bool = true;
+
+    fn matches_by_pattern(source: &KafkaUrl, output: &KafkaUrl) -> bool {
+        source.is_pattern() && source.names_topic(&output.topic_of("a", "a"))
+    }
+
+    fn probe(url: &KafkaUrl) -> Result<()> {
+        client::probe(url)
+    }
+
+    fn producer(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Producer>> {
+        producer::open(url, options)
+    }
+
+    fn consumer(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
+        consumer::open(url, options)
+    }
+
+    fn loss_detector(url: &KafkaUrl) -> Result<Option<Box<dyn LossDetector>>> {
+        loss_detector::open(url).map(Some)
+    }
+}

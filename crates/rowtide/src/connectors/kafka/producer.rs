@@ -1,0 +1,245 @@
+//! Publishes each message to its table's topic, and keeps count of those that Kafka has yet to confirm.
+
+use super::KafkaUrl;
+use super::admin::{Admin, Topic};
+use super::client::{AFTER_HEADER, ClientErrors, TIMEOUT, client, watermarks};
+use crate::api::{PartitionBy, TargetOptions};
+use crate::queue::{Producer, TopicCount, too_large};
+use crate::util::lock;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientContext, Message};
+use rowtide_core::formats::Record;
+use rowtide_core::{Error, Op, Result, TableName};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+const TUNING: [(&str, &str); 5] = [
+    ("linger.ms", "2"),
+    ("compression.type", "lz4"),
+    ("batch.size", "524288"),
+    ("partitioner", "murmur2_random"),
+    ("message.max.bytes", "1000000000"),
+];
+/// Every replica confirms, a retry keeps the order, and nothing is ever given up.
+const SAFETY: [(&str, &str); 3] =
+    [("enable.idempotence", "true"), ("message.timeout.ms", "0"), ("allow.auto.create.topics", "false")];
+/// What Kafka adds to a message.
+const FRAMING_BYTES: usize = 256;
+const RAISE_LIMIT: &str = "raise the topic's max.message.bytes, and run again";
+
+#[derive(Default)]
+struct Deliveries {
+    /// For the present round of messages and the one before, which take turns at the two places.
+    awaited: [usize; 2],
+    failure: Option<KafkaError>,
+    /// For each topic and partition, the offset past all that has been published.
+    ends: Vec<Vec<i64>>,
+}
+
+struct Context {
+    client_errors: ClientErrors,
+    deliveries: Mutex<Deliveries>,
+    all_done: Condvar,
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.client_errors.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.client_errors.error(error, reason);
+    }
+}
+
+impl ProducerContext for Context {
+    /// Twice the topic's number, plus the round's place.
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, label: usize) {
+        let (mut deliveries, topic, round) = (lock(&self.deliveries), label / 2, label % 2);
+        match result {
+            Err((error, _)) => deliveries.failure = deliveries.failure.take().or(Some(error.clone())),
+            Ok(message) => {
+                let (ends, partition) = (&mut deliveries.ends[topic], message.partition().max(0) as usize);
+                ends.resize(ends.len().max(partition + 1), 0);
+                ends[partition] = ends[partition].max(message.offset() + 1);
+            }
+        }
+        deliveries.awaited[round] -= 1;
+        if deliveries.awaited[round] == 0 {
+            self.all_done.notify_all();
+        }
+    }
+}
+
+struct KafkaProducer {
+    client: ThreadedProducer<Context>,
+    admin: Admin,
+    url: KafkaUrl,
+    partition_by: PartitionBy,
+    ddl_topic: Option<String>,
+    topics: Vec<(String, Topic)>,
+    topic_of: HashMap<TableName, usize>,
+    /// Of the topics that the URL names: how many there were at the start, and all that we know of.
+    found: u64,
+    known: HashSet<String>,
+    new_topics: Vec<String>,
+    round: usize,
+}
+
+pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Producer>> {
+    let client_errors = ClientErrors::default();
+    let context =
+        Context { client_errors: client_errors.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
+    let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &client_errors)?);
+    let all = admin.client.inner().fetch_metadata(None, TIMEOUT).map_err(|error| client_errors.explain(error))?;
+    let known: HashSet<_> =
+        all.topics().iter().map(|topic| topic.name().to_owned()).filter(|name| url.names_topic(name)).collect();
+    let mut producer = KafkaProducer {
+        client,
+        admin,
+        found: known.len() as u64,
+        known,
+        url: url.clone(),
+        partition_by: options.partition_by,
+        ddl_topic: options.format.ddl_topic(),
+        round: 0,
+        new_topics: Vec::new(),
+        topics: Vec::new(),
+        topic_of: HashMap::new(),
+    };
+    if !url.is_pattern() {
+        producer.topic(url.name.clone())?;
+    }
+    Ok(Box::new(producer))
+}
+
+/// A name as it may stand in a topic's.
+fn topic_safe(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character), "_")
+}
+
+fn partition_of(table: &TableName, partitions: usize) -> i32 {
+    (crc32fast::hash(table.to_string().as_bytes()) as usize % partitions) as i32
+}
+
+impl KafkaProducer {
+    fn explain(&self, error: KafkaError) -> Error {
+        match error.rdkafka_error_code() {
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => too_large(error.to_string(), RAISE_LIMIT),
+            Some(Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
+                Error::lost("the topic was deleted")
+            }
+            Some(Code::InvalidRecord) => Error::stop(format!("Kafka: {error}"))
+                .fix("a compacted topic needs keys: leave out --partition-by none"),
+            _ => self.client.context().client_errors.explain(error),
+        }
+    }
+
+    fn await_answers(&self, round: usize) -> Result<()> {
+        let context = self.client.context();
+        let done = context.all_done.wait_while(lock(&context.deliveries), |deliveries| deliveries.awaited[round] > 0);
+        let failure = done.unwrap_or_else(PoisonError::into_inner).failure.take();
+        failure.map_or(Ok(()), |error| Err(self.explain(error)))
+    }
+
+    fn topic(&mut self, name: String) -> Result<usize> {
+        if let Some(number) = self.topics.iter().position(|(known, _)| *known == name) {
+            return Ok(number);
+        }
+        let topic = self.admin.topic(&name)?;
+        self.known.extend(self.url.names_topic(&name).then(|| name.clone()));
+        // An earlier run may have published part of a copy.
+        let end = |partition: usize| match topic.created {
+            true => Ok(0),
+            false => watermarks(self.client.client(), &name, partition as i32).map(|(_, high)| high),
+        };
+        let ends = (0..topic.partitions).map(end).collect::<Result<_, _>>().map_err(|error| self.explain(error))?;
+        lock(&self.client.context().deliveries).ends.push(ends);
+        self.new_topics.push(name.clone());
+        self.topics.push((name, topic));
+        Ok(self.topics.len() - 1)
+    }
+
+    fn topic_for(&mut self, record: &Record<'_>) -> Result<usize> {
+        if let Some(name) = self.ddl_topic.as_deref().filter(|_| record.change.op == Op::Ddl) {
+            return self.topic(topic_safe(name));
+        }
+        if !self.topic_of.contains_key(record.table) {
+            let number =
+                self.topic(self.url.topic_of(&topic_safe(&record.table.database), &topic_safe(&record.table.table)))?;
+            self.topic_of.insert(record.table.clone(), number);
+        }
+        Ok(self.topic_of[record.table])
+    }
+}
+
+impl Producer for KafkaProducer {
+    fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let number = self.topic_for(record)?;
+        let ((name, topic), context) = (&self.topics[number], self.client.context());
+        if let Some(limit) = topic
+            .max_bytes
+            .filter(|limit| record.key.len() + record.value.map_or(0, <[u8]>::len) + FRAMING_BYTES > *limit)
+        {
+            return Err(too_large(format!("the topic {name} takes at most {limit}"), RAISE_LIMIT));
+        }
+        let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number * 2 + self.round);
+        (message.key, message.payload) = (Some(record.key).filter(|key| !key.is_empty()), record.value);
+        match self.partition_by {
+            PartitionBy::Table => message.partition = Some(partition_of(record.table, topic.partitions)),
+            PartitionBy::None if record.value.is_none() => return Ok(()),
+            PartitionBy::None => message.key = None,
+            PartitionBy::Key if record.change.op == Op::Ddl => message.partition = Some(0),
+            PartitionBy::Key => {}
+        }
+        let after = (record.change.op == Op::Sweep)
+            .then(|| serde_json::json!(lock(&context.deliveries).ends[number]).to_string());
+        let header = after.as_deref().map(|after| (AFTER_HEADER, after.as_bytes())).or(record.header);
+        message.headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
+        lock(&context.deliveries).awaited[self.round] += 1;
+        loop {
+            match self.client.send(message) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), refused)) => message = refused,
+                Err((error, _)) => return Err(self.explain(error)),
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.await_answers(0).and_then(|()| self.await_answers(1))
+    }
+
+    fn confirm_earlier(&mut self) -> Result<()> {
+        self.round = 1 - self.round;
+        self.await_answers(self.round)
+    }
+
+    fn take_new_topics(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_topics)
+    }
+
+    fn topic_count(&self) -> TopicCount {
+        TopicCount { found: self.found, known: self.known.len() as u64 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_keep_their_topics_partitions_and_headers() {
+        assert_eq!(topic_safe("a b$é.c-d"), "a_b__.c-d");
+        assert_eq!(partition_of(&TableName::new("shop", "orders"), 1000), 571);
+        assert!(TUNING.contains(&("partitioner", "murmur2_random")));
+        assert_eq!(AFTER_HEADER, "rowtide-after");
+    }
+}

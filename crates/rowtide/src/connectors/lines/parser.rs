@@ -1,0 +1,110 @@
+//! Reads lines from any input, and decodes them into batches.
+
+use crate::api::{DeadLetters, Filter, RunContext};
+use rowtide_core::message::{self, Decoder, text_of};
+use rowtide_core::{Batch, Error, Result, Step};
+use std::io::{BufRead, BufReader, Read};
+
+const MAX_LINE_BYTES: u64 = 1 << 30;
+const READ_BYTES: usize = 1 << 20;
+
+/// Gathers lines into batches.
+pub(super) struct Parser<R> {
+    input: BufReader<R>,
+    name: String,
+    filter: Filter,
+    decoder: Decoder,
+    line: Vec<u8>,
+    /// How far the input has been decoded.
+    pub bytes: u64,
+    pub lines: u64,
+    /// A bad line, reported once the lines before it are passed on.
+    failure: Option<Error>,
+    /// Whether all but `schema` messages are passed over.
+    pub only_schemas: bool,
+    dead_letters: Option<Box<dyn DeadLetters>>,
+}
+
+impl<R: Read> Parser<R> {
+    /// `name` is that of the input, for errors.
+    pub fn new(input: R, name: String, context: &RunContext<'_>) -> Result<Self> {
+        Ok(Self {
+            input: BufReader::with_capacity(READ_BYTES, input),
+            name,
+            filter: context.setup.options.filter.clone(),
+            decoder: Decoder::default(),
+            line: Vec::new(),
+            bytes: 0,
+            lines: 0,
+            failure: None,
+            only_schemas: false,
+            dead_letters: (context.open_dead_letters)()?,
+        })
+    }
+
+    /// Forgets what has been read and not decoded, so that the input can go back to `bytes`.
+    pub fn discard_read_ahead(&mut self) {
+        self.line.clear();
+        let buffered = self.input.buffer().len();
+        self.input.consume(buffered);
+    }
+
+    /// Reads until the batch is full or the input pauses. `None` at its end. Unless that end is `final`, a
+    /// line without its line break is still being written.
+    pub fn batch(&mut self, is_final: bool) -> Result<Option<Batch>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let (mut batch, first_line) = (Batch::default(), self.lines);
+        while !batch.is_full() && (self.lines == first_line || !self.input.buffer().is_empty()) {
+            match self.read_line(is_final).and_then(|found| found.then(|| self.decode(&mut batch)).transpose()) {
+                Ok(Some(())) => {}
+                Ok(None) => break,
+                Err(error) => {
+                    let error = error.context(format!("{}, line {}", self.name, self.lines + 1));
+                    self.failure =
+                        Some(error.fix("mend or remove that line, and run again: the lines before it are applied"));
+                    return Ok(Some(batch));
+                }
+            }
+        }
+        Ok((self.lines > first_line).then_some(batch))
+    }
+
+    fn read_line(&mut self, is_final: bool) -> Result<bool> {
+        let mut read = |limit: u64, line: &mut Vec<u8>| {
+            let room = if line.ends_with(b"\n") { 0 } else { limit.saturating_sub(line.len() as u64) };
+            (&mut self.input).take(room).read_until(b'\n', line).map_err(|error| Error::stop(error.to_string()))
+        };
+        read(READ_BYTES as u64, &mut self.line)?;
+        // What is no message at all is refused without reading all of it.
+        let is_object = self.dead_letters.is_some() || text_of(&self.line).first().is_none_or(|first| *first == b'{');
+        if is_object && read(MAX_LINE_BYTES, &mut self.line).map(|_| self.line.len() as u64)? >= MAX_LINE_BYTES {
+            return Err(Error::stop("it is longer than 1 GiB"));
+        }
+        Ok(self.line.ends_with(b"\n") || !is_object || (is_final && !self.line.is_empty()))
+    }
+
+    fn decode(&mut self, batch: &mut Batch) -> Result<()> {
+        let text = text_of(&self.line);
+        if !text.is_empty() && (!self.only_schemas || message::peek(text).is_some_and(|(_, is_schema)| is_schema)) {
+            match (self.decoder.decode(text, batch, |name| self.filter.admits(name)), &mut self.dead_letters) {
+                (Err(error), Some(dead_letters)) => {
+                    dead_letters.put(text, &error.context(format!("{}, line {}", self.name, self.lines + 1)))?
+                }
+                (outcome, _) => outcome?,
+            }
+        }
+        self.bytes += self.line.len() as u64;
+        self.lines += u64::from(self.line.ends_with(b"\n") || !text.is_empty());
+        self.line.clear();
+        self.line.shrink_to(READ_BYTES);
+        Ok(())
+    }
+}
+
+/// Passes the batch on, and waits until the target has room for more.
+pub(super) fn emit(context: &RunContext<'_>, batch: Batch) -> Result<()> {
+    if !batch.changes.is_empty() {
+        context.dispatcher.push(Step::Batch(batch));
+    }
+    context.dispatcher.wait_for_room()
+}

@@ -1,0 +1,305 @@
+//! Decodes the binlog's rows for the capture, and keeps the schemas and foreign keys that this needs.
+
+use super::{MySqlPosition, selected_tables};
+use crate::api::Checkpoint;
+use crate::capture::Events;
+use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
+use rowtide_core::{Error, Origin, Result, Schema, TableName};
+use rowtide_mysql::binlog::{
+    Begin, GtidSet, Images, Listener, Loss, Position, Query, RowDecoder, RowsEvent, RowsKind, TableMap,
+};
+use rowtide_mysql::{Cascades, Server, catalog};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+/// A decoder, with the table map and the schema that it was made for.
+pub(super) struct Binding(Arc<TableMap>, Arc<Schema>, RowDecoder);
+
+/// How far the foreign keys have been checked against the catalog.
+pub(super) enum CascadeCheck {
+    Done,
+    Wanted,
+    Pending(LogOffset, Cascades),
+}
+
+/// What is known of the source's tables at the place that has been read, apart from what the capture knows.
+pub(super) struct BinlogState {
+    /// The connection for the catalog, beside the one that the log comes over.
+    pub server: Server,
+    pub cascades: Cascades,
+    pub cascade_check: CascadeCheck,
+    /// Tables decoded by a catalog that was read when the log ended at this later offset.
+    pub guessed: BTreeMap<TableName, LogOffset>,
+    /// Tables that have had their one look-up since the last DDL.
+    pub looked_up: BTreeSet<TableName>,
+    /// Tables whose rows cannot be decoded, and are passed over because the user accepts the gap.
+    pub skipped: BTreeSet<TableName>,
+    /// Whether there may be tables that no statement has told us of.
+    pub lists_tables: bool,
+    pub may_have_new_rights: bool,
+    pub bindings: HashMap<TableName, Binding>,
+    start_at: Option<String>,
+}
+
+impl BinlogState {
+    pub fn new(server: Server, saved: MySqlPosition) -> Self {
+        Self {
+            server,
+            cascades: saved.cascades,
+            cascade_check: CascadeCheck::Wanted,
+            guessed: saved.guessed.into_iter().collect(),
+            looked_up: BTreeSet::new(),
+            skipped: BTreeSet::new(),
+            // One may have been created after the tables were listed, but before the log was opened.
+            lists_tables: true,
+            may_have_new_rights: false,
+            bindings: HashMap::new(),
+            start_at: saved.start_at,
+        }
+    }
+
+    pub fn checkpoint(&self, position: &Position, sent: Option<GtidSet>, progress: Progress) -> Checkpoint {
+        let position = MySqlPosition {
+            position: position.clone(),
+            sent,
+            start_at: self.start_at.clone(),
+            cascades: self.cascades.clone(),
+            guessed: self.guessed.clone().into_iter().collect(),
+        };
+        Checkpoint::new(&position, Some(progress))
+    }
+
+    /// What the catalog showed when the log ended here, or earlier, now holds.
+    pub fn reach(&mut self, offset: LogOffset) {
+        self.guessed.retain(|_, until| *until > offset);
+        if let CascadeCheck::Pending(at, cascades) = &mut self.cascade_check
+            && *at <= offset
+        {
+            self.cascades = std::mem::take(cascades);
+            self.cascade_check = CascadeCheck::Done;
+        }
+    }
+}
+
+/// Listens to the log for one event.
+pub(super) struct BinlogHandler<'a, 'session> {
+    pub state: &'a mut BinlogState,
+    pub events: &'a mut Events<'session>,
+}
+
+impl BinlogHandler<'_, '_> {
+    /// `position` is where the present transaction began.
+    #[inline]
+    pub fn emit(&mut self, position: &Position) -> Result<()> {
+        self.events.emit(|progress| self.state.checkpoint(position, None, progress))
+    }
+
+    /// Reads the catalog for the tables whose schema is in doubt.
+    pub fn check_catalog(&mut self, position: &Position) -> Result<()> {
+        if !self.state.lists_tables && self.events.capture.unchecked().is_empty() {
+            return self.check_cascades(position);
+        }
+        // DDL, too, is logged before it can be seen.
+        self.state.server.await_visible(&position.into())?;
+        if std::mem::take(&mut self.state.may_have_new_rights) {
+            self.state.server.renew_rights()?;
+        }
+        if self.state.lists_tables {
+            for table in &selected_tables(&mut self.state.server, &self.events.options.filter)? {
+                // An earlier look that did not see it may have yet to take effect.
+                if self.events.capture.find(table).is_none_or(|id| self.events.capture.schema(id).is_none()) {
+                    let id = self.discover(table);
+                    self.events.capture.touch(id);
+                }
+            }
+            self.state.lists_tables = false;
+        }
+        let names = self.events.capture.unchecked();
+        let mut described = catalog::describe(&mut self.state.server, &names)?;
+        let at = self.state.server.log_end()?;
+        for name in names {
+            let id = self.events.capture.track(&name);
+            self.events.capture.catalog_read(id, described.remove(&name), at);
+        }
+        self.check_cascades(position)
+    }
+
+    /// No statement has told us of this table, nor of its foreign keys.
+    fn discover(&mut self, table: &TableName) -> TableId {
+        self.state.cascade_check = CascadeCheck::Wanted;
+        self.events.capture.track(table)
+    }
+
+    fn check_cascades(&mut self, position: &Position) -> Result<()> {
+        if matches!(self.state.cascade_check, CascadeCheck::Wanted) && !self.events.options.ignore_cascades {
+            self.state.server.await_visible(&position.into())?;
+            let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id).clone());
+            let read = Cascades::read(&mut self.state.server, tables)?;
+            self.state.cascades.anticipate(&read);
+            self.state.cascade_check = CascadeCheck::Pending(self.state.server.log_end()?, read);
+        }
+        Ok(())
+    }
+
+    /// Only other tools' formats say more of a change than its transaction.
+    pub fn note_event(&mut self, start: Option<u64>, thread: Option<u32>) {
+        if self.events.options.foreign_format {
+            let origin = self.events.capture.origin_mut();
+            (origin.event_position, origin.thread) = (start, thread);
+        }
+    }
+
+    fn follow_cascades(&mut self, at: &Position, map: &TableMap, rows: &RowsEvent<'_>) -> Result<()> {
+        if rows.kind == RowsKind::Insert || self.events.options.ignore_cascades {
+            return Ok(());
+        }
+        self.check_cascades(at)?;
+        for child in self.state.cascades.affected(map, rows) {
+            if let Some(id) = self.events.capture.find(child) {
+                self.events
+                    .capture
+                    .request_snapshot(id, &format!("a change to {} may have cascaded through a foreign key", map.name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes sure of a decoder for the map. `None` if its rows are not ours, or are left to a copy.
+    #[inline]
+    fn bind(&mut self, at: &Position, map: &Arc<TableMap>) -> Result<Option<TableId>> {
+        let id = match self.events.capture.find(&map.name) {
+            Some(id) => id,
+            None if !self.events.options.filter.selects(&map.name) => return Ok(None),
+            // It was made with the log off, or the account cannot see it.
+            None if self.state.looked_up.insert(map.name.clone()) => self.discover(&map.name),
+            None => return Ok(None),
+        };
+        let is_bound = |(Binding(bound, known, _), schema): (&Binding, &Arc<Schema>)| {
+            Arc::ptr_eq(bound, map) && Arc::ptr_eq(known, schema)
+        };
+        if self.state.bindings.get(&map.name).zip(self.events.capture.schema(id)).is_some_and(is_bound) {
+            return Ok(Some(id));
+        }
+        loop {
+            if self.events.capture.schema(id).is_none() && !self.events.capture.will_copy(id) {
+                self.guess_schema(at, id, Some(map))?;
+            }
+            let Some(schema) = self.events.capture.schema(id).cloned() else { return Ok(None) };
+            match self.decoder(map, &schema)? {
+                Ok(decoder) => {
+                    self.state.bindings.insert(map.name.clone(), Binding(map.clone(), schema, decoder));
+                    return Ok(Some(id));
+                }
+                Err(reason) => self.events.capture.misfit(id, Error::stop(reason))?,
+            }
+        }
+    }
+
+    fn decoder(&mut self, map: &TableMap, schema: &Schema) -> Result<Result<RowDecoder, String>> {
+        let charsets = self.state.server.charsets_of(schema)?;
+        Ok(RowDecoder::new(map, schema, &charsets, &self.state.server.dialect))
+    }
+
+    /// With no copy to lean on, rows cannot wait for the catalog: it is taken early, unless the log knows better.
+    pub fn guess_schema(&mut self, at: &Position, id: TableId, map: Option<&TableMap>) -> Result<()> {
+        let name = self.events.capture.name(id).clone();
+        if self.state.skipped.contains(&name) {
+            return Ok(());
+        }
+        let (mut listed, read_at) = match self.events.capture.schema_ahead(id) {
+            Some((schema, read_at)) => (Some(schema.clone()), read_at),
+            None => {
+                self.state.server.await_visible(&at.into())?;
+                let mut described = catalog::describe(&mut self.state.server, std::slice::from_ref(&name))?;
+                (described.remove(&name).map(|table| table.schema), self.state.server.log_end()?)
+            }
+        };
+        let mut logged = map.map_or(Ok(None), |map| map.to_schema(&mut self.state.server))?;
+        if let (Some(map), Some(schema)) = (map, &listed) {
+            if let Some(logged) = &mut logged {
+                logged.traits.collation.clone_from(&schema.traits.collation);
+                take_binary_types(logged, schema);
+            }
+            let same_key = |logged: &Schema| {
+                logged.key.iter().map(|part| part.column).eq(schema.key.iter().map(|part| part.column))
+            };
+            if self.decoder(map, schema)?.is_err() || !logged.as_ref().is_none_or(same_key) {
+                listed = None;
+            }
+        }
+        if listed.is_some() && logged.is_none() {
+            self.state.guessed.insert(name.clone(), read_at);
+        }
+        let Some(schema) = listed.or(logged) else {
+            self.state.skipped.insert(name);
+            return self.events.capture.allow_gap(id, "its schema has changed since these rows were logged, and only binlog_row_metadata=FULL logs the old one");
+        };
+        self.events.capture.regenerate(
+            id,
+            schema,
+            Contents::Unknown("its schema changed in a way that the log does not spell out"),
+        )?;
+        self.state.skipped.extend(self.events.capture.schema(id).is_none().then_some(name));
+        Ok(())
+    }
+}
+
+/// The log shows these types as plain bytes.
+fn take_binary_types(logged: &mut Schema, listed: &Schema) {
+    use rowtide_core::ColumnType::{Binary, Blob, Inet4, Inet6, Uuid, Vector};
+    for column in &mut logged.columns {
+        let Some(kind) = listed.position(&column.name).map(|place| &listed.columns[place].kind) else { continue };
+        if matches!((&column.kind, kind), (Binary(16), Uuid | Inet6) | (Binary(4), Inet4) | (Blob { .. }, Vector(_))) {
+            column.kind = kind.clone();
+        }
+    }
+}
+
+impl Listener for BinlogHandler<'_, '_> {
+    fn begin(&mut self, Begin { position, time_ms, server_id, gtid }: Begin<'_>) {
+        self.events.begin(Origin {
+            time_ms,
+            server_id,
+            file: position.file.clone(),
+            position: position.offset,
+            gtid,
+            ..Origin::default()
+        });
+    }
+
+    fn rows(&mut self, at: &Position, map: &Arc<TableMap>, rows: &RowsEvent<'_>, sent: bool) -> Result<()> {
+        self.follow_cascades(at, map, rows)?;
+        let Some(id) = self.bind(at, map)? else { return Ok(()) };
+        self.events.capture.expect_rows(id);
+        self.note_event(rows.start, rows.thread);
+        // A compressed or spooled transaction never returns to the loop between its events.
+        self.emit(at)?;
+        self.state.bindings[&map.name].2.decode(
+            rows,
+            &mut self.events.capture,
+            Capture::images,
+            |capture, Images { before, after, partial }| {
+                if partial {
+                    capture.partial_change(id, before, after, !sent)
+                } else {
+                    capture.change(id, before, after, !sent)
+                }
+                Ok::<(), Error>(())
+            },
+        )
+    }
+
+    fn statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
+        self.follow_statement(at, query)
+    }
+
+    fn loss(&mut self, Loss { tables, reason }: Loss<'_>) -> Result<()> {
+        let tables = tables.map(|tables| self.state.cascades.with_descendants(tables));
+        for id in self.events.capture.ids() {
+            if tables.as_ref().is_none_or(|tables| tables.contains(self.events.capture.name(id))) {
+                self.events.capture.request_snapshot(id, reason);
+            }
+        }
+        Ok(())
+    }
+}

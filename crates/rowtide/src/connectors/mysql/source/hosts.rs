@@ -1,0 +1,26 @@
+//! Chooses the server to follow.
+
+use super::{MySqlPosition, MySqlUrl};
+use rowtide_core::Result;
+use rowtide_mysql::Server;
+
+/// Of several hosts: the one that we followed, or else one that has all that we read, a writable one first.
+pub(super) fn connect(url: &MySqlUrl, saved: Option<&MySqlPosition>) -> Result<Server> {
+    let position = saved.map(|saved| &saved.position);
+    let (mut best, mut failures) = (None, Vec::new());
+    for host in &url.hosts {
+        let ranked = Server::connect(host, &url.login).and_then(|mut server| {
+            let same = position.is_none_or(|position| position.server == server.identity);
+            let has_all = same
+                || server.executed_gtids()?.contains(&position.map(|saved| saved.gtids.clone()).unwrap_or_default());
+            Ok(((same, has_all, server.variable("read_only")?.is_some_and(|on| on == "0" || on == "OFF")), server))
+        });
+        match ranked {
+            Ok(((true, ..), server)) => return Ok(server),
+            Ok((rank, server)) if best.as_ref().is_none_or(|(best, _)| rank > *best) => best = Some((rank, server)),
+            Ok(_) => {}
+            Err(error) => failures.push(error),
+        }
+    }
+    best.map(|(_, server)| server).ok_or_else(|| rowtide_net::failure_of_all(failures))
+}

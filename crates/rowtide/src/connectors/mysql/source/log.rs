@@ -1,0 +1,160 @@
+//! The binlog and the tables behind it, as the capture loop sees them.
+
+use super::handler::{BinlogHandler, BinlogState};
+use super::{Connected, MySqlPosition, start_at};
+use crate::api::{Checkpoint, RunContext, SourceOptions};
+use crate::capture::{ChangeLog, Events, Opening, ReaderPool, SnapshotSource, Start};
+use rowtide_core::capture::{Capture, GapPolicy, Job, LogOffset, Progress};
+use rowtide_core::{Origin, Result};
+use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
+use rowtide_mysql::{ChunkReader, LargeRows, Server};
+use std::time::{Duration, Instant};
+
+pub(super) struct MySqlLog {
+    log: Log,
+    state: BinlogState,
+    readers: ReaderPool<ChunkReader>,
+    opening: Opening,
+    /// What earlier sessions may have sent. If unknown, it is anything up to the log's end at the opening.
+    sent_before: Option<GtidSet>,
+}
+
+/// Finds the place in the log at which the session begins.
+pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(MySqlLog, Start)> {
+    let Connected { mut server, tables, saved } = connected;
+    let options = context.setup.options;
+    let (log, gap) = open_binlog(&mut server, options, saved.as_ref())?;
+    let source_time = server.now()?;
+    let log_end = server.log_end()?;
+    let start_at = start_at(options)?.map(|start| start.to_string());
+    let is_new_log = saved.is_none() || gap.is_some();
+    let mut saved = saved.unwrap_or(MySqlPosition { start_at, ..MySqlPosition::default() });
+    // An offset means nothing in another log.
+    if is_new_log || saved.position.server != server.identity {
+        saved.guessed.iter_mut().for_each(|(_, until)| *until = log_end);
+    }
+    let start = Start {
+        source_time,
+        takeover_time: server.now_at(context.held_since)?,
+        greeting: format!("following {} from {}:{}", server.host, log.position().file, log.position().offset),
+    };
+    let large_rows = LargeRows::default();
+    let log = MySqlLog {
+        log,
+        readers: ReaderPool::new(options.readers, || ChunkReader::new(&server, large_rows.clone())),
+        opening: Opening { tables, log_end, gap },
+        sent_before: if is_new_log { Some(GtidSet::default()) } else { saved.sent.take() },
+        state: BinlogState::new(server, saved),
+    };
+    Ok((log, start))
+}
+
+/// Also gives the reason, if the log does not go on from the saved position.
+fn open_binlog(
+    server: &mut Server,
+    options: &SourceOptions,
+    saved: Option<&MySqlPosition>,
+) -> Result<(Log, Option<String>)> {
+    let Some(saved) = saved else {
+        let log = match start_at(options)? {
+            Some(start) => Log::from_start(server, &start),
+            None => Log::from_end(server),
+        };
+        return Ok((log?, None));
+    };
+    match Log::resume(server, &saved.position, saved.sent.as_ref())? {
+        Resumed::At(log) => Ok((*log, None)),
+        Resumed::Hole(reason) if options.gaps == GapPolicy::Snapshot => Ok((Log::from_end(server)?, Some(reason))),
+        Resumed::Hole(reason) => Ok((Log::after_hole(server, &saved.position)?, Some(reason))),
+    }
+}
+
+impl ChangeLog for MySqlLog {
+    fn receive(&mut self, timeout: Duration) -> Result<bool> {
+        self.log.receive(timeout)
+    }
+
+    #[inline]
+    fn has_event(&self) -> bool {
+        self.log.has_event()
+    }
+
+    #[inline]
+    fn read(&mut self, events: &mut Events<'_>) -> Result<()> {
+        self.log.next(&mut BinlogHandler { state: &mut self.state, events })
+    }
+
+    #[inline]
+    fn offset(&self) -> Option<LogOffset> {
+        self.log.transactions().is_between().then(|| self.log.position().log_offset())
+    }
+
+    fn has_reached_end(&self) -> bool {
+        self.log.position().log_offset() >= self.opening.log_end
+    }
+
+    fn source_time(&mut self) -> Result<Duration> {
+        self.state.server.now()
+    }
+
+    fn checkpoint(&self, progress: Progress) -> Checkpoint {
+        self.state.checkpoint(self.log.position(), None, progress)
+    }
+
+    /// It also says what was sent, so that another server can be checked against that.
+    fn last_checkpoint(&self, progress: Progress) -> Checkpoint {
+        let mut sent = self.sent_before.clone().or_else(|| self.has_reached_end().then(GtidSet::default));
+        if let Some(sent) = &mut sent {
+            sent.extend(&self.log.transactions().begun_gtids());
+        }
+        self.state.checkpoint(self.log.position(), sent, progress)
+    }
+
+    /// The server keeps its binlog for a fixed time, whoever has read it.
+    fn confirm(&mut self, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    fn snapshots(&mut self) -> Option<&mut dyn SnapshotSource> {
+        Some(self)
+    }
+}
+
+impl SnapshotSource for MySqlLog {
+    fn opening(&self) -> &Opening {
+        &self.opening
+    }
+
+    fn log_end(&mut self) -> Result<LogOffset> {
+        self.state.server.log_end()
+    }
+
+    fn check_catalog(&mut self, events: &mut Events<'_>) -> Result<()> {
+        BinlogHandler { state: &mut self.state, events }.check_catalog(self.log.position())
+    }
+
+    fn prepare_chunks(&mut self, events: &mut Events<'_>) {
+        let position = self.log.position();
+        self.state.reach(position.log_offset());
+        *events.capture.origin_mut() = Origin {
+            time_ms: events.source_clock().as_millis() as u64,
+            server_id: self.state.server.server_id,
+            file: position.file.clone(),
+            position: position.offset,
+            ..Origin::default()
+        };
+    }
+
+    fn assign(&mut self, jobs: Vec<Job>, capture: &Capture) {
+        self.readers.assign(jobs, || self.log.position().into(), capture);
+    }
+
+    fn collect(&mut self, capture: &mut Capture, timeout: Duration) -> Result<()> {
+        let since = Instant::now();
+        self.readers.collect(capture, timeout)?;
+        if !timeout.is_zero() {
+            self.log.waited(since.elapsed());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,298 @@
+//! What each statement in the log means for the selected tables.
+
+use super::handler::{BinlogHandler, CascadeCheck};
+use crate::api::OnSchemaChange;
+use rowtide_core::capture::{Contents, GapPolicy};
+use rowtide_core::{Ddl, Error, Result, Schema, TableName};
+use rowtide_mysql::binlog::{Listener, Loss, Position, Query};
+use rowtide_mysql::catalog;
+use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statement};
+use std::collections::BTreeMap;
+
+impl BinlogHandler<'_, '_> {
+    pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
+        let (dialect, (text, exact)) = (self.state.server.dialect.clone(), query.decoded(&mut self.state.server)?);
+        let session = query.session(&dialect);
+        let statement = Statement::parse(&text, &session);
+        match statement {
+            Statement::Harmless => return Ok(()),
+            Statement::Grant => {
+                self.state.looked_up.clear();
+                (self.state.lists_tables, self.state.may_have_new_rights) = (true, true);
+                return Ok(());
+            }
+            Statement::Write => {
+                return self.loss(Loss { tables: None, reason: "a write was logged as a statement, without its rows" });
+            }
+            _ => {}
+        }
+        let is_selected = |table: &TableName| self.events.options.filter.selects(table);
+        let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
+        let (text, options) = (ddl::without_secrets(&text, &session), self.events.options);
+        let may_stop = options.on_schema_change == OnSchemaChange::Stop
+            || options.gaps != GapPolicy::Snapshot
+            || !options.rules.is_empty();
+        if !reshaped.is_empty() {
+            if may_stop {
+                // The next run then begins right here.
+                self.events.capture.checkpoint();
+                self.emit(at)?;
+            }
+            self.check_permitted(&reshaped, &text)?;
+        }
+        self.events.note_ddl(|table| statement.drops(table), &statement.moves())?;
+        self.follow_keys(&statement);
+        self.state.looked_up.clear();
+        self.state.skipped.clear();
+        let relayed = statement.subject().filter(|(table, _)| self.events.options.filter.selects(table));
+        self.note_event(query.start, Some(query.thread));
+        self.apply(at, statement, exact && !query.incomplete, query.session_bound, &session)?;
+        if let Some((table, kind)) = relayed.filter(|_| options.relays_ddl) {
+            self.events.capture.relay(&table, Ddl { kind, text });
+        }
+        Ok(())
+    }
+
+    /// Unless the text is `trusted`, and sure to be about no temporary table, it only says where to look.
+    fn apply(
+        &mut self,
+        at: &Position,
+        statement: Statement,
+        trusted: bool,
+        may_be_temporary: bool,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        let reshaped = self.reshaped_by(&statement);
+        match statement {
+            Statement::Truncate(table) if trusted && !may_be_temporary => self.truncate(at, &table),
+            Statement::Truncate(table) => self.replace(&table, None, "it may have been truncated"),
+            Statement::Drop(tables) if trusted => tables.iter().try_for_each(|table| self.drop_table(table)),
+            Statement::Drop(tables) => {
+                tables.iter().try_for_each(|table| self.replace(table, None, "it may have been dropped"))
+            }
+            Statement::DropDatabase(_) => reshaped.iter().try_for_each(|table| self.drop_table(table)),
+            Statement::Rename(pairs) => self.rename(&pairs),
+            Statement::Create { table, if_missing, creation, .. } => {
+                self.create(&table, if_missing, if trusted { &creation } else { &Creation::Unknown }, session)
+            }
+            Statement::Alter { table, alterations, renamed, partner, .. } => {
+                let alterations = alterations.filter(|_| trusted && !may_be_temporary);
+                self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), session)?;
+                partner.map_or(Ok(()), |partner| {
+                    self.replace(&partner, self.schema_of(&partner), "it traded rows with a partition")
+                })
+            }
+            Statement::Repair(tables) => {
+                self.loss(Loss { tables: Some(&tables.into_iter().collect()), reason: "it was repaired" })
+            }
+            Statement::Harmless | Statement::Grant | Statement::Write | Statement::Unknown => {
+                self.state.lists_tables = true;
+                self.events.capture.ids().into_iter().for_each(|id| self.events.capture.touch(id));
+                self.loss(Loss { tables: None, reason: "the log holds a statement that may have changed any table" })
+            }
+        }
+    }
+
+    /// The tables that the statement makes, removes or gives other columns.
+    fn reshaped_by(&self, statement: &Statement) -> Vec<TableName> {
+        match statement {
+            Statement::Drop(tables) => {
+                tables.iter().filter(|table| self.events.capture.find(table).is_some()).cloned().collect()
+            }
+            Statement::DropDatabase(database) => {
+                let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id));
+                tables.filter(|table| table.database == *database).cloned().collect()
+            }
+            Statement::Rename(pairs) => pairs.iter().flat_map(|(from, to)| [from.clone(), to.clone()]).collect(),
+            Statement::Create { table, if_missing, .. }
+                if !(*if_missing && self.events.capture.find(table).is_some()) =>
+            {
+                vec![table.clone()]
+            }
+            Statement::Alter { table, alterations, renamed, .. }
+                if renamed.is_some() || alterations.as_ref().is_none_or(|all| all.iter().any(Alteration::reshapes)) =>
+            {
+                renamed.iter().chain([table]).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn check_permitted(&mut self, tables: &[TableName], text: &str) -> Result<()> {
+        if self.events.options.on_schema_change == OnSchemaChange::Stop {
+            let text: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(500).collect();
+            return Err(Error::stop(format!(
+                "stopped before a change to the schema of {}: {}",
+                tables[0],
+                text.trim_end()
+            ))
+            .fix("when you have looked at it, run once with --on-schema-change follow"));
+        }
+        for table in tables {
+            if let Some(id) = self.state.guessed.get(table).and(self.events.capture.find(table)) {
+                let reason = "its schema changed before rowtide could read it, so its earlier rows may have been decoded with the later one";
+                self.events.capture.allow_gap(id, reason)?;
+                self.events.capture.lose_track(id, reason);
+                self.state.guessed.remove(table);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps up with the foreign keys that the statement adds, moves or puts in doubt.
+    fn follow_keys(&mut self, statement: &Statement) {
+        let (moves, references) = match statement {
+            Statement::Create { table, references, .. } => (vec![(table, table)], &references[..]),
+            Statement::Alter { table, renamed, references, .. } => {
+                (vec![(table, renamed.as_ref().unwrap_or(table))], &references[..])
+            }
+            Statement::Rename(_) => (statement.moves(), &[][..]),
+            Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
+            _ => (Vec::new(), &[][..]),
+        };
+        let (mut matters, filter) = (matches!(statement, Statement::Unknown), &self.events.options.filter);
+        // A read that was made past this statement may not hold before the next. Its links are among ours by now.
+        let is_pending = matches!(self.state.cascade_check, CascadeCheck::Pending(..));
+        for (from, to) in moves {
+            references.iter().for_each(|reference| self.state.cascades.add(to, reference.clone()));
+            matters |= self.state.cascades.follow(from, to) || ((is_pending || from != to) && filter.selects(to));
+        }
+        if matters {
+            self.state.cascade_check = CascadeCheck::Wanted;
+        }
+    }
+
+    fn schema_of(&self, table: &TableName) -> Option<Schema> {
+        self.events.capture.schema(self.events.capture.find(table)?).map(|schema| Schema::clone(schema))
+    }
+
+    fn truncate(&mut self, at: &Position, table: &TableName) -> Result<()> {
+        let Some(id) = self.events.capture.find(table) else { return Ok(()) };
+        if self.events.capture.schema(id).is_none() && !self.events.capture.will_copy(id) {
+            self.guess_schema(at, id, None)?;
+        }
+        self.events.capture.truncate(id);
+        // Its checkpoint, if it needed one, belongs before the statement.
+        self.emit(at)
+    }
+
+    fn drop_table(&mut self, table: &TableName) -> Result<()> {
+        if let Some(id) = self.events.capture.find(table) {
+            log::info!("{table} was dropped or renamed; its target stays as it is");
+            self.events.capture.forget(id);
+            self.state.bindings.remove(table);
+        }
+        Ok(())
+    }
+
+    /// The table now holds rows that the log has not shown us.
+    fn replace(&mut self, table: &TableName, schema: Option<Schema>, reason: &str) -> Result<()> {
+        if !self.events.options.filter.selects(table) {
+            return Ok(());
+        }
+        let id = self.events.capture.track(table);
+        if !self.events.capture.will_copy(id) {
+            self.events.capture.request_snapshot(id, reason);
+        }
+        self.events.capture.touch(id);
+        match schema {
+            Some(schema) => {
+                return self.events.capture.regenerate(
+                    id,
+                    Schema { name: table.clone(), ..schema },
+                    Contents::Unknown(reason),
+                );
+            }
+            None => self.events.capture.lose_track(id, reason),
+        }
+        Ok(())
+    }
+
+    /// One statement may move a table several times, and only the outcome counts.
+    fn rename(&mut self, pairs: &[(TableName, TableName)]) -> Result<()> {
+        let mut outcome = BTreeMap::<&TableName, Option<Option<Schema>>>::new();
+        for (from, to) in pairs {
+            let schema = outcome.insert(from, None).map_or_else(|| self.schema_of(from), Option::flatten);
+            outcome.insert(to, Some(schema));
+        }
+        outcome.into_iter().try_for_each(|(table, now)| match now {
+            Some(schema) => self.replace(table, schema, "another table was renamed to it"),
+            None => self.drop_table(table),
+        })
+    }
+
+    fn create(
+        &mut self,
+        table: &TableName,
+        if_missing: bool,
+        creation: &Creation,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        if !self.events.options.filter.selects(table) {
+            return Ok(());
+        }
+        if let Some(id) = self.events.capture.find(table).filter(|_| if_missing) {
+            self.events.capture.touch(id);
+            return Ok(());
+        }
+        let schema = match creation {
+            Creation::Like(model) => self.schema_of(model),
+            Creation::Unknown => None,
+            Creation::Columns(elements) => {
+                let mut empty = Schema::default();
+                empty.traits.collation = catalog::database_collation(&mut self.state.server, &table.database)?;
+                ddl::follow(&empty, elements, session).map(|followed| followed.schema)
+            }
+        };
+        let id = self.events.capture.track(table);
+        match schema {
+            Some(schema) => {
+                self.events.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Empty)
+            }
+            None => {
+                self.events.capture.touch(id);
+                self.events.capture.lose_track(id, "it was created anew");
+                Ok(())
+            }
+        }
+    }
+
+    fn alter(
+        &mut self,
+        table: &TableName,
+        alterations: Option<&[Alteration]>,
+        renamed: Option<TableName>,
+        session: &Session<'_>,
+    ) -> Result<()> {
+        let followed = self
+            .schema_of(table)
+            .zip(alterations)
+            .and_then(|(old, alterations)| ddl::follow(&old, alterations, session));
+        if let Some(renamed) = renamed {
+            self.drop_table(table)?;
+            return self.replace(&renamed, followed.map(|followed| followed.schema), "another table was renamed to it");
+        }
+        let Some(id) = self.events.capture.find(table) else { return Ok(()) };
+        match followed {
+            Some(Followed { schema, .. }) if self.events.masks_anew(id, &schema) => {
+                return self.replace(table, Some(schema), "a column has been given a name that is masked");
+            }
+            Some(Followed { schema, rewritten: false, shifted }) => {
+                self.events.capture.revise(id, schema);
+                if shifted {
+                    self.events
+                        .capture
+                        .request_snapshot(id, "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour");
+                }
+            }
+            Some(Followed { schema, .. }) => {
+                return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");
+            }
+            None if self.events.capture.schema(id).is_none() => self.events.capture.touch(id),
+            None => {
+                return self.replace(table, None, "an ALTER TABLE has changed it in a way that only a copy can tell");
+            }
+        }
+        Ok(())
+    }
+}

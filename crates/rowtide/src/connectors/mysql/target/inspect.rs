@@ -1,0 +1,126 @@
+//! Reads a MySQL target back, for `check` and `verify`.
+
+use super::super::access::{connect_to_host, try_writing};
+use super::{MySqlStore, PRIVILEGES, TargetServer};
+use crate::api::{Inspector, KeyPage, WriterProgress};
+use crate::store::cells::key_page;
+use crate::store::metadata::MetadataStore;
+use crate::store::names::check_name;
+use crate::store::sql::{SqlAdapter, SqlStore};
+use rowtide_core::capture::{Found, KeyRange, Rows, Task};
+use rowtide_core::guard::Store;
+use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+const PAGE_ROWS: usize = 5000;
+
+pub(super) struct MySqlInspector {
+    adapter: SqlAdapter<MySqlStore>,
+    /// Has no database in use, since that may be missing.
+    connection: Connection,
+    reading: Option<(Server, ChunkReader)>,
+    /// The last table that was read, as the target has it, with the source's columns.
+    table: Option<Arc<Schema>>,
+}
+
+/// Where there is no database, or none of our tables, there is nothing.
+fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|error| if error.fault == Fault::Lost { Ok(T::default()) } else { Err(error) })
+}
+
+impl MySqlInspector {
+    pub fn new(adapter: SqlAdapter<MySqlStore>, connection: Connection) -> Self {
+        Self { adapter, connection, reading: None, table: None }
+    }
+
+    fn open(&mut self, schema: &Schema) -> Result<(Arc<Schema>, &mut ChunkReader)> {
+        let TargetServer { url, database, .. } = &*self.adapter.store.target;
+        let connect = || {
+            Server::connect(&connect_to_host(url)?.0, &url.login)
+                .map(|server| (ChunkReader::new(&server, LargeRows::default()), server))
+        };
+        let (server, reader) = match &mut self.reading {
+            Some(reading) => reading,
+            none => none.insert(connect().map(|(reader, server)| (server, reader))?),
+        };
+        let name = TableName::new(database, self.adapter.store.target.stored_name(&schema.name.table));
+        if let Some(table) = self.table.clone().filter(|table| table.name == name) {
+            return Ok((table, reader));
+        }
+        let held = catalog::describe(server, std::slice::from_ref(&name))?
+            .remove(&name)
+            .map(|table| table.schema)
+            .unwrap_or_default();
+        let column = |ours: &rowtide_core::Column| {
+            held.position(&ours.name).map(|place| held.columns[place].clone()).ok_or_else(|| {
+                Error::stop(format!("the target's {} has no column {}", name.table, ours.name))
+                    .fix("if its schema has just changed, run again")
+                    .fix("drop the table in the target, to have it copied again")
+            })
+        };
+        let columns = schema.columns.iter().map(column).collect::<Result<_>>()?;
+        Ok((
+            self.table.insert(Arc::new(Schema { name, columns, key: schema.key.clone(), ..Schema::default() })).clone(),
+            reader,
+        ))
+    }
+}
+
+impl Inspector for MySqlInspector {
+    fn obstacles(&mut self) -> Result<Vec<Error>> {
+        let tried = try_writing(&mut self.connection, &self.adapter.store.target.url, PRIVILEGES);
+        Ok(tried.err().map(|error| error.context("the target")).into_iter().collect())
+    }
+
+    fn stored_name(&self, table: &TableName) -> Result<String> {
+        if table.table.chars().count() > 64 {
+            return Err(Error::setup(format!("the name {} is too long for a table of the target", table.table))
+                .fix("shorten it with --rename-table"));
+        }
+        check_name(table, MySqlStore::RESERVED_PREFIXES).map(|()| self.adapter.store.target.stored_name(&table.table))
+    }
+
+    fn stored_tables(&mut self) -> Result<HashMap<String, Option<TableName>>> {
+        let tables = unless_missing(self.adapter.store.with(|connection, _| connection.query("SHOW TABLES")))?;
+        let ours = unless_missing(self.adapter.own_tables())?;
+        let target = &self.adapter.store.target;
+        let mut owners: HashMap<_, _> =
+            ours.into_iter().map(|table| (target.stored_name(&table.table), table)).collect();
+        Ok(tables.iter().map(|table| (table.text(0), owners.remove(&table.text(0)))).collect())
+    }
+
+    fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
+        self.adapter.adoption_problems(schema)
+    }
+
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        unless_missing(self.adapter.writers())
+    }
+
+    fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
+        Ok(unless_missing(self.adapter.meta(table))?.map(|meta| meta.schema))
+    }
+
+    fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        let (table, reader) = self.open(schema)?;
+        reader.rows_of(&table, keys)
+    }
+
+    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+        let ((table, reader), mut range) = (self.open(schema)?, KeyRange::default());
+        let table = table.of_key_alone();
+        while let Found::Rows(Rows { bytes, spans, cut_short }) =
+            reader.read_now(&table, &Task::Range { range: range.clone(), rows: PAGE_ROWS })?
+        {
+            let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
+            range.after = keys.last().cloned();
+            each(key_page(keys, schema))?;
+            if !cut_short {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

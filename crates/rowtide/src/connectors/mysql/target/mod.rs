@@ -1,0 +1,183 @@
+//! MySQL and MariaDB as targets.
+
+mod adoption;
+mod inspect;
+mod json;
+mod metadata;
+mod session;
+mod tables;
+mod types;
+mod write;
+
+use super::MySqlUrl;
+use super::access::{self, connect};
+use crate::api::{Inspector, Sink, TargetContext, TargetOptions, WriterProgress};
+use crate::store::metadata::TableRecord;
+use crate::store::names::OWN_PREFIX;
+use crate::store::sql::{Access, SqlAdapter, SqlSession, SqlStore};
+use crate::store::{self, StoreTarget};
+use rowtide_core::guard::{Folded, Written};
+use rowtide_core::{Error, Fault, Result, TableName};
+use rowtide_mysql::{Connection, Dialect, code, sql};
+use session::Session;
+use sha2::{Digest, Sha256};
+use std::sync::Arc;
+
+const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX";
+/// Goes before statements that take locks. The server hangs up on a writer that is frozen or cut off while it
+/// holds them, so that the others can go on.
+const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
+const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
+
+/// One connection, made when first needed and again after any error.
+struct MySqlStore {
+    target: Arc<TargetServer>,
+    connection: Option<Connection>,
+}
+
+/// What was learnt of the server as the session began.
+struct TargetServer {
+    url: MySqlUrl,
+    account: String,
+    database: String,
+    dialect: Dialect,
+    max_packet: usize,
+    incarnation: Incarnation,
+}
+
+/// Tells one run of a server from another.
+struct Incarnation {
+    server: String,
+    /// When it started. Zero if it keeps every commit through a crash, so that a restart does not matter.
+    started: u64,
+}
+
+impl Incarnation {
+    fn of(connection: &mut Connection) -> Result<Self> {
+        let rows = connection.query(
+            "SELECT CONCAT_WS(' ', @@server_id, @@hostname, @@port), UNIX_TIMESTAMP(), @@innodb_flush_log_at_trx_commit; \
+             SHOW GLOBAL STATUS LIKE 'Uptime'",
+        )?;
+        let number = |row: usize, place: usize| rows.get(row).and_then(|row| row.number::<u64>(place)).unwrap_or(0);
+        let started = if number(0, 2) == 1 { 0 } else { number(0, 1).saturating_sub(number(1, 1)) };
+        Ok(Self { server: rows.first().map(|row| row.text(0)).unwrap_or_default(), started })
+    }
+
+    /// The two clocks that give the start may tick between their readings.
+    fn is(&self, other: &Self) -> bool {
+        self.server == other.server && self.started.abs_diff(other.started) <= 1
+    }
+}
+
+impl StoreTarget for MySqlUrl {
+    const CAN_ADOPT: bool = true;
+
+    fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
+        let options = context.options;
+        let (target, mut connection) = TargetServer::connect(self)?;
+        access::use_or_create(&mut connection, self)
+            .and_then(|()| metadata::create(&mut connection))
+            .map_err(|error| target.explain(error))?;
+        let adapter = |connection| SqlAdapter::new(MySqlStore { target: target.clone(), connection }, options);
+        Ok(store::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
+    }
+
+    fn inspect(&self, options: &TargetOptions) -> Result<Box<dyn Inspector>> {
+        let (target, connection) = TargetServer::connect(self)?;
+        let adapter = SqlAdapter::new(MySqlStore { target, connection: None }, options);
+        Ok(Box::new(inspect::MySqlInspector::new(adapter, connection)))
+    }
+}
+
+impl TargetServer {
+    fn connect(url: &MySqlUrl) -> Result<(Arc<Self>, Connection)> {
+        let mut connection = connect(url)?;
+        let target = Self {
+            url: url.clone(),
+            account: connection.account().to_owned(),
+            database: url.database.clone().unwrap_or_default(),
+            dialect: Dialect::fetch(&mut connection)?,
+            max_packet: connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX),
+            incarnation: Incarnation::of(&mut connection)?,
+        };
+        Ok((Arc::new(target), connection))
+    }
+
+    fn stored_name(&self, table: &str) -> String {
+        if self.dialect.folds_names { table.to_lowercase() } else { table.to_owned() }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        match error.code {
+            Some(code::NO_DATABASE | code::NO_TABLE) => {
+                error.context("the target has lost a table").into_fault(Fault::Lost)
+            }
+            Some(_) if error.fault == Fault::Stop => error
+                .context("the target refuses")
+                .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
+                .fix("leave the table out with --exclude"),
+            _ => access::advise(error.context("the target"), &self.url, &self.account, PRIVILEGES),
+        }
+    }
+}
+
+/// Writers of different releases must exclude each other, so this name never changes.
+fn lock_name(database: &str, table: &TableName) -> String {
+    let name = format!("{database}.{}", table.table).to_lowercase();
+    format!("'rowtide-{}'", hex::encode(&Sha256::digest(name)[..16]))
+}
+
+impl MySqlStore {
+    /// After an error the connection is dropped, which ends its transaction and frees its locks.
+    fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &TargetServer) -> Result<T>) -> Result<T> {
+        let target = &self.target;
+        let fresh = || {
+            let mut connection = connect(&target.url)?;
+            // A crash or a failover may have taken commits that were confirmed after the last checkpoint.
+            if !Incarnation::of(&mut connection)?.is(&target.incarnation) {
+                return Err(Error::new(Fault::StartOver, "the target has restarted, or is another server now")
+                    .fix("send the messages again"));
+            }
+            connection.execute(format!("USE {}", sql::name(&target.database))).map(|()| connection)
+        };
+        let mut connection = self.connection.take().map_or_else(fresh, Ok).map_err(|error| target.explain(error))?;
+        let value = work(&mut connection, target).map_err(|error| target.explain(error))?;
+        self.connection = Some(connection);
+        Ok(value)
+    }
+}
+
+impl SqlStore for MySqlStore {
+    const RESERVED_PREFIXES: &'static [&'static str] = &[OWN_PREFIX];
+
+    /// DDL cannot be part of a transaction, so whoever alters a table holds a lock with its name.
+    fn session<T>(&mut self, access: Access<'_>, work: impl FnOnce(&mut dyn SqlSession) -> Result<T>) -> Result<T> {
+        self.with(|connection, target| {
+            let Access::Alter(table) = access else { return work(&mut Session { connection, target }) };
+            let lock = lock_name(&target.database, table);
+            while connection.first(format!("{BEFORE_LOCKS}; SELECT GET_LOCK({lock}, 60)"))?.text(0) != "1" {
+                log::info!("waiting for another writer that is altering the target's {}", table.table);
+            }
+            let value = work(&mut Session { connection, target })?;
+            connection.execute(format!("DO RELEASE_LOCK({lock}); {AFTER_LOCKS}")).map(|()| value)
+        })
+    }
+
+    fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
+        self.with(|connection, target| write::write(connection, target, records, tables))
+    }
+
+    fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {
+        self.with(|connection, _| metadata::raise_progress(connection, progress, at_least))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lock_on_a_table_keeps_its_name() {
+        assert_eq!(lock_name("Copy", &TableName::new("shop", "Orders")), "'rowtide-42f22571fe18ba8aaa4e9c5a0bc9e6d4'");
+    }
+}

@@ -1,0 +1,70 @@
+//! MySQL's own SQL for what the shared layer does to tables.
+
+use super::{TargetServer, adoption, metadata, tables};
+use crate::store::metadata::{Presence, TableRecord};
+use crate::store::sql::{Remedy, SqlRow, SqlSession, TargetTable};
+use rowtide_core::{KeyPart, Result, Schema, TableName};
+use rowtide_mysql::{Connection, Record, sql};
+
+pub(super) struct Session<'a> {
+    pub connection: &'a mut Connection,
+    pub target: &'a TargetServer,
+}
+
+/// The condition that picks a table of the target's database from a view of `information_schema`.
+pub(super) fn is_table(table: &TableName) -> String {
+    format!("TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}", sql::string(&table.table))
+}
+
+impl SqlSession for Session<'_> {
+    fn query(&mut self, statement: &str) -> Result<Vec<SqlRow>> {
+        let texts = |row: &Record| (0..row.0.len()).map(|place| row.bytes(place).map(|_| row.text(place))).collect();
+        Ok(self.connection.query(statement)?.iter().map(texts).collect())
+    }
+
+    fn quoted(&self, name: &str) -> String {
+        sql::name(name)
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        false
+    }
+
+    fn has_table(&mut self, table: &TableName) -> Result<bool> {
+        Ok(!self.query(&format!("SELECT 1 FROM information_schema.TABLES WHERE {}", is_table(table)))?.is_empty())
+    }
+
+    fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>> {
+        metadata::presence(self.connection, self.target, records)
+    }
+
+    fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()> {
+        tables::migrate(self.connection, &self.target.dialect, record, old, new)
+            .map_err(|error| error.context(format!("cannot give {} its schema", new.name.table)))
+    }
+
+    fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool> {
+        let comment = self.connection.first(format!(
+            "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {} AND COLUMN_NAME = {}",
+            is_table(&schema.name),
+            sql::string(&record.version_column)
+        ))?;
+        Ok(comment.text(0) == metadata::age_comment(schema))
+    }
+
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<Vec<String>>> {
+        Ok(tables::indexes(self.connection, &table.table)?.into_values().collect())
+    }
+
+    fn add_index(&mut self, schema: &Schema, parts: &[KeyPart]) -> Result<()> {
+        tables::add_index(self.connection, schema, parts)
+    }
+
+    fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {
+        adoption::describe(self.connection, self.target, schema)
+    }
+
+    fn advise(&self, schema: &Schema, remedy: Remedy<'_>) -> String {
+        adoption::advise(self.target, schema, remedy)
+    }
+}

@@ -1,0 +1,293 @@
+//! Writes rows in one transaction of three round trips.
+//!
+//! Looking for a tombstone and then writing would let a delete slip in between. So every key, deleted
+//! ones too, is first upserted, which locks it. Only then are tombstones written and read, and the rows
+//! that they cover removed.
+
+use super::{AFTER_LOCKS, BEFORE_LOCKS, TargetServer, types};
+use crate::store::metadata::TableRecord;
+use rowtide_core::guard::{Entry, Folded, Written};
+use rowtide_core::{Cell, Column, ColumnType, Error, Result, Row, Schema, Version};
+use rowtide_mysql::{Connection, Outcome, Record, sql};
+use std::collections::HashMap;
+
+/// SQL is sent once it passes this size.
+const PACKET_BYTES: usize = 2 << 20;
+/// With more keys in one condition, the server may give up on the index.
+const KEYS_PER_STATEMENT: usize = 1000;
+/// Only a lax session may store an ENUM's invalid value, which the source has.
+const LAX: &str = "SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '');";
+const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
+
+pub(super) fn write(
+    connection: &mut Connection,
+    target: &TargetServer,
+    records: &[&TableRecord],
+    tables: &[Folded<'_>],
+) -> Result<Written> {
+    if !fence(connection, &records.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? {
+        return connection.execute(format!("ROLLBACK; {AFTER_LOCKS}")).map(|()| Written::Outdated);
+    }
+    let mut script = Script {
+        connection,
+        max_packet: target.max_packet,
+        sql: Vec::new(),
+        results: Vec::new(),
+        upserts: 0,
+        changed: 0,
+    };
+    let tables: Vec<_> = records.iter().zip(tables).map(|(known, table)| Table::new(known, table, target)).collect();
+    for table in &tables {
+        table.upsert(&mut script)?;
+    }
+    for table in &tables {
+        table.bury(&mut script)?;
+        table.find_tombstones(&mut script)?;
+    }
+    script.send()?;
+    let tombstone =
+        |record: &Record| Some(((record.number(0)?, record.bytes(1)?.to_vec()), Version(record.number(2)?)));
+    let tombstones: HashMap<(u32, Vec<u8>), Version> = script.results.iter().filter_map(tombstone).collect();
+    let entries = tables.iter().map(|table| table.entries.len() as u64).sum::<u64>();
+    let mut stale = entries.saturating_sub(script.changed);
+    for table in &tables {
+        let is_covered = |entry: &Entry<'_>| {
+            !tombstones.is_empty() && tombstones.get(&(table.id, entry.tombstone_key())) > Some(&entry.version)
+        };
+        stale += table.entries.iter().filter(|entry| is_covered(entry)).count() as u64;
+        table.remove(&mut script, |entry| entry.row.is_none() || is_covered(entry))?;
+    }
+    script.sql.extend(format!("COMMIT; {AFTER_LOCKS}").bytes());
+    script.send().map(|()| Written::Done { stale })
+}
+
+/// Share-locks each table's record, so that no floor or schema moves before we commit.
+fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<bool> {
+    let held = connection.query(format!(
+        "{BEFORE_LOCKS}; START TRANSACTION; SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
+         FROM _rowtide_tables WHERE id IN ({}) LOCK IN SHARE MODE",
+        sql::list(ids.iter().map(u32::to_string))
+    ))?;
+    let held: std::collections::HashSet<_> = held.iter().map(|record| record.text(0)).collect();
+    Ok(ids.iter().zip(tables).all(|(id, Folded { meta, .. })| {
+        held.contains(&format!("{id} {} {} {} 1", meta.schema.generation, meta.schema.revision, meta.floor))
+    }))
+}
+
+/// Statements that travel together.
+struct Script<'a> {
+    connection: &'a mut Connection,
+    max_packet: usize,
+    sql: Vec<u8>,
+    results: Vec<Record>,
+    /// How many statements at the start of `sql` belong to upserts, and how many rows all of those have changed.
+    upserts: usize,
+    changed: u64,
+}
+
+/// The server counts an updated row twice, and says how many there were unless the statement has just one.
+fn changed_rows(Outcome { affected, summary }: &Outcome) -> u64 {
+    let updated = summary.split_once("Duplicates: ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    updated.map_or(1.min(*affected), |updated: u64| affected.saturating_sub(updated))
+}
+
+impl Script<'_> {
+    fn is_full(&self) -> bool {
+        self.sql.len() >= PACKET_BYTES.min(self.max_packet / 4)
+    }
+
+    fn end_statement(&mut self) -> Result<()> {
+        self.sql.push(b';');
+        if self.is_full() { self.send() } else { Ok(()) }
+    }
+
+    fn send(&mut self) -> Result<()> {
+        if !self.sql.is_empty() {
+            self.results.extend(self.connection.query(&self.sql)?);
+            self.sql.clear();
+            let upserts = self.connection.outcomes().iter().take(std::mem::take(&mut self.upserts));
+            self.changed += upserts.map(changed_rows).sum::<u64>();
+        }
+        Ok(())
+    }
+}
+
+struct Table<'a> {
+    id: u32,
+    name: String,
+    version: String,
+    is_adopted: bool,
+    schema: &'a Schema,
+    held: Vec<Column>,
+    entries: &'a [Entry<'a>],
+}
+
+impl<'a> Table<'a> {
+    fn new(known: &TableRecord, Folded { meta, entries, .. }: &'a Folded<'a>, target: &TargetServer) -> Self {
+        let schema = &*meta.schema;
+        Self {
+            id: known.id,
+            name: sql::name(&schema.name.table),
+            version: sql::name(&known.version_column),
+            is_adopted: known.is_adopted,
+            schema,
+            held: types::columns(schema, &target.dialect),
+            entries,
+        }
+    }
+
+    fn upsert(&self, script: &mut Script<'_>) -> Result<()> {
+        let lax = self.has_invalid_label();
+        script.sql.extend(if lax { LAX } else { "" }.bytes());
+        script.upserts += usize::from(lax);
+        // A delete locks its key with a row of NULLs, which the user's own columns may not take as they are.
+        let is_apart = |entry: &&Entry<'_>| self.is_adopted && entry.row.is_none();
+        self.insert(script, "INSERT", self.entries.iter().filter(|entry| !is_apart(entry)))?;
+        self.insert(script, "INSERT IGNORE", self.entries.iter().filter(is_apart))?;
+        script.sql.extend(if lax { STRICT } else { "" }.bytes());
+        script.upserts += usize::from(lax);
+        Ok(())
+    }
+
+    fn insert<'e>(
+        &self,
+        script: &mut Script<'_>,
+        verb: &str,
+        entries: impl Iterator<Item = &'e Entry<'e>>,
+    ) -> Result<()> {
+        let version = &self.version;
+        let names: Vec<_> = self.held.iter().map(|column| sql::name(&column.name)).chain([version.clone()]).collect();
+        // The key is assigned too, or 'a' would stay where the source has 'A'. The version must come last.
+        let newer = |name: &String| format!("{name}=IF(VALUES({version})>{version},VALUES({name}),{name})");
+        let head = format!("{verb} INTO {} ({}) VALUES ", self.name, names.join(","));
+        let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(names.iter().map(newer)));
+        let mut open = false;
+        for entry in entries {
+            // A large row goes alone, so that only its own size can be too much for the server.
+            let is_large = entry.row.as_ref().is_some_and(|row| row.len() > PACKET_BYTES.min(script.max_packet / 16));
+            if is_large || script.is_full() {
+                script.sql.extend(if std::mem::take(&mut open) { tail.as_str() } else { "" }.bytes());
+                script.send()?;
+            }
+            script.upserts += usize::from(!open);
+            script.sql.extend(if std::mem::replace(&mut open, true) { "," } else { &head }.bytes());
+            self.write_row(&mut script.sql, entry);
+            if script.sql.len() + tail.len() + STRICT.len() >= script.max_packet {
+                return Err(self.too_large(entry, script));
+            }
+        }
+        script.sql.extend(if open { tail.as_str() } else { "" }.bytes());
+        if open { script.end_statement() } else { Ok(()) }
+    }
+
+    fn write_row(&self, out: &mut Vec<u8>, entry: &Entry<'_>) {
+        let key_only = |place: usize| {
+            self.schema
+                .key
+                .iter()
+                .position(|part| part.column == place)
+                .map_or(Cell::Null, |part| entry.key.cells().cell(part))
+        };
+        let mut cells = entry.row.as_deref().map(Row);
+        out.push(b'(');
+        for (place, (source, held)) in self.schema.columns.iter().zip(&self.held).enumerate() {
+            types::write_cell(
+                out,
+                cells.as_mut().and_then(Iterator::next).unwrap_or_else(|| key_only(place)),
+                source,
+                held,
+            );
+            out.push(b',');
+        }
+        rowtide_mysql::values::write_integer(out, entry.version.0);
+        out.push(b')');
+    }
+
+    fn has_invalid_label(&self) -> bool {
+        let may_be_invalid = |column: &Column| matches!(&column.kind, ColumnType::Enum { labels, .. } if !labels.contains(&String::new()));
+        self.held.iter().enumerate().filter(|(_, column)| may_be_invalid(column)).any(|(place, _)| {
+            let is_empty = |cell: Cell<'_>| cell == Cell::Text(b"");
+            self.entries.iter().any(|entry| {
+                entry.row.as_deref().map_or(entry.key.cells().any(is_empty), |row| is_empty(Row(row).cell(place)))
+            })
+        })
+    }
+
+    fn too_large(&self, entry: &Entry<'_>, script: &Script<'_>) -> Error {
+        let (name, size, limit) = (&self.schema.name, script.sql.len(), script.max_packet);
+        Error::stop(format!(
+            "the row {:?} of {name} takes {size} bytes, and the target's max_allowed_packet is {limit}",
+            entry.key
+        ))
+        .fix("SET GLOBAL max_allowed_packet = 1073741824; on the target, and run again")
+    }
+
+    /// Writes a statement for each few of the entries that `pick` chooses.
+    fn in_groups(
+        &self,
+        script: &mut Script<'_>,
+        pick: impl Fn(&Entry<'_>) -> bool,
+        write: impl Fn(&mut Vec<u8>, &[&Entry<'_>]),
+    ) -> Result<()> {
+        let picked: Vec<_> = self.entries.iter().filter(|entry| pick(entry)).collect();
+        let longest_key = picked.iter().map(|entry| entry.key.0.len()).max().unwrap_or(0);
+        let count = (script.max_packet / 8 / (longest_key + 64 * self.schema.key.len())).clamp(1, KEYS_PER_STATEMENT);
+        picked.chunks(count).try_for_each(|group| {
+            write(&mut script.sql, group);
+            script.end_statement()
+        })
+    }
+
+    fn bury(&self, script: &mut Script<'_>) -> Result<()> {
+        self.in_groups(
+            script,
+            |entry| entry.row.is_none(),
+            |out, group| {
+                out.extend(b"INSERT INTO _rowtide_tombstones VALUES ");
+                sql::write_list(out, group, |out, entry| {
+                    out.extend(
+                        format!("({},x'{}',{})", self.id, hex::encode(entry.tombstone_key()), entry.version).bytes(),
+                    );
+                });
+                out.extend(b" ON DUPLICATE KEY UPDATE version = GREATEST(version, VALUES(version))");
+            },
+        )
+    }
+
+    fn find_tombstones(&self, script: &mut Script<'_>) -> Result<()> {
+        self.in_groups(
+            script,
+            |entry| entry.row.is_some(),
+            |out, group| {
+                let oldest = group.iter().map(|entry| entry.version).min().unwrap_or_default();
+                let select = "SELECT table_id, row_key, version FROM _rowtide_tombstones";
+                out.extend(
+                    format!("{select} WHERE table_id = {} AND version > {oldest} AND row_key IN (", self.id).bytes(),
+                );
+                sql::write_list(out, group, |out, entry| {
+                    out.extend(format!("x'{}'", hex::encode(entry.tombstone_key())).bytes())
+                });
+                out.push(b')');
+            },
+        )
+    }
+
+    /// No two changes share a version, so a row that has one of these is the very one that we just wrote.
+    fn remove(&self, script: &mut Script<'_>, pick: impl Fn(&Entry<'_>) -> bool) -> Result<()> {
+        let key_columns: Vec<_> = self.schema.key.iter().map(|part| &self.held[part.column]).collect();
+        self.in_groups(script, pick, |out, group| {
+            out.extend(format!("DELETE FROM {} WHERE ", self.name).bytes());
+            sql::write_key_match(out, &key_columns, group.iter().map(|entry| &entry.key), |out, place, cell| {
+                types::write_cell(out, cell, &self.schema.columns[self.schema.key[place].column], key_columns[place]);
+            });
+            out.extend(
+                format!(
+                    " AND {} IN ({})",
+                    self.version,
+                    sql::list(group.iter().map(|entry| entry.version.to_string()))
+                )
+                .bytes(),
+            );
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Publishes persistent messages, each of which the broker confirms.
+
+use super::RabbitUrl;
+use super::link::{Link, wait};
+use crate::queue::{Producer, TopicCount};
+use lapin::options::BasicPublishOptions;
+use lapin::{BasicProperties, Confirmation, PublisherConfirm};
+use rowtide_core::formats::Record;
+use rowtide_core::{Error, Result};
+
+const PERSISTENT: u8 = 2;
+
+struct RabbitProducer {
+    link: Link,
+    exchange: Option<String>,
+    queue: String,
+    confirms: Vec<PublisherConfirm>,
+    topic_count: TopicCount,
+}
+
+pub(super) fn open(url: &RabbitUrl) -> Result<Box<dyn Producer>> {
+    let (mut link, known) = (Link::open(url)?, u64::from(url.group.is_some()));
+    let topic_count = TopicCount { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
+    wait(link.channel.confirm_select(Default::default()))?;
+    let exchange = url.broker.exchange.clone();
+    Ok(Box::new(RabbitProducer {
+        link,
+        exchange,
+        queue: url.group.clone().unwrap_or_default(),
+        confirms: Vec::new(),
+        topic_count,
+    }))
+}
+
+impl Producer for RabbitProducer {
+    fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let Some(body) = record.value else { return Ok(()) };
+        let mut key = if self.exchange.is_some() { record.table.to_string() } else { self.queue.clone() };
+        key.truncate(key.floor_char_boundary(255));
+        let properties =
+            BasicProperties::default().with_delivery_mode(PERSISTENT).with_content_type("application/json".into());
+        // Otherwise a message that no queue takes is confirmed, and dropped.
+        let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+        let exchange = self.exchange.as_deref().unwrap_or_default().into();
+        match wait(self.link.channel.basic_publish(exchange, key.into(), options, body, properties)) {
+            Ok(confirm) => self.confirms.push(confirm),
+            // The broker's reason for closing the channel comes with the confirmations.
+            Err(error) => return self.confirm().and(Err(error)),
+        }
+        Ok(())
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        self.confirms.drain(..).try_for_each(|confirm| match wait(confirm)? {
+            Confirmation::Ack(None) => Ok(()),
+            Confirmation::Ack(Some(_)) if !self.queue.is_empty() => {
+                Err(Error::lost(format!("the queue {} was deleted", self.queue)))
+            }
+            Confirmation::Ack(Some(_)) => {
+                Err(Error::retry("no queue is bound to the exchange: start a consumer, or add ?queue=NAME"))
+            }
+            _ => Err(Error::retry("RabbitMQ has refused a message: the queue may be full")),
+        })
+    }
+
+    fn topic_count(&self) -> TopicCount {
+        self.topic_count
+    }
+}

@@ -1,0 +1,270 @@
+//! HTTP to a cluster, on whichever of its hosts answers.
+
+use super::url::SearchUrl;
+use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rowtide_core::{Error, Fault, Result};
+use rowtide_net::{Host, SslMode, TlsOptions};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+use ureq::Agent;
+use ureq::http::{Method, Request};
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(120);
+const PAGE_ROWS: usize = 1000;
+const UNSAFE_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+pub(super) fn escaped(name: &str) -> String {
+    utf8_percent_encode(name, UNSAFE_IN_PATHS).to_string()
+}
+
+/// The server's word on a request or a document.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Refusal {
+    #[serde(rename = "type")]
+    pub kind: String,
+    reason: Option<String>,
+    caused_by: Option<Box<Refusal>>,
+}
+
+impl Refusal {
+    pub fn into_error(self, status: u16) -> Error {
+        let reasons = std::iter::successors(Some(&self), |refusal| refusal.caused_by.as_deref());
+        let reasons: Vec<_> = reasons.filter_map(|refusal| refusal.reason.as_deref()).collect();
+        let cause = format!("{:.1000} ({status} {})", reasons.join(": "), self.kind);
+        let error = match (status, self.kind.as_str()) {
+            (_, "index_not_found_exception") => Error::lost(cause),
+            (408 | 429 | 500.., _)
+            | (_, "search_context_missing_exception" | "index_closed_exception" | "cluster_block_exception") => {
+                Error::retry(cause)
+            }
+            (401, _) => Error::setup(cause).fix("check the user and the password, or the api-key, in the URL"),
+            (403, _) => {
+                Error::setup(cause).fix("give the account the privilege `all` on the indices, and on rowtide-books")
+            }
+            _ => Error::stop(cause),
+        };
+        Error { code: Some(status), ..error }
+    }
+}
+
+/// A document that was found.
+#[derive(Deserialize)]
+pub(super) struct Hit {
+    #[serde(rename = "_id")]
+    pub id: String,
+    /// Set by a look-up, unless its shard has failed.
+    pub found: Option<bool>,
+    #[serde(rename = "_version", default)]
+    pub version: u64,
+    #[serde(rename = "_source", default)]
+    pub fields: HashMap<String, Box<RawValue>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Client {
+    agent: Agent,
+    scheme: &'static str,
+    /// The one that answered last comes first.
+    hosts: Vec<Host>,
+    authorization: Option<Arc<str>>,
+}
+
+fn tls_config(tls: &TlsOptions) -> Result<TlsConfig> {
+    let owned = |der: &[u8]| Certificate::from_der(der).to_owned();
+    let identity = tls.client_identity()?.zip(tls.identity.as_ref()).and_then(|((chain, _), (_, key))| {
+        let chain: Vec<_> = chain.iter().map(|der| owned(der)).collect();
+        Some(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(&std::fs::read(key).ok()?).ok()?))
+    });
+    Ok(TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(TlsOptions::provider())
+        .root_certs(RootCerts::from(tls.authorities()?.iter().map(|der| owned(der))))
+        .disable_verification(tls.mode < SslMode::VerifyCa)
+        .client_cert(identity)
+        .build())
+}
+
+impl Client {
+    pub fn new(url: &SearchUrl) -> Result<Self> {
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .proxy(None)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(TIMEOUT))
+            .max_idle_connections(256)
+            .max_idle_connections_per_host(256)
+            .tls_config(tls_config(&url.tls)?);
+        let basic = |user: &String| format!("Basic {}", BASE64.encode(format!("{user}:{}", url.password)));
+        let authorization = url.api_key.as_ref().map(|key| format!("ApiKey {key}")).or(url.user.as_ref().map(basic));
+        Ok(Self {
+            agent: config.build().into(),
+            scheme: if url.tls.mode == SslMode::Disabled { "http" } else { "https" },
+            hosts: url.hosts.clone(),
+            authorization: authorization.map(Arc::from),
+        })
+    }
+
+    /// A twin that begins with any of the hosts, so that writers spread over them.
+    pub fn another(&self) -> Self {
+        let mut twin = self.clone();
+        fastrand::shuffle(&mut twin.hosts);
+        twin
+    }
+
+    pub fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>> {
+        unless_missing(self.send(Method::GET, path, &[]))
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &Value) -> Result<T> {
+        self.send(method, path, if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }.as_slice())
+    }
+
+    pub fn send<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &[u8]) -> Result<T> {
+        let answer = rowtide_net::first_to_answer(&self.hosts, |host| {
+            self.exchange(host, &method, path, body).map(|answer| (host.clone(), answer))
+        });
+        let (host, (status, text)) = answer?;
+        self.hosts.sort_by_key(|other| *other != host);
+        // A node that is cut off from its cluster still answers.
+        if status >= 500 {
+            self.hosts.rotate_left(1);
+        }
+        if status >= 300 {
+            #[derive(Default, Deserialize)]
+            struct Failure {
+                error: Refusal,
+            }
+            return Err(serde_json::from_slice::<Failure>(&text)
+                .unwrap_or_default()
+                .error
+                .into_error(status)
+                .context(host));
+        }
+        serde_json::from_slice(&text).map_err(|error| {
+            Error::setup(format!("{host} does not answer as Elasticsearch or OpenSearch would: {error}"))
+                .fix("check the URL's host and port")
+        })
+    }
+
+    fn exchange(&self, host: &Host, method: &Method, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
+        let mut request = Request::builder().method(method).uri(format!("{}://{host}/{path}", self.scheme));
+        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
+        request = request.header("content-type", kind);
+        if let Some(authorization) = self.authorization.as_deref() {
+            request = request.header("authorization", authorization);
+        }
+        let request =
+            request.body(body).map_err(|_| Error::setup("the URL's host or api-key cannot be sent").fix("mend it"))?;
+        let answer = self.agent.run(request).and_then(|mut response| {
+            Ok((response.status().as_u16(), response.body_mut().with_config().limit(u64::MAX).read_to_vec()?))
+        });
+        answer.map_err(|error| match error.to_string() {
+            cause if cause.contains("certificate") => Error::setup(format!("{host}: {cause}"))
+                .fix("name the authority that signed the server's certificate, with ?ssl-ca=FILE"),
+            cause => Error::retry(format!("cannot reach {host}: {cause}"))
+                .fix("check that the server runs, its host and port, and whether it needs ?ssl-mode=VERIFY_IDENTITY"),
+        })
+    }
+
+    /// Goes through all that the search finds, of all that was written before the call.
+    pub fn scan(
+        &mut self,
+        index: &str,
+        mut search: Value,
+        mut each: impl FnMut(&mut Self, Vec<Hit>) -> Result<()>,
+    ) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(rename = "_scroll_id")]
+            scroll: Option<String>,
+            #[serde(rename = "_shards")]
+            shards: Shards,
+            timed_out: bool,
+            hits: Hits,
+        }
+        #[derive(Deserialize)]
+        struct Hits {
+            total: Total,
+            hits: Vec<Hit>,
+        }
+        #[derive(Deserialize)]
+        struct Total {
+            value: usize,
+        }
+        let index = escaped(index);
+        self.refresh(&index)?;
+        (search["size"], search["sort"], search["version"]) = (json!(PAGE_ROWS), json!(["_doc"]), json!(true));
+        let path = format!("{index}/_search?scroll=5m&allow_partial_search_results=false");
+        let mut page: Page = self.ask(Method::POST, &path, &search)?;
+        let mut unseen = page.hits.total.value;
+        let outcome = loop {
+            let is_last = page.hits.hits.len() < PAGE_ROWS;
+            unseen = unseen.saturating_sub(page.hits.hits.len());
+            let outcome = page.shards.check(page.timed_out).and_then(|()| each(self, page.hits.hits));
+            if outcome.is_err() || is_last {
+                break outcome;
+            }
+            page = self
+                .ask(Method::POST, "_search/scroll", &json!({"scroll": "5m", "scroll_id": page.scroll}))
+                .map_err(|error| if error.code == Some(404) { error.into_fault(Fault::Retry) } else { error })?;
+        };
+        let _ = self.ask::<Value>(Method::DELETE, "_search/scroll", &json!({"scroll_id": page.scroll}));
+        outcome?;
+        // A request that is put to a second host moves the scroll on twice.
+        if unseen == 0 { Ok(()) } else { Err(Error::retry(format!("a page of {index} was lost on its way"))) }
+    }
+
+    /// Each document as it is now, if it is there.
+    pub fn look_up(&mut self, index: &str, ids: &[String]) -> Result<Vec<Option<Hit>>> {
+        #[derive(Deserialize)]
+        struct Fetched {
+            docs: Vec<Hit>,
+        }
+        let Fetched { docs } = self.ask(Method::POST, &format!("{}/_mget", escaped(index)), &json!({"ids": ids}))?;
+        let failed = || Error::retry(format!("a shard of {index} does not answer"));
+        docs.into_iter().map(|hit| Ok(hit.found.ok_or_else(failed)?.then_some(hit))).collect()
+    }
+
+    /// `indices` are escaped already.
+    pub fn refresh(&mut self, indices: &str) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Refreshed {
+            #[serde(rename = "_shards")]
+            shards: Shards,
+        }
+        let Refreshed { shards } = self.ask(Method::POST, &format!("{indices}/_refresh"), &Value::Null)?;
+        shards.check(shards.successful == 0)
+    }
+}
+
+#[derive(Deserialize)]
+struct Shards {
+    successful: u32,
+    failed: u32,
+}
+
+impl Shards {
+    fn check(&self, fell_short: bool) -> Result<()> {
+        if self.failed > 0 || fell_short {
+            Err(Error::retry("some of an index's shards do not answer"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub(super) fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.code == Some(404) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

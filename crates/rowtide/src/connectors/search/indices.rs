@@ -1,0 +1,206 @@
+//! The indices behind a table's alias, and their mappings.
+//!
+//! A field's type cannot change, so a schema that needs another gets a new index. Once that has the rows, it
+//! takes the alias over in one step.
+
+use super::client::{escaped, unless_missing};
+use super::documents::field_name;
+use super::{PhysicalLayout, Search};
+use crate::store::names::OWN_PREFIX;
+use crate::store::names::not_ours;
+use rowtide_core::{ColumnType, Encoding, Error, Fault, Result, Schema, Version};
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+use ureq::http::Method;
+
+/// A longer keyword could pass Lucene's limit of 32,766 bytes.
+const MAX_KEYWORD: u32 = 8191;
+/// Room for MySQL's 4,096 columns, each with its keyword.
+const MAX_FIELDS: u32 = 10_000;
+
+/// Each index, with its aliases.
+pub(super) type Aliases = BTreeMap<String, Map<String, Value>>;
+
+pub(super) fn index_name(alias: &str, schema: &Schema) -> String {
+    format!("{alias}-rowtide-{}-{}", schema.generation, schema.revision)
+}
+
+/// The alias and the schema's age that one of our indices was made for.
+pub(super) fn parse_index_name(index: &str) -> Option<(&str, (Version, u32))> {
+    let (alias, age) = index.rsplit_once("-rowtide-")?;
+    let (generation, revision) = age.split_once('-')?;
+    Some((alias, (Version::parse(generation)?, revision.parse().ok()?)))
+}
+
+/// Writes name this alias and insist on one, or they would make a deleted index anew.
+pub(super) fn write_alias(index: &str) -> String {
+    format!("{index}-write")
+}
+
+fn live_documents() -> Value {
+    json!({"bool": {"must_not": {"term": {"_rowtide.deleted": true}}}})
+}
+
+/// Its `meta` tells it from a mapping of the user's, and from ours for another type.
+pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
+    let (name, mut mapping) = match kind {
+        ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64) => {
+            let holder = if has_unsigned {
+                json!({"type": "unsigned_long"})
+            } else {
+                json!({"type": "long", "ignore_malformed": true})
+            };
+            ("unsigned".to_owned(), holder)
+        }
+        ColumnType::Float | ColumnType::Double | ColumnType::Decimal { .. } => {
+            ("double".into(), json!({"type": "double"}))
+        }
+        ColumnType::Date => ("date".into(), json!({"type": "date", "ignore_malformed": true})),
+        ColumnType::DateTime(digits) | ColumnType::Timestamp(digits) => {
+            let fraction = format!("yyyy-MM-dd HH:mm:ss.{}||", "S".repeat((*digits).into()));
+            let format = format!(
+                "{}yyyy-MM-dd HH:mm:ss||strict_date_optional_time||epoch_millis",
+                if *digits > 0 { &fraction } else { "" }
+            );
+            (format!("datetime{digits}"), json!({"type": "date", "format": format, "ignore_malformed": true}))
+        }
+        ColumnType::Time(_) | ColumnType::Enum { .. } | ColumnType::Uuid | ColumnType::Inet4 | ColumnType::Inet6 => {
+            ("keyword".into(), json!({"type": "keyword", "ignore_above": MAX_KEYWORD}))
+        }
+        _ => match kind.encoding() {
+            Encoding::Number => ("long".into(), json!({"type": "long"})),
+            Encoding::Bytes => ("binary".into(), json!({"type": "binary"})),
+            Encoding::Text => (
+                "text".into(),
+                json!({"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}),
+            ),
+        },
+    };
+    mapping["meta"] = json!({"rowtide": name});
+    mapping
+}
+
+impl Search {
+    /// `pattern` is escaped already.
+    pub(super) fn aliases(&mut self, pattern: &str) -> Result<Aliases> {
+        let path = format!("{pattern}/_alias?ignore_unavailable=true&expand_wildcards=open,closed");
+        let found: BTreeMap<String, Value> = self.client.get(&path)?.unwrap_or_default();
+        Ok(found
+            .into_iter()
+            .map(|(index, known)| (index, known["aliases"].as_object().cloned().unwrap_or_default()))
+            .collect())
+    }
+
+    pub(super) fn create_index(&mut self, index: &str, body: &Value) -> Result<()> {
+        match self.client.ask::<Value>(Method::PUT, &escaped(index), body) {
+            Err(error) if error.cause.contains("resource_already_exists_exception") => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// By an index of the user's, or of a sync that keeps its books elsewhere.
+    fn is_taken(&mut self, alias: &str) -> Result<bool> {
+        let behind: BTreeMap<String, Value> =
+            self.client.get(&format!("{}/_mapping", escaped(alias)))?.unwrap_or_default();
+        Ok(behind.iter().any(|(index, known)| {
+            parse_index_name(index).is_none() || known["mappings"]["_meta"]["rowtide"] != self.records_index()
+        }))
+    }
+
+    pub(super) fn place_rows(&mut self, held: Option<&PhysicalLayout>, schema: &Schema) -> Result<PhysicalLayout> {
+        let alias = self.alias_of(&schema.name);
+        match held {
+            Some(held) if let Some(physical) = self.extend(&held.index, schema)? => return Ok(physical),
+            None if self.is_taken(&alias)? => {
+                return Err(not_ours(&schema.name, &alias));
+            }
+            _ => {}
+        }
+        // A template of the user's may name the table, which is only an alias, and so would never apply.
+        let simulated = self.client.ask::<Value>(
+            Method::POST,
+            &format!("_index_template/_simulate_index/{}", escaped(&alias)),
+            &Value::Null,
+        );
+        let template = match simulated {
+            Err(error) if error.fault == Fault::Retry => return Err(error),
+            Err(error) if error.code == Some(403) => {
+                log::info!(
+                    "without the privilege manage_index_templates, only a template for {alias}-rowtide-* applies to {alias}"
+                );
+                Value::Null
+            }
+            simulated => simulated.unwrap_or_default()["template"].take(),
+        };
+        let index = index_name(&alias, schema);
+        let mut body = json!({"settings": {}, "mappings": {}, "aliases": {write_alias(&index): {}}});
+        for part in ["settings", "mappings"].into_iter().filter(|part| template[part].is_object()) {
+            body[part] = template[part].clone();
+        }
+        body["mappings"]["_meta"]["rowtide"] = json!(self.records_index());
+        let limit = &mut body["settings"]["index"]["mapping"]["total_fields"]["limit"];
+        *limit = if limit.is_null() { json!(MAX_FIELDS) } else { limit.take() };
+        self.create_index(&index, &body).map_err(|error| error.context(format!("cannot create the index {index}")))?;
+        self.extend(&index, schema)?.ok_or_else(|| {
+            Error::setup(format!("a template gives {alias} a field that rowtide had mapped for another type"))
+                .fix("remove `meta` from the template's fields to make them your own, or remove those fields")
+        })
+    }
+
+    /// Maps the columns that the index lacks. `None` if we have mapped one of them for another type.
+    fn extend(&mut self, index: &str, schema: &Schema) -> Result<Option<PhysicalLayout>> {
+        let path = format!("{}/_mapping", escaped(index));
+        let lost = || Error::lost(format!("the target has lost its index {index}"));
+        let held = self.client.get::<Value>(&path)?.ok_or_else(lost)?[index]["mappings"].take();
+        if held["_source"].is_object() {
+            return Err(Error::setup(format!("a template keeps {index} from storing whole documents"))
+                .fix("remove `_source` from the template, and delete that index: rowtide reads documents back"));
+        }
+        let (mut physical, mut missing) =
+            (PhysicalLayout { index: index.to_owned(), embedded: Default::default() }, Vec::new());
+        for column in &schema.columns {
+            let field = &held["properties"][field_name(&column.name)];
+            let holds_objects =
+                matches!(field["type"].as_str(), None | Some("object" | "nested" | "flattened" | "flat_object"));
+            match &field["meta"]["rowtide"] {
+                _ if field.is_null() => missing.push(column),
+                Value::Null => physical.embedded.extend(holds_objects.then(|| column.name.clone())),
+                ours if *ours != mapping(&column.kind, true)["meta"]["rowtide"] => return Ok(None),
+                _ => {}
+            }
+        }
+        let mut add = |has_unsigned: bool| {
+            let label = json!({"properties": {"version": {"type": "long"}, "schema": {"type": "keyword"}, "deleted": {"type": "boolean"}}});
+            let fields = missing.iter().map(|column| (field_name(&column.name), mapping(&column.kind, has_unsigned)));
+            let fields: Map<_, _> = fields.chain([(OWN_PREFIX.to_owned(), label)]).collect();
+            self.client.ask::<Value>(Method::PUT, &path, &json!({"properties": fields}))
+        };
+        match add(true).or_else(|error| if error.cause.contains("[unsigned_long]") { add(false) } else { Err(error) }) {
+            // Another process has mapped the same name meanwhile.
+            Err(error) if error.cause.contains("cannot be changed") || error.cause.contains("conflicts with") => {
+                Ok(None)
+            }
+            outcome => {
+                outcome.map(|_| Some(physical)).map_err(|error| error.context(format!("cannot map the index {index}")))
+            }
+        }
+    }
+
+    /// Gives the index the table's alias, and those that the user gave the `older` ones, which are deleted.
+    pub(super) fn publish(&mut self, alias: &str, index: &str, older: &Aliases) -> Result<()> {
+        let add = |name: &str, mut options: Value| {
+            (options["index"], options["alias"]) = (json!(index), json!(name));
+            json!({"add": options})
+        };
+        let mut actions = Vec::new();
+        for (old, aliases) in older {
+            let theirs = aliases.iter().filter(|(name, _)| **name != write_alias(old) && *name != alias);
+            actions.extend(theirs.map(|(name, options)| add(name, options.clone())));
+            actions.push(json!({"remove_index": {"index": old}}));
+        }
+        actions.push(add(alias, json!({"filter": live_documents()})));
+        let published =
+            unless_missing(self.client.ask::<Value>(Method::POST, "_aliases", &json!({"actions": actions})))?;
+        published.map(drop).ok_or_else(|| Error::retry(format!("another process has moved the alias {alias}")))
+    }
+}

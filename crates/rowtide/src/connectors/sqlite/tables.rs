@@ -1,0 +1,165 @@
+//! Creates and alters the synced tables in SQLite.
+
+use super::adoption::{self, Held};
+use super::values::{declared_type, literal, quoted, value};
+use crate::store::metadata::TableRecord;
+use crate::store::names::index_name;
+use rowtide_core::guard::{Heritage, Migration};
+use rowtide_core::{Column, KeyPart, Schema};
+use rusqlite::{Connection, Result};
+use std::collections::BTreeMap;
+
+const DRAFT: &str = "_rowtide_draft";
+
+pub(super) fn exists(connection: &Connection, table: &str) -> Result<bool> {
+    connection.prepare_cached("SELECT 1 FROM pragma_table_info(?)")?.exists([table])
+}
+
+pub(super) fn has_column(connection: &Connection, table: &str, column: &str) -> Result<bool> {
+    connection
+        .prepare_cached("SELECT 1 FROM pragma_table_info(?) WHERE name = ? COLLATE NOCASE")?
+        .exists([table, column])
+}
+
+fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
+    columns.map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
+}
+
+/// `others` defines further columns, each with a comma behind it.
+pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, version: &str, others: &str) -> Result<()> {
+    let column = |(place, column): (usize, &Column)| {
+        format!(
+            "{} {}{}, ",
+            quoted(&column.name),
+            declared_type(&column.kind),
+            if schema.is_key(place) { " NOT NULL" } else { "" }
+        )
+    };
+    // A lone INTEGER key is the rowid. Any other would need an index beside it.
+    let is_rowid = schema.key_columns().map(|column| declared_type(&column.kind)).eq(["INTEGER"]);
+    connection.execute_batch(&format!(
+        "CREATE TABLE {} ({}{others}{} INTEGER NOT NULL, PRIMARY KEY ({})){}",
+        quoted(table),
+        schema.columns.iter().enumerate().map(column).collect::<String>(),
+        quoted(version),
+        names(schema.key_columns()),
+        if is_rowid { "" } else { " WITHOUT ROWID" },
+    ))
+}
+
+pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<()> {
+    let version = &record.version_column;
+    let (migration, mut theirs) = (Migration::between(old, new), adoption::columns(connection, &new.name.table)?);
+    let is_strict = theirs.iter().any(|held| held.is_required && !held.is_key && old.position(&held.name).is_some());
+    theirs.retain(|held| old.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
+    let rebuild = |schema: &Schema, keeps_rows: bool| rebuild(connection, schema, keeps_rows, version, &theirs);
+    if migration.empties {
+        connection.execute("DELETE FROM _rowtide_tombstones WHERE table_id = ?", [record.id])?;
+        return rebuild(new, false);
+    }
+    // An adopted table may not take the NULLs that stand in until the copy comes.
+    if is_strict && migration.columns.iter().any(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. })) {
+        rebuild(old, true)?;
+    }
+    let table = quoted(&new.name.table);
+    let alter = |clause: String| connection.execute_batch(&format!("ALTER TABLE {table} {clause}"));
+    for column in &migration.dropped {
+        drop_indexes_on(connection, &new.name.table, &column.name)?;
+        alter(format!("DROP COLUMN {}", quoted(&column.name)))?;
+    }
+    // Two columns may trade names, so each goes by way of a name of its own.
+    let renamed = || {
+        migration
+            .columns
+            .iter()
+            .filter_map(|(to, heritage)| Some((heritage.earlier().filter(|from| from.name != to.name)?, to)))
+    };
+    renamed().try_for_each(|(from, to)| alter(format!("RENAME COLUMN {} TO {DRAFT}_{}", quoted(&from.name), to.id)))?;
+    renamed().try_for_each(|(_, to)| alter(format!("RENAME COLUMN {DRAFT}_{} TO {}", to.id, quoted(&to.name))))?;
+    for (column, heritage) in &migration.columns {
+        let name = quoted(&column.name);
+        let update = |value: &str| format!("UPDATE {table} SET {name} = {value}");
+        match heritage {
+            Heritage::Kept { gain, .. } if gain.is_empty() => {}
+            Heritage::Kept { gain, .. } => drop(connection.execute(&update(&format!("{name} || ?")), [gain])?),
+            Heritage::Replaced { .. } => connection.execute_batch(&update("NULL"))?,
+            Heritage::Added => {
+                // A default fills old rows without rewriting them.
+                let fill = value(column.fill_cell(), column, false);
+                let default =
+                    literal(fill).filter(|_| column.fill.is_some()).map(|literal| format!(" DEFAULT {literal}"));
+                alter(format!("ADD COLUMN {name} {}{}", declared_type(&column.kind), default.unwrap_or_default()))?;
+                if literal(fill).is_none() {
+                    connection.execute(&update("?"), [fill])?;
+                }
+            }
+        }
+    }
+    let is_retyped = |(to, heritage): &(&Column, Heritage<'_>)| {
+        heritage.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
+    };
+    if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
+}
+
+/// SQLite cannot change a column's type or a table's key in place. `theirs` are the columns that the user has added.
+fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: &str, theirs: &[Held]) -> Result<()> {
+    let (name, table) = (&schema.name.table, quoted(&schema.name.table));
+    let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
+    let attached: Vec<(String, String)> = connection
+        .prepare(attached)?
+        .query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect::<Result<_>>()?;
+    let definition = |held: &Held| {
+        format!("{} {} DEFAULT ({}), ", quoted(&held.name), held.declared, held.default.as_deref().unwrap_or("NULL"))
+    };
+    create(connection, DRAFT, schema, version, &theirs.iter().map(definition).collect::<String>())?;
+    if keeps_rows {
+        let columns = theirs
+            .iter()
+            .map(|held| held.name.as_str())
+            .chain([version])
+            .fold(names(schema.columns.iter()), |list, name| list + ", " + &quoted(name));
+        connection.execute_batch(&format!("INSERT INTO {DRAFT} ({columns}) SELECT {columns} FROM {table}"))?;
+    }
+    // The older way of renaming does not mind the user's views of the table, which lack it for this moment.
+    connection.execute_batch(&format!(
+        "DROP TABLE {table}; PRAGMA legacy_alter_table = ON; ALTER TABLE {DRAFT} RENAME TO {table}; PRAGMA legacy_alter_table = OFF;"
+    ))?;
+    for (attachment, sql) in attached {
+        if let Err(error) = connection.execute_batch(&sql) {
+            log::warn!("{attachment} on the target's {name} does not fit its new schema, and is dropped: {error}");
+        }
+    }
+    Ok(())
+}
+
+fn drop_indexes_on(connection: &Connection, table: &str, column: &str) -> Result<()> {
+    let covering =
+        "SELECT l.name FROM pragma_index_list(?) l, pragma_index_info(l.name) c WHERE c.name = ? AND l.origin = 'c'";
+    let indexes: Vec<String> =
+        connection.prepare(covering)?.query_map([table, column], |row| row.get(0))?.collect::<Result<_>>()?;
+    for index in indexes {
+        log::info!("the target's index {index} goes with the dropped column {table}.{column}");
+        connection.execute_batch(&format!("DROP INDEX IF EXISTS {}", quoted(&index)))?;
+    }
+    Ok(())
+}
+
+/// The names of the columns of each index. An expression has an empty one.
+pub(super) fn indexes(connection: &Connection, table: &str) -> Result<Vec<Vec<String>>> {
+    let select =
+        "SELECT l.name, coalesce(c.name, '') FROM pragma_index_list(?) l, pragma_index_info(l.name) c ORDER BY c.seqno";
+    let mut indexes = BTreeMap::<String, Vec<String>>::new();
+    for part in connection.prepare_cached(select)?.query_map([table], |row| Ok((row.get(0)?, row.get(1)?)))? {
+        let (index, column) = part?;
+        indexes.entry(index).or_default().push(column);
+    }
+    Ok(indexes.into_values().collect())
+}
+
+pub(super) fn add_index(connection: &Connection, schema: &Schema, parts: &[KeyPart]) -> Result<()> {
+    let name = index_name(schema, parts);
+    let columns = names(parts.iter().map(|part| &schema.columns[part.column]));
+    connection
+        .execute_batch(&format!("CREATE INDEX IF NOT EXISTS {name} ON {} ({columns})", quoted(&schema.name.table)))
+}

@@ -1,0 +1,67 @@
+//! How MySQL's types and values are held in SQLite.
+
+use crate::store::cells::cell_of;
+use rowtide_core::{Cell, Column, ColumnType, Encoding, RowWriter, write_double};
+use rusqlite::types::ValueRef;
+
+pub(super) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The declared type, which decides how SQLite converts what it is given.
+pub(super) fn declared_type(kind: &ColumnType) -> &'static str {
+    match (kind, kind.encoding()) {
+        // INTEGER would round the values past 2^63, which are held as text. With no type, nothing is converted.
+        (ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64), _) => "",
+        (ColumnType::Float | ColumnType::Double, _) => "REAL",
+        (_, Encoding::Number) => "INTEGER",
+        (_, Encoding::Text) => "TEXT",
+        (_, Encoding::Bytes) => "BLOB",
+    }
+}
+
+pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueRef<'a> {
+    match cell {
+        Cell::Null | Cell::Absent => ValueRef::Null,
+        Cell::Number(digits) => {
+            let text = str::from_utf8(digits).unwrap_or_default();
+            let number = match column.kind {
+                ColumnType::Float | ColumnType::Double => text.parse().ok().map(ValueRef::Real),
+                _ => text.parse().ok().map(ValueRef::Integer),
+            };
+            number.unwrap_or(ValueRef::Text(digits))
+        }
+        // Two keys may share their nearest text, and must stay two rows.
+        Cell::Inexact { stored, .. } if is_key => ValueRef::Blob(stored),
+        Cell::Text(text) | Cell::Inexact { text, .. } => ValueRef::Text(text),
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+    }
+}
+
+/// The way back from `value`.
+pub(super) fn push_cell(out: &mut Vec<u8>, value: ValueRef<'_>, column: &Column, is_key: bool) {
+    match value {
+        ValueRef::Null => out.push_cell(Cell::Null),
+        ValueRef::Integer(number) => out.push_cell(Cell::Number(itoa::Buffer::new().format(number).as_bytes())),
+        ValueRef::Real(number) if number.is_finite() => out.push_number(|out| write_double(out, number)),
+        ValueRef::Real(_) => out.push_cell(Cell::Absent),
+        ValueRef::Text(text) => out.push_cell(cell_of(text, &column.kind)),
+        ValueRef::Blob(stored) if is_key && column.kind.collation().is_some() => {
+            out.push_cell(Cell::Inexact { stored, text: stored })
+        }
+        ValueRef::Blob(bytes) => out.push_cell(Cell::Bytes(bytes)),
+    }
+}
+
+/// A literal that is sure to give this value.
+pub(super) fn literal(value: ValueRef<'_>) -> Option<String> {
+    match value {
+        ValueRef::Null => Some("NULL".into()),
+        ValueRef::Integer(number) => Some(number.to_string()),
+        ValueRef::Blob(bytes) => Some(format!("x'{}'", hex::encode(bytes))),
+        ValueRef::Text(text) if !text.contains(&0) => {
+            Some(format!("'{}'", String::from_utf8_lossy(text).replace('\'', "''")))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,71 @@
+//! Refuses settings that make no sense together, before anything is connected to.
+
+use super::Pipeline;
+use crate::api::{OnSchemaChange, PartitionBy, Target};
+use rowtide_core::{Error, Result, VERSION_COLUMN};
+
+/// The error for a `--dead-letter` that cannot take any.
+pub fn no_place_for_dead_letters() -> Error {
+    Error::setup("--dead-letter is no file or queue").fix("name a .jsonl file, or a kafka://, amqp:// or nsq:// URL")
+}
+
+fn refuse_if(is_wrong: bool, cause: &str, fix: &str) -> Result<()> {
+    if is_wrong { Err(Error::setup(cause).fix(fix)) } else { Ok(()) }
+}
+
+impl Pipeline {
+    /// Fails if the source or the target cannot do what the options ask of it.
+    pub fn validate(&self) -> Result<()> {
+        self.validate_source()?;
+        self.validate_target()?;
+        self.target_options.dead_letters.as_deref().map_or(Ok(()), |output| self.validate_dead_letters(output))
+    }
+
+    fn validate_source(&self) -> Result<()> {
+        let options = &self.source_options;
+        let source = self.source.capabilities();
+        // Standard input is not standard output, and a database finds out by itself whether it is its own target.
+        refuse_if(
+            source.can_reopen && !source.captures && self.source.identity() == self.target.identity(),
+            "--from and --to are the same",
+            "write to another",
+        )?;
+        refuse_if(
+            !source.can_snapshot && (!options.initial_snapshot || options.on_schema_change == OnSchemaChange::Stop),
+            "--no-snapshot, --start-at and --on-schema-change are for a MySQL source",
+            "give them to the sync that writes these messages",
+        )?;
+        self.source.validate(options, &Vec::from_iter(self.outputs()))
+    }
+
+    fn validate_target(&self) -> Result<()> {
+        let options = &self.target_options;
+        let target = self.target.capabilities();
+        refuse_if(
+            (options.adopt || options.version_column != VERSION_COLUMN) && !target.can_adopt,
+            "--adopt and --version-column are for a table in MySQL, SQLite or HBase",
+            "leave them out. In place of an index of your own, fill a new one with --rename-table, and move your alias",
+        )?;
+        refuse_if(
+            target.is_store && !options.format.is_default(),
+            "--format and --field are about messages, and this target takes rows",
+            "leave them out: only rowtide's own format is read",
+        )?;
+        refuse_if(
+            options.partition_by != PartitionBy::Key && !target.has_partitions,
+            "--partition-by is for a kafka:// target",
+            "leave it out",
+        )
+    }
+
+    fn validate_dead_letters(&self, output: &dyn Target) -> Result<()> {
+        if !output.capabilities().takes_dead_letters {
+            return Err(no_place_for_dead_letters());
+        }
+        refuse_if(
+            [self.source.identity(), self.target.identity()].contains(&output.identity()),
+            "--dead-letter is the source or the target itself",
+            "name another file or queue",
+        )
+    }
+}

@@ -1,0 +1,247 @@
+//! Looks at suspects again and again, until each is cleared or certain.
+
+use super::lag::Watch;
+use super::scan::Suspects;
+use super::sides::{KEYS_PER_READ, Sides, Table};
+use super::{Differences, Listener, MAX_LISTED};
+use crate::api::{DatabaseConnection, KeyPage, StateBackend};
+use rowtide_core::{Error, Key, Result, Row};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// A row that flips between two states could look still for a while, so it must for this many looks.
+const LEAST_LOOKS: u32 = 10;
+/// With this many suspects, the scan waits.
+const MAX_SUSPECTS: usize = 200_000;
+const FIRST_REPORT: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(900);
+
+pub(super) enum Difference {
+    Table(String),
+    Stray(String),
+    Missing(Key),
+    Extra(Key),
+    /// With the columns.
+    Different(Key, Vec<String>),
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Table(what) => f.write_str(what),
+            Self::Stray(name) => write!(f, "extra {name:?}, which is no key of this table"),
+            Self::Missing(key) => write!(f, "missing {key:?}"),
+            Self::Extra(key) => write!(f, "extra {key:?}"),
+            Self::Different(key, columns) => write!(f, "different {key:?} in {}", columns.join(", ")),
+        }
+    }
+}
+
+/// What has been seen of a row in the source.
+#[derive(Clone, Copy, PartialEq)]
+enum Seen {
+    Nothing,
+    /// With its hash.
+    Still(u64),
+    Changing,
+}
+
+/// Rows of one table that came under suspicion together.
+struct Group {
+    table: usize,
+    keys: Vec<(Key, Seen)>,
+    /// The source's time, and ours, after the first look.
+    since: Option<(u64, Instant)>,
+    looks: u32,
+}
+
+pub(super) struct Judge<'a> {
+    sides: Sides,
+    server: &'a mut dyn DatabaseConnection,
+    tables: &'a [Table],
+    /// A capture behind a queue records no progress in the target, but reports to its state.
+    state: Option<Box<dyn StateBackend>>,
+    watch: Watch,
+    groups: Vec<Group>,
+    last_report: Option<Instant>,
+    listener: Listener<'a>,
+    pub found: Differences,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(
+        sides: Sides,
+        server: &'a mut dyn DatabaseConnection,
+        tables: &'a [Table],
+        state: Option<Box<dyn StateBackend>>,
+        listener: Listener<'a>,
+    ) -> Result<Self> {
+        let mut judge = Self {
+            sides,
+            server,
+            tables,
+            state,
+            watch: Watch::new(),
+            groups: Vec::new(),
+            last_report: None,
+            listener,
+            found: Differences::default(),
+        };
+        judge.watch_writers().map(|()| judge)
+    }
+
+    /// The difference is certain.
+    fn report(&mut self, table: usize, difference: Difference) -> Result<()> {
+        if self.found.count < MAX_LISTED {
+            (self.listener)(&format!("{}: {difference}", self.tables[table].source.name))?;
+        }
+        self.found.add(table, difference);
+        Ok(())
+    }
+
+    fn now(&mut self) -> Result<(u64, Instant)> {
+        Ok((self.server.now()?.as_millis() as u64, Instant::now()))
+    }
+
+    fn watch_writers(&mut self) -> Result<()> {
+        let writers = self.sides.target.writers()?.into_iter().map(|writer| (writer.state_id, writer.source_time));
+        let report =
+            self.state.as_mut().map_or(Ok(None), |state| if state.is_held()? { state.report() } else { Ok(None) })?;
+        self.watch.see(writers, report.map(|report| report.complete_through_ms));
+        Ok(())
+    }
+
+    fn has_caught_up(&mut self, (time_ms, instant): (u64, Instant)) -> Result<bool> {
+        if self.watch.has_passed(time_ms, instant) {
+            return Ok(true);
+        }
+        if instant.elapsed() > TIMEOUT {
+            return Err(Error::stop("some rows differ, and the target has not caught up in 15 minutes")
+                .fix("see `rowtide status`, and run again"));
+        }
+        if instant.elapsed() > FIRST_REPORT && self.last_report.is_none_or(|last| last.elapsed() > REPORT_INTERVAL) {
+            self.last_report = Some(Instant::now());
+            log::info!("something differs; waiting to see whether the target catches up");
+        }
+        Ok(false)
+    }
+
+    /// Those of the tables that the target has, with the same columns.
+    pub fn comparable(&mut self, wanted: BTreeSet<usize>) -> Result<Vec<usize>> {
+        let (since, mut doubtful) = (self.now()?, wanted.clone());
+        loop {
+            let (is_final, mut objections) = (self.has_caught_up(since)?, BTreeMap::new());
+            let present = self.sides.target.stored_tables()?;
+            for place in doubtful {
+                let ours = &self.tables[place].transform.schema;
+                let held = self.sides.target.schema(&ours.name)?.filter(|_| {
+                    self.sides.target.stored_name(&ours.name).is_ok_and(|name| present.contains_key(&name))
+                });
+                let names = |schema: &rowtide_core::Schema| {
+                    schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>()
+                };
+                let lone = |side: &str, names: BTreeSet<String>| {
+                    (!names.is_empty()).then(|| format!("only the {side} has {}", Vec::from_iter(names).join(", ")))
+                };
+                let objection = held.map_or(Some("missing table".to_owned()), |held| {
+                    lone("source", &names(ours) - &names(&held))
+                        .into_iter()
+                        .chain(lone("target", &names(&held) - &names(ours)))
+                        .reduce(|a, b| a + "; " + &b)
+                });
+                objections.extend(objection.map(|what| (place, what)));
+            }
+            doubtful = objections.keys().copied().collect();
+            if is_final || doubtful.is_empty() {
+                objections.into_iter().try_for_each(|(place, what)| self.report(place, Difference::Table(what)))?;
+                return Ok(wanted.difference(&doubtful).copied().collect());
+            }
+            // This reads the target's whole catalog, so it is done ever more rarely.
+            let next_look = Instant::now() + (since.1.elapsed() / 4).clamp(LOOK_INTERVAL, REPORT_INTERVAL);
+            while Instant::now() < next_look && !self.has_caught_up(since)? {
+                std::thread::sleep(LOOK_INTERVAL);
+                self.watch_writers()?;
+            }
+        }
+    }
+
+    fn admit(&mut self, (table, KeyPage { keys, strays }): Suspects) -> Result<()> {
+        let group = |keys: &[Key]| Group {
+            table,
+            keys: keys.iter().map(|key| (key.clone(), Seen::Nothing)).collect(),
+            since: None,
+            looks: 0,
+        };
+        self.groups.extend(keys.chunks(KEYS_PER_READ).map(group));
+        strays.into_iter().try_for_each(|name| self.report(table, Difference::Stray(name)))
+    }
+
+    /// Returns when the scan has ended, and all is decided.
+    pub fn hear(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Suspects>>) -> Result<()> {
+        known.into_iter().try_for_each(|(table, keys)| self.admit((table, KeyPage { keys, strays: Vec::new() })))?;
+        loop {
+            let (next_look, mut has_ended) = (Instant::now() + LOOK_INTERVAL, false);
+            while !has_ended && self.groups.iter().map(|group| group.keys.len()).sum::<usize>() < MAX_SUSPECTS {
+                match scan.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+                    Ok(suspects) => self.admit(suspects?)?,
+                    Err(RecvTimeoutError::Timeout) => break,
+                    Err(RecvTimeoutError::Disconnected) => has_ended = true,
+                }
+            }
+            if has_ended && self.groups.is_empty() {
+                return Ok(());
+            }
+            std::thread::sleep(next_look.saturating_duration_since(Instant::now()));
+            if !self.groups.is_empty() {
+                self.watch_writers()?;
+            }
+            for mut group in std::mem::take(&mut self.groups) {
+                self.look(&mut group)?;
+                self.groups.extend((!group.keys.is_empty()).then_some(group));
+            }
+        }
+    }
+
+    /// A row is cleared once it is equal. One that keeps changing may never be, and is left to a writer that is at work.
+    fn look(&mut self, group: &mut Group) -> Result<()> {
+        group.looks += 1;
+        let is_final = group.since.map_or(Ok(false), |since| self.has_caught_up(since))? && group.looks >= LEAST_LOOKS;
+        // A long wait must not keep the source busy.
+        if !is_final && group.looks > 3 * LEAST_LOOKS && !group.looks.is_multiple_of(3 * LEAST_LOOKS) {
+            return Ok(());
+        }
+        let (table, keys) =
+            (&self.tables[group.table], group.keys.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
+        let held = self.sides.target.rows(&table.transform.schema, &keys)?;
+        let rows = self.sides.source_rows(&table.source, &keys)?.into_iter().zip(held);
+        for ((key, earlier), (row, held)) in std::mem::take(&mut group.keys).into_iter().zip(rows) {
+            let now = Seen::Still(BuildHasherDefault::<DefaultHasher>::default().hash_one(&row));
+            let seen = if [Seen::Nothing, now].contains(&earlier) { now } else { Seen::Changing };
+            let difference = match (row, held) {
+                _ if seen == Seen::Changing && self.watch.has_writer() => continue,
+                (None, None) => continue,
+                (None, Some(_)) => Difference::Extra(key.clone()),
+                (Some(_), None) => Difference::Missing(key.clone()),
+                (Some(row), Some(held)) => {
+                    match self.sides.differing(&table.transform.schema, &table.transformed(Row(&row)), &held) {
+                        columns if columns.is_empty() => continue,
+                        columns => Difference::Different(key.clone(), columns),
+                    }
+                }
+            };
+            match is_final {
+                true => self.report(group.table, difference)?,
+                false => group.keys.push((key, seen)),
+            }
+        }
+        if group.since.is_none() {
+            group.since = Some(self.now()?);
+        }
+        Ok(())
+    }
+}

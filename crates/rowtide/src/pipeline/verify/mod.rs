@@ -1,0 +1,127 @@
+//! Compares a database with a store while both are written.
+//!
+//! A scan of each side looks its rows up in the other. What differs is only a suspect, until the judge has seen the
+//! target catch up and the source stand still.
+
+mod judge;
+mod lag;
+mod scan;
+mod sides;
+
+use super::Pipeline;
+use crate::api::{DatabaseConnection, Location, Request, SavedState};
+use crate::transform::TableTransform;
+use judge::{Difference, Judge};
+use rowtide_core::{Error, Key, Result, Schema};
+use scan::Scan;
+use sides::{Sides, Table};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// With more wrong rows than this in all, their tables are copied whole.
+const MAX_KEYS: usize = 40_000;
+/// How many differences are listed. The rest are only counted.
+pub const MAX_LISTED: u64 = 1000;
+
+/// Takes the line that tells of one difference.
+pub type Listener<'a> = &'a dyn Fn(&str) -> Result<()>;
+
+/// What a comparison has found.
+#[derive(Default)]
+pub struct Differences {
+    /// How many there are.
+    pub count: u64,
+    /// How many of the source's rows were scanned.
+    pub rows: u64,
+    /// The wrong rows, by their table's place in the list.
+    keys: BTreeMap<usize, Vec<Key>>,
+    /// The tables that only a snapshot can mend.
+    whole: BTreeSet<usize>,
+}
+
+impl Differences {
+    fn add(&mut self, place: usize, difference: Difference) {
+        self.count += 1;
+        match difference {
+            Difference::Missing(key) | Difference::Extra(key) | Difference::Different(key, _)
+                if self.count <= MAX_KEYS as u64 =>
+            {
+                self.keys.entry(place).or_default().push(key)
+            }
+            _ => drop(self.whole.insert(place)),
+        }
+    }
+}
+
+/// The two ends of a sync, and the tables to compare.
+pub struct Comparison<'a> {
+    pipeline: &'a Pipeline,
+    source: Box<dyn DatabaseConnection>,
+    tables: Vec<Table>,
+    listener: Listener<'a>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Connects to the source. Fails unless that is a database, the target a store, and the transforms the sync's own.
+    pub fn open(pipeline: &'a Pipeline, saved: &SavedState, listener: Listener<'a>) -> Result<Self> {
+        let database = pipeline.source.database().filter(|_| pipeline.target.capabilities().is_store);
+        let database = database.ok_or_else(wrong_ends)?;
+        if let Location::File(path) = pipeline.target.location()
+            && !path.exists()
+        {
+            let path = std::path::absolute(path).unwrap_or_default();
+            return Err(Error::setup(format!("there is no file {}", path.display()))
+                .fix("run this where the sync runs, or give the whole path"));
+        }
+        if saved.target == pipeline.target.identity() && saved.rules != *pipeline.transforms.rules() {
+            return Err(Error::setup("the sync shapes its tables otherwise than these flags say")
+                .fix("give the same --rename-table, --rename-column, --exclude-columns, --mask-columns and key"));
+        }
+        let (source, schemas) = database.describe(pipeline.source_setup(saved))?;
+        let table =
+            |source: Schema| Ok(Table { transform: TableTransform::new(&pipeline.transforms, &source)?, source });
+        let tables = schemas.into_iter().map(table).collect::<Result<_>>()?;
+        Ok(Self { pipeline, source, tables, listener })
+    }
+
+    /// Scans every table.
+    pub fn compare_all(&mut self) -> Result<Differences> {
+        self.compare_again(Differences { whole: (0..self.tables.len()).collect(), ..Differences::default() })
+    }
+
+    /// Looks only at the tables and rows that differed before.
+    pub fn compare_again(&mut self, earlier: Differences) -> Result<Differences> {
+        let options = &self.pipeline.source_options;
+        let splitter = self.sides()?;
+        let lister = self.sides()?;
+        let comparers = (0..options.readers).map(|_| self.sides()).collect::<Result<Vec<_>>>()?;
+        let state = self.pipeline.state.as_ref().map(|location| location.open());
+        let mut judge = Judge::new(self.sides()?, &mut *self.source, &self.tables, state, self.listener)?;
+        let comparable = judge.comparable(earlier.whole)?;
+        let scan = Scan::new(&self.tables, &comparable, options.snapshot_rate);
+        std::thread::scope(|threads| {
+            let heard = judge.hear(earlier.keys, scan.start(threads, splitter, lister, comparers));
+            heard.inspect_err(|_| scan.call_off())
+        })?;
+        Ok(Differences { rows: scan.rows(), ..judge.found })
+    }
+
+    /// What the sync must send again to mend them.
+    pub fn repair_request(&self, found: &Differences) -> Request {
+        let name = |table: &usize| self.tables[*table].source.name.clone();
+        let keys = found.keys.iter().filter(|(table, _)| !found.whole.contains(table));
+        Request {
+            resync: found.whole.iter().map(name).collect(),
+            keys: keys.map(|(table, keys)| (name(table), keys.clone())).collect(),
+        }
+    }
+
+    fn sides(&self) -> Result<Sides> {
+        let target = self.pipeline.target.inspector(&self.pipeline.target_options)?.ok_or_else(wrong_ends)?;
+        Ok(Sides::new(self.source.reader(), target))
+    }
+}
+
+fn wrong_ends() -> Error {
+    Error::setup("verify compares MySQL with a store")
+        .fix("give MySQL as --from, and the last target as --to, also when a queue or a file lies between them")
+}

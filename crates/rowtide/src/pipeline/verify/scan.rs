@@ -1,0 +1,158 @@
+//! Goes through both sides in parallel, and names the rows that differ at first sight.
+
+use super::sides::{KEYS_PER_READ, Sides, Table};
+use crate::api::KeyPage;
+use crate::util::lock;
+use rowtide_core::capture::{Found, KeyRange, Task};
+use rowtide_core::{Error, Key, Result};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::thread::Scope;
+use std::time::{Duration, Instant};
+
+const CHUNK_ROWS: usize = 5000;
+
+/// Rows of the table at that place in the list.
+pub(super) type Suspects = (usize, KeyPage);
+
+enum Work {
+    /// Rows of the source, to be looked up in the target.
+    Range(KeyRange),
+    /// The other way round.
+    Keys(KeyPage),
+}
+
+pub(super) struct Scan<'a> {
+    tables: &'a [Table],
+    /// Places in `tables`.
+    wanted: &'a [usize],
+    rate: Option<u32>,
+    started: Instant,
+    rows: AtomicU64,
+    is_called_off: AtomicBool,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(tables: &'a [Table], wanted: &'a [usize], rate: Option<u32>) -> Self {
+        Self { tables, wanted, rate, started: Instant::now(), rows: 0.into(), is_called_off: false.into() }
+    }
+
+    /// How many of the source's have been read.
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    pub fn call_off(&self) {
+        self.is_called_off.store(true, Relaxed);
+    }
+
+    /// The `splitter` cuts the source into ranges, and the `lister` lists the target's keys.
+    pub fn start<'s>(
+        &'s self,
+        threads: &'s Scope<'s, '_>,
+        mut splitter: Sides,
+        mut lister: Sides,
+        comparers: Vec<Sides>,
+    ) -> Receiver<Result<Suspects>> {
+        let ((ranges, queue), (found, suspects)) = (sync_channel(comparers.len()), sync_channel(comparers.len()));
+        let (keys, queue) = (ranges.clone(), Arc::new(Mutex::new(queue)));
+        let spawn = |work: Box<dyn FnOnce() -> Result<()> + Send + 's>| {
+            let found = found.clone();
+            threads.spawn(move || work().map_err(|error| found.send(Err(error))));
+        };
+        let each = move |work: &mut dyn FnMut(usize, &Table) -> Result<()>| {
+            self.wanted.iter().try_for_each(|place| work(*place, &self.tables[*place]))
+        };
+        spawn(Box::new(move || {
+            each(&mut |place, table| {
+                split(&mut splitter, table, |range| self.emit(&ranges, (place, Work::Range(range))))
+            })
+        }));
+        spawn(Box::new(move || {
+            each(&mut |place, table| {
+                lister.target.scan(&table.transform.schema, &mut |page| self.emit(&keys, (place, Work::Keys(page))))
+            })
+        }));
+        for mut sides in comparers {
+            let (queue, found) = (queue.clone(), found.clone());
+            let next = move || lock(&queue).recv().ok();
+            spawn(Box::new(move || {
+                std::iter::from_fn(next).try_for_each(|(place, work)| self.look_up(&mut sides, place, work, &found))
+            }));
+        }
+        suspects
+    }
+
+    fn emit<T>(&self, to: &SyncSender<T>, item: T) -> Result<()> {
+        let is_wanted = !self.is_called_off.load(Relaxed) && to.send(item).is_ok();
+        is_wanted.then_some(()).ok_or_else(|| Error::stop("the comparison has ended"))
+    }
+
+    fn look_up(&self, sides: &mut Sides, place: usize, work: Work, found: &SyncSender<Result<Suspects>>) -> Result<()> {
+        let page = match work {
+            Work::Range(range) => KeyPage {
+                keys: compare(sides, &self.tables[place], range, |rows| self.count(rows))?,
+                strays: Vec::new(),
+            },
+            Work::Keys(page) => KeyPage { keys: unknown(sides, &self.tables[place], &page.keys)?, ..page },
+        };
+        if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.emit(found, Ok((place, page))) }
+    }
+
+    /// Also keeps to the rate.
+    fn count(&self, rows: usize) {
+        let total = Duration::from_secs(self.rows.fetch_add(rows as u64, Relaxed) + rows as u64);
+        std::thread::sleep(
+            self.rate.map_or(Duration::ZERO, |rate| (total / rate).saturating_sub(self.started.elapsed())),
+        );
+    }
+}
+
+fn split(sides: &mut Sides, table: &Table, each: impl Fn(KeyRange) -> Result<()>) -> Result<()> {
+    let mut range = KeyRange::default();
+    while let Found::Bound(Some(key)) =
+        sides.read(&table.source, &Task::Split { range: range.clone(), rows: CHUNK_ROWS })?
+    {
+        each(KeyRange { after: range.after.replace(key.clone()), through: Some(key) })?;
+    }
+    each(range)
+}
+
+/// The keys of the range's rows that the target lacks, or has otherwise.
+fn compare(sides: &mut Sides, table: &Table, mut range: KeyRange, count: impl Fn(usize)) -> Result<Vec<Key>> {
+    let (schema, mut suspects) = (&table.transform.schema, Vec::new());
+    while let Found::Rows(rows) =
+        sides.read(&table.source, &Task::Range { range: range.clone(), rows: 2 * CHUNK_ROWS })?
+    {
+        count(rows.spans.len());
+        for spans in rows.spans.chunks(KEYS_PER_READ) {
+            let keys: Vec<_> = spans.iter().map(|span| table.source.key_of(span.row(&rows.bytes))).collect();
+            range.after = keys.last().cloned();
+            for ((held, key), span) in sides.target.rows(schema, &keys)?.into_iter().zip(keys).zip(spans) {
+                let differs = |held: Vec<u8>| {
+                    !sides.differing(schema, &table.transformed(span.row(&rows.bytes)), &held).is_empty()
+                };
+                suspects.extend(held.is_none_or(differs).then_some(key));
+            }
+        }
+        if !rows.cut_short {
+            break;
+        }
+    }
+    Ok(suspects)
+}
+
+/// Those of the keys that the source lacks.
+fn unknown(sides: &mut Sides, table: &Table, keys: &[Key]) -> Result<Vec<Key>> {
+    let (schema, mut unknown) = (table.source.of_key_alone(), Vec::new());
+    for some in keys.chunks(KEYS_PER_READ) {
+        unknown.extend(
+            some.iter()
+                .zip(sides.source_rows(&schema, some)?)
+                .filter(|(_, row)| row.is_none())
+                .map(|(key, _)| key.clone()),
+        );
+    }
+    Ok(unknown)
+}

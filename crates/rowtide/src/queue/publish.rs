@@ -1,0 +1,182 @@
+//! Publishes to any queue, in order, and notices when the broker has lost what it had confirmed.
+
+use super::broker::TOO_LARGE;
+use super::{Broker, LossDetector, Producer, QueueUrl};
+use crate::api::{DeadLetters, Health, Overlapping, Sink, TargetCheckpoint, TargetOptions, Writer};
+use crate::util::lock;
+use rowtide_core::capture::TargetStatus;
+use rowtide_core::formats::{Format, Record};
+use rowtide_core::{Batch, Change, Error, Fault, Op, Result, TableName, Version};
+use std::sync::{Arc, Mutex};
+
+/// A producer that is made again after any error.
+pub(super) struct Reconnecting<B> {
+    url: QueueUrl<B>,
+    options: TargetOptions,
+    producer: Option<Box<dyn Producer>>,
+    published: Arc<Mutex<Published>>,
+}
+
+struct Published {
+    /// How many topics or queues hold what was confirmed.
+    known: u64,
+    /// Those that no checkpoint names yet.
+    new_topics: Vec<String>,
+}
+
+impl<B: Broker> Reconnecting<B> {
+    pub fn open(url: &QueueUrl<B>, options: &TargetOptions) -> Result<Self> {
+        let producer = B::producer(url, options)?;
+        let published = Arc::new(Mutex::new(Published { known: producer.topic_count().known, new_topics: Vec::new() }));
+        Ok(Self { url: url.clone(), options: options.clone(), producer: Some(producer), published })
+    }
+
+    fn with_producer(&mut self, work: impl FnOnce(&mut dyn Producer) -> Result<()>) -> Result<()> {
+        let mut producer = self.producer.take().map_or_else(|| self.reconnect(), Ok)?;
+        let outcome = work(&mut *producer);
+        let mut published = lock(&self.published);
+        published.new_topics.extend(producer.take_new_topics());
+        outcome?;
+        published.known = producer.topic_count().known;
+        self.producer = Some(producer);
+        Ok(())
+    }
+
+    fn reconnect(&self) -> Result<Box<dyn Producer>> {
+        let producer = B::producer(&self.url, &self.options)?;
+        match producer.topic_count().found < lock(&self.published).known {
+            true => Err(Error::lost(format!("{} was deleted", self.url))),
+            false => Ok(producer),
+        }
+    }
+}
+
+impl<B: Broker> DeadLetters for Reconnecting<B> {
+    fn append(&mut self, message: &[u8], why: &Error) -> Result<()> {
+        let change = Change {
+            version: Version::ZERO,
+            op: Op::Insert,
+            schema: 0,
+            origin: 0,
+            before: None,
+            after: None,
+            row: 0,
+            moves_key: false,
+        };
+        let record = Record {
+            table: &TableName::new("dead", "letter"),
+            change: &change,
+            key: &[],
+            // Some brokers take no empty message.
+            value: Some(if message.is_empty() { b"null" } else { message }),
+            header: Some(("rowtide-error", why.cause.as_bytes())),
+        };
+        self.with_producer(|producer| producer.send(&record).and_then(|()| producer.confirm()))
+    }
+}
+
+struct Publisher<B> {
+    queue: Reconnecting<B>,
+    format: Format,
+    /// The size and the row of the largest message in the call before, which the broker may yet refuse.
+    earlier_largest: Option<(usize, String)>,
+}
+
+struct QueueHealth {
+    /// How many topics or queues there were when the producer connected.
+    found: u64,
+    published: Arc<Mutex<Published>>,
+    loss_detector: Option<Box<dyn LossDetector>>,
+    checkpoint: TargetCheckpoint,
+}
+
+pub(super) fn open<B: Broker>(url: &QueueUrl<B>, options: &TargetOptions) -> Result<Sink> {
+    let loss_detector = B::loss_detector(url)?;
+    let queue = Reconnecting::open(url, options)?;
+    let health = QueueHealth {
+        found: queue.producer.as_ref().map_or(0, |producer| producer.topic_count().found),
+        published: queue.published.clone(),
+        loss_detector,
+        checkpoint: TargetCheckpoint::default(),
+    };
+    let publisher = Publisher { queue, format: options.format.build(), earlier_largest: None };
+    Ok(Sink { writers: vec![Box::new(publisher)], health: Box::new(health) })
+}
+
+impl<B: Broker> Writer for Publisher<B> {
+    fn write(&mut self, batches: &[Batch]) -> Result<()> {
+        self.send(batches, |producer| producer.confirm())
+    }
+
+    fn as_overlapping(&mut self) -> Option<&mut dyn Overlapping> {
+        Some(self)
+    }
+}
+
+impl<B: Broker> Overlapping for Publisher<B> {
+    fn write_ahead(&mut self, batches: &[Batch]) -> Result<()> {
+        self.send(batches, |producer| producer.confirm_earlier())
+    }
+}
+
+impl<B: Broker> Publisher<B> {
+    fn send(&mut self, batches: &[Batch], confirm: fn(&mut dyn Producer) -> Result<()>) -> Result<()> {
+        let mut largest: Option<(usize, &Batch, Change)> = None;
+        let published = self.queue.with_producer(|producer| {
+            batches.iter().try_for_each(|batch| {
+                self.format.records(batch, &mut |record| {
+                    let size = record.value.map_or(0, <[u8]>::len);
+                    if largest.is_none_or(|(most, ..)| size > most) {
+                        largest = Some((size, batch, *record.change));
+                    }
+                    // A sweep is sent only once its snapshot's rows are safe.
+                    if record.change.op == Op::Sweep {
+                        producer.confirm()?;
+                    }
+                    producer.send(&record)
+                })
+            })?;
+            confirm(producer)
+        });
+        let largest = largest.map(|(size, batch, change)| {
+            let schema = &batch.schemas[change.schema];
+            let key = batch.keyed_row(&change).map(|row| schema.key_of(row)).unwrap_or_default();
+            (size, format!("{key:?} of {}", schema.name))
+        });
+        let suspect = std::mem::replace(&mut self.earlier_largest, largest.clone()).max(largest);
+        published.map_err(|error| match suspect.filter(|_| error.code == Some(TOO_LARGE)) {
+            Some((size, row)) => {
+                error.context(format!("the message for the row {row} has {size} bytes, too many for the broker"))
+            }
+            None => error,
+        })
+    }
+}
+
+impl Health for QueueHealth {
+    fn probe(&mut self, _: &str, checkpoint: &TargetCheckpoint) -> Result<TargetStatus> {
+        self.checkpoint = checkpoint.clone();
+        let intact = self.found + 1 >= checkpoint.count
+            && match self.check(None) {
+                Err(error) if error.fault == Fault::Lost => false,
+                outcome => outcome.map(|()| true)?,
+            };
+        if !intact {
+            self.checkpoint = TargetCheckpoint::default();
+            self.check(None)?;
+        }
+        Ok(TargetStatus { intact, ..TargetStatus::default() })
+    }
+
+    fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<TargetCheckpoint> {
+        self.check(None)
+            .map(|()| TargetCheckpoint { count: lock(&self.published).known + 1, ..self.checkpoint.clone() })
+    }
+
+    fn check(&mut self, _: Option<u64>) -> Result<()> {
+        let new = lock(&self.published).new_topics.clone();
+        self.loss_detector.as_mut().map_or(Ok(()), |loss_detector| loss_detector.renew(&mut self.checkpoint, &new))?;
+        lock(&self.published).new_topics.drain(..new.len());
+        Ok(())
+    }
+}

@@ -1,0 +1,34 @@
+//! Finds what would keep tables out of a store, before anything is written.
+
+use super::names::{collision, not_ours};
+use crate::api::Inspector;
+use rowtide_core::{Error, Fault, Result, Schema, TableName};
+use std::collections::{HashMap, HashSet};
+
+/// Each table comes with its name in the source, and its schema after the transforms.
+pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)], adopts: bool) -> Result<Vec<Error>> {
+    let mut problems = store.obstacles()?;
+    let taken = match store.stored_tables() {
+        Err(error) if error.fault == Fault::Setup && !problems.is_empty() => return Ok(problems),
+        taken => taken?,
+    };
+    let mut wanted = HashMap::<String, &TableName>::new();
+    let mut collided = HashSet::new();
+    for (source, schema) in tables {
+        let name = match store.stored_name(&schema.name) {
+            Ok(name) => name,
+            Err(error) => {
+                problems.push(error);
+                continue;
+            }
+        };
+        match (wanted.insert(name.clone(), source), taken.get(&name)) {
+            (Some(other), _) if collided.insert(name.clone()) => problems.push(collision(source, other, &name)),
+            (None, Some(Some(owner))) if *owner != schema.name => problems.push(collision(source, owner, &name)),
+            (None, Some(None)) if adopts => problems.extend(store.adoption_problems(schema)?),
+            (None, Some(None)) => problems.push(not_ours(source, &name)),
+            _ => {}
+        }
+    }
+    Ok(problems)
+}

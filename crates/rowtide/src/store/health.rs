@@ -1,0 +1,119 @@
+//! The rules by which a sync notices that a store has lost tables or writes.
+
+use super::metadata::{MetadataStore, Presence, TableRecord};
+use crate::api::errors::missed_messages;
+use crate::api::{Health, Recovery, SourceTime, TargetCheckpoint, TargetContext, WriterProgress};
+use crate::util::now_ms;
+use rowtide_core::capture::TargetStatus;
+use rowtide_core::guard::Meta;
+use rowtide_core::{Error, Result, TableName, Version};
+use std::time::{Duration, Instant};
+
+/// Between two looks for lost tables: this long, or this many times as long as the last one took.
+const LOOK_INTERVAL: Duration = Duration::from_secs(10);
+const LOOK_REST_FACTOR: u32 = 200;
+
+pub(super) struct StoreHealth<M> {
+    metadata: M,
+    recovery: Recovery,
+    /// The last that was recorded.
+    progress: WriterProgress,
+    next_look: Instant,
+}
+
+impl<M: MetadataStore> StoreHealth<M> {
+    pub fn new(metadata: M, context: &TargetContext<'_>) -> Self {
+        let source_time = SourceTime { source: context.database.clone().unwrap_or_default(), ..SourceTime::default() };
+        Self {
+            metadata,
+            recovery: context.recovery.clone(),
+            progress: WriterProgress { source_time, ..WriterProgress::default() },
+            next_look: Instant::now() + LOOK_INTERVAL,
+        }
+    }
+
+    fn may_be_ours(&self, table: &TableRecord) -> bool {
+        self.recovery.own_tables.as_ref().is_none_or(|filter| filter.admits(&table.source))
+    }
+
+    /// Without its progress, every other state finds that the target is not intact.
+    fn forget(&mut self, table: &TableRecord, state_id: &str) -> Result<()> {
+        let loss = format!("the target has lost its table {}", table.source.table);
+        if !self.recovery.may_forget {
+            return Err(missed_messages(loss));
+        }
+        log::warn!("{loss}");
+        self.metadata.forget(table, if self.recovery.finds_lost_tables { state_id } else { "" })
+    }
+
+    fn store(&mut self, progress: WriterProgress) -> Result<()> {
+        if !self.metadata.raise_progress(&progress, self.progress.checkpoint)? {
+            return Err(Error::lost("the target was deleted or restored"));
+        }
+        self.progress = progress;
+        Ok(())
+    }
+
+    fn source_time_now(&self, time_ms: Option<u64>) -> SourceTime {
+        SourceTime { time_ms, noted_ms: now_ms(), ..self.progress.source_time.clone() }
+    }
+}
+
+impl<M: MetadataStore> Health for StoreHealth<M> {
+    fn probe(&mut self, state_id: &str, saved: &TargetCheckpoint) -> Result<TargetStatus> {
+        let mut status = TargetStatus { lists_all: true, ..TargetStatus::default() };
+        for (table, presence) in self.metadata.records()? {
+            // Copying it again unasked could race with a restore that is still filling it.
+            if presence == Presence::Restored && self.may_be_ours(&table) {
+                let cause = format!("the target's table {} was restored from before its last copy", table.source.table);
+                return Err(Error::stop(cause).fix("once the restore has ended, drop that table there, and run again"));
+            }
+            if table.definition.is_some() && presence == Presence::Missing {
+                self.forget(&table, state_id)?;
+            } else if let Some(Meta { schema, floor }) = table.meta()? {
+                status.highest = status.highest.max(schema.generation).max(floor);
+                status.generations.insert(table.source, schema.generation);
+            }
+        }
+        let writers = self.metadata.writers()?;
+        status.highest = writers.iter().map(|writer| writer.version).fold(status.highest, Version::max);
+        let ours = writers.iter().find(|writer| writer.state_id == state_id);
+        let checkpoint = ours.map_or(0, |writer| writer.checkpoint);
+        status.intact = checkpoint >= saved.count;
+        self.progress.checkpoint = if status.intact { checkpoint } else { 0 };
+        Ok(status)
+    }
+
+    fn record(&mut self, state_id: &str, version: Version, source_time_ms: Option<u64>) -> Result<TargetCheckpoint> {
+        let checkpoint = self.progress.checkpoint + 1;
+        let source_time = self.source_time_now(source_time_ms);
+        self.store(WriterProgress { state_id: state_id.to_owned(), checkpoint, version, source_time })?;
+        Ok(TargetCheckpoint { count: checkpoint, ..TargetCheckpoint::default() })
+    }
+
+    fn check(&mut self, source_time_ms: Option<u64>) -> Result<()> {
+        let mut progress = self.progress.clone();
+        // An idle reader of messages must not pass for one that lags, so its time stays as it is.
+        if !progress.source_time.source.is_empty() {
+            progress.source_time = self.source_time_now(source_time_ms);
+        }
+        if progress.state_id.is_empty() { Ok(()) } else { self.store(progress) }
+    }
+
+    fn lost_tables(&mut self) -> Result<Vec<TableName>> {
+        let started = Instant::now();
+        if !self.recovery.restores_lost_tables || started < self.next_look {
+            return Ok(Vec::new());
+        }
+        let mut tables = self.metadata.records()?;
+        self.next_look = Instant::now() + LOOK_INTERVAL.max(started.elapsed() * LOOK_REST_FACTOR);
+        tables.retain(|(table, presence)| {
+            table.definition.is_some() && *presence != Presence::Present && self.may_be_ours(table)
+        });
+        Ok(tables.into_iter().map(|(table, _)| table.source).collect())
+    }
+
+    fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {
+        self.check(source_time_ms).and_then(|()| self.metadata.make_visible())
+    }
+}

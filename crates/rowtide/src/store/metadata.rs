@@ -1,0 +1,113 @@
+//! What every store records about its tables and its writers.
+
+use super::names::collision;
+use crate::api::WriterProgress;
+use rowtide_core::guard::Meta;
+use rowtide_core::message::schema_from_json;
+use rowtide_core::{Error, Result, Schema, TableName, VERSION_COLUMN, Version};
+use std::sync::Arc;
+
+/// The format number of rowtide's own records.
+pub const FORMAT: u32 = 1;
+
+/// What a store records of one synced table. In SQL, it is a row of `_rowtide_tables`.
+#[derive(Clone, Debug)]
+pub struct TableRecord {
+    /// The number by which tombstones refer to it. Zero in a store that has none.
+    pub id: u32,
+    /// The format in which it was written.
+    pub format: u32,
+    /// The source's database, and the table's name in the target.
+    pub source: TableName,
+    /// The schema as in a message. `None` until the table has been created.
+    pub definition: Option<String>,
+    /// The schema that the table is being altered to, where DDL has no transactions. No write passes meanwhile.
+    pub pending: Option<String>,
+    /// The generation of its schema.
+    pub generation: Version,
+    /// Nothing below this version may stay in the table.
+    pub floor: Version,
+    /// The name of the column that holds each row's version.
+    pub version_column: String,
+    /// Whether the user has made the table.
+    pub is_adopted: bool,
+}
+
+impl TableRecord {
+    /// A record with the usual values, and no schema yet.
+    pub fn new(source: TableName) -> Self {
+        Self {
+            id: 0,
+            format: FORMAT,
+            source,
+            definition: None,
+            pending: None,
+            generation: Version::ZERO,
+            floor: Version::ZERO,
+            version_column: VERSION_COLUMN.into(),
+            is_adopted: false,
+        }
+    }
+
+    /// Reads one of this table's stored schemas.
+    pub fn schema(&self, json: &str) -> Result<Arc<Schema>> {
+        check_format(self.format)?;
+        schema_from_json(self.source.clone(), json).map(Arc::new).map_err(|error| damaged(&self.source, error))
+    }
+
+    /// Its schema and floor, once the table has been created.
+    pub fn meta(&self) -> Result<Option<Meta>> {
+        self.definition.as_deref().map(|json| Ok(Meta { schema: self.schema(json)?, floor: self.floor })).transpose()
+    }
+}
+
+/// Refuses a second source table for the target's table that `owner` fills.
+pub fn check_owner(owner: &TableName, table: &TableName) -> Result<()> {
+    if owner == table { Ok(()) } else { Err(collision(table, owner, &table.table)) }
+}
+
+/// Refuses records that a later rowtide has written.
+pub fn check_format(format: u32) -> Result<()> {
+    let cause = format!("the target has records in format {format}, and this rowtide reads format {FORMAT}");
+    if format == FORMAT { Ok(()) } else { Err(Error::setup(cause).fix("upgrade rowtide")) }
+}
+
+/// The error for a record that cannot be read.
+pub fn damaged(table: &TableName, error: Error) -> Error {
+    error
+        .context(format!("the target's record of {table} is damaged"))
+        .fix("drop that table there, and rowtide copies it again")
+}
+
+/// What has become of the table that a record is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It is there.
+    Present,
+    /// It was dropped, or replaced by one that is not ours.
+    Missing,
+    /// It shows itself to be older than its record. Not every store can tell.
+    Restored,
+}
+
+/// rowtide's own records in a store. It only reports and stores: the rules for losses are shared by all stores.
+pub trait MetadataStore: Send {
+    /// Each table's record, and what has become of the table.
+    fn records(&mut self) -> Result<Vec<(TableRecord, Presence)>>;
+
+    /// Removes the record and the tombstones of a missing table, and the progress of every state but `spared`.
+    ///
+    /// It does nothing if the table is back: another process may have done this and created it again.
+    fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()>;
+
+    /// The progress of each state that has written here.
+    fn writers(&mut self) -> Result<Vec<WriterProgress>>;
+
+    /// Stores the progress durably, with all that was written before it, unless a successor has stored a later one.
+    ///
+    /// False if the state's last one, whose checkpoint was `at_least`, is gone.
+    fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool>;
+
+    /// Has readers see all that was written.
+    fn make_visible(&mut self) -> Result<()>;
+}

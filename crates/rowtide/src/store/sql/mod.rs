@@ -1,0 +1,215 @@
+//! The guard's store, over any database that has tables and transactions.
+//!
+//! This layer owns rowtide's records, the steps by which a table is created, adopted or altered, and the sweep.
+//! A connector brings its DDL and its way of writing rows, as a [`SqlStore`] and a [`SqlSession`].
+
+mod adoption;
+mod records;
+mod schemas;
+
+pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
+
+use super::metadata::{MetadataStore, Presence, TableRecord};
+use super::names::check_name;
+use crate::api::{TargetOptions, WriterProgress};
+use rowtide_core::guard::{Folded, Meta, Store, Written};
+use rowtide_core::{Error, KeyPart, Result, Schema, TableName, Version};
+use std::collections::HashMap;
+
+/// A row of a small result, with each value as text. `None` is NULL.
+pub type SqlRow = Vec<Option<String>>;
+
+/// What a session is wanted for, which decides the locks that it needs.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    /// It changes nothing.
+    Read,
+    /// It removes rows, in statements that are each safe alone.
+    Write,
+    /// It may alter this table, and no other process may do so meanwhile.
+    Alter(&'a TableName),
+}
+
+/// One writer's way to a SQL database, in which `_rowtide_tables`, `_rowtide_tombstones` and `_rowtide_progress` exist.
+///
+/// A call that finds one of those or a synced table missing fails with `Fault::Lost`.
+pub trait SqlStore: Send + 'static {
+    /// No synced table's name may begin with one of these.
+    const RESERVED_PREFIXES: &'static [&'static str];
+
+    /// Runs `work` on a connection. All that it has changed is committed when this returns.
+    fn session<T>(&mut self, access: Access<'_>, work: impl FnOnce(&mut dyn SqlSession) -> Result<T>) -> Result<T>;
+
+    /// Applies each entry whose version is above that of its key's row and tombstone, in one transaction.
+    ///
+    /// That transaction also checks that each table's schema and floor still hold. `records` has one for each table.
+    fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written>;
+
+    /// As [`MetadataStore::raise_progress`]. It also keeps `_rowtide_status` up to date.
+    fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool>;
+
+    /// Whether the database that is open is no longer the one that its name leads to.
+    fn is_replaced(&self) -> bool {
+        false
+    }
+}
+
+/// A connection, with the SQL that differs between databases.
+pub trait SqlSession {
+    /// Runs one statement of standard SQL, and gives its rows, if it has any.
+    fn query(&mut self, statement: &str) -> Result<Vec<SqlRow>>;
+
+    /// The name of a table or a column, quoted for a statement.
+    fn quoted(&self, name: &str) -> String;
+
+    /// Whether DDL is undone with the rest of a session that fails.
+    ///
+    /// If not, `_rowtide_tables` has the column `pending`, and `migrate` leaves a trace for `has_migrated`.
+    fn has_transactional_ddl(&self) -> bool;
+
+    /// Whether the name is taken, by whoever.
+    fn has_table(&mut self, table: &TableName) -> Result<bool>;
+
+    /// What has become of each record's table.
+    fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>>;
+
+    /// Creates the table, or alters it from the schema `old`. It touches no record.
+    fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()>;
+
+    /// Whether a `migrate` to this schema took effect before its writer died.
+    fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool>;
+
+    /// The names of the columns of each index that the table has.
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<Vec<String>>>;
+
+    /// Adds a plain index, under the name from [`index_name`](super::names::index_name).
+    fn add_index(&mut self, schema: &Schema, parts: &[KeyPart]) -> Result<()>;
+
+    /// The user's own table of this name, judged against the schema.
+    fn describe(&mut self, schema: &Schema) -> Result<TargetTable>;
+
+    /// How the user can make that change to their table: a statement, if there is one.
+    fn advise(&self, schema: &Schema, remedy: Remedy<'_>) -> String;
+}
+
+/// Text as a literal of standard SQL, in which only the quote is special.
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Makes a [`Store`] and a [`MetadataStore`] of a [`SqlStore`].
+pub struct SqlAdapter<S> {
+    /// The connector's part.
+    pub store: S,
+    adopts: bool,
+    /// For tables that are new to the target.
+    version_column: String,
+    /// Each table's record as last read, without its schema.
+    known: HashMap<TableName, TableRecord>,
+}
+
+impl<S: SqlStore> SqlAdapter<S> {
+    /// It connects to nothing yet.
+    pub fn new(store: S, options: &TargetOptions) -> Self {
+        Self { store, adopts: options.adopt, version_column: options.version_column.clone(), known: HashMap::new() }
+    }
+
+    /// Why versions could not be enforced in the user's own table of this name.
+    pub fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
+        self.store.session(Access::Read, |session| adoption::problems(session, schema, &self.version_column))
+    }
+
+    /// Each table that rowtide has created or adopted, or is creating.
+    pub fn own_tables(&mut self) -> Result<Vec<TableName>> {
+        let mut all = self.store.session(Access::Read, records::all)?;
+        all.retain(|record| record.pending.is_some() || record.definition.is_some());
+        Ok(all.into_iter().map(|record| record.source).collect())
+    }
+
+    fn remember(&mut self, record: TableRecord) {
+        self.known.insert(record.source.clone(), TableRecord { definition: None, ..record });
+    }
+}
+
+impl<S: SqlStore> Store for SqlAdapter<S> {
+    const IS_FENCED: bool = true;
+
+    fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
+        let found = self.store.session(Access::Read, |session| records::find(session, table))?;
+        // While it is being altered, the guard must go through `raise`, and so wait for the lock.
+        let Some(record) = found.filter(|record| record.pending.is_none()) else { return Ok(None) };
+        let meta = record.meta();
+        self.remember(record);
+        meta
+    }
+
+    fn raise(&mut self, to: &Meta) -> Result<Meta> {
+        let table = &to.schema.name;
+        check_name(table, S::RESERVED_PREFIXES)?;
+        let (record, meta) = self.store.session(Access::Alter(table), |session| {
+            let record = match schemas::recover(session, table)? {
+                Some(record) => record,
+                None => schemas::register(session, &to.schema, &self.version_column, self.adopts)?,
+            };
+            schemas::raise(session, &record, to).map(|meta| (record, meta))
+        })?;
+        self.remember(record);
+        Ok(meta)
+    }
+
+    fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
+        let records: Option<Vec<_>> = tables.iter().map(|table| self.known.get(&table.meta.schema.name)).collect();
+        records.map_or(Ok(Written::Outdated), |records| self.store.write(&records, tables))
+    }
+
+    fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
+        self.store.session(Access::Write, |session| {
+            let record = records::find(session, table)?;
+            let record = record.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
+            let name = session.quoted(&table.table);
+            let version = session.quoted(&record.version_column);
+            session.query(&format!("DELETE FROM {name} WHERE {version} < {floor}"))?;
+            records::remove_tombstones(session, &record, Some(floor))
+        })
+    }
+
+    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
+        let table = &meta.schema.name;
+        if indexes.is_empty() || self.known[table].is_adopted {
+            return Ok(());
+        }
+        self.store.session(Access::Alter(table), |session| schemas::add_indexes(session, &meta.schema, indexes))
+    }
+}
+
+impl<S: SqlStore> MetadataStore for SqlAdapter<S> {
+    fn records(&mut self) -> Result<Vec<(TableRecord, Presence)>> {
+        self.store.session(Access::Read, |session| {
+            let all = records::all(session)?;
+            let presence = session.presence(&all)?;
+            Ok(all.into_iter().zip(presence).collect())
+        })
+    }
+
+    fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {
+        self.store.session(Access::Alter(&table.source), |session| {
+            match session.presence(std::slice::from_ref(table))?[..] {
+                [Presence::Missing] => records::forget(session, table, spared),
+                _ => Ok(()),
+            }
+        })
+    }
+
+    fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+        if self.store.is_replaced() { Ok(Vec::new()) } else { self.store.session(Access::Read, records::writers) }
+    }
+
+    fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {
+        Ok(!self.store.is_replaced() && self.store.raise_progress(progress, at_least)?)
+    }
+
+    /// A commit is in view at once.
+    fn make_visible(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Brings a table and its record to a new schema together. The caller holds the table's lock throughout.
+//!
+//! Where DDL has no transactions, the record first names the coming schema as `pending`, which stops all writers.
+//! Whoever finds that after a crash asks the table whether the DDL ran.
+
+use super::{SqlSession, adoption, records};
+use crate::store::metadata::TableRecord;
+use crate::store::names::{check_version_column, not_ours};
+use rowtide_core::guard::Meta;
+use rowtide_core::{Error, KeyPart, Result, Schema, TableName};
+
+/// Finishes or takes back what a writer that died has begun. Gives the record, unless the table is yet to be created.
+pub(super) fn recover(session: &mut dyn SqlSession, table: &TableName) -> Result<Option<TableRecord>> {
+    let Some(mut record) = records::find(session, table)? else { return Ok(None) };
+    if let Some(pending) = record.pending.take() {
+        let schema = record.schema(&pending)?;
+        if session.has_migrated(&record, &schema)? {
+            records::set_schema(session, &record, &schema)?;
+            record.definition = Some(pending);
+        } else {
+            records::set_pending(session, &record, None)?;
+        }
+    }
+    if record.definition.is_none() {
+        return records::remove(session, &record).map(|()| None);
+    }
+    Ok(Some(record))
+}
+
+/// Gives a table its record. If the user has made a table of that name, it is adopted or refused.
+pub(super) fn register(
+    session: &mut dyn SqlSession,
+    schema: &Schema,
+    version_column: &str,
+    adopts: bool,
+) -> Result<TableRecord> {
+    let table = &schema.name;
+    let is_adopted = session.has_table(table)?;
+    if is_adopted {
+        if !adopts {
+            return Err(not_ours(table, &table.table));
+        }
+        Error::of_all(adoption::problems(session, schema, version_column)?).map_or(Ok(()), Err)?;
+        log::info!("adopting the target's table {}; the copy removes the rows that the source lacks", table.table);
+    }
+    let record = TableRecord { version_column: version_column.into(), is_adopted, ..TableRecord::new(table.clone()) };
+    let has_schema = is_adopted || session.has_transactional_ddl();
+    records::insert(session, &record, schema, has_schema)?;
+    let stored = records::find(session, table)?;
+    let stored = stored.ok_or_else(|| Error::lost(format!("the target has lost its record of {table}")))?;
+    Ok(TableRecord { definition: stored.definition.clone().filter(|_| is_adopted), ..stored })
+}
+
+/// Moves the schema and the floor up to `to`, if they are below it. Gives what holds then.
+pub(super) fn raise(session: &mut dyn SqlSession, record: &TableRecord, to: &Meta) -> Result<Meta> {
+    let held = record.meta()?;
+    let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+    let old = held.as_ref().map(|held| &*held.schema);
+    if old.is_none_or(|old| old.age() < raised.schema.age()) {
+        check_version_column(&raised.schema, &record.version_column)?;
+        if !session.has_transactional_ddl() {
+            records::set_pending(session, record, Some(&raised.schema))?;
+        }
+        session.migrate(record, old, &raised.schema)?;
+        records::set_schema(session, record, &raised.schema)?;
+    }
+    if record.floor != raised.floor {
+        records::set_floor(session, record, raised.floor)?;
+    }
+    Ok(raised)
+}
+
+/// Adds those of the indexes whose columns no index of the table has yet.
+pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted: &[Vec<KeyPart>]) -> Result<()> {
+    let held = records::find(session, &schema.name)?.map_or(Ok(None), |record| record.meta())?;
+    // The parts refer to this schema only, and a newer one brings its own indexes.
+    if held.is_none_or(|held| held.schema.age() != schema.age()) {
+        return Ok(());
+    }
+    let mut present = session.indexes(&schema.name)?;
+    for parts in wanted {
+        let names: Vec<_> = parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();
+        if !present.contains(&names) {
+            session.add_index(schema, parts)?;
+            present.push(names);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! The one step between any source and any target that renames tables and columns, and leaves columns out or masks them.
+//!
+//! It works on batches and schemas alone, and does no I/O.
+
+mod renames;
+mod rules;
+mod table;
+
+pub use rules::Transforms;
+pub use table::TableTransform;
+
+use crate::api::errors::same_name;
+use crate::util::lock;
+use rowtide_core::{Batch, Op, Result, Schema, Span, TableName};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+/// A table's transform, with the schema that it was made for.
+type Known = (Arc<Schema>, Arc<TableTransform>);
+
+/// Transforms batches, on any number of threads.
+pub struct Transformer<'a> {
+    transforms: &'a Transforms,
+    /// By the name in the target, so that two tables which get the same one meet here.
+    table_transforms: Mutex<HashMap<TableName, Known>>,
+}
+
+impl<'a> Transformer<'a> {
+    /// It works out each schema's transform when it first meets that.
+    pub fn new(transforms: &'a Transforms) -> Self {
+        Self { transforms, table_transforms: Mutex::default() }
+    }
+
+    fn table_transform(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
+        let (name, mut table_transforms) = (self.transforms.name_of(&schema.name), lock(&self.table_transforms));
+        match table_transforms.get(&name) {
+            Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
+            Some((known, table_transform)) if Arc::ptr_eq(known, schema) => Ok(table_transform.clone()),
+            _ => {
+                let table_transform = Arc::new(TableTransform::new(self.transforms, schema)?);
+                table_transforms.insert(name, (schema.clone(), table_transform.clone()));
+                Ok(table_transform)
+            }
+        }
+    }
+
+    /// Gives the batch the names, columns and values that the target is to see.
+    pub fn apply(&self, batch: &mut Batch) -> Result<()> {
+        if self.transforms.rules().is_empty() {
+            return Ok(());
+        }
+        // A statement's text would show what is hidden, and name what is renamed.
+        batch
+            .changes
+            .retain(|change| change.op != Op::Ddl || !self.transforms.is_about(&batch.schemas[change.schema].name));
+        let table_transforms =
+            batch.schemas.iter().map(|schema| self.table_transform(schema)).collect::<Result<Vec<_>>>()?;
+        batch.schemas = table_transforms.iter().map(|table_transform| table_transform.schema.clone()).collect();
+        if table_transforms.iter().all(|table_transform| table_transform.keeps_rows()) {
+            return Ok(());
+        }
+        let mut bytes = Vec::with_capacity(batch.bytes.len());
+        for change in &mut batch.changes {
+            for span in [&mut change.before, &mut change.after].into_iter().flatten() {
+                let start = bytes.len();
+                table_transforms[change.schema].write_row(span.row(&batch.bytes), &mut bytes);
+                *span = Span { start, end: bytes.len() };
+            }
+        }
+        batch.bytes = bytes;
+        Ok(())
+    }
+}

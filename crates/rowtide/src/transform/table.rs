@@ -1,0 +1,139 @@
+//! What becomes of one schema, and of its rows.
+
+use super::rules::{Action, Transforms};
+use crate::util::text::likely_word;
+use hmac::{Hmac, Mac};
+use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Key, KeyPart, Result, Row, RowWriter, Schema};
+use sha2::Sha256;
+use std::sync::Arc;
+
+const MASK_DIGITS: usize = 64;
+
+enum Treatment {
+    Keep,
+    Exclude,
+    /// With whether its text may gain zeros when the column is widened.
+    Mask(Box<Hmac<Sha256>>, bool),
+}
+
+/// The transforms as they apply to one schema.
+pub struct TableTransform {
+    /// The schema that the target sees.
+    pub schema: Arc<Schema>,
+    /// One for each of the source's columns.
+    treatments: Vec<Treatment>,
+}
+
+impl Treatment {
+    fn write(&self, cell: Cell<'_>, out: &mut Vec<u8>) {
+        match (self, cell) {
+            (Self::Exclude, _) => {}
+            (Self::Keep, _) | (_, Cell::Null | Cell::Absent) => out.push_cell(cell),
+            (Self::Mask(key, has_fraction), _) => {
+                let mut value = cell.identity();
+                while let (true, [rest @ .., b'0' | b'.']) = (*has_fraction && value.contains(&b'.'), value) {
+                    value = rest;
+                }
+                let mut digits = [0; MASK_DIGITS];
+                let _ = hex::encode_to_slice(key.clone().chain_update(value).finalize().into_bytes(), &mut digits);
+                out.push_cell(Cell::Text(&digits));
+            }
+        }
+    }
+
+    fn column(&self, source: &Column) -> Column {
+        let Self::Mask(key, _) = self else { return source.clone() };
+        // Under another key it is another column, so a target notices a writer that has the wrong one.
+        let tag = key.clone().chain_update(b"\xffid").finalize().into_bytes();
+        let id = source.id | (u32::from_be_bytes([tag[0], tag[1], tag[2], tag[3]]) | 1 << 31) & !Column::ID_BITS;
+        let fill = source.fill.as_ref().map(|_| {
+            let mut cell = Vec::new();
+            self.write(source.fill_cell(), &mut cell);
+            Key(cell)
+        });
+        let collation = Collation::new("ascii_bin").unwrap_or(Collation::binary());
+        Column { id, fill, kind: ColumnType::Char { length: MASK_DIGITS as u32, collation }, ..source.clone() }
+    }
+}
+
+/// A rule that has lost its column may be about to let it through under another name.
+fn check_literal_rules(transforms: &Transforms, source: &Schema) -> Result<()> {
+    let names = || source.columns.iter().flat_map(Column::names).chain(&source.traits.dropped_names);
+    let Some(idle) =
+        transforms.rules_about(&source.name).find(|rule| rule.is_literal && !names().any(|name| rule.names(name)))
+    else {
+        return Ok(());
+    };
+    let mut error = Error::setup(format!("{}: {} has no such column", idle.text, source.name));
+    let typed = idle.text.rsplit('.').next().unwrap_or_default();
+    let likely = likely_word(typed, source.columns.iter().map(|column| column.name.as_str()));
+    error.fixes.extend(likely.map(|likely| format!("did you mean {likely}?")));
+    Err(error.fix("if it was renamed, name the new one too. Put a * behind the name of a column that may be missing"))
+}
+
+impl TableTransform {
+    /// Fails if a rule would hide part of the key, has lost its column, or gives two columns one name.
+    pub fn new(transforms: &Transforms, source: &Schema) -> Result<Self> {
+        let (table, mut treatments) = (&source.name, Vec::new());
+        let mut schema = Schema { name: transforms.name_of(table), columns: Vec::new(), ..source.clone() };
+        let mut places = Vec::new();
+        for (place, column) in source.columns.iter().enumerate() {
+            let hiding_rule = transforms.hiding_rule(table, column);
+            if let Some(rule) = hiding_rule.filter(|_| source.is_key(place)) {
+                return Err(Error::setup(format!("{}: {} is part of the key of {table}", rule.text, column.name))
+                    .fix("leave the key as it is: rows are known by it, in the target and in the state"));
+            }
+            if let Some(rule) = hiding_rule.filter(|rule| !rule.names(&column.name)) {
+                log::info!(
+                    "{} also holds for {table}.{}, which is or may be that column renamed",
+                    rule.text,
+                    column.name
+                );
+            }
+            let has_fraction = matches!(
+                column.kind,
+                ColumnType::Decimal { .. } | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Timestamp(_)
+            );
+            let treatment = match (hiding_rule.map(|rule| &rule.action), &transforms.key) {
+                (None, _) => Treatment::Keep,
+                (Some(Action::Mask), Some(key)) => Treatment::Mask(Box::new(key.clone()), has_fraction),
+                _ => Treatment::Exclude,
+            };
+            places.push((!matches!(treatment, Treatment::Exclude)).then_some(schema.columns.len()));
+            if places[place].is_some() {
+                let renamed = transforms.rules_about(table).find_map(|rule| match &rule.action {
+                    Action::Rename(name) if rule.names(&column.name) => Some(name),
+                    _ => None,
+                });
+                schema
+                    .columns
+                    .push(Column { name: renamed.unwrap_or(&column.name).clone(), ..treatment.column(column) });
+            }
+            treatments.push(treatment);
+        }
+        let part = |part: &KeyPart| {
+            let prefix = part.prefix.filter(|_| matches!(treatments[part.column], Treatment::Keep));
+            Some(KeyPart { column: places[part.column]?, prefix })
+        };
+        schema.key = source.key.iter().filter_map(part).collect();
+        schema.indexes = source.indexes.iter().filter_map(|index| index.iter().map(part).collect()).collect();
+        // One that only carries a statement has no columns.
+        if !source.columns.is_empty() {
+            check_literal_rules(transforms, source)?;
+            schema.validate().map_err(|error| {
+                Error::setup(format!("once it is shaped, {}", error.cause)).fix("mend --rename-column")
+            })?;
+        }
+        Ok(Self { schema: Arc::new(schema), treatments })
+    }
+
+    /// Whether rows pass as they are, so that only names change.
+    pub fn keeps_rows(&self) -> bool {
+        self.treatments.iter().all(|treatment| matches!(treatment, Treatment::Keep))
+    }
+
+    /// Appends the row as the target is to see it.
+    pub fn write_row(&self, row: Row<'_>, out: &mut Vec<u8>) {
+        self.treatments.iter().zip(row).for_each(|(treatment, cell)| treatment.write(cell, out));
+    }
+}

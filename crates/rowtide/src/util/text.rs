@@ -1,0 +1,42 @@
+//! Names that are derived from other text, and help with misspelt ones.
+
+use sha2::{Digest, Sha256};
+use std::fmt::Display;
+
+/// The word that was probably meant, if one is close enough.
+pub fn likely_word<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |word: &&str| strsim::damerau_levenshtein(&typed.to_lowercase(), &word.to_lowercase());
+    known.into_iter().min_by_key(distance).filter(|word| distance(word) <= word.len().div_ceil(3))
+}
+
+/// The items with the separator between them.
+pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// The last part of a URL, made fit for the name of a folder or a consumer group. Users have stored these.
+pub fn label(url: &str) -> String {
+    let last = url.rsplit(['/', ':', '=']).next().unwrap_or_default();
+    last.chars().map(|character| if character.is_ascii_alphanumeric() { character } else { '_' }).take(24).collect()
+}
+
+/// Twelve hexadecimal digits that stand for the text. Users have stored these.
+pub fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..6])
+}
+
+/// Whether the name has only ASCII letters, digits and the `others`.
+pub fn is_plain(name: &str, others: &str) -> bool {
+    name.chars().all(|character| character.is_ascii_alphanumeric() || others.contains(character))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_close_word_is_suggested() {
+        assert_eq!(likely_word("Oredrs", ["users", "orders"]), Some("orders"));
+        assert_eq!(likely_word("items", ["users", "orders"]), None);
+    }
+}
