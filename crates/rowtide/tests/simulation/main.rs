@@ -1,8 +1,9 @@
-//! Drives the production clock, capture, window, message format and guard through seeded faults.
+//! Drives the production capture loop, clock, window, message format and guard through seeded faults.
 //!
 //! `SEEDS=n` runs more seeds, and `SEED=n` one.
 
 mod example;
+mod process;
 mod source;
 mod store;
 mod world;

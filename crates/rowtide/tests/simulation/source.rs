@@ -30,6 +30,8 @@ pub enum Event {
 
 pub struct Source {
     pub log: Vec<Event>,
+    /// When each event was committed.
+    pub commit_times: Vec<u64>,
     /// The table after each number of events.
     pub history: Vec<Table>,
     pub visible: usize,
@@ -111,15 +113,25 @@ impl Table {
 impl Source {
     pub fn new(random: &mut fastrand::Rng, text_key: bool) -> Self {
         let rows = (0..KEYS).filter(|key| *key == STEADY_KEY || random.u8(..4) > 0).map(|key| (key, vec![0])).collect();
-        Self { log: Vec::new(), history: vec![Table { schema: schema(text_key), rows }], visible: 0 }
+        Self {
+            log: Vec::new(),
+            commit_times: Vec::new(),
+            history: vec![Table { schema: schema(text_key), rows }],
+            visible: 0,
+        }
     }
 
     pub fn latest(&self) -> &Table {
         &self.history[self.log.len()]
     }
 
+    /// The table as a query sees it.
+    pub fn in_view(&self) -> &Table {
+        &self.history[self.visible]
+    }
+
     /// Commits one transaction. Unless `wild`, it only writes rows, and unless `partial`, whole ones.
-    pub fn write(&mut self, random: &mut fastrand::Rng, wild: bool, partial: bool) {
+    pub fn write(&mut self, random: &mut fastrand::Rng, time: u64, wild: bool, partial: bool) {
         let (mut table, stamp) = (self.latest().clone(), self.log.len() as i64 + 1);
         let mut key = || Some(random.i64(0..KEYS)).filter(|key| *key != STEADY_KEY).unwrap_or(0);
         let keys = [key(), key(), key()];
@@ -160,6 +172,7 @@ impl Source {
             }
         };
         self.log.push(event);
+        self.commit_times.push(time);
         self.history.push(table);
     }
 }

@@ -1,49 +1,18 @@
 //! One run: a source, a capture that crashes, and two writers, each taking a step at random.
 
-use crate::source::{self, Event, STEADY_KEY, Source, key_number, offset};
+use crate::process::{Process, Reading, Surroundings, Threads};
+use crate::source::{self, STEADY_KEY, Source, key_number, offset};
 use crate::store::{Memory, Writer};
-use rowtide_core::capture::{
-    Answer, Capture, Contents, Described, Found, GapPolicy, Job, Options, Progress, TargetStatus,
-};
+use rowtide::api::{Checkpoint, Completeness, SavedState};
+use rowtide_core::capture::{Answer, TargetStatus};
 use rowtide_core::message::{Decoder, Encoder};
-use rowtide_core::{Batch, Clock, Duty, Fault, Key, Op, Schema, Span, Ticket, Version, Window};
+use rowtide_core::{Batch, Duty, Fault, Key, Op, Schema, Span, Ticket, Version, Window};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 type Outcome = Result<(), String>;
-
-/// A position, and the capture's progress.
-type Checkpoint = (usize, Progress);
-
-#[derive(Clone, Default)]
-struct State {
-    tick: u32,
-    checkpoint: Option<Checkpoint>,
-}
-
-struct Reader {
-    job: Job,
-    read_to: usize,
-    found: Option<Found>,
-}
-
-struct Process {
-    capture: Capture,
-    position: usize,
-    window: Window<Checkpoint>,
-    duty: Option<Duty<Checkpoint>>,
-    readers: Vec<Reader>,
-}
-
-impl Process {
-    fn emit(&mut self) {
-        while let Some(step) = self.capture.next_step() {
-            self.window.push(step.map(|progress| (self.position, progress)));
-        }
-    }
-}
 
 /// Which faults this run has.
 struct Climate {
@@ -68,16 +37,15 @@ struct Busy {
 pub struct World {
     random: fastrand::Rng,
     climate: Climate,
-    source: Source,
-    now: u32,
-    steps: u64,
-    /// Every state that was ever saved. The last one is in force.
-    states: Vec<State>,
+    around: Rc<RefCell<Surroundings>>,
+    /// The states that could be restored. The last one is in force.
+    states: Vec<SavedState>,
     process: Option<Process>,
+    /// What the process's last checkpoint has said of itself.
+    completeness: Completeness,
     queue: Vec<Vec<u8>>,
     memory: Rc<RefCell<Memory>>,
     writers: Vec<(Writer, Option<Busy>)>,
-    resync_wanted: bool,
     went_back: bool,
     versions: BTreeSet<Version>,
     /// What a consumer of the ordered stream holds.
@@ -89,7 +57,8 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (crashes, loses_state) = (random.u8(..4) > 0, random.bool());
+        let crashes = random.u8(..4) > 0;
+        let loses_state = random.bool();
         let climate = Climate {
             queued: random.bool(),
             crashes,
@@ -100,19 +69,28 @@ impl World {
             partial: random.bool(),
             weights: (0..STEPS.len()).map(|_| 1 << random.u32(..4)).collect(),
         };
-        let (memory, text_key) = (Rc::default(), random.u8(..3) == 0);
-        Self {
+        let text_key = random.u8(..3) == 0;
+        let around = Surroundings {
             source: Source::new(&mut random, text_key),
+            random: random.fork(),
+            now: 1000,
+            elapsed: Duration::ZERO,
+            steps: 0,
+            requests: Vec::new(),
+            last_news: 0,
+            drops_connection: false,
+        };
+        let memory = Rc::default();
+        Self {
             random,
             climate,
-            now: 1000,
-            steps: 0,
-            states: vec![State::default()],
+            around: Rc::new(RefCell::new(around)),
+            states: vec![SavedState::default()],
             process: None,
+            completeness: Completeness::Pending,
             queue: Vec::new(),
             writers: (0..2).map(|_| (Writer::new(&memory), None)).collect(),
             memory,
-            resync_wanted: false,
             went_back: false,
             versions: BTreeSet::new(),
             consumed: BTreeMap::new(),
@@ -122,14 +100,15 @@ impl World {
     }
 
     pub fn run(mut self) -> Outcome {
-        for _ in 0..self.random.u32(100..1500) {
-            match self.random.u32(..200) {
-                0..12 => self.source.write(&mut self.random, self.climate.wild, self.climate.partial),
+        for _ in 0..self.random.u32(200..3000) {
+            match self.random.u32(..400) {
+                0..12 => self.commit(),
                 12 if self.climate.crashes => self.crash()?,
-                13 if self.climate.clock_jumps => self.now -= self.random.u32(..20),
-                14..20 if self.climate.queued => self.crash_consumer(),
-                20 if (self.climate.wild || self.first_copy_is_sent) && self.random.u8(..4) == 0 => {
-                    self.resync_wanted = true
+                13 if self.climate.crashes => self.end_session(),
+                14 if self.climate.clock_jumps => self.around.borrow_mut().now -= self.random.u32(..20),
+                15..21 if self.climate.queued => self.crash_consumer(),
+                21 if (self.climate.wild || self.first_copy_is_sent) && self.random.u8(..4) == 0 => {
+                    self.ask_for_resync()
                 }
                 _ => self.step()?,
             }
@@ -144,47 +123,50 @@ impl World {
     }
 
     fn step(&mut self) -> Outcome {
-        self.steps += 1;
+        self.around.borrow_mut().steps += 1;
         let mut pick = self.random.u32(..self.climate.weights.iter().sum::<u32>());
-        let index = self
-            .climate
-            .weights
-            .iter()
-            .position(|weight| pick.checked_sub(*weight).map(|left| pick = left).is_none())
-            .unwrap();
-        let mut process = self.process.take().map_or_else(|| self.start(), Ok)?;
-        STEPS[index](self, &mut process)?;
-        process.emit();
-        self.process = Some(process);
+        let is_picked = |weight: &u32| pick.checked_sub(*weight).map(|left| pick = left).is_none();
+        let index = self.climate.weights.iter().position(is_picked).unwrap();
+        if self.process.is_none() {
+            self.start();
+        }
+        let threads = self.process.as_ref().unwrap().threads.clone();
+        STEPS[index](self, &threads)?;
         self.check_steady_row().and_then(|()| self.check_floor())
     }
 
-    fn start(&mut self) -> Result<Process, String> {
-        let state = self.states.last().unwrap();
-        let (position, mut progress) = state.checkpoint.clone().unwrap_or((self.source.log.len(), Progress::default()));
+    fn start(&mut self) {
+        let mut saved = self.states.last().unwrap().clone();
         // A reconnect finds the state in memory, and a restart on disk.
         if self.random.bool() {
-            progress = serde_json::from_str(&serde_json::to_string(&progress).unwrap()).unwrap();
+            saved = serde_json::from_str(&serde_json::to_string(&saved).unwrap()).unwrap();
         }
-        let clock = Clock::start(self.now, Version::start_of(state.tick).max(progress.highest()));
-        let options = Options {
-            max_jobs: 3,
-            max_chunk_rows: self.random.usize(2..8),
-            copy_rate: None,
-            gaps: GapPolicy::Snapshot,
-            foreign_format: false,
-            once: false,
-        };
-        let mut capture = Capture::new(progress, clock, options);
-        capture.track(&source::name());
-        if !self.climate.queued {
-            let generations =
-                self.memory.borrow().meta.iter().map(|meta| (source::name(), meta.schema.generation)).collect();
-            capture
-                .reconcile(&TargetStatus { intact: true, generations, lists_all: true, ..TargetStatus::default() })
-                .map_err(|error| error.cause)?;
+        let mut target = TargetStatus { intact: true, lists_all: !self.climate.queued, ..TargetStatus::default() };
+        if let Some(meta) = self.memory.borrow().meta.as_ref().filter(|_| target.lists_all) {
+            target.generations.insert(source::name(), meta.schema.generation);
         }
-        Ok(Process { capture, position, window: Window::default(), duty: None, readers: Vec::new() })
+        self.completeness = Completeness::Pending;
+        self.process = Some(Process::start(&self.around, saved, target));
+    }
+
+    fn commit(&mut self) {
+        let around = &mut *self.around.borrow_mut();
+        around.steps += 1;
+        around.last_news = around.steps;
+        around.source.write(&mut self.random, around.steps, self.climate.wild, self.climate.partial);
+    }
+
+    fn ask_for_resync(&mut self) {
+        let around = &mut *self.around.borrow_mut();
+        around.requests.push(format!("{}-{}", around.steps, around.requests.len()));
+    }
+
+    /// The loop is told to stop, or loses its connection. Either way it saves where it is.
+    fn end_session(&mut self) {
+        match &self.process {
+            Some(process) if self.random.bool() => process.control.request_stop(),
+            _ => self.around.borrow_mut().drops_connection = true,
+        }
     }
 
     /// Its writes that are under way may still land.
@@ -192,14 +174,15 @@ impl World {
         self.process = None;
         self.writers.iter_mut().filter_map(|(_, busy)| busy.as_mut()).for_each(|busy| busy.ticket = None);
         match self.random.u8(..4) {
-            0 if self.climate.loses_state => self.states.push(State::default()),
+            0 if self.climate.loses_state => self.states.push(SavedState::default()),
             1 if self.climate.loses_state => {
                 // Restoring a backup takes longer than any message is under way.
-                while !self.queue.is_empty() || self.writers.iter().any(|(_, busy)| busy.is_some()) {
+                while !self.is_calm() {
                     self.write(None)?;
                 }
                 self.went_back = true;
-                self.states.push(self.random.choice(&self.states).unwrap().clone());
+                // Going back, and then forward to a later backup, is a stated limit.
+                self.states.truncate(self.random.usize(1..=self.states.len()));
             }
             _ => {}
         }
@@ -211,122 +194,68 @@ impl World {
         self.queue.extend(busy.into_iter().flat_map(|busy| busy.lines));
     }
 
-    fn pass_time(&mut self, process: &mut Process) -> Outcome {
+    fn pass_time(&mut self, _: &RefCell<Threads>) -> Outcome {
+        let around = &mut *self.around.borrow_mut();
         match self.random.u8(..40) {
-            0 => self.now += 1,
-            1 => {
-                self.now += 5;
-                process.capture.offer_tick(self.now);
-            }
-            2..8 => process.capture.checkpoint(),
-            8..20 => process.capture.flush(),
-            _ => self.source.visible = self.source.log.len().min(self.source.visible + 1),
+            0 => around.pass(5000),
+            1..8 => around.pass(500),
+            8..20 => around.pass(10),
+            _ => around.source.visible = around.source.log.len().min(around.source.visible + 1),
         }
         Ok(())
     }
 
-    fn read_log(&mut self, process: &mut Process) -> Outcome {
-        let Some(event) = self.source.log.get(process.position) else { return Ok(()) };
-        if matches!(event, Event::Rows(_) | Event::Partial(_) | Event::Truncate) {
-            Self::announce(process);
-        }
-        let Process { capture, position, .. } = process;
-        let id = capture.track(&source::name());
-        let schema = capture.schema(id).map(|schema| Schema::clone(schema));
-        match (event, schema) {
-            (Event::Rows(_) | Event::Partial(_), None) => {}
-            (Event::Rows(changes), _) => {
-                for (before, after) in changes {
-                    let [before, after] =
-                        [before, after].map(|row| row.as_ref().map(|row| Span::append(capture.images(), row)));
-                    capture.change(id, before, after, true);
-                }
-            }
-            (Event::Partial(row), _) => {
-                let span = Some(Span::append(capture.images(), row));
-                capture.partial_change(id, span, span, true);
-            }
-            (Event::Unlogged, _) => capture.request_snapshot(id, "a cascade"),
-            (Event::Truncate, _) => capture.truncate(id),
-            (Event::Revise(revise), Some(mut schema)) => {
-                revise(&mut schema);
-                capture.revise(id, schema);
-            }
-            (Event::Rewrite, Some(_)) => {
-                let schema = self.source.history[*position + 1].schema.clone();
-                capture.regenerate(id, schema, Contents::Unknown("a rewrite")).map_err(|error| error.cause)?;
-            }
-            _ => {
-                capture.touch(id);
-                capture.lose_track(id, "unknown DDL");
-            }
-        }
-        *position += 1;
-        capture.advance(offset(*position)).map_err(|error| error.cause)
+    fn run_capture(&mut self, _: &RefCell<Threads>) -> Outcome {
+        let Some(outcome) = self.process.as_mut().and_then(Process::step) else { return Ok(()) };
+        self.process = None;
+        outcome.or_else(|error| if error.fault == Fault::Retry { Ok(()) } else { Err(error.cause) })
     }
 
-    /// As in the real loop, a new schema is announced behind a checkpoint at the transaction's start.
-    fn announce(process: &mut Process) {
-        process.capture.expect_rows(process.capture.ids()[0]);
-        process.emit();
-    }
-
-    fn plan(&mut self, Process { capture, position, readers, .. }: &mut Process) -> Outcome {
-        let id = capture.track(&source::name());
-        if std::mem::take(&mut self.resync_wanted) {
-            capture.resync(id, "asked").map_err(|error| error.cause)?;
-        }
-        if !capture.unchecked().is_empty() && self.source.visible >= *position {
-            let schema = self.source.history[self.source.visible].schema.clone();
-            capture.catalog_read(id, Some(Described { schema, rows: 0, row_bytes: 0 }), offset(self.source.log.len()));
-        }
-        let jobs =
-            capture.advance(offset(*position)).and_then(|()| capture.plan(Duration::from_millis(self.steps * 20)));
-        readers.extend(jobs.map_err(|error| error.cause)?.into_iter().map(|job| Reader {
-            job,
-            read_to: *position,
-            found: None,
-        }));
-        Ok(())
-    }
-
-    fn read_chunk(&mut self, Process { capture, readers, .. }: &mut Process) -> Outcome {
-        let Some(place) = self.random.choice(0..readers.len()) else { return Ok(()) };
-        let Reader { job, read_to, found } = &mut readers[place];
+    fn read_chunk(&mut self, threads: &RefCell<Threads>) -> Outcome {
+        let Threads { readings, answers, .. } = &mut *threads.borrow_mut();
+        let source = &self.around.borrow().source;
+        let Some(place) = self.random.choice(0..readings.len()) else { return Ok(()) };
+        let Reading { job, read_to, found } = &mut readings[place];
         if let Some(found) = found.take() {
-            capture.answer(Answer { id: job.id, low: offset(*read_to), high: offset(self.source.log.len()), found });
-            readers.remove(place);
-        } else if self.source.visible >= *read_to {
-            *found = Some(self.source.history[self.source.visible].select(&job.schema, &job.task));
+            answers.push(Answer { id: job.id, low: offset(*read_to), high: offset(source.log.len()), found });
+            readings.remove(place);
+        } else if source.visible >= *read_to {
+            *found = Some(source.in_view().select(&job.schema, &job.task));
         }
         Ok(())
     }
 
-    fn save(&mut self, Process { window, duty, .. }: &mut Process) -> Outcome {
-        let mut state = self.states.last().unwrap().clone();
-        match duty.take() {
+    fn save(&mut self, threads: &RefCell<Threads>) -> Outcome {
+        let Threads { window, duty, .. } = &mut *threads.borrow_mut();
+        let now = &mut self.around.borrow_mut().now;
+        let last = self.states.last().unwrap();
+        let state = match duty.take() {
             None => {
                 *duty = window.take_duty();
                 return Ok(());
             }
-            Some(Duty::Tick(tick)) if tick.not_before.is_some_and(|second| self.now < second) => {
+            Some(Duty::Tick(tick)) if tick.not_before.is_some_and(|second| *now < second) => {
                 *duty = Some(Duty::Tick(tick));
-                self.now += u32::from(self.random.u8(..4) == 0);
+                *now += u32::from(self.random.u8(..4) == 0);
                 return Ok(());
             }
-            Some(Duty::Tick(tick)) => state.tick = tick.seconds,
-            Some(Duty::Checkpoint(checkpoint)) => state.checkpoint = Some(checkpoint),
-        }
+            Some(Duty::Tick(tick)) => SavedState { tick: tick.seconds, ..last.clone() },
+            Some(Duty::Checkpoint(checkpoint)) => {
+                self.completeness = checkpoint.completeness;
+                SavedState { tick: last.tick, offset: Some(checkpoint.offset), ..SavedState::default() }
+            }
+        };
         self.states.push(state);
         window.saved();
         Ok(())
     }
 
-    fn publish(&mut self, process: &mut Process) -> Outcome {
-        if let Some((ticket, batches)) = self.climate.queued.then(|| process.window.take_batches(0)).flatten() {
+    fn publish(&mut self, threads: &RefCell<Threads>) -> Outcome {
+        let window = &mut threads.borrow_mut().window;
+        if let Some((ticket, batches)) = self.climate.queued.then(|| window.take_batches(0)).flatten() {
             let lines = self.lines_of(&batches)?;
             self.queue.extend(lines);
-            process.window.finish(ticket);
+            window.finish(ticket);
         }
         Ok(())
     }
@@ -375,7 +304,7 @@ impl World {
             window.finish(ticket);
         }
         match outcome {
-            Err(error) if error.fault == Fault::Lost && self.went_back => self.resync_wanted = true,
+            Err(error) if error.fault == Fault::Lost && self.went_back => self.ask_for_resync(),
             outcome => outcome.map_err(|error| error.cause)?,
         }
         Ok(())
@@ -407,9 +336,10 @@ impl World {
 
     /// A sweep that is applied ahead of its copy's rows would take a live row out of view.
     fn check_steady_row(&mut self) -> Outcome {
-        let key = Key(self.source.latest().pack(STEADY_KEY, &[]));
+        let source = &self.around.borrow().source;
+        let key = Key(source.latest().pack(STEADY_KEY, &[]));
         let has_it = self.memory.borrow().rows.get(&key).is_some_and(|(_, row)| row.is_some());
-        let must_stay = !self.climate.queued && self.source.latest().rows.contains_key(&STEADY_KEY);
+        let must_stay = !self.climate.queued && source.latest().rows.contains_key(&STEADY_KEY);
         if std::mem::replace(&mut self.had_steady_row, has_it) && !has_it && must_stay {
             Err("a live row went missing".into())
         } else {
@@ -420,7 +350,7 @@ impl World {
     /// Whatever raises the floor, or writes below it, has cleaned up by the time that it is acknowledged.
     fn check_floor(&self) -> Outcome {
         let memory = self.memory.borrow();
-        let is_calm = self.queue.is_empty() && self.writers.iter().all(|(_, busy)| busy.is_none());
+        let is_calm = self.is_calm();
         // What an older generation has left is for the sweep that the new one still owes.
         let floor = memory
             .meta
@@ -433,20 +363,23 @@ impl World {
         }
     }
 
-    fn is_at_rest(&mut self) -> bool {
-        let Some(Process { capture, position, window, duty, .. }) = &mut self.process else { return false };
-        capture.flush();
-        let capture_rests =
-            *position == self.source.log.len() && capture.is_idle() && !capture.has_steps() && !self.resync_wanted;
-        capture_rests
-            && window.is_drained()
-            && duty.is_none()
-            && self.queue.is_empty()
-            && self.writers.iter().all(|(_, busy)| busy.is_none())
+    /// Whether no message is on its way from the queue to the target.
+    fn is_calm(&self) -> bool {
+        self.queue.is_empty() && self.writers.iter().all(|(_, busy)| busy.is_none())
+    }
+
+    /// It takes the loop's word that all is sent, so a `complete_through` that comes too early fails the run.
+    fn is_at_rest(&self) -> bool {
+        let around = self.around.borrow();
+        matches!(self.completeness, Completeness::Through(time) if time > around.last_news)
+            && around.requests.is_empty()
+            && self.is_calm()
     }
 
     fn compare(&self) -> Outcome {
-        let (memory, table) = (self.memory.borrow(), self.source.latest());
+        let memory = self.memory.borrow();
+        let around = self.around.borrow();
+        let table = around.source.latest();
         let names = |schema: &Schema| schema.columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
         let held = (
             memory.meta.as_ref().map(|meta| names(&meta.schema)),
@@ -461,13 +394,16 @@ impl World {
     }
 }
 
-const STEPS: [fn(&mut World, &mut Process) -> Outcome; 8] = [
+/// What one of the process's threads, or the time, does next.
+type Move = fn(&mut World, &RefCell<Threads>) -> Outcome;
+
+const STEPS: [Move; 8] = [
     World::pass_time,
-    World::read_log,
-    World::plan,
+    World::run_capture,
+    World::run_capture,
     World::read_chunk,
     World::save,
     World::publish,
-    |world, process| world.write(Some(&mut process.window)),
-    |world, process| world.write(Some(&mut process.window)),
+    |world, threads| world.write(Some(&mut threads.borrow_mut().window)),
+    |world, threads| world.write(Some(&mut threads.borrow_mut().window)),
 ];
