@@ -40,6 +40,9 @@ impl fmt::Display for TableName {
 pub struct Schema {
     /// The table that it describes.
     pub name: TableName,
+    /// Which source its rows come from, if several fill the one table. Versions compare only within a source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source: Option<String>,
     /// The version at which the table last began anew, as when it was created or resynced. Column ids mean nothing
     /// across generations.
     pub generation: Version,

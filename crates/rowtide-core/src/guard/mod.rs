@@ -6,9 +6,11 @@
 mod fold;
 mod migration;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use migration::{Heritage, Migration};
-pub use store::{Entry, Folded, Meta, Store, Written};
+pub use store::{Entry, Folded, Meta, MetaKey, Store, Written};
 
 use crate::{Batch, Change, Column, Error, Op, Result, Schema, TableName, Version};
 use fold::FoldBuilder;
@@ -31,7 +33,7 @@ pub enum Feed {
 pub struct Guard<S> {
     store: S,
     /// What the target held when last asked. It may have moved on.
-    known: HashMap<TableName, Meta>,
+    known: HashMap<MetaKey, Meta>,
     feed: Feed,
     stale: u64,
 }
@@ -54,7 +56,7 @@ impl<S: Store> Guard<S> {
     pub fn apply(&mut self, batches: &[Batch]) -> Result<()> {
         while !self.write_rows(batches)? {
             for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-                self.known.remove(&schema.name);
+                self.known.remove(&MetaKey::of(schema));
             }
         }
         for batch in batches.iter().filter(|batch| batch.barrier) {
@@ -69,9 +71,9 @@ impl<S: Store> Guard<S> {
     /// new snapshot brings them.
     fn check_generations(&self, batches: &[Batch]) -> Result<()> {
         let schemas = batches.iter().flat_map(|batch| &batch.schemas);
-        let newest: HashMap<_, _> = schemas.map(|schema| (&schema.name, schema.generation)).collect();
-        let foreign = newest.into_iter().find(|(name, ours)| self.known[*name].schema.generation > *ours);
-        foreign.map_or(Ok(()), |(name, _)| Err(overtaken(name)))
+        let newest: HashMap<_, _> = schemas.map(|schema| (MetaKey::of(schema), schema.generation)).collect();
+        let foreign = newest.into_iter().find(|(key, ours)| self.known[key].schema.generation > *ours);
+        foreign.map_or(Ok(()), |(key, _)| Err(overtaken(&key.table)))
     }
 
     /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
@@ -82,7 +84,7 @@ impl<S: Store> Guard<S> {
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could remove them.
         for table in tables.iter().filter(|table| !S::IS_FENCED && table.late > 0 && table.meta.floor > Version::ZERO) {
-            self.store.remove_below(&table.meta.schema.name, table.meta.floor)?;
+            self.store.remove_below(&table.meta.key(), table.meta.floor)?;
         }
         self.stale += tables.iter().map(|table| table.late).sum::<u64>();
         tables.retain(|table| !table.entries.is_empty());
@@ -100,8 +102,9 @@ impl<S: Store> Guard<S> {
     /// Makes sure that the target is at `schema` or past it.
     fn ensure_schema(&mut self, schema: &Arc<Schema>) -> Result<()> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
-        if !self.known.get(&schema.name).is_some_and(reached) {
-            let held = self.store.meta(&schema.name)?;
+        let key = MetaKey::of(schema);
+        if !self.known.get(&key).is_some_and(reached) {
+            let held = self.store.meta(&key)?;
             if let Some(held) = &held {
                 check_same_transforms(schema, &held.schema)?;
             }
@@ -109,18 +112,20 @@ impl<S: Store> Guard<S> {
                 Some(meta) => meta,
                 None => self.store.raise(&Meta { schema: schema.clone(), floor: Version::ZERO })?,
             };
-            self.known.insert(schema.name.clone(), meta);
+            self.known.insert(key.clone(), meta);
         }
-        check_same_transforms(schema, &self.known[&schema.name].schema)
+        check_same_transforms(schema, &self.known[&key].schema)
     }
 
     fn fold<'a>(&self, batches: &'a [Batch]) -> Result<Vec<Folded<'a>>> {
         let mut builders = BTreeMap::new();
         for batch in batches {
+            let metas: Vec<_> = batch.schemas.iter().map(|schema| &self.known[&MetaKey::of(schema)]).collect();
             for run in batch.changes.chunk_by(|a, b| a.schema == b.schema) {
                 let schema = &batch.schemas[run[0].schema];
-                let meta = &self.known[&schema.name];
-                let builder = builders.entry(&schema.name).or_insert_with(|| FoldBuilder::new(meta.clone()));
+                let meta = metas[run[0].schema];
+                let builder =
+                    builders.entry((&schema.name, &schema.source)).or_insert_with(|| FoldBuilder::new(meta.clone()));
                 for change in run {
                     is_current(change, schema, meta, self.feed)?;
                     if let Some(row) = batch.keyed_row(change) {
@@ -138,24 +143,24 @@ impl<S: Store> Guard<S> {
     /// A sweep raises the floor and then removes; a writer writes and then reads the floor. So whichever comes second
     /// sees the other's work.
     fn repair_after_write(&mut self, written: &Folded<'_>) -> Result<bool> {
-        let name = &written.meta.schema.name;
-        let now = self.store.meta(name)?.ok_or_else(|| Error::lost(format!("the target has lost {name}")))?;
+        let key = written.meta.key();
+        let now = self.store.meta(&key)?.ok_or_else(|| Error::lost(format!("the target has lost {}", key.table)))?;
         if written.entries.iter().any(|entry| entry.version < now.floor) {
-            self.store.remove_below(name, now.floor)?;
+            self.store.remove_below(&key, now.floor)?;
         }
         let same_schema = now.schema.age() == written.meta.schema.age();
-        self.known.insert(name.clone(), now);
+        self.known.insert(key, now);
         Ok(same_schema)
     }
 
     fn apply_to_table(&mut self, change: &Change, schema: &Arc<Schema>) -> Result<()> {
         let floor = if change.op == Op::Schema { Version::ZERO } else { change.version };
         let meta = self.store.raise(&Meta { schema: schema.clone(), floor })?;
-        self.known.insert(schema.name.clone(), meta.clone());
+        self.known.insert(meta.key(), meta.clone());
         match change.op {
             _ if !is_current(change, schema, &meta, self.feed)? => Ok(()),
             Op::Schema => self.store.complete(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
-            _ => self.store.remove_below(&schema.name, meta.floor),
+            _ => self.store.remove_below(&meta.key(), meta.floor),
         }
     }
 }

@@ -5,7 +5,30 @@ use sha2::{Digest, Sha256};
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// The metadata that a target keeps for one table. It only ever moves forward.
+/// What a target's metadata is kept for: a table, or the part of one that a single source fills.
+///
+/// Each source has a clock of its own, so its generations, floors and tombstones say nothing of another's rows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MetaKey {
+    /// The table, as the target knows it.
+    pub table: TableName,
+    /// As in [`Schema::source`].
+    pub source: Option<String>,
+}
+
+impl MetaKey {
+    /// The key that rows of this schema come under.
+    pub fn of(schema: &Schema) -> Self {
+        Self { table: schema.name.clone(), source: schema.source.clone() }
+    }
+
+    /// The key of a table that one source fills alone.
+    pub fn whole(table: &TableName) -> Self {
+        Self { table: table.clone(), source: None }
+    }
+}
+
+/// The metadata that a target keeps under one [`MetaKey`]. It only ever moves forward.
 #[derive(Clone, Debug)]
 pub struct Meta {
     /// The newest schema that the target has been given.
@@ -15,6 +38,11 @@ pub struct Meta {
 }
 
 impl Meta {
+    /// What it is kept under.
+    pub fn key(&self) -> MetaKey {
+        MetaKey::of(&self.schema)
+    }
+
     /// What the target must hold after being asked to raise this to `wanted`: the newer schema and the higher floor. A
     /// request of an older generation changes nothing.
     pub fn raised_to(&self, wanted: &Meta) -> Meta {
@@ -54,7 +82,7 @@ impl Entry<'_> {
     }
 }
 
-/// Changes to one table under `meta`: one for each key, in one fixed order of keys.
+/// Changes to one table from one source, under `meta`: one for each key, in one fixed order of keys.
 #[derive(Debug)]
 pub struct Folded<'a> {
     /// The metadata that the guard last saw. Every entry's row is laid out by its schema.
@@ -86,8 +114,8 @@ pub trait Store {
     /// reads the metadata after each write, and repairs what a sweep or a migration has missed.
     const IS_FENCED: bool;
 
-    /// The table's metadata as it is now. `None` if the target has none for it.
-    fn meta(&mut self, table: &TableName) -> Result<Option<Meta>>;
+    /// The metadata as it is now. `None` if the target has none under that key.
+    fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>>;
 
     /// Creates the table, or migrates it to [`Meta::raised_to`]. Returns the metadata that holds then, which another
     /// writer may have raised further.
@@ -96,8 +124,8 @@ pub trait Store {
     /// Applies each entry whose version is above that of its key's row and tombstone. A delete leaves a tombstone.
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written>;
 
-    /// Removes the table's rows and tombstones below `floor`.
-    fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()>;
+    /// Removes the rows and tombstones below `floor`. Those of the table's other sources stay.
+    fn remove_below(&mut self, key: &MetaKey, floor: Version) -> Result<()>;
 
     /// Does what `raise` may leave for later, once for each schema: bringing older rows up to date, and adding
     /// the plain indexes that the table lacks. Their parts refer to the columns of `meta`.

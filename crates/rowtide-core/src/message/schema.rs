@@ -112,6 +112,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
     let parts = |parts: Vec<WirePart>| parts.into_iter().map(part).collect::<Result<Vec<_>>>();
     let mut schema = Schema {
         name,
+        source: None,
         generation: Version::parse(&wire.generation).ok_or_else(|| invalid("its generation is no version".into()))?,
         revision: wire.revision,
         key: parts(wire.key)?,

@@ -2,7 +2,7 @@
 
 use super::names::collision;
 use crate::api::WriterProgress;
-use rowtide_core::guard::Meta;
+use rowtide_core::guard::{Meta, MetaKey};
 use rowtide_core::message::schema_from_json;
 use rowtide_core::{Error, Result, Schema, TableName, VERSION_COLUMN, Version};
 use std::sync::Arc;
@@ -58,6 +58,17 @@ impl TableRecord {
     /// Its schema and floor, once the table has been created.
     pub fn meta(&self) -> Result<Option<Meta>> {
         self.definition.as_deref().map(|json| Ok(Meta { schema: self.schema(json)?, floor: self.floor })).transpose()
+    }
+}
+
+/// The table whose record stands for this key. In format 1, a table has one record, and so one source.
+pub fn recorded_table(key: &MetaKey) -> Result<&TableName> {
+    match &key.source {
+        None => Ok(&key.table),
+        Some(source) => {
+            Err(Error::setup(format!("{} cannot take rows from several sources, such as {source}", key.table))
+                .fix("give each source a table of its own with --rename-table"))
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! A store with no transactions, and writers that stop before each of its steps.
 
 use corosensei::{Coroutine, Yielder};
-use rowtide_core::guard::{Feed, Folded, Guard, Heritage, Meta, Migration, Store, Written};
-use rowtide_core::{Batch, Cell, Key, KeyPart, Result, Row, RowWriter, TableName, Version};
+use rowtide_core::guard::{Feed, Folded, Guard, Heritage, Meta, MetaKey, Migration, Store, Written};
+use rowtide_core::{Batch, Cell, Key, KeyPart, Result, Row, RowWriter, Version};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -29,7 +29,7 @@ impl Interleaved<'_> {
 impl Store for Interleaved<'_> {
     const IS_FENCED: bool = false;
 
-    fn meta(&mut self, _: &TableName) -> Result<Option<Meta>> {
+    fn meta(&mut self, _: &MetaKey) -> Result<Option<Meta>> {
         self.step(|memory| memory.meta.clone())
     }
 
@@ -64,7 +64,7 @@ impl Store for Interleaved<'_> {
         Ok(Written::Done { stale: 0 })
     }
 
-    fn remove_below(&mut self, _: &TableName, floor: Version) -> Result<()> {
+    fn remove_below(&mut self, _: &MetaKey, floor: Version) -> Result<()> {
         self.step(|memory| memory.rows.retain(|_, (version, _)| *version >= floor))
     }
 

@@ -8,7 +8,7 @@ use crate::store::cas::CasAdapter;
 use crate::store::cells::{cell_of, is_possible};
 use crate::store::metadata::MetadataStore;
 use crate::store::names::reserved;
-use rowtide_core::guard::Store;
+use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Cell, Column, Error, Key, Result, Schema, TableName};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl Inspector for CasAdapter<HBase> {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(self.meta(table)?.map(|meta| meta.schema))
+        Ok(self.meta(&MetaKey::whole(table))?.map(|meta| meta.schema))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {

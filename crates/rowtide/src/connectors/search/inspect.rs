@@ -9,7 +9,7 @@ use crate::store::cas::CasAdapter;
 use crate::store::cells::is_possible;
 use crate::store::metadata::MetadataStore;
 use crate::store::names::reserved;
-use rowtide_core::guard::Store;
+use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -63,7 +63,7 @@ impl Inspector for CasAdapter<Search> {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(self.meta(table)?.map(|meta| meta.schema))
+        Ok(self.meta(&MetaKey::whole(table))?.map(|meta| meta.schema))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {

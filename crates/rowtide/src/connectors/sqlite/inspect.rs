@@ -8,7 +8,7 @@ use crate::store::metadata::{MetadataStore, Presence};
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use crate::util::files::check_writable;
-use rowtide_core::guard::Store;
+use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use rusqlite::{Connection, OptionalExtension};
 use std::collections::HashMap;
@@ -89,7 +89,7 @@ impl Inspector for SqliteInspector {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(self.ask(|adapter| adapter.meta(table))?.map(|meta| meta.schema))
+        Ok(self.ask(|adapter| adapter.meta(&MetaKey::whole(table)))?.map(|meta| meta.schema))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {

@@ -10,10 +10,10 @@ mod records;
 pub use page::PageSize;
 pub use records::{Kind, Layout, Record, TableMetadata};
 
-use super::metadata::{MetadataStore, Presence, TableRecord, check_owner};
+use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, recorded_table};
 use crate::api::{Sink, TargetContext, WriterProgress};
 use records::{from_text, parse, print, to_text};
-use rowtide_core::guard::{Entry, Folded, Meta, Migration, Store, Written};
+use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Migration, Store, Written};
 use rowtide_core::message::schema_to_json;
 use rowtide_core::{Error, Fault, KeyPart, Result, Schema, TableName, Version};
 use serde::Serialize;
@@ -142,12 +142,14 @@ impl<S: CasStore> CasAdapter<S> {
 impl<S: CasStore> Store for CasAdapter<S> {
     const IS_FENCED: bool = false;
 
-    fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
-        Ok(self.read(table)?.map(|(_, metadata)| metadata.meta()))
+    fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>> {
+        Ok(self.read(recorded_table(key)?)?.map(|(_, metadata)| metadata.meta()))
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
-        let (table, place) = (&to.schema.name, self.store.stored_name(&to.schema.name));
+        let key = to.key();
+        let table = recorded_table(&key)?;
+        let place = self.store.stored_name(table);
         loop {
             let (record, held) = self.read(table)?.unzip();
             let raised = held.as_ref().map_or(to.clone(), |held| held.meta().raised_to(to));
@@ -192,8 +194,8 @@ impl<S: CasStore> Store for CasAdapter<S> {
         Ok(Written::Done { stale })
     }
 
-    fn remove_below(&mut self, table: &TableName, _: Version) -> Result<()> {
-        self.settle(table, S::remove_below_floor)
+    fn remove_below(&mut self, key: &MetaKey, _: Version) -> Result<()> {
+        self.settle(recorded_table(key)?, S::remove_below_floor)
     }
 
     fn complete(&mut self, meta: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {

@@ -9,10 +9,10 @@ mod schemas;
 
 pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
 
-use super::metadata::{MetadataStore, Presence, TableRecord};
+use super::metadata::{MetadataStore, Presence, TableRecord, recorded_table};
 use super::names::check_name;
 use crate::api::{TargetOptions, WriterProgress};
-use rowtide_core::guard::{Folded, Meta, Store, Written};
+use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
 use rowtide_core::{Error, KeyPart, Result, Schema, TableName, Version};
 use std::collections::HashMap;
 
@@ -105,7 +105,7 @@ pub struct SqlAdapter<S> {
     /// For tables that are new to the target.
     version_column: String,
     /// Each table's record as last read, without its schema.
-    known: HashMap<TableName, TableRecord>,
+    known: HashMap<MetaKey, TableRecord>,
 }
 
 impl<S: SqlStore> SqlAdapter<S> {
@@ -126,25 +126,27 @@ impl<S: SqlStore> SqlAdapter<S> {
         Ok(all.into_iter().map(|record| record.source).collect())
     }
 
-    fn remember(&mut self, record: TableRecord) {
-        self.known.insert(record.source.clone(), TableRecord { definition: None, ..record });
+    fn remember(&mut self, key: MetaKey, record: TableRecord) {
+        self.known.insert(key, TableRecord { definition: None, ..record });
     }
 }
 
 impl<S: SqlStore> Store for SqlAdapter<S> {
     const IS_FENCED: bool = true;
 
-    fn meta(&mut self, table: &TableName) -> Result<Option<Meta>> {
+    fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>> {
+        let table = recorded_table(key)?;
         let found = self.store.session(Access::Read, |session| records::find(session, table))?;
         // While it is being altered, the guard must go through `raise`, and so wait for the lock.
         let Some(record) = found.filter(|record| record.pending.is_none()) else { return Ok(None) };
         let meta = record.meta();
-        self.remember(record);
+        self.remember(key.clone(), record);
         meta
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
-        let table = &to.schema.name;
+        let key = to.key();
+        let table = recorded_table(&key)?;
         check_name(table, S::RESERVED_PREFIXES)?;
         let (record, meta) = self.store.session(Access::Alter(table), |session| {
             let record = match schemas::recover(session, table)? {
@@ -153,16 +155,17 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
             };
             schemas::raise(session, &record, to).map(|meta| (record, meta))
         })?;
-        self.remember(record);
+        self.remember(key, record);
         Ok(meta)
     }
 
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
-        let records: Option<Vec<_>> = tables.iter().map(|table| self.known.get(&table.meta.schema.name)).collect();
+        let records: Option<Vec<_>> = tables.iter().map(|table| self.known.get(&table.meta.key())).collect();
         records.map_or(Ok(Written::Outdated), |records| self.store.write(&records, tables))
     }
 
-    fn remove_below(&mut self, table: &TableName, floor: Version) -> Result<()> {
+    fn remove_below(&mut self, key: &MetaKey, floor: Version) -> Result<()> {
+        let table = recorded_table(key)?;
         self.store.session(Access::Write, |session| {
             let record = records::find(session, table)?;
             let record = record.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
@@ -175,7 +178,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
 
     fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
         let table = &meta.schema.name;
-        if indexes.is_empty() || self.known[table].is_adopted {
+        if indexes.is_empty() || self.known[&meta.key()].is_adopted {
             return Ok(());
         }
         self.store.session(Access::Alter(table), |session| schemas::add_indexes(session, &meta.schema, indexes))

@@ -8,7 +8,7 @@ use crate::store::metadata::MetadataStore;
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
-use rowtide_core::guard::Store;
+use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog};
 use std::collections::HashMap;
@@ -100,7 +100,7 @@ impl Inspector for MySqlInspector {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(unless_missing(self.adapter.meta(table))?.map(|meta| meta.schema))
+        Ok(unless_missing(self.adapter.meta(&MetaKey::whole(table)))?.map(|meta| meta.schema))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
