@@ -34,4 +34,4 @@ pub use number::{is_number, write_double};
 pub use row::{Cell, Key, Row, RowWriter};
 pub use schema::{Column, ColumnTraits, KeyPart, Schema, TableName, TableTraits, VERSION_COLUMN};
 pub use version::{Clock, Tick, Version};
-pub use window::{Duty, Step, Ticket, Window};
+pub use window::{Step, Ticket, ToSave, Window};

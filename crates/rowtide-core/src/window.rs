@@ -35,7 +35,7 @@ impl<C> Step<C> {
 
 /// Something that the caller must now save in the state, and then confirm with [`Window::saved`].
 #[derive(Debug)]
-pub enum Duty<C> {
+pub enum ToSave<C> {
     /// No further batch is handed out until this tick is saved.
     Tick(Tick),
     /// Every batch before this checkpoint is durable.
@@ -145,7 +145,7 @@ impl<C> Window<C> {
     }
 
     /// What to save next. `None` if nothing is ready, or if the last duty still awaits [`Window::saved`].
-    pub fn take_duty(&mut self) -> Option<Duty<C>> {
+    pub fn take_to_save(&mut self) -> Option<ToSave<C>> {
         if self.saving {
             return None;
         }
@@ -154,20 +154,20 @@ impl<C> Window<C> {
         let blocking =
             self.waiting.pop_front_if(|step| matches!((step, idle), (Step::Tick(_), _) | (Step::Gate(_), true)));
         self.gate_shut = blocking.is_some();
-        let duty = match blocking {
-            Some(Step::Tick(tick)) => Duty::Tick(tick),
+        let to_save = match blocking {
+            Some(Step::Tick(tick)) => ToSave::Tick(tick),
             Some(Step::Gate(checkpoint)) => {
                 self.passed.clear();
-                Duty::Checkpoint(checkpoint)
+                ToSave::Checkpoint(checkpoint)
             }
             _ => {
                 let durable_below = self.writing.keys().next().copied().unwrap_or(self.next_ticket);
                 let ready = self.passed.iter().take_while(|(before, _)| *before <= durable_below).count();
-                Duty::Checkpoint(self.passed.drain(..ready).next_back()?.1)
+                ToSave::Checkpoint(self.passed.drain(..ready).next_back()?.1)
             }
         };
         self.saving = true;
-        Some(duty)
+        Some(to_save)
     }
 
     /// Records that the last duty is durable, which frees the batches that waited for it.
@@ -200,7 +200,7 @@ mod tests {
         let mut saved = Vec::new();
         while let Some((ticket, _)) = window.take_batches(1) {
             window.finish(ticket);
-            if let Some(Duty::Checkpoint(number)) = window.take_duty() {
+            if let Some(ToSave::Checkpoint(number)) = window.take_to_save() {
                 saved.push(number);
                 window.saved();
             }
@@ -224,9 +224,9 @@ mod tests {
         let (slow, _) = window.take_batches(1).unwrap();
         let (fast, _) = window.take_batches(1).unwrap();
         window.finish(fast);
-        assert!(window.take_duty().is_none());
+        assert!(window.take_to_save().is_none());
         window.finish(slow);
-        assert!(matches!(window.take_duty(), Some(Duty::Checkpoint(1))));
+        assert!(matches!(window.take_to_save(), Some(ToSave::Checkpoint(1))));
         assert!(!window.is_drained());
         window.saved();
         assert!(window.is_drained());
@@ -237,7 +237,7 @@ mod tests {
         for step in [Step::Tick(Tick { seconds: 1, not_before: None }), Step::Gate(1)] {
             let mut window = window_of([step, batch(false)]);
             assert!(window.take_batches(1).is_none());
-            assert!(window.take_duty().is_some());
+            assert!(window.take_to_save().is_some());
             assert!(window.take_batches(1).is_none());
             window.saved();
             assert!(window.take_batches(1).is_some());

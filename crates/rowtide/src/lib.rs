@@ -2,7 +2,7 @@
 //!
 //! This library is the inside of the `rowtide` command, and promises no stable interface.
 //!
-//! Each folder imports only from lower levels, and no connector imports another. `tests/levels.rs` enforces that.
+//! Each folder imports only from lower levels, and no connector imports another. A test enforces that.
 //!
 //! | Level | Folder | Holds |
 //! |---|---|---|

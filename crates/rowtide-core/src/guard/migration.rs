@@ -8,14 +8,14 @@ pub struct Migration<'a> {
     /// Whether the key has changed, so that the existing rows cannot be kept and the table starts empty.
     pub empties: bool,
     /// Each column of the newer schema, and where its values come from.
-    pub columns: Vec<(&'a Column, Heritage<'a>)>,
+    pub columns: Vec<(&'a Column, ColumnSource<'a>)>,
     /// The columns of the older schema that the newer one lacks.
     pub dropped: Vec<&'a Column>,
 }
 
 /// Where a column's values come from, in the rows that existed before a migration.
 #[derive(Debug)]
-pub enum Heritage<'a> {
+pub enum ColumnSource<'a> {
     /// The column is new. Existing rows take its fill.
     Added,
     /// The values stay. The column may have been renamed or widened.
@@ -32,12 +32,12 @@ pub enum Heritage<'a> {
     },
 }
 
-impl<'a> Heritage<'a> {
+impl<'a> ColumnSource<'a> {
     /// The column of the older schema that this one continues. `None` for an added column.
     pub fn earlier(&self) -> Option<&'a Column> {
         match self {
-            Heritage::Added => None,
-            Heritage::Kept { from, .. } | Heritage::Replaced { from } => Some(from),
+            ColumnSource::Added => None,
+            ColumnSource::Kept { from, .. } | ColumnSource::Replaced { from } => Some(from),
         }
     }
 }
@@ -46,18 +46,18 @@ impl<'a> Migration<'a> {
     /// Whether a store that keeps each row under its columns' names, and takes a missing one for NULL, must
     /// write its rows again.
     pub fn changes_rows(&self) -> bool {
-        let changes = |(column, heritage): &(&Column, Heritage<'_>)| match heritage {
-            Heritage::Added => column.fill.is_some(),
-            Heritage::Kept { from, gain } => from.name != column.name || !gain.is_empty(),
-            Heritage::Replaced { .. } => true,
+        let changes = |(column, column_source): &(&Column, ColumnSource<'_>)| match column_source {
+            ColumnSource::Added => column.fill.is_some(),
+            ColumnSource::Kept { from, gain } => from.name != column.name || !gain.is_empty(),
+            ColumnSource::Replaced { .. } => true,
         };
         !self.dropped.is_empty() || self.columns.iter().any(changes)
     }
 
     /// Appends a row of the newer schema. `old` gives the cell of a column of the older one.
     pub fn carry<'c>(&self, old: impl Fn(&Column) -> Cell<'c>, out: &mut Vec<u8>) {
-        for (column, heritage) in &self.columns {
-            match heritage.earlier() {
+        for (column, column_source) in &self.columns {
+            match column_source.earlier() {
                 Some(from) => from.push_widened(old(from), column, out),
                 None => out.push_cell(column.fill_cell()),
             }
@@ -68,16 +68,16 @@ impl<'a> Migration<'a> {
     pub fn between(old: &'a Schema, new: &'a Schema) -> Self {
         let by_id = old.generation == new.generation;
         let same = |old: &Column, new: &Column| if by_id { old.id == new.id } else { old.is_named(&new.name) };
-        let heritage = |column: &Column| match old.columns.iter().find(|from| same(from, column)) {
-            None => Heritage::Added,
+        let column_source = |column: &Column| match old.columns.iter().find(|from| same(from, column)) {
+            None => ColumnSource::Added,
             Some(from) => from
                 .kind
                 .widening_to(&column.kind)
-                .map_or(Heritage::Replaced { from }, |gain| Heritage::Kept { from, gain }),
+                .map_or(ColumnSource::Replaced { from }, |gain| ColumnSource::Kept { from, gain }),
         };
         Self {
             empties: !old.key_survives(new, same),
-            columns: new.columns.iter().map(|column| (column, heritage(column))).collect(),
+            columns: new.columns.iter().map(|column| (column, column_source(column))).collect(),
             dropped: old.columns.iter().filter(|from| !new.columns.iter().any(|column| same(from, column))).collect(),
         }
     }
@@ -111,7 +111,7 @@ mod tests {
     fn across_generations_values_follow_their_names_unless_the_type_narrows() {
         let old = schema(&["1 id int", "2 a int", "3 b bigint"]);
         let new = Schema { generation: Version(2), ..schema(&["1 id int", "2 b int", "3 A int"]) };
-        assert!(matches!(Migration::between(&old, &new).columns[1].1, Heritage::Replaced { .. }));
+        assert!(matches!(Migration::between(&old, &new).columns[1].1, ColumnSource::Replaced { .. }));
         assert_eq!(carried(&old, &new, "7 1 2"), row("7 NULL 1"));
     }
 

@@ -9,7 +9,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use migration::{Heritage, Migration};
+pub use migration::{ColumnSource, Migration};
 pub use store::{Entry, Folded, Meta, MetaKey, Store, Written};
 
 use crate::{Batch, Change, Column, Error, Op, Result, Schema, TableName, Version};

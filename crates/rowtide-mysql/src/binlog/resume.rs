@@ -19,7 +19,7 @@ pub enum Resumed {
     /// The stream goes on from the saved position, with nothing missed.
     At(Box<Log>),
     /// The log cannot say what happened since the position, for this reason.
-    Hole(String),
+    Gap(String),
 }
 
 impl Log {
@@ -36,7 +36,7 @@ impl Log {
 
     /// Follows the log from as early after a gap as is safe: from its oldest file if this is the same server and the
     /// saved position was purged, and otherwise from its end.
-    pub fn after_hole(server: &mut Server, saved: &Position) -> Result<Self> {
+    pub fn after_gap(server: &mut Server, saved: &Position) -> Result<Self> {
         let oldest = server.oldest_file()?;
         match saved.server == server.identity && log_offset(&oldest, 0) > saved.log_offset() {
             true => Self::at_file(server, &oldest, FILE_START),
@@ -69,7 +69,7 @@ impl Log {
     /// `sent` holds every transaction that may have been emitted. It is `None` after a crash, and then only the same
     /// server will do.
     pub fn resume(server: &mut Server, saved: &Position, sent: Option<&GtidSet>) -> Result<Resumed> {
-        let hole = |reason: &str| Ok(Resumed::Hole(reason.to_owned()));
+        let hole = |reason: &str| Ok(Resumed::Gap(reason.to_owned()));
         let opened = if saved.server != server.identity {
             match sent {
                 _ if !saved.has_gtids || !server.has_gtids || saved.gtids.is_empty() => {

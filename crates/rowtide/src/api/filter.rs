@@ -95,7 +95,8 @@ impl Filter {
         let patterns = |texts: &[String]| -> Vec<_> {
             texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty()).map(Pattern::new).collect()
         };
-        let (tables, exclude) = (patterns(&selection.tables), patterns(&selection.exclude));
+        let tables = patterns(&selection.tables);
+        let exclude = patterns(&selection.exclude);
         Self { selection, default_database, tables, exclude, work_tables: WORK_TABLES.map(WildMatch::new) }
     }
 

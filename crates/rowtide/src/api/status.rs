@@ -172,13 +172,15 @@ impl Status {
     /// Takes the source's own word on its lag. Without it, the lag is judged by the times in the messages.
     pub fn set_source(&self, SourceStatus { copies, lag }: SourceStatus) {
         let mut inner = lock(&self.0);
-        (inner.report.copies, inner.source_lag) = (copies, lag);
+        inner.report.copies = copies;
+        inner.source_lag = lag;
     }
 
     /// Notes the checkpoint that is being saved.
     pub fn set_checkpoint(&self, position: Option<String>, complete_through_ms: Option<u64>) {
         let report = &mut lock(&self.0).report;
-        (report.position, report.complete_through_ms) = (position, complete_through_ms);
+        report.position = position;
+        report.complete_through_ms = complete_through_ms;
     }
 
     /// Counts a call that failed and is made again.
@@ -217,7 +219,8 @@ impl Status {
     /// The status now.
     pub fn report(&self) -> Report {
         let errors = lock(&RECENT_ERRORS).iter().cloned().collect();
-        let (inner, time_ms) = (lock(&self.0), now_ms());
+        let inner = lock(&self.0);
+        let time_ms = now_ms();
         let held_up = inner.writes.iter().chain(&inner.waiting_since).map(Instant::elapsed).max().unwrap_or_default();
         let message_lag = inner.last_batch.map(|(written, commit_ms)| match written.elapsed() < IDLE {
             true => Duration::from_millis(time_ms.saturating_sub(commit_ms)).saturating_sub(written.elapsed()),

@@ -79,7 +79,8 @@ impl Url {
 
     /// Takes a secret that is given under `name`, or in the file that the option `in_file` names.
     pub fn take_secret(&mut self, name: &'static str, in_file: &'static str) -> Result<Option<String>> {
-        let (given, path) = (self.take(name), self.take(in_file));
+        let given = self.take(name);
+        let path = self.take(in_file);
         path.map_or(Ok(given), |path| super::secret::read(path.as_ref()).map(Some))
     }
 

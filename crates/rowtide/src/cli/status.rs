@@ -22,7 +22,8 @@ pub fn run(location: Arc<dyn StateLocation>, as_json: bool) -> Result<()> {
 
 fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
     let mut backend = location.open();
-    let (report, is_running) = (backend.report()?, backend.is_held()?);
+    let report = backend.report()?;
+    let is_running = backend.is_held()?;
     let mut report = match (report, backend.peek()?) {
         (report, Some(saved)) => {
             let position = saved.offset.as_ref().and_then(connectors::describe_offset);
@@ -45,7 +46,8 @@ fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
         return Ok(as_text(&report, is_running));
     }
     let mut json = json!(report);
-    (json["running"], json["last_error"]) = (json!(is_running), json!(report.errors.last()));
+    json["running"] = json!(is_running);
+    json["last_error"] = json!(report.errors.last());
     Ok(format!("{json}\n"))
 }
 

@@ -95,7 +95,8 @@ fn line(batch: &Batch, change: &Change) -> Option<String> {
     )];
     words.extend(origin.ddl.iter().filter(|_| change.op == Op::Ddl).map(|ddl| format!("{:.200}", one_line(&ddl.text))));
     let cells = |span: Option<Span>| span.map(|span| span.row(&batch.bytes).collect::<Vec<_>>());
-    let (before, after) = (cells(change.before), cells(change.after));
+    let before = cells(change.before);
+    let after = cells(change.after);
     let others = (0..schema.columns.len()).filter(|place| !schema.is_key(*place));
     for place in schema.key.iter().map(|part| part.column).chain(others) {
         let name = one_line(&schema.columns[place].name);

@@ -5,7 +5,7 @@ use crate::api::{Checkpoint, Completeness, Dispatcher, Health, SavedState};
 use crate::state::State;
 use crate::util::Every;
 use rowtide_core::capture::{Progress, SavedTable};
-use rowtide_core::{Duty, Result, Tick, Version};
+use rowtide_core::{Result, Tick, ToSave, Version};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -55,10 +55,10 @@ impl<'a> Checkpointer<'a> {
     }
 
     pub fn run(mut self) -> Result<()> {
-        while let Some(duty) = self.dispatcher.next_duty() {
-            let number = match duty {
-                Duty::Tick(tick) => self.save_tick(tick).map(|()| None)?,
-                Duty::Checkpoint(checkpoint) => {
+        while let Some(to_save) = self.dispatcher.next_to_save() {
+            let number = match to_save {
+                ToSave::Tick(tick) => self.save_tick(tick).map(|()| None)?,
+                ToSave::Checkpoint(checkpoint) => {
                     let number = checkpoint.number;
                     self.save_checkpoint(checkpoint).map(|()| number)?
                 }

@@ -5,7 +5,7 @@ use crate::api::{Checkpoint, Control, Dispatcher, SavedState, Sink, Status, Writ
 use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
-use rowtide_core::{Batch, Duty, Error, Fault, Result, Step, Ticket, Window};
+use rowtide_core::{Batch, Error, Fault, Result, Step, Ticket, ToSave, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,8 @@ impl ThreadedDispatcher {
         workplace: Workplace<'_>,
         source: impl FnOnce(&dyn Dispatcher) -> Result<()>,
     ) -> Result<()> {
-        let (dispatcher, transformer) = (&Self::default(), &Transformer::new(workplace.transforms));
+        let dispatcher = &Self::default();
+        let transformer = &Transformer::new(workplace.transforms);
         std::thread::scope(|threads| {
             for writer in sink.writers {
                 threads.spawn(move || dispatcher.fail_on(dispatcher.write(writer, transformer, workplace)));
@@ -67,8 +68,8 @@ impl ThreadedDispatcher {
         })
     }
 
-    pub(super) fn next_duty(&self) -> Option<Duty<Checkpoint>> {
-        self.next(Window::take_duty)
+    pub(super) fn next_to_save(&self) -> Option<ToSave<Checkpoint>> {
+        self.next(Window::take_to_save)
     }
 
     pub(super) fn saved(&self, number: Option<u64>) {
@@ -156,7 +157,8 @@ impl ThreadedDispatcher {
 
     /// Tries again in place, so that the source need not send anything twice.
     pub(super) fn persist<T>(&self, workplace: Workplace<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let (Workplace { control, status, .. }, mut failures) = (workplace, 0);
+        let Workplace { control, status, .. } = workplace;
+        let mut failures = 0;
         status.during_write(|| {
             loop {
                 let is_over =

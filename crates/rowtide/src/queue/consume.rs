@@ -131,7 +131,8 @@ impl Stream {
     }
 
     fn consume(&mut self, context: &RunContext<'_>) -> Result<()> {
-        let (mut review, mut last_delivery) = (Every::new(REVIEW_INTERVAL), Instant::now());
+        let mut review = Every::new(REVIEW_INTERVAL);
+        let mut last_delivery = Instant::now();
         while !context.control.is_interrupted() {
             self.wait_for_room(context)?;
             if self.gather(context)? {
@@ -178,7 +179,8 @@ impl Stream {
         else {
             return Ok(false);
         };
-        let (started, mut next) = (Instant::now(), Some(first));
+        let started = Instant::now();
+        let mut next = Some(first);
         while let Some(delivery) = next {
             self.take(context, delivery)?;
             next = if self.batch.is_full() || started.elapsed() > MAX_BATCH_AGE {

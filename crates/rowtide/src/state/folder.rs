@@ -147,7 +147,8 @@ impl StateBackend for Folder {
     }
 
     fn post(&mut self, request: &Request) -> Result<()> {
-        let (inbox, name) = (self.0.join(INBOX), format!("{:016x}.json", fastrand::u64(..)));
+        let inbox = self.0.join(INBOX);
+        let name = format!("{:016x}.json", fastrand::u64(..));
         let posted =
             fs::create_dir_all(&inbox).and_then(|()| replace(&inbox.join(name), &envelope::seal(request), true));
         posted.map_err(|error| self.unusable(error))
@@ -165,7 +166,8 @@ impl StateBackend for Folder {
 
 impl StateLease for Held {
     fn save(&mut self, document: &SavedState) -> Result<()> {
-        let (folder, text) = (&self.folder, envelope::seal(document));
+        let folder = &self.folder;
+        let text = envelope::seal(document);
         if folder.head().map_err(|error| folder.unusable(error))? != self.head {
             let cause = format!("the state in {} was changed or removed while in use", folder.0.display());
             return Err(Error::stop(cause).fix("start the sync again"));

@@ -22,7 +22,8 @@ impl RejectedRows {
         let Some(dead_letter) = &self.0 else {
             return Err(why.fix("add --dead-letter URL, with a file or a queue, to move such rows there"));
         };
-        let (mut batch, mut line) = (Batch { origins: vec![Origin::default()], ..Batch::default() }, Vec::new());
+        let mut batch = Batch { origins: vec![Origin::default()], ..Batch::default() };
+        let mut line = Vec::new();
         let row = Span::append(&mut batch.bytes, row);
         batch.push(schema, version, Op::Read, None, Some(row));
         Encoder::default().encode(&batch, &mut line).map_err(|error| Error::stop(error.to_string()))?;

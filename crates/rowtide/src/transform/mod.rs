@@ -32,7 +32,8 @@ impl<'a> Transformer<'a> {
     }
 
     fn table_transform(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
-        let (name, mut table_transforms) = (self.transforms.name_of(&schema.name), lock(&self.table_transforms));
+        let name = self.transforms.name_of(&schema.name);
+        let mut table_transforms = lock(&self.table_transforms);
         match table_transforms.get(&name) {
             Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
             Some((known, table_transform)) if Arc::ptr_eq(known, schema) => Ok(table_transform.clone()),

@@ -36,7 +36,8 @@ impl ColumnRule {
             Error::setup(format!("--{flag} {text} names no table and column"))
                 .fix("write it as TABLE.COLUMN, or *.COLUMN")
         })?;
-        let (text, is_literal) = (format!("--{flag} {}", text.trim()), !named.contains(['*', '?']));
+        let text = format!("--{flag} {}", text.trim());
+        let is_literal = !named.contains(['*', '?']);
         Ok(Self { text, table: Pattern::new(table), column: WildMatch::new(column), is_literal, action })
     }
 

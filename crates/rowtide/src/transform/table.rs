@@ -74,7 +74,8 @@ fn check_literal_rules(transforms: &Transforms, source: &Schema) -> Result<()> {
 impl TableTransform {
     /// Fails if a rule would hide part of the key, has lost its column, or gives two columns one name.
     pub fn new(transforms: &Transforms, source: &Schema) -> Result<Self> {
-        let (table, mut treatments) = (&source.name, Vec::new());
+        let table = &source.name;
+        let mut treatments = Vec::new();
         let mut schema = Schema { name: transforms.name_of(table), columns: Vec::new(), ..source.clone() };
         let mut places = Vec::new();
         for (place, column) in source.columns.iter().enumerate() {

@@ -22,7 +22,8 @@ impl Example {
 
     fn change(&mut self, position: usize, key: i64, before: Option<i64>, after: i64) {
         let mut image = |value: i64| Span::append(self.capture.images(), &self.table.pack(key, &[value]));
-        let (before, after) = (before.map(&mut image), Some(image(after)));
+        let before = before.map(&mut image);
+        let after = Some(image(after));
         self.capture.change(self.capture.ids()[0], before, after, true);
         self.capture.advance(offset(position)).unwrap();
     }

@@ -6,7 +6,7 @@ use rowtide::api::{Checkpoint, Control, Dispatcher, Inbox, Position, Request, Ru
 use rowtide::api::{SourceSetup, Status};
 use rowtide::capture::{self, ChangeLog, Events, Opening, SnapshotSource, Start};
 use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, LogOffset, Progress, TargetStatus};
-use rowtide_core::{Duty, Error, Origin, Result, Schema, Span, Step, Window};
+use rowtide_core::{Error, Origin, Result, Schema, Span, Step, ToSave, Window};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -51,7 +51,7 @@ pub struct Reading {
 pub struct Threads {
     pub window: Window<Checkpoint>,
     /// What is being saved.
-    pub duty: Option<Duty<Checkpoint>>,
+    pub to_save: Option<ToSave<Checkpoint>>,
     pub readings: Vec<Reading>,
     pub answers: Vec<Answer>,
 }

@@ -66,7 +66,8 @@ pub fn key_number(key: &Key) -> i64 {
 impl Table {
     /// Text keys sort by their number here, and so not by their bytes.
     pub fn pack(&self, key: i64, values: &[i64]) -> Vec<u8> {
-        let (mut row, digits) = (Vec::new(), key.to_string().into_bytes());
+        let mut row = Vec::new();
+        let digits = key.to_string().into_bytes();
         row.push_cell(if self.schema.columns[0].kind.collation().is_some() {
             Cell::Text(&digits)
         } else {
@@ -132,7 +133,8 @@ impl Source {
 
     /// Commits one transaction. Unless `wild`, it only writes rows, and unless `partial`, whole ones.
     pub fn write(&mut self, random: &mut fastrand::Rng, time: u64, wild: bool, partial: bool) {
-        let (mut table, stamp) = (self.latest().clone(), self.log.len() as i64 + 1);
+        let mut table = self.latest().clone();
+        let stamp = self.log.len() as i64 + 1;
         let mut key = || Some(random.i64(0..KEYS)).filter(|key| *key != STEADY_KEY).unwrap_or(0);
         let keys = [key(), key(), key()];
         let event = match random.u8(..if wild {

@@ -1,7 +1,7 @@
 //! A store with no transactions, and writers that stop before each of its steps.
 
 use corosensei::{Coroutine, Yielder};
-use rowtide_core::guard::{Feed, Folded, Guard, Heritage, Meta, MetaKey, Migration, Store, Written};
+use rowtide_core::guard::{ColumnSource, Feed, Folded, Guard, Meta, MetaKey, Migration, Store, Written};
 use rowtide_core::{Batch, Cell, Key, KeyPart, Result, Row, RowWriter, Version};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -40,11 +40,11 @@ impl Store for Interleaved<'_> {
             let migration = Migration::between(&held.schema, &raised.schema);
             for row in memory.rows.values_mut().filter_map(|(_, row)| row.as_mut()) {
                 let old = std::mem::take(row);
-                for (column, heritage) in &migration.columns {
-                    row.push_cell(match heritage {
-                        Heritage::Added => column.fill_cell(),
-                        Heritage::Kept { from, .. } => Row(&old).cell(held.schema.position(&from.name).unwrap()),
-                        Heritage::Replaced { .. } => Cell::Null,
+                for (column, column_source) in &migration.columns {
+                    row.push_cell(match column_source {
+                        ColumnSource::Added => column.fill_cell(),
+                        ColumnSource::Kept { from, .. } => Row(&old).cell(held.schema.position(&from.name).unwrap()),
+                        ColumnSource::Replaced { .. } => Cell::Null,
                     });
                 }
             }
@@ -87,7 +87,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(memory: &Rc<RefCell<Memory>>) -> Self {
-        let (memory, desk) = (memory.clone(), Rc::new(RefCell::new(Desk::default())));
+        let memory = memory.clone();
+        let desk = Rc::new(RefCell::new(Desk::default()));
         let shared = desk.clone();
         let guard = Coroutine::new(move |yielder, ()| {
             let mut guard = Guard::new(Interleaved { memory, yielder }, Feed::Messages);

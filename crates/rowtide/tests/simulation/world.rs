@@ -6,7 +6,7 @@ use crate::store::{Memory, Writer};
 use rowtide::api::{Checkpoint, Completeness, SavedState};
 use rowtide_core::capture::{Answer, TargetStatus};
 use rowtide_core::message::{Decoder, Encoder};
-use rowtide_core::{Batch, Duty, Fault, Key, Op, Schema, Span, Ticket, Version, Window};
+use rowtide_core::{Batch, Fault, Key, Op, Schema, Span, Ticket, ToSave, Version, Window};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -226,21 +226,21 @@ impl World {
     }
 
     fn save(&mut self, threads: &RefCell<Threads>) -> Outcome {
-        let Threads { window, duty, .. } = &mut *threads.borrow_mut();
+        let Threads { window, to_save, .. } = &mut *threads.borrow_mut();
         let now = &mut self.around.borrow_mut().now;
         let last = self.states.last().unwrap();
-        let state = match duty.take() {
+        let state = match to_save.take() {
             None => {
-                *duty = window.take_duty();
+                *to_save = window.take_to_save();
                 return Ok(());
             }
-            Some(Duty::Tick(tick)) if tick.not_before.is_some_and(|second| *now < second) => {
-                *duty = Some(Duty::Tick(tick));
+            Some(ToSave::Tick(tick)) if tick.not_before.is_some_and(|second| *now < second) => {
+                *to_save = Some(ToSave::Tick(tick));
                 *now += u32::from(self.random.u8(..4) == 0);
                 return Ok(());
             }
-            Some(Duty::Tick(tick)) => SavedState { tick: tick.seconds, ..last.clone() },
-            Some(Duty::Checkpoint(checkpoint)) => {
+            Some(ToSave::Tick(tick)) => SavedState { tick: tick.seconds, ..last.clone() },
+            Some(ToSave::Checkpoint(checkpoint)) => {
                 self.completeness = checkpoint.completeness;
                 SavedState { tick: last.tick, offset: Some(checkpoint.offset), ..SavedState::default() }
             }
@@ -273,9 +273,8 @@ impl World {
                 if !self.versions.insert(change.version) {
                     return Err(format!("the version {} was sent twice", change.version));
                 }
-                let (schema, image) = (&batch.schemas[change.schema], |span: Option<Span>| {
-                    span.map(|span| span.row(&batch.bytes).0.to_vec())
-                });
+                let schema = &batch.schemas[change.schema];
+                let image = |span: Option<Span>| span.map(|span| span.row(&batch.bytes).0.to_vec());
                 let is_exact = !self.climate.crashes
                     && !self.climate.wild
                     && !self.climate.partial
@@ -311,11 +310,13 @@ impl World {
     }
 
     fn take_work(&mut self, place: usize, window: Option<&mut Window<Checkpoint>>) -> Outcome {
-        let (mut lines, mut ticket) = (Vec::new(), None);
+        let mut lines = Vec::new();
+        let mut ticket = None;
         if let Some((taken, batches)) =
             window.filter(|_| !self.climate.queued).and_then(|window| window.take_batches(200))
         {
-            (lines, ticket) = (self.lines_of(&batches)?, Some(taken));
+            lines = self.lines_of(&batches)?;
+            ticket = Some(taken);
         }
         for _ in 0..self.random.usize(1..5).min(self.queue.len()) {
             let place = self.random.usize(..self.queue.len());
@@ -325,7 +326,8 @@ impl World {
                 self.queue.swap_remove(place)
             });
         }
-        let (mut batch, mut decoder) = (Batch::default(), Decoder::default());
+        let mut batch = Batch::default();
+        let mut decoder = Decoder::default();
         lines.iter().try_for_each(|line| decoder.decode(line, &mut batch, |_| true)).map_err(|error| error.cause)?;
         if !lines.is_empty() {
             self.writers[place].0.begin(vec![batch]);

@@ -87,12 +87,14 @@ pub fn timestamp(time_ms: u64) -> String {
 }
 
 fn print(level: Level, text: &str, with_time: bool) {
-    let (text, time) = (without_passwords(text), now_ms());
+    let text = without_passwords(text);
+    let time = now_ms();
     let name = if level == Level::Warn { "warning".into() } else { level.as_str().to_lowercase() };
     let line = match LOGS_JSON.load(Relaxed) {
         true => serde_json::json!({"time": time_as("%FT%T%.3fZ", time), "level": name, "message": text}).to_string(),
         false => {
-            let (time, name) = (with_time.then(|| timestamp(time) + " "), (level <= Level::Warn).then(|| name + ": "));
+            let time = with_time.then(|| timestamp(time) + " ");
+            let name = (level <= Level::Warn).then(|| name + ": ");
             time.unwrap_or_default() + &name.unwrap_or_default() + &printable(&text)
         }
     };

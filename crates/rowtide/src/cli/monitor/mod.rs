@@ -32,7 +32,9 @@ pub fn start(address: &str, status: &Arc<Status>, transforms: &Transforms) -> Re
     let is_private = server.server_addr().to_ip().is_some_and(|bound| bound.ip().is_loopback());
     log::info!("the live page is at http://{}/", server.server_addr());
     for _ in 0..THREADS {
-        let (server, status, transforms) = (server.clone(), status.clone(), transforms.clone());
+        let server = server.clone();
+        let status = status.clone();
+        let transforms = transforms.clone();
         std::thread::spawn(move || {
             for request in server.incoming_requests() {
                 let (code, kind, body) = match () {
@@ -80,7 +82,8 @@ fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static
             format!("{}\n", report.phase.name()),
         ),
         "/status.json" => {
-            let (mut json, mut written) = (json!(report), status.tables());
+            let mut json = json!(report);
+            let mut written = status.tables();
             let copies = report.copies.iter().map(|copy| (transforms.name_of(&copy.name), Some(copy)));
             let copies: Vec<_> = copies.map(|(name, copy)| (written.remove(&name).unwrap_or(0), name, copy)).collect();
             let mut tables: Vec<_> =

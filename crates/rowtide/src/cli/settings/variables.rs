@@ -4,10 +4,12 @@ use rowtide_core::{Error, Result};
 
 /// Puts each variable's value in the place of its `${NAME}`. `$${` stands for `${`.
 pub fn expand(text: &str) -> Result<String> {
-    let (mut out, mut rest) = (String::new(), text);
+    let mut out = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
-            (out, rest) = (out + before + "${", after);
+            out = out + before + "${";
+            rest = after;
             continue;
         }
         out += before;

@@ -52,7 +52,8 @@ impl Changes<'_, '_> {
                     })
                     .transpose()
             };
-            let (before, after) = (image(&row.before)?, image(&row.after)?);
+            let before = image(&row.before)?;
+            let after = image(&row.after)?;
             self.events.capture.change(id, before, after, true);
         }
         Ok(())
@@ -60,7 +61,8 @@ impl Changes<'_, '_> {
 
     /// Each row names its columns and their types, and that has the last word on the table's schema.
     fn bind(&mut self, name: &TableName, columns: &[Column]) -> Result<TableId> {
-        let (id, given) = (self.events.capture.track(name), values::schema_of(name, columns)?);
+        let id = self.events.capture.track(name);
+        let given = values::schema_of(name, columns)?;
         match self.events.capture.schema(id) {
             Some(known) if known.same_shape(&given) => {}
             // Taking that for a dropped column would drop it in the target.

@@ -246,7 +246,8 @@ impl Client {
 
     /// The next packet's body, unless it is a refusal.
     fn receive(&mut self) -> Result<Vec<u8>> {
-        let (mut length, mut bytes) = ([0; 4], Vec::new());
+        let mut length = [0; 4];
+        let mut bytes = Vec::new();
         self.tcp.read_exact(&mut length).map_err(dropped)?;
         let length = u64::from(u32::from_be_bytes(length));
         if length > MAX_PACKET_BYTES

@@ -57,7 +57,8 @@ pub(super) fn push_row(out: &mut Vec<u8>, values: &[protocol::Column], schema: &
 
 /// Gives the fraction exactly `digits` digits.
 fn with_fraction(text: &str, digits: u8) -> String {
-    let ((whole, fraction), digits) = (text.split_once('.').unwrap_or((text, "")), usize::from(digits));
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = usize::from(digits);
     format!("{whole}{}{fraction:0<digits$.digits$}", if digits > 0 { "." } else { "" })
 }
 

@@ -14,7 +14,8 @@ pub(super) fn bucket(number: u32) -> String {
 
 /// `salt` is the number of buckets, or zero.
 pub(super) fn row_key(key: &Key, salt: u16) -> Vec<u8> {
-    let (mut plain, is_single) = (Vec::with_capacity(key.0.len()), key.cells().count() == 1);
+    let mut plain = Vec::with_capacity(key.0.len());
+    let is_single = key.cells().count() == 1;
     for (place, cell) in key.cells().enumerate() {
         plain.extend(&b"|"[..place.min(1)]);
         for byte in cell.identity() {

@@ -68,7 +68,8 @@ fn table_of(table: &TableName) -> String {
 
 impl HBase {
     fn new(url: &HBaseUrl, options: &TargetOptions, rejects: RejectedRows) -> Self {
-        let (adopts, version_cell) = (options.adopt, options.version_column.clone());
+        let adopts = options.adopt;
+        let version_cell = options.version_column.clone();
         Self { gateway: Gateway::new(url.hosts.clone()), url: url.clone(), adopts, version_cell, rejects }
     }
 
@@ -84,7 +85,8 @@ impl HBase {
     }
 
     fn first_physical_layout(&mut self, schema: &Schema) -> Result<PhysicalLayout> {
-        let (table, HBaseUrl { family, salt, .. }) = (table_of(&schema.name), self.url.clone());
+        let table = table_of(&schema.name);
+        let HBaseUrl { family, salt, .. } = self.url.clone();
         if table == RECORDS_TABLE {
             return Err(reserved(&schema.name, RECORDS_TABLE));
         }

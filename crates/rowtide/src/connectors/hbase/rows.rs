@@ -9,7 +9,7 @@ use super::{HBase, PhysicalLayout};
 use crate::store::cas::{Layout, TableMetadata};
 use crate::store::cells::cell_of;
 use crate::store::names::OWN_PREFIX;
-use rowtide_core::guard::{Entry, Heritage, Migration};
+use rowtide_core::guard::{ColumnSource, Entry, Migration};
 use rowtide_core::{Cell, Column, Error, Fault, Result, Row, RowWriter, Schema, Version};
 use std::borrow::Cow;
 
@@ -24,9 +24,9 @@ impl PhysicalLayout {
 
     pub(super) fn lift_for(&mut self, old: &Schema, new: &Schema) {
         let migration = Migration::between(old, new);
-        let changed = migration.columns.iter().filter_map(|(column, heritage)| match heritage {
-            Heritage::Kept { from, gain } if from.name == column.name && gain.is_empty() => None,
-            heritage => heritage.earlier(),
+        let changed = migration.columns.iter().filter_map(|(column, column_source)| match column_source {
+            ColumnSource::Kept { from, gain } if from.name == column.name && gain.is_empty() => None,
+            column_source => column_source.earlier(),
         });
         for column in changed.chain(migration.dropped.iter().copied()).filter(|_| old.generation == new.generation) {
             *self.lifts.entry(column.name.clone()).or_default() += 1;
@@ -119,9 +119,11 @@ impl HBase {
     }
 
     fn put_some(&mut self, layout: &Layout<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<()> {
-        let (table, physical) = (super::table_of(&layout.schema.name), &layout.physical);
+        let table = super::table_of(&layout.schema.name);
+        let physical = &layout.physical;
         let keys: Vec<_> = entries.iter().map(|entry| row_key(&entry.key, physical.salt)).collect();
-        let (mut mutations, mut upgraded) = (Mutations::new(&physical.family), Vec::new());
+        let mut mutations = Mutations::new(&physical.family);
+        let mut upgraded = Vec::new();
         for (key, Entry { version, row, clears, .. }) in keys.iter().zip(entries) {
             match row {
                 None => physical.bury(key, *version, &mut mutations),
@@ -153,8 +155,9 @@ impl HBase {
     }
 
     pub(super) fn rewrite_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
-        let (table, layout, physical) =
-            (super::table_of(metadata.name()), &metadata.current, &metadata.current.physical);
+        let table = super::table_of(metadata.name());
+        let layout = &metadata.current;
+        let physical = &metadata.current.physical;
         let oldest = metadata.floor.max(layout.schema.generation);
         self.scan(&table, Wanted { family: &physical.family, ..Wanted::default() }, |hbase, page| {
             let version =
@@ -179,7 +182,9 @@ impl HBase {
     }
 
     pub(super) fn remove_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
-        let (table, floor, physical) = (super::table_of(metadata.name()), metadata.floor, &metadata.current.physical);
+        let table = super::table_of(metadata.name());
+        let floor = metadata.floor;
+        let physical = &metadata.current.physical;
         let wanted = Wanted { family: &physical.family, without_values: true, ..Wanted::default() };
         let below = Some(floor.0 + physical.lifts.values().max().unwrap_or(&0));
         self.scan(&table, Wanted { below, ..wanted }, |hbase, page| {

@@ -120,7 +120,9 @@ impl TableDescriptor {
 
     /// Why the guard could not hold in the family of this name.
     pub fn problems(&self, name: &str) -> Vec<Error> {
-        let (descriptor, table, mut problems) = (&self.0, self.0.field(1).field(2).text(), Vec::new());
+        let descriptor = &self.0;
+        let table = self.0.field(1).field(2).text();
+        let mut problems = Vec::new();
         let family = descriptor.field(2).items().iter().find(|family| family.field(1).bytes() == name.as_bytes());
         let setting = |key: &str| {
             family
@@ -254,7 +256,8 @@ impl HBase {
         wanted: Wanted<'_>,
         mut each: impl FnMut(&mut Self, &[Found<'_>]) -> Result<()>,
     ) -> Result<()> {
-        let (mut start, mut size) = (Vec::new(), PageSize::default());
+        let mut start = Vec::new();
+        let mut size = PageSize::default();
         loop {
             let times = wanted
                 .below

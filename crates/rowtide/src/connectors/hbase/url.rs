@@ -28,7 +28,8 @@ impl HBaseUrl {
     fn new(rest: &str) -> Result<Self> {
         let mut url = Url::parse(rest, 9090)?;
         let named = url.take("namespace").or(Some(url.path.clone()).filter(|path| !path.is_empty()));
-        let (namespace, family) = (named.unwrap_or("default".into()), url.take("family").unwrap_or("d".into()));
+        let namespace = named.unwrap_or("default".into());
+        let family = url.take("family").unwrap_or("d".into());
         let salt = url.take_count("salt")?.unwrap_or(0);
         url.finish()?;
         let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));

@@ -72,7 +72,8 @@ impl Admin {
 
     /// Creates the topic if it is missing.
     pub fn topic(&self, name: &str) -> Result<Topic> {
-        let (options, started) = (AdminOptions::new().request_timeout(Some(TIMEOUT)), Instant::now());
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let started = Instant::now();
         let created = self.partitions_of(name)? == 0 && self.create(name, &options)?;
         let partitions = loop {
             match self.partitions_of(name)? {

@@ -33,7 +33,8 @@ impl ClientContext for ClientErrors {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let (code, mut last) = (error.rdkafka_error_code().unwrap_or(Code::Unknown), lock(&self.0));
+        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        let mut last = lock(&self.0);
         if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > TIMEOUT) {
             log::warn!("Kafka: {reason}");
             *last = Some((Instant::now(), code, reason.to_owned()));
@@ -82,7 +83,8 @@ pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
     context: C,
 ) -> Result<T> {
     let mut config = ClientConfig::new();
-    let (tls, path) = (&url.tls, |path: &std::path::Path| path.display().to_string());
+    let tls = &url.tls;
+    let path = |path: &std::path::Path| path.display().to_string();
     let protocol = format!(
         "{}{}",
         if url.user.is_some() { "sasl_" } else { "" },

@@ -78,7 +78,8 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         Admin::new(url, &client_errors)?.topic(&url.name)?;
     }
     client.context().learn_ids(&client, &topics.iter().map(|(name, _)| *name).collect::<Vec<_>>()).map_err(explain)?;
-    let (mut ends, mut past_gaps) = (BTreeMap::new(), BTreeMap::new());
+    let mut ends = BTreeMap::new();
+    let mut past_gaps = BTreeMap::new();
     for (topic, partition) in
         topics.into_iter().flat_map(|(topic, count)| (0..count as i32).map(move |partition| (topic, partition)))
     {
@@ -140,7 +141,8 @@ impl KafkaConsumer {
 
     /// A commit that fails is made good by the next, or else messages come twice.
     fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
-        let (assignment, mut list) = (self.client.assignment()?, TopicPartitionList::new());
+        let assignment = self.client.assignment()?;
+        let mut list = TopicPartitionList::new();
         let assigned: HashSet<Partition> =
             assignment.elements().iter().map(|ours| (ours.topic().to_owned(), ours.partition())).collect();
         self.applied.retain(|lane, _| assigned.contains(&self.lanes[*lane]));
@@ -192,7 +194,8 @@ impl Consumer for KafkaConsumer {
                     .map_or(Ok(None), Err);
             }
         };
-        let (topic, partition) = (message.topic(), message.partition());
+        let topic = message.topic();
+        let partition = message.partition();
         let lane = self.lane_numbers.get(topic).and_then(|lanes| lanes.get(&partition)).copied().unwrap_or_else(|| {
             self.lane_numbers.entry(topic.to_owned()).or_default().insert(partition, self.lanes.len());
             self.lanes.push((topic.to_owned(), partition));
@@ -200,8 +203,8 @@ impl Consumer for KafkaConsumer {
         });
         let after =
             message.headers().and_then(|headers| headers.iter().find(|header| header.key == AFTER_HEADER)?.value);
-        let (tag, after) =
-            (Tag { lane, id: message.offset() as u128 }, after.map(|text| String::from_utf8_lossy(text).into_owned()));
+        let tag = Tag { lane, id: message.offset() as u128 };
+        let after = after.map(|text| String::from_utf8_lossy(text).into_owned());
         Ok(Some(Delivery { tag, body: message.payload().unwrap_or_default().to_vec(), after }))
     }
 

@@ -61,11 +61,14 @@ impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, label: usize) {
-        let (mut deliveries, topic, round) = (lock(&self.deliveries), label / 2, label % 2);
+        let mut deliveries = lock(&self.deliveries);
+        let topic = label / 2;
+        let round = label % 2;
         match result {
             Err((error, _)) => deliveries.failure = deliveries.failure.take().or(Some(error.clone())),
             Ok(message) => {
-                let (ends, partition) = (&mut deliveries.ends[topic], message.partition().max(0) as usize);
+                let ends = &mut deliveries.ends[topic];
+                let partition = message.partition().max(0) as usize;
                 ends.resize(ends.len().max(partition + 1), 0);
                 ends[partition] = ends[partition].max(message.offset() + 1);
             }
@@ -96,7 +99,8 @@ pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Pr
     let client_errors = ClientErrors::default();
     let context =
         Context { client_errors: client_errors.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
-    let (client, admin) = (client(url, &TUNING, &SAFETY, context)?, Admin::new(url, &client_errors)?);
+    let client = client(url, &TUNING, &SAFETY, context)?;
+    let admin = Admin::new(url, &client_errors)?;
     let all = admin.client.inner().fetch_metadata(None, TIMEOUT).map_err(|error| client_errors.explain(error))?;
     let known: HashSet<_> =
         all.topics().iter().map(|topic| topic.name().to_owned()).filter(|name| url.names_topic(name)).collect();
@@ -182,7 +186,8 @@ impl KafkaProducer {
 impl Producer for KafkaProducer {
     fn send(&mut self, record: &Record<'_>) -> Result<()> {
         let number = self.topic_for(record)?;
-        let ((name, topic), context) = (&self.topics[number], self.client.context());
+        let (name, topic) = &self.topics[number];
+        let context = self.client.context();
         if let Some(limit) = topic
             .max_bytes
             .filter(|limit| record.key.len() + record.value.map_or(0, <[u8]>::len) + FRAMING_BYTES > *limit)
@@ -190,7 +195,8 @@ impl Producer for KafkaProducer {
             return Err(too_large(format!("the topic {name} takes at most {limit}"), RAISE_LIMIT));
         }
         let mut message = BaseRecord::<[u8], [u8], usize>::with_opaque_to(name, number * 2 + self.round);
-        (message.key, message.payload) = (Some(record.key).filter(|key| !key.is_empty()), record.value);
+        message.key = Some(record.key).filter(|key| !key.is_empty());
+        message.payload = record.value;
         match self.partition_by {
             PartitionBy::Table => message.partition = Some(partition_of(record.table, topic.partitions)),
             PartitionBy::None if record.value.is_none() => return Ok(()),

@@ -72,7 +72,8 @@ fn describe<C: ClientContext>(
     let mut ids = TopicIds::new();
     // SAFETY: the only event on that queue is the request's result. It owns all that is read here, and goes last.
     let code = unsafe {
-        let (code, mut count) = (Code::from(native::rd_kafka_event_error(event)), 0);
+        let code = Code::from(native::rd_kafka_event_error(event));
+        let mut count = 0;
         let result = native::rd_kafka_event_DescribeTopics_result(event);
         let descriptions = native::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
         for topic in (0..count).map(|place| *descriptions.add(place)) {

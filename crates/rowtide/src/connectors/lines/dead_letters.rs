@@ -31,7 +31,8 @@ impl DeadLetters for DeadLetterFile {
 
 /// A full disk or a kill may have left half a line, which would spoil the next.
 fn append_line(mut file: &File, message: &[u8]) -> io::Result<()> {
-    let (metadata, mut last) = (file.metadata()?, *b"\n");
+    let metadata = file.metadata()?;
+    let mut last = *b"\n";
     if metadata.is_file() && metadata.len() > 0 {
         file.read_exact_at(&mut last, metadata.len() - 1)?;
     }

@@ -53,7 +53,8 @@ impl<R: Read> Parser<R> {
     /// line without its line break is still being written.
     pub fn batch(&mut self, is_final: bool) -> Result<Option<Batch>> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let (mut batch, first_line) = (Batch::default(), self.lines);
+        let mut batch = Batch::default();
+        let first_line = self.lines;
         while !batch.is_full() && (self.lines == first_line || !self.input.buffer().is_empty()) {
             match self.read_line(is_final).and_then(|found| found.then(|| self.decode(&mut batch)).transpose()) {
                 Ok(Some(())) => {}

@@ -96,7 +96,8 @@ impl FileReader {
             log::info!(
                 "the target, or the choice or shaping of tables, is not as it was, so {name} is read again from its first line"
             );
-            (self.saved.read, self.saved.lines) = (TargetCheckpoint::default(), 0);
+            self.saved.read = TargetCheckpoint::default();
+            self.saved.lines = 0;
         }
         Ok(())
     }
@@ -141,7 +142,8 @@ impl FileReader {
         let read = fingerprint_at(&self.file, parser.bytes).map_err(|_| self.replaced())?;
         // Again, since whoever truncates the file takes no lock.
         self.check_same()?;
-        (self.saved.read, self.saved.lines) = (read, parser.lines);
+        self.saved.read = read;
+        self.saved.lines = parser.lines;
         Ok(Some(batch))
     }
 

@@ -95,7 +95,9 @@ impl Appender {
     fn scan(&mut self, start: u64, status: &mut TargetStatus) -> io::Result<()> {
         self.file.seek(SeekFrom::Start(start))?;
         let mut reader = BufReader::with_capacity(SCAN_BYTES, (&self.file).take(self.length - start));
-        let (mut line, mut schemas, mut decoder) = (Vec::new(), Batch::default(), Decoder::default());
+        let mut line = Vec::new();
+        let mut schemas = Batch::default();
+        let mut decoder = Decoder::default();
         while (&mut reader).take(16 * SCAN_BYTES as u64).read_until(b'\n', &mut line)? > 0 {
             if let Some((version, is_schema)) = message::peek(&line) {
                 status.highest = status.highest.max(version);

@@ -226,7 +226,9 @@ impl StateBackend for Database {
             self.create()?;
         }
         self.holder = sql::string(&new_id());
-        let (name, holder, asked) = (&self.name, &self.holder, Instant::now());
+        let name = &self.name;
+        let holder = &self.holder;
+        let asked = Instant::now();
         let won = self.query(&format!(
             "UPDATE _rowtide_leases SET term = term + 1, holder = {holder}, expires = {} \
              WHERE name = {name} AND (expires IS NULL OR expires < UTC_TIMESTAMP(6)); \
@@ -240,7 +242,8 @@ impl StateBackend for Database {
         }
         control.allow_writes_until(asked + LEASE);
         // A connection that has gone silent is replaced while the lease still lasts.
-        let (mut lease, control) = (self.twin(LEASE / 2), control.clone());
+        let mut lease = self.twin(LEASE / 2);
+        let control = control.clone();
         let _renewer = Periodic::start(RENEWAL, move |is_last| match is_last {
             false => lease.renew(&control),
             true => drop(lease.update("_rowtide_leases", "expires = NULL")),

@@ -42,7 +42,8 @@ pub(super) fn open(url: &NsqUrl, channel: &str, creates: bool) -> Result<Option<
         return Ok(None);
     }
     let wires = url.hosts.iter().map(|host| subscribe(url, host, channel)).collect::<Result<_>>()?;
-    let (url, channel) = (url.clone(), channel.to_owned());
+    let url = url.clone();
+    let channel = channel.to_owned();
     let mut consumer = NsqConsumer {
         url,
         channel,
@@ -120,8 +121,8 @@ impl Consumer for NsqConsumer {
             self.empty_since = newest.map(|_| Instant::now());
         }
         // Held sweeps count as in flight. If they took all the room, the queue would never run empty.
-        let (room, mut returned) =
-            (self.wires.iter().map(|(_, most)| *most as usize / 2).min().unwrap_or(0), Vec::new());
+        let room = self.wires.iter().map(|(_, most)| *most as usize / 2).min().unwrap_or(0);
+        let mut returned = Vec::new();
         let verdict = |(place, sweep): (usize, &&HeldSweep)| {
             if others_hold_nothing || overdue.is_some_and(|since| sweep.since < since) {
                 Verdict::Apply

@@ -42,7 +42,8 @@ impl LossDetector for NsqLossDetector {
         let Self(url) = self;
         // Publishing makes a deleted topic anew, and that counts from zero.
         let published = statistics(url, None)?.iter().filter_map(|topic| topic["message_count"].as_u64()).sum();
-        let (incarnation, earlier) = (incarnation(url)?, checkpoint.topics.get(&url.name));
+        let incarnation = incarnation(url)?;
+        let earlier = checkpoint.topics.get(&url.name);
         if earlier.is_some() && checkpoint.checksum != incarnation {
             return Err(Error::lost("the broker has restarted, and may have lost messages that it had confirmed"));
         }

@@ -47,7 +47,8 @@ impl NsqProducer {
         if self.bundled == 0 {
             return Ok(());
         }
-        let (count, bundle) = (std::mem::take(&mut self.bundled), std::mem::take(&mut self.bundle));
+        let count = std::mem::take(&mut self.bundled);
+        let bundle = std::mem::take(&mut self.bundle);
         self.wire.command(&format!("MPUB {}", self.topic), &[&count.to_be_bytes(), &bundle]);
         self.awaited += 1;
         self.topic_count.known = 1;

@@ -36,7 +36,8 @@ fn dropped(error: io::Error) -> Error {
 impl Wire {
     /// Also returns what the server says of its settings.
     pub fn open(url: &NsqUrl, host: &Host, mut wishes: Value) -> Result<(Self, Value)> {
-        let (tcp, wants_tls) = (rowtide_net::connect(host)?, url.tls.mode > SslMode::Disabled);
+        let tcp = rowtide_net::connect(host)?;
+        let wants_tls = url.tls.mode > SslMode::Disabled;
         let mut wire = Self {
             tcp,
             tls: None,
@@ -45,8 +46,9 @@ impl Wire {
             outgoing: b"  V2".to_vec(),
             last_heard: Instant::now(),
         };
-        (wishes["feature_negotiation"], wishes["tls_v1"], wishes["user_agent"]) =
-            (json!(true), json!(wants_tls), json!("rowtide"));
+        wishes["feature_negotiation"] = json!(true);
+        wishes["tls_v1"] = json!(wants_tls);
+        wishes["user_agent"] = json!("rowtide");
         wire.command("IDENTIFY", &[wishes.to_string().as_bytes()]);
         let settings: Value = serde_json::from_slice(&wire.response()?).unwrap_or_default();
         if wants_tls {

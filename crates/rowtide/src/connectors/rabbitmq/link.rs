@@ -64,10 +64,12 @@ fn connect(url: &RabbitUrl, host: &Host) -> Result<Connection> {
     let mut uri =
         AMQPUri { vhost: if url.name.is_empty() { "/".into() } else { url.name.clone() }, ..AMQPUri::default() };
     uri.scheme = if url.tls.mode == SslMode::Disabled { AMQPScheme::AMQP } else { AMQPScheme::AMQPS };
-    (uri.authority.host, uri.authority.port, uri.query.heartbeat) =
-        (host.name.clone(), host.port, Some(HEARTBEAT_SECONDS));
+    uri.authority.host = host.name.clone();
+    uri.authority.port = host.port;
+    uri.query.heartbeat = Some(HEARTBEAT_SECONDS);
     if let Some(user) = &url.user {
-        (uri.authority.userinfo.username, uri.authority.userinfo.password) = (user.clone(), url.password.clone());
+        uri.authority.userinfo.username = user.clone();
+        uri.authority.userinfo.password = url.password.clone();
     }
     let read = |path: &std::path::PathBuf| {
         std::fs::read_to_string(path).map_err(|error| {

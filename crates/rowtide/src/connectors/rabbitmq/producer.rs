@@ -19,7 +19,8 @@ struct RabbitProducer {
 }
 
 pub(super) fn open(url: &RabbitUrl) -> Result<Box<dyn Producer>> {
-    let (mut link, known) = (Link::open(url)?, u64::from(url.group.is_some()));
+    let mut link = Link::open(url)?;
+    let known = u64::from(url.group.is_some());
     let topic_count = TopicCount { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
     wait(link.channel.confirm_select(Default::default()))?;
     let exchange = url.broker.exchange.clone();

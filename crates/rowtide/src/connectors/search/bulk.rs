@@ -59,7 +59,9 @@ pub(super) struct Bulk<'a> {
 impl Bulk<'_> {
     /// Returns how many lost to a higher version.
     pub fn index(&mut self, mut documents: &[Document<'_>]) -> Result<u64> {
-        let (template, mut body, mut stale) = (Template::new(self.layout), Vec::new(), 0);
+        let template = Template::new(self.layout);
+        let mut body = Vec::new();
+        let mut stale = 0;
         let path = format!("{}/_bulk?require_alias=true&{ANSWER}", escaped(&write_alias(&self.layout.physical.index)));
         let mut limit = REQUEST_BYTES;
         while !documents.is_empty() {

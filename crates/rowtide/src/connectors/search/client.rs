@@ -202,7 +202,9 @@ impl Client {
         }
         let index = escaped(index);
         self.refresh(&index)?;
-        (search["size"], search["sort"], search["version"]) = (json!(PAGE_ROWS), json!(["_doc"]), json!(true));
+        search["size"] = json!(PAGE_ROWS);
+        search["sort"] = json!(["_doc"]);
+        search["version"] = json!(true);
         let path = format!("{index}/_search?scroll=5m&allow_partial_search_results=false");
         let mut page: Page = self.ask(Method::POST, &path, &search)?;
         let mut unseen = page.hits.total.value;

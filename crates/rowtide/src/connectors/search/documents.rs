@@ -97,8 +97,8 @@ impl Hit {
     pub fn row<'a>(&self, columns: impl Iterator<Item = &'a Column>, physical: &PhysicalLayout) -> Vec<u8> {
         let mut row = Vec::new();
         for column in columns {
-            let (json, start) =
-                (self.fields.get(&field_name(&column.name)).map_or("null", |json| json.get()), row.len());
+            let json = self.fields.get(&field_name(&column.name)).map_or("null", |json| json.get());
+            let start = row.len();
             if json != "null" && physical.embedded.contains(&column.name) {
                 row.push_cell(Cell::Text(json.as_bytes()));
             } else if read_cell(&mut row, json, &column.kind).is_none() {

@@ -156,8 +156,8 @@ impl Search {
             return Err(Error::setup(format!("a template keeps {index} from storing whole documents"))
                 .fix("remove `_source` from the template, and delete that index: rowtide reads documents back"));
         }
-        let (mut physical, mut missing) =
-            (PhysicalLayout { index: index.to_owned(), embedded: Default::default() }, Vec::new());
+        let mut physical = PhysicalLayout { index: index.to_owned(), embedded: Default::default() };
+        let mut missing = Vec::new();
         for column in &schema.columns {
             let field = &held["properties"][field_name(&column.name)];
             let holds_objects =
@@ -189,7 +189,8 @@ impl Search {
     /// Gives the index the table's alias, and those that the user gave the `older` ones, which are deleted.
     pub(super) fn publish(&mut self, alias: &str, index: &str, older: &Aliases) -> Result<()> {
         let add = |name: &str, mut options: Value| {
-            (options["index"], options["alias"]) = (json!(index), json!(name));
+            options["index"] = json!(index);
+            options["alias"] = json!(name);
             json!({"add": options})
         };
         let mut actions = Vec::new();

@@ -67,7 +67,8 @@ impl Inspector for CasAdapter<Search> {
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let (metadata, ids) = (self.metadata(&schema.name)?, keys.iter().map(id_of).collect::<Vec<_>>());
+        let metadata = self.metadata(&schema.name)?;
+        let ids = keys.iter().map(id_of).collect::<Vec<_>>();
         let physical = &metadata.current.physical;
         let hits = self.store.client.look_up(&physical.index, &ids)?.into_iter();
         Ok(hits
@@ -80,7 +81,8 @@ impl Inspector for CasAdapter<Search> {
     }
 
     fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
-        let (metadata, alias) = (self.metadata(&schema.name)?, self.store.alias_of(&schema.name));
+        let metadata = self.metadata(&schema.name)?;
+        let alias = self.store.alias_of(&schema.name);
         let fields: Vec<_> = schema.key_columns().map(|column| field_name(&column.name)).collect();
         self.store.client.scan(&alias, json!({"_source": fields}), |_, hits| {
             let mut page = KeyPage::default();

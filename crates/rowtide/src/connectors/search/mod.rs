@@ -44,7 +44,8 @@ impl StoreTarget for SearchUrl {
     const CAN_ADOPT: bool = false;
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
-        let (client, rejects) = (Client::new(self)?, RejectedRows::open(context.options)?);
+        let client = Client::new(self)?;
+        let rejects = RejectedRows::open(context.options)?;
         let store = || Search { client: client.another(), prefix: self.prefix.clone(), rejects: rejects.clone() };
         let mut first = store();
         let definition = json!({
@@ -79,18 +80,21 @@ impl Search {
 
     /// Writes what the query finds in `index` into the current layout.
     fn carry_over(&mut self, metadata: &TableMetadata<PhysicalLayout>, index: &str, query: Value) -> Result<()> {
-        let (current, rejects) = (&metadata.current, &self.rejects);
+        let current = &metadata.current;
+        let rejects = &self.rejects;
         let ways: Vec<_> = metadata
             .layouts()
             .map(|old| (age_label(&old.schema), old, Migration::between(&old.schema, &current.schema)))
             .collect();
         let carry = |hit: Hit| {
-            let (label, version) = (hit.label(), Version(hit.version));
+            let label = hit.label();
+            let version = Version(hit.version);
             if label.deleted {
                 return Some(Document { id: hit.id, version, row: None });
             }
             let (_, old, migration) = ways.iter().find(|(age, ..)| *age == label.schema)?;
-            let (held, mut row) = (hit.row(old.schema.columns.iter(), &old.physical), Vec::new());
+            let held = hit.row(old.schema.columns.iter(), &old.physical);
+            let mut row = Vec::new();
             let cells: Vec<_> = old.schema.columns.iter().map(|column| column.id).zip(Row(&held)).collect();
             migration.carry(
                 |column| {
@@ -189,7 +193,8 @@ impl CasStore for Search {
     }
 
     fn rewrite(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
-        let (alias, index) = (self.alias_of(metadata.name()), &metadata.current.physical.index);
+        let alias = self.alias_of(metadata.name());
+        let index = &metadata.current.physical.index;
         let mut older = self.aliases(&format!("{}-rowtide-*", escaped(&alias)))?;
         let own = older.remove(index).ok_or_else(|| Error::lost(format!("the target has lost its index {index}")))?;
         let is_older = |(of, age): (&str, (Version, u32))| of == alias && age <= metadata.current.schema.age();

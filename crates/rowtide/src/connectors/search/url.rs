@@ -28,8 +28,8 @@ impl SearchUrl {
     pub fn new(rest: &str, is_https: bool) -> Result<Self> {
         let mut url = Url::parse(rest, 9200)?;
         let tls = url.take_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
-        let (api_key, prefix) =
-            (url.take_secret("api-key", "api-key-file")?, url.take("prefix").unwrap_or_default().to_lowercase());
+        let api_key = url.take_secret("api-key", "api-key-file")?;
+        let prefix = url.take("prefix").unwrap_or_default().to_lowercase();
         url.finish()?;
         let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
         if !url.path.is_empty() {

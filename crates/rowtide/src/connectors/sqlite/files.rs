@@ -22,7 +22,8 @@ fn beside(database: &Path, suffix: &str) -> PathBuf {
 impl OpenFiles {
     pub fn at(path: &Path) -> io::Result<Self> {
         let real_path = path.canonicalize()?;
-        let (database, log) = (real_path.metadata()?, beside(&real_path, "-wal").metadata().ok());
+        let database = real_path.metadata()?;
+        let log = beside(&real_path, "-wal").metadata().ok();
         Ok(Self { path: path.to_owned(), real_path, database, log })
     }
 

@@ -4,7 +4,7 @@ use super::adoption::{self, Held};
 use super::values::{declared_type, literal, quoted, value};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
-use rowtide_core::guard::{Heritage, Migration};
+use rowtide_core::guard::{ColumnSource, Migration};
 use rowtide_core::{Column, KeyPart, Schema};
 use rusqlite::{Connection, Result};
 use std::collections::BTreeMap;
@@ -49,7 +49,8 @@ pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, vers
 
 pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<()> {
     let version = &record.version_column;
-    let (migration, mut theirs) = (Migration::between(old, new), adoption::columns(connection, &new.name.table)?);
+    let migration = Migration::between(old, new);
+    let mut theirs = adoption::columns(connection, &new.name.table)?;
     let is_strict = theirs.iter().any(|held| held.is_required && !held.is_key && old.position(&held.name).is_some());
     theirs.retain(|held| old.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
     let rebuild = |schema: &Schema, keeps_rows: bool| rebuild(connection, schema, keeps_rows, version, &theirs);
@@ -58,7 +59,9 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
         return rebuild(new, false);
     }
     // An adopted table may not take the NULLs that stand in until the copy comes.
-    if is_strict && migration.columns.iter().any(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. })) {
+    if is_strict
+        && migration.columns.iter().any(|(_, column_source)| matches!(column_source, ColumnSource::Replaced { .. }))
+    {
         rebuild(old, true)?;
     }
     let table = quoted(&new.name.table);
@@ -72,18 +75,18 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
         migration
             .columns
             .iter()
-            .filter_map(|(to, heritage)| Some((heritage.earlier().filter(|from| from.name != to.name)?, to)))
+            .filter_map(|(to, column_source)| Some((column_source.earlier().filter(|from| from.name != to.name)?, to)))
     };
     renamed().try_for_each(|(from, to)| alter(format!("RENAME COLUMN {} TO {DRAFT}_{}", quoted(&from.name), to.id)))?;
     renamed().try_for_each(|(_, to)| alter(format!("RENAME COLUMN {DRAFT}_{} TO {}", to.id, quoted(&to.name))))?;
-    for (column, heritage) in &migration.columns {
+    for (column, column_source) in &migration.columns {
         let name = quoted(&column.name);
         let update = |value: &str| format!("UPDATE {table} SET {name} = {value}");
-        match heritage {
-            Heritage::Kept { gain, .. } if gain.is_empty() => {}
-            Heritage::Kept { gain, .. } => drop(connection.execute(&update(&format!("{name} || ?")), [gain])?),
-            Heritage::Replaced { .. } => connection.execute_batch(&update("NULL"))?,
-            Heritage::Added => {
+        match column_source {
+            ColumnSource::Kept { gain, .. } if gain.is_empty() => {}
+            ColumnSource::Kept { gain, .. } => drop(connection.execute(&update(&format!("{name} || ?")), [gain])?),
+            ColumnSource::Replaced { .. } => connection.execute_batch(&update("NULL"))?,
+            ColumnSource::Added => {
                 // A default fills old rows without rewriting them.
                 let fill = value(column.fill_cell(), column, false);
                 let default =
@@ -95,15 +98,16 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
             }
         }
     }
-    let is_retyped = |(to, heritage): &(&Column, Heritage<'_>)| {
-        heritage.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
+    let is_retyped = |(to, column_source): &(&Column, ColumnSource<'_>)| {
+        column_source.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
     };
     if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
 }
 
 /// SQLite cannot change a column's type or a table's key in place. `theirs` are the columns that the user has added.
 fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: &str, theirs: &[Held]) -> Result<()> {
-    let (name, table) = (&schema.name.table, quoted(&schema.name.table));
+    let name = &schema.name.table;
+    let table = quoted(&schema.name.table);
     let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
     let attached: Vec<(String, String)> = connection
         .prepare(attached)?

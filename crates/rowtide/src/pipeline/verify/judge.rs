@@ -133,9 +133,11 @@ impl<'a> Judge<'a> {
 
     /// Those of the tables that the target has, with the same columns.
     pub fn comparable(&mut self, wanted: BTreeSet<usize>) -> Result<Vec<usize>> {
-        let (since, mut doubtful) = (self.now()?, wanted.clone());
+        let since = self.now()?;
+        let mut doubtful = wanted.clone();
         loop {
-            let (is_final, mut objections) = (self.has_caught_up(since)?, BTreeMap::new());
+            let is_final = self.has_caught_up(since)?;
+            let mut objections = BTreeMap::new();
             let present = self.sides.target.stored_tables()?;
             for place in doubtful {
                 let ours = &self.tables[place].transform.schema;
@@ -185,7 +187,8 @@ impl<'a> Judge<'a> {
     pub fn hear(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Suspects>>) -> Result<()> {
         known.into_iter().try_for_each(|(table, keys)| self.admit((table, KeyPage { keys, strays: Vec::new() })))?;
         loop {
-            let (next_look, mut has_ended) = (Instant::now() + LOOK_INTERVAL, false);
+            let next_look = Instant::now() + LOOK_INTERVAL;
+            let mut has_ended = false;
             while !has_ended && self.groups.iter().map(|group| group.keys.len()).sum::<usize>() < MAX_SUSPECTS {
                 match scan.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
                     Ok(suspects) => self.admit(suspects?)?,
@@ -215,8 +218,8 @@ impl<'a> Judge<'a> {
         if !is_final && group.looks > 3 * LEAST_LOOKS && !group.looks.is_multiple_of(3 * LEAST_LOOKS) {
             return Ok(());
         }
-        let (table, keys) =
-            (&self.tables[group.table], group.keys.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>());
+        let table = &self.tables[group.table];
+        let keys = group.keys.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
         let held = self.sides.target.rows(&table.transform.schema, &keys)?;
         let rows = self.sides.source_rows(&table.source, &keys)?.into_iter().zip(held);
         for ((key, earlier), (row, held)) in std::mem::take(&mut group.keys).into_iter().zip(rows) {

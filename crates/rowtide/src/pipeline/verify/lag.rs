@@ -31,7 +31,8 @@ impl Watch {
                 self.writers.insert(writer, (source_time, self.has_looked.then(Instant::now)));
             }
         }
-        (self.has_looked, self.capture) = (true, capture);
+        self.has_looked = true;
+        self.capture = capture;
     }
 
     fn live(&self) -> impl Iterator<Item = &SourceTime> {

@@ -55,8 +55,10 @@ impl<'a> Scan<'a> {
         mut lister: Sides,
         comparers: Vec<Sides>,
     ) -> Receiver<Result<Suspects>> {
-        let ((ranges, queue), (found, suspects)) = (sync_channel(comparers.len()), sync_channel(comparers.len()));
-        let (keys, queue) = (ranges.clone(), Arc::new(Mutex::new(queue)));
+        let (ranges, queue) = sync_channel(comparers.len());
+        let (found, suspects) = sync_channel(comparers.len());
+        let keys = ranges.clone();
+        let queue = Arc::new(Mutex::new(queue));
         let spawn = |work: Box<dyn FnOnce() -> Result<()> + Send + 's>| {
             let found = found.clone();
             threads.spawn(move || work().map_err(|error| found.send(Err(error))));
@@ -75,7 +77,8 @@ impl<'a> Scan<'a> {
             })
         }));
         for mut sides in comparers {
-            let (queue, found) = (queue.clone(), found.clone());
+            let queue = queue.clone();
+            let found = found.clone();
             let next = move || lock(&queue).recv().ok();
             spawn(Box::new(move || {
                 std::iter::from_fn(next).try_for_each(|(place, work)| self.look_up(&mut sides, place, work, &found))
@@ -121,7 +124,8 @@ fn split(sides: &mut Sides, table: &Table, each: impl Fn(KeyRange) -> Result<()>
 
 /// The keys of the range's rows that the target lacks, or has otherwise.
 fn compare(sides: &mut Sides, table: &Table, mut range: KeyRange, count: impl Fn(usize)) -> Result<Vec<Key>> {
-    let (schema, mut suspects) = (&table.transform.schema, Vec::new());
+    let schema = &table.transform.schema;
+    let mut suspects = Vec::new();
     while let Found::Rows(rows) =
         sides.read(&table.source, &Task::Range { range: range.clone(), rows: 2 * CHUNK_ROWS })?
     {
@@ -145,7 +149,8 @@ fn compare(sides: &mut Sides, table: &Table, mut range: KeyRange, count: impl Fn
 
 /// Those of the keys that the source lacks.
 fn unknown(sides: &mut Sides, table: &Table, keys: &[Key]) -> Result<Vec<Key>> {
-    let (schema, mut unknown) = (table.source.of_key_alone(), Vec::new());
+    let schema = table.source.of_key_alone();
+    let mut unknown = Vec::new();
     for some in keys.chunks(KEYS_PER_READ) {
         unknown.extend(
             some.iter()

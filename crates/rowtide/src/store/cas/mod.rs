@@ -115,7 +115,8 @@ impl<S: CasStore> CasAdapter<S> {
     fn settle(&mut self, table: &TableName, work: impl Fn(&mut S, &MetadataOf<S>) -> Result<()>) -> Result<()> {
         let mut metadata = self.metadata(table)?;
         loop {
-            let (outcome, now) = (work(&mut self.store, &metadata), self.metadata(table)?);
+            let outcome = work(&mut self.store, &metadata);
+            let now = self.metadata(table)?;
             if Arc::ptr_eq(&now, &metadata) {
                 return outcome;
             }
@@ -179,8 +180,8 @@ impl<S: CasStore> Store for CasAdapter<S> {
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
         let mut stale = 0;
         for Folded { meta, entries, .. } in tables {
-            let (table, is_current) =
-                (&meta.schema.name, |metadata: &Shared<S>| metadata.current.schema.age() == meta.schema.age());
+            let table = &meta.schema.name;
+            let is_current = |metadata: &Shared<S>| metadata.current.schema.age() == meta.schema.age();
             let Some((_, metadata)) = self.known.get(table).filter(|(_, metadata)| is_current(metadata)) else {
                 return Ok(Written::Outdated);
             };

@@ -145,7 +145,8 @@ impl BinlogHandler<'_, '_> {
     pub fn note_event(&mut self, start: Option<u64>, thread: Option<u32>) {
         if self.events.options.foreign_format {
             let origin = self.events.capture.origin_mut();
-            (origin.event_position, origin.thread) = (start, thread);
+            origin.event_position = start;
+            origin.thread = thread;
         }
     }
 

@@ -7,7 +7,8 @@ use rowtide_mysql::Server;
 /// Of several hosts: the one that we followed, or else one that has all that we read, a writable one first.
 pub(super) fn connect(url: &MySqlUrl, saved: Option<&MySqlPosition>) -> Result<Server> {
     let position = saved.map(|saved| &saved.position);
-    let (mut best, mut failures) = (None, Vec::new());
+    let mut best = None;
+    let mut failures = Vec::new();
     for host in &url.hosts {
         let ranked = Server::connect(host, &url.login).and_then(|mut server| {
             let same = position.is_none_or(|position| position.server == server.identity);

@@ -64,8 +64,8 @@ fn open_binlog(
     };
     match Log::resume(server, &saved.position, saved.sent.as_ref())? {
         Resumed::At(log) => Ok((*log, None)),
-        Resumed::Hole(reason) if options.gaps == GapPolicy::Snapshot => Ok((Log::from_end(server)?, Some(reason))),
-        Resumed::Hole(reason) => Ok((Log::after_hole(server, &saved.position)?, Some(reason))),
+        Resumed::Gap(reason) if options.gaps == GapPolicy::Snapshot => Ok((Log::from_end(server)?, Some(reason))),
+        Resumed::Gap(reason) => Ok((Log::after_gap(server, &saved.position)?, Some(reason))),
     }
 }
 

@@ -199,7 +199,8 @@ fn check_apart(server: &mut Server, SourceSetup { options, target, .. }: SourceS
     if !options.filter.covers(&folded) && options.filter.default_database() != Some(&folded) {
         return Ok(None);
     }
-    let (mut other, lock) = (access::connect(target)?, format!("'rowtide-{:032x}'", fastrand::u128(..)));
+    let mut other = access::connect(target)?;
+    let lock = format!("'rowtide-{:032x}'", fastrand::u128(..));
     other.execute(format!("DO GET_LOCK({lock}, 0)"))?;
     if server.connection.first(format!("SELECT IS_USED_LOCK({lock})"))?.bytes(0).is_none() {
         return Ok(None);

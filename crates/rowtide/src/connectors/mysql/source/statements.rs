@@ -11,14 +11,16 @@ use std::collections::BTreeMap;
 
 impl BinlogHandler<'_, '_> {
     pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
-        let (dialect, (text, exact)) = (self.state.server.dialect.clone(), query.decoded(&mut self.state.server)?);
+        let dialect = self.state.server.dialect.clone();
+        let (text, exact) = query.decoded(&mut self.state.server)?;
         let session = query.session(&dialect);
         let statement = Statement::parse(&text, &session);
         match statement {
             Statement::Harmless => return Ok(()),
             Statement::Grant => {
                 self.state.looked_up.clear();
-                (self.state.lists_tables, self.state.may_have_new_rights) = (true, true);
+                self.state.lists_tables = true;
+                self.state.may_have_new_rights = true;
                 return Ok(());
             }
             Statement::Write => {
@@ -28,7 +30,8 @@ impl BinlogHandler<'_, '_> {
         }
         let is_selected = |table: &TableName| self.events.options.filter.selects(table);
         let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
-        let (text, options) = (ddl::without_secrets(&text, &session), self.events.options);
+        let text = ddl::without_secrets(&text, &session);
+        let options = self.events.options;
         let may_stop = options.on_schema_change == OnSchemaChange::Stop
             || options.gaps != GapPolicy::Snapshot
             || !options.rules.is_empty();
@@ -150,7 +153,8 @@ impl BinlogHandler<'_, '_> {
             Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
             _ => (Vec::new(), &[][..]),
         };
-        let (mut matters, filter) = (matches!(statement, Statement::Unknown), &self.events.options.filter);
+        let mut matters = matches!(statement, Statement::Unknown);
+        let filter = &self.events.options.filter;
         // A read that was made past this statement may not hold before the next. Its links are among ours by now.
         let is_pending = matches!(self.state.cascade_check, CascadeCheck::Pending(..));
         for (from, to) in moves {

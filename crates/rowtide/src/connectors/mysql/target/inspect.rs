@@ -109,7 +109,8 @@ impl Inspector for MySqlInspector {
     }
 
     fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
-        let ((table, reader), mut range) = (self.open(schema)?, KeyRange::default());
+        let (table, reader) = self.open(schema)?;
+        let mut range = KeyRange::default();
         let table = table.of_key_alone();
         while let Found::Rows(Rows { bytes, spans, cut_short }) =
             reader.read_now(&table, &Task::Range { range: range.clone(), rows: PAGE_ROWS })?

@@ -7,7 +7,7 @@ use super::{metadata, types};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
 use crate::util::text::join;
-use rowtide_core::guard::{Heritage, Migration};
+use rowtide_core::guard::{ColumnSource, Migration};
 use rowtide_core::{Column, ColumnType, Fault, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::BTreeMap;
@@ -61,8 +61,8 @@ impl Change<'_> {
     }
 
     fn version_column(&self) -> String {
-        let (name, default) =
-            (sql::name(&self.record.version_column), if self.record.is_adopted { " DEFAULT 0" } else { "" });
+        let name = sql::name(&self.record.version_column);
+        let default = if self.record.is_adopted { " DEFAULT 0" } else { "" };
         format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", metadata::age_comment(self.new))
     }
 
@@ -76,12 +76,15 @@ impl Change<'_> {
     }
 
     fn create(&mut self) -> Result<()> {
-        let (new, columns) = (self.new, types::columns(self.new, self.dialect));
+        let new = self.new;
+        let columns = types::columns(self.new, self.dialect);
         self.execute(|change| {
             let columns = sql::list(
                 columns.iter().enumerate().map(|(place, column)| change.definition(column, new.is_key(place))),
             );
-            let (table, version, key) = (sql::name(&new.name.table), change.version_column(), parts(new, &new.key));
+            let table = sql::name(&new.name.table);
+            let version = change.version_column();
+            let key = parts(new, &new.key);
             format!(
                 "CREATE TABLE {table} ({columns}, {version}, PRIMARY KEY ({key})) ENGINE = InnoDB ROW_FORMAT = DYNAMIC"
             )
@@ -91,9 +94,14 @@ impl Change<'_> {
 
     fn alter(&mut self, old: &Schema) -> Result<()> {
         let id = self.record.id;
-        let (migration, table) = (Migration::between(old, self.new), sql::name(&self.new.name.table));
-        let replaced = migration.columns.iter().filter(|(_, heritage)| matches!(heritage, Heritage::Replaced { .. }));
-        let replaced: Vec<_> = replaced.filter_map(|(_, heritage)| old.position(&heritage.earlier()?.name)).collect();
+        let migration = Migration::between(old, self.new);
+        let table = sql::name(&self.new.name.table);
+        let replaced = migration
+            .columns
+            .iter()
+            .filter(|(_, column_source)| matches!(column_source, ColumnSource::Replaced { .. }));
+        let replaced: Vec<_> =
+            replaced.filter_map(|(_, column_source)| old.position(&column_source.earlier()?.name)).collect();
         let emptied =
             sql::list(replaced.iter().map(|place| format!("{} = NULL", sql::name(&old.columns[*place].name))));
         if migration.empties {
@@ -117,16 +125,17 @@ impl Change<'_> {
     }
 
     fn alter_statement(&self, old: &Schema, migration: &Migration<'_>) -> Vec<u8> {
-        let (new, old_columns, new_columns) =
-            (self.new, types::columns(old, self.dialect), types::columns(self.new, self.dialect));
+        let new = self.new;
+        let old_columns = types::columns(old, self.dialect);
+        let new_columns = types::columns(self.new, self.dialect);
         let mut out =
             format!("ALTER TABLE {} MODIFY {}", sql::name(&new.name.table), self.version_column()).into_bytes();
         for column in &migration.dropped {
             out.extend(format!(", DROP COLUMN {}", sql::name(&column.name)).bytes());
         }
-        for (place, ((column, heritage), held)) in migration.columns.iter().zip(&new_columns).enumerate() {
+        for (place, ((column, column_source), held)) in migration.columns.iter().zip(&new_columns).enumerate() {
             let definition = self.definition(held, new.is_key(place));
-            if let Some(from) = heritage.earlier().and_then(|from| old.position(&from.name)) {
+            if let Some(from) = column_source.earlier().and_then(|from| old.position(&from.name)) {
                 if definition != self.definition(&old_columns[from], old.is_key(from)) {
                     out.extend(format!(", CHANGE {} {definition}", sql::name(&old.columns[from].name)).bytes());
                 }
@@ -167,7 +176,7 @@ impl Change<'_> {
         let retyped = migration
             .columns
             .iter()
-            .filter_map(|(to, heritage)| heritage.earlier().filter(|from| from.kind != to.kind));
+            .filter_map(|(to, column_source)| column_source.earlier().filter(|from| from.kind != to.kind));
         let retyped: Vec<_> = retyped.collect();
         for (index, columns) in indexes(self.connection, table)? {
             if index != "PRIMARY" && columns.iter().any(|name| retyped.iter().any(|column| column.is_named(name))) {

@@ -214,7 +214,9 @@ impl<'a> Table<'a> {
     }
 
     fn too_large(&self, entry: &Entry<'_>, script: &Script<'_>) -> Error {
-        let (name, size, limit) = (&self.schema.name, script.sql.len(), script.max_packet);
+        let name = &self.schema.name;
+        let size = script.sql.len();
+        let limit = script.max_packet;
         Error::stop(format!(
             "the row {:?} of {name} takes {size} bytes, and the target's max_allowed_packet is {limit}",
             entry.key
