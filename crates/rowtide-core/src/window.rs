@@ -144,7 +144,7 @@ impl<C> Window<C> {
         self.bytes -= self.writing.remove(&ticket.0).unwrap_or(0);
     }
 
-    /// What to save next. `None` if nothing is ready, or if the last duty still awaits [`Window::saved`].
+    /// What to save next. `None` if nothing is ready, or if the last one still awaits [`Window::saved`].
     pub fn take_to_save(&mut self) -> Option<ToSave<C>> {
         if self.saving {
             return None;
@@ -170,7 +170,7 @@ impl<C> Window<C> {
         Some(to_save)
     }
 
-    /// Records that the last duty is durable, which frees the batches that waited for it.
+    /// Records that what was last taken to be saved is durable, which frees the batches that waited for it.
     pub fn saved(&mut self) {
         self.saving = false;
         self.gate_shut = false;

@@ -69,20 +69,20 @@ impl Log {
     /// `sent` holds every transaction that may have been emitted. It is `None` after a crash, and then only the same
     /// server will do.
     pub fn resume(server: &mut Server, saved: &Position, sent: Option<&GtidSet>) -> Result<Resumed> {
-        let hole = |reason: &str| Ok(Resumed::Gap(reason.to_owned()));
+        let gap = |reason: &str| Ok(Resumed::Gap(reason.to_owned()));
         let opened = if saved.server != server.identity {
             match sent {
                 _ if !saved.has_gtids || !server.has_gtids || saved.gtids.is_empty() => {
-                    return hole("the source is another server, and without GTIDs a position means nothing there");
+                    return gap("the source is another server, and without GTIDs a position means nothing there");
                 }
-                None => return hole("the source is another server, and a crash has left open what we had sent"),
+                None => return gap("the source is another server, and a crash has left open what we had sent"),
                 // MariaDB checks who wrote a GTID only for the one that a stream starts after.
                 Some(sent) if (server.dialect.mariadb && *sent != saved.gtids) || !await_executed(server, sent)? => {
-                    return hole("the source is another server, which lacks transactions that we have sent");
+                    return gap("the source is another server, which lacks transactions that we have sent");
                 }
                 Some(_) => match Self::is_in_order(server, saved) {
                     Ok(false) => {
-                        return hole("the source is another server, with writes of its own among those we read");
+                        return gap("the source is another server, with writes of its own among those we read");
                     }
                     checked => {
                         checked.and_then(|_| Self::after_gtids(server, Position { sent_events: 0, ..saved.clone() }))
@@ -91,13 +91,13 @@ impl Log {
             }
         } else if saved.skips_until.is_some() || (saved.has_gtids && server.purged_exactly_to(saved)?) {
             if !await_executed(server, &saved.gtids)? {
-                return hole("the source's log was reset");
+                return gap("the source's log was reset");
             }
             Self::after_gtids(server, saved.clone())
         } else {
             match Self::at_offset(server, saved.clone()) {
                 Ok(log) if ![0, log.position().file_created].contains(&saved.file_created) => {
-                    return hole("the source's log was reset");
+                    return gap("the source's log was reset");
                 }
                 opened => opened,
             }
@@ -106,10 +106,7 @@ impl Log {
             Ok(mut log) => log.fetch_prepared(server).map(|()| Resumed::At(Box::new(log))),
             Err(error) if error.code == Some(CANNOT_SEND) => {
                 log::debug!("the source refuses our position: {error}");
-                hole(&format!(
-                    "the source's log was purged or reset, and no longer has {}:{}",
-                    saved.file, saved.offset
-                ))
+                gap(&format!("the source's log was purged or reset, and no longer has {}:{}", saved.file, saved.offset))
             }
             Err(error) => Err(error),
         }

@@ -40,15 +40,15 @@ const SERVER_OPTIONS: [&str; 3] =
     ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
 
 /// A database that has run the workload, and the stretch of the log that holds it.
-pub struct Workload {
-    pub name: &'static str,
-    pub start: String,
-    pub end: String,
-    pub changes: u64,
-    pub rows: u64,
+struct Workload {
+    name: &'static str,
+    start: String,
+    end: String,
+    changes: u64,
+    rows: u64,
 }
 
-pub struct Bench {
+struct Bench {
     server: SqlServer,
     /// Within the server's, which goes when the server does.
     folder: PathBuf,

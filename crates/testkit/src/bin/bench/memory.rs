@@ -18,7 +18,7 @@ fn stalled(what: &str, count: u64, sync: &Rowtide) {
     report(what, count, cost, &format!("stalled for {} s", STALL.as_secs()));
 }
 
-pub fn run(bench: &Bench) {
+pub(crate) fn run(bench: &Bench) {
     let source = bench.source();
     let workload = &bench.workload;
     stalled("Copy, to a stalled pipe", workload.rows, &bench.sync(&source, "-"));

@@ -66,7 +66,7 @@ fn replica(bench: &Bench) -> Cost {
     Cost { seconds, cpu_seconds: f64::NAN, peak_mb: f64::NAN }
 }
 
-pub fn rates(bulk: &Bench) {
+pub(crate) fn rates(bulk: &Bench) {
     let oltp = Bench::oltp();
     let rows = bulk.workload.rows;
     let [many, few] = [bulk, oltp].map(|bench| bench.workload.changes);
@@ -118,7 +118,7 @@ fn delays(source: &Database<'_>, target: &Database<'_>) -> Vec<f64> {
 }
 
 /// One sync copies the table of "bulk", takes a steady stream, and then has nothing to do.
-pub fn latency_and_idling(bulk: &Bench) {
+pub(crate) fn latency_and_idling(bulk: &Bench) {
     let server = new_server();
     let source = bulk.server.extra_database();
     source.run("CREATE TABLE pulse (id INT PRIMARY KEY, filler TEXT)");

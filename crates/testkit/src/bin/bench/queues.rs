@@ -26,7 +26,7 @@ fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
     median(&published)
 }
 
-pub fn brokers(bench: &Bench) {
+pub(crate) fn brokers(bench: &Bench) {
     let ours = both_ways(bench, "Kafka", &Broker::start(Tool::Kafka), RUNS);
     let theirs = crate::peers::DEBEZIUM.run(bench, false).seconds;
     let rate = bench.workload.changes as f64 / theirs;
@@ -39,7 +39,7 @@ pub fn brokers(bench: &Bench) {
     both_ways(bench, "RabbitMQ", &Broker::start(Tool::RabbitMq), 1);
 }
 
-pub fn distant(bench: &Bench) {
+pub(crate) fn distant(bench: &Bench) {
     const CHANGES: u64 = 200_000;
     let kafka = Broker::start(Tool::Kafka);
     let proxy = Proxy::delaying(bench.server.port, ROUND_TRIP / 2);

@@ -27,7 +27,7 @@ fn report_pair(what: &str, [(few, small), (many, large)]: [(u64, Cost); 2]) {
     );
 }
 
-pub fn rows(bulk: &Bench) {
+pub(crate) fn rows(bulk: &Bench) {
     let both = [bulk, &Bench::with_workload("tenfold", 10_000_000, 100)];
     report_pair(
         "Log",
@@ -39,7 +39,7 @@ pub fn rows(bulk: &Bench) {
     );
 }
 
-pub fn tables(bench: &Bench) {
+pub(crate) fn tables(bench: &Bench) {
     let costs = [500, 5000].map(|count: u64| {
         let source = bench.server.extra_database();
 let rows = count * ROWS_PER_TABLE;

@@ -58,7 +58,7 @@ fn downloads(bench: &Bench) -> Vec<Baseline> {
     ]
 }
 
-pub fn copy(bulk: &Bench, with_peers: bool) -> Group {
+pub(crate) fn copy(bulk: &Bench, with_peers: bool) -> Group {
     compare(bulk, true, vec![("`mysqldump`", bulk.dump())], with_peers)
 }
 
@@ -71,11 +71,11 @@ fn all(bulk: &Bench, with_peers: bool) -> [Group; 3] {
     ]
 }
 
-pub fn alone(bulk: &Bench) {
+pub(crate) fn alone(bulk: &Bench) {
     all(bulk, false);
 }
 
-pub fn with_peers(bulk: &Bench) {
+pub(crate) fn with_peers(bulk: &Bench) {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/performance.svg");
     std::fs::write(path, chart::draw(&all(bulk, true))).expect("the chart is written");
 }

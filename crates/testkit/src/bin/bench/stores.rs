@@ -52,7 +52,7 @@ fn post(search: &Search, bodies: &[String], mappings: &Value) -> Cost {
     Cost { seconds, cpu_seconds: f64::NAN, peak_mb: f64::NAN }
 }
 
-pub fn search(bench: &Bench) {
+pub(crate) fn search(bench: &Bench) {
     let search = Search::start(Tool::OpenSearch("3.5.0"));
     let bodies = ready_made(bench);
     let rows = bench.workload.rows;
@@ -82,7 +82,7 @@ pub fn search(bench: &Bench) {
     report("Log to OpenSearch, \"bulk\"", bench.workload.changes, log, "");
 }
 
-pub fn hbase(bench: &Bench) {
+pub(crate) fn hbase(bench: &Bench) {
     let hbase = HBase::start();
     let workload = &bench.workload;
     let check = |target: &Target<'_>| {
