@@ -173,3 +173,56 @@ impl Checkpoint {
         (self.only_moves_on)(&self.offset, earlier)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rowtide_core::Version;
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Page {
+        number: u32,
+        book: String,
+    }
+
+    impl Position for Page {
+        const KIND: &'static str = "page";
+
+        fn describe(&self) -> Option<String> {
+            Some(format!("page {}", self.number))
+        }
+
+        fn only_moves_on_from(&self, earlier: &Self) -> bool {
+            self.book == earlier.book
+        }
+    }
+
+    fn at(number: u32, book: &str, sent: u64) -> Checkpoint {
+        Checkpoint::new(
+            &Page { number, book: book.into() },
+            Some(Progress { sent: Version(sent), ..Progress::default() }),
+        )
+    }
+
+    #[test]
+    fn the_progress_is_stored_behind_the_sources_own_fields() {
+        let stored = r#"{"page":{"number":7,"book":"a","capture":{"sent":3,"tables":[]}}}"#;
+        assert_eq!(serde_json::to_string(&at(7, "a", 3).offset).unwrap(), stored);
+        assert_eq!(serde_json::from_str::<SourceOffset>(stored).unwrap(), at(7, "a", 3).offset);
+    }
+
+    #[test]
+    fn another_sources_offset_is_refused_and_not_described() {
+        let offset: SourceOffset = serde_json::from_str(r#"{"queue":12}"#).unwrap();
+        assert!(offset.position::<Page>().unwrap_err().cause.contains("another kind of source"));
+        assert_eq!(offset.describe::<Page>(), None);
+    }
+
+    #[test]
+    fn a_checkpoint_with_news_in_its_progress_does_more_than_move_on() {
+        let earlier = at(7, "a", 3).offset;
+        assert!(at(8, "a", 3).only_moves_on_from(&earlier));
+        assert!(!at(8, "a", 4).only_moves_on_from(&earlier));
+        assert!(!at(8, "b", 3).only_moves_on_from(&earlier));
+    }
+}

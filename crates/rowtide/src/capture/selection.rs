@@ -85,3 +85,39 @@ pub fn refusal_of(unfit: &[(TableName, Error)], filter: &Filter) -> Option<Error
             .fix(format!("leave {} out with --exclude {exclude}", if unfit.len() == 1 { "it" } else { "them" })),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Selection;
+
+    fn tables() -> Vec<TableName> {
+        ["orders", "order_lines", "Users"].map(|table| TableName::new("shop", table)).into()
+    }
+
+    fn problems_and_notes(include: &str, exclude: &str, needs_all: bool) -> (String, usize) {
+        let selection = Selection { tables: vec![include.into()], exclude: vec![exclude.into()] };
+        let mut found = Diagnostics::default();
+        check_patterns(&Filter::new(selection, Some("shop".into())), &tables(), needs_all, &mut found);
+        (join(found.problems.iter().map(|problem| &problem.fixes[0]), "; "), found.notes.len())
+    }
+
+    #[test]
+    fn a_misspelt_table_stops_only_a_first_run() {
+        assert_eq!(problems_and_notes("ordres", "", true), ("did you mean orders?".into(), 0));
+        assert_eq!(problems_and_notes("ordres", "", false), (String::new(), 1));
+        assert_eq!(problems_and_notes("log_*", "", true), (String::new(), 1));
+    }
+
+    #[test]
+    fn an_exclusion_in_the_wrong_letter_case_always_stops() {
+        assert_eq!(problems_and_notes("*", "users", false).0, "write it as Users");
+    }
+
+    #[test]
+    fn each_pattern_of_a_resync_must_match() {
+        assert_eq!(resolve(tables(), &[" order* ".into()]).unwrap(), tables()[..2]);
+        let error = resolve(tables(), &["orders".into(), "items".into()]).unwrap_err();
+        assert_eq!(error.cause, "the sync has no table items");
+    }
+}

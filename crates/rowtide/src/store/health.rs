@@ -117,3 +117,95 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
         self.check(source_time_ms).and_then(|()| self.metadata.make_visible())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::TargetOptions;
+    use rowtide_core::Fault;
+    use rowtide_core::guard::Feed;
+
+    const DEFINITION: &str = r#"{"generation":"5","revision":1,"key":["id"],"columns":[[1,"id","int"]]}"#;
+    const CAPTURE: Recovery =
+        Recovery { finds_lost_tables: true, may_forget: true, restores_lost_tables: true, own_tables: None };
+
+    #[derive(Default)]
+    struct Memory {
+        tables: Vec<(TableRecord, Presence)>,
+        writers: Vec<WriterProgress>,
+    }
+
+    impl MetadataStore for Memory {
+        fn records(&mut self) -> Result<Vec<(TableRecord, Presence)>> {
+            Ok(self.tables.clone())
+        }
+
+        fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {
+            self.tables.retain(|(other, _)| other.source != table.source);
+            self.writers.retain(|writer| writer.state_id == spared);
+            Ok(())
+        }
+
+        fn writers(&mut self) -> Result<Vec<WriterProgress>> {
+            Ok(self.writers.clone())
+        }
+
+        fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {
+            let held = self.writers.extract_if(.., |writer| writer.state_id == progress.state_id).next();
+            self.writers.push(progress.clone());
+            Ok(held.map_or(0, |held| held.checkpoint) >= at_least)
+        }
+
+        fn make_visible(&mut self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    /// The state "ours" has recorded 3 checkpoints, and the table `orders` has the generation 5.
+    fn store(presence: Presence, recovery: Recovery) -> StoreHealth<Memory> {
+        let record =
+            TableRecord { definition: Some(DEFINITION.into()), ..TableRecord::new(TableName::new("shop", "orders")) };
+        let ours = WriterProgress { state_id: "ours".into(), checkpoint: 3, version: Version(9), ..Default::default() };
+        let context =
+            TargetContext { options: &TargetOptions::default(), feed: Feed::Capture, database: None, recovery };
+        StoreHealth::new(Memory { tables: vec![(record, presence)], writers: vec![ours] }, &context)
+    }
+
+    fn probe(health: &mut StoreHealth<Memory>, count: u64) -> Result<TargetStatus> {
+        health.probe("ours", &TargetCheckpoint { count, ..TargetCheckpoint::default() })
+    }
+
+    #[test]
+    fn a_store_is_intact_unless_it_is_short_of_the_saved_checkpoint() {
+        let status = probe(&mut store(Presence::Present, CAPTURE), 3).unwrap();
+        assert!(status.intact);
+        assert_eq!(status.highest, Version(9));
+        assert_eq!(Vec::from_iter(status.generations.into_values()), [Version(5)]);
+        assert!(!probe(&mut store(Presence::Present, CAPTURE), 4).unwrap().intact);
+    }
+
+    #[test]
+    fn a_lost_table_costs_a_capture_that_table_and_a_file_reader_all() {
+        let status = probe(&mut store(Presence::Missing, CAPTURE), 3).unwrap();
+        assert!(status.intact && status.generations.is_empty());
+        assert!(
+            !probe(&mut store(Presence::Missing, Recovery { finds_lost_tables: false, ..CAPTURE }), 3).unwrap().intact
+        );
+    }
+
+    #[test]
+    fn a_consumer_stops_at_a_lost_table_and_leaves_it_on_record() {
+        let mut health = store(Presence::Missing, Recovery { may_forget: false, ..CAPTURE });
+        assert_eq!(probe(&mut health, 3).unwrap_err().cause, "the target has lost its table orders");
+        assert_eq!(health.metadata.tables.len(), 1);
+    }
+
+    #[test]
+    fn a_store_that_is_emptied_while_it_is_written_is_lost() {
+        let mut health = store(Presence::Present, CAPTURE);
+        probe(&mut health, 3).unwrap();
+        assert_eq!(health.record("ours", Version(10), None).unwrap().count, 4);
+        health.metadata = Memory::default();
+        assert_eq!(health.check(None).unwrap_err().fault, Fault::Lost);
+    }
+}
