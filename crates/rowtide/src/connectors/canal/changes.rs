@@ -11,6 +11,7 @@ use rowtide_core::{ColumnType, Ddl, Error, Result, Schema, Span, TableName};
 use rowtide_mysql::Dialect;
 use rowtide_mysql::ddl::{self, Creation, Followed, Session, Statement};
 
+/// MySQL's `STRICT_ALL_TABLES`. Canal does not pass on a statement's `sql_mode`, so this is assumed.
 const STRICT_SQL_MODE: u64 = 1 << 22;
 
 fn partial_rows(name: &TableName) -> Error {
@@ -18,7 +19,7 @@ fn partial_rows(name: &TableName) -> Error {
         .fix("set binlog_row_image=FULL on its source")
 }
 
-/// Listens to one of Canal's entries.
+/// Passes what one of Canal's entries holds to the capture.
 pub(super) struct Changes<'a, 'session> {
     pub log: &'a mut CanalLog,
     pub events: &'a mut Events<'session>,
@@ -29,6 +30,7 @@ impl Changes<'_, '_> {
         self.events.emit(|progress| self.log.checkpoint(progress))
     }
 
+    /// Passes on the entry's rows, if their table is selected. Fails if any of them lacks columns.
     pub(super) fn take_rows(&mut self, header: &Header, change: &RowChange) -> Result<()> {
         let name = TableName::new(&header.database, &header.table);
         let images = || change.rows.iter().flat_map(|row| [&row.before, &row.after]).filter(|image| !image.is_empty());
@@ -81,6 +83,7 @@ impl Changes<'_, '_> {
         Ok(id)
     }
 
+    /// The zone in which to read the table's TIMESTAMPs. Fails if it has one and the URL names no zone.
     fn zone_for(&self, schema: &Schema) -> Result<TimeZone> {
         match (&self.log.url.zone, schema.columns.iter().find(|column| matches!(column.kind, ColumnType::Timestamp(_))))
         {
@@ -94,6 +97,7 @@ impl Changes<'_, '_> {
         }
     }
 
+    /// Applies an entry that has no rows: DDL, or a write that was logged as a statement.
     pub(super) fn follow_statement(&mut self, header: &Header, change: &RowChange) -> Result<()> {
         let is_selected = self.events.options.filter.selects(&TableName::new(&header.database, &header.table));
         if change.is_write() && is_selected && !change.sql.is_empty() && self.events.options.gaps != GapPolicy::Accept {
@@ -154,7 +158,7 @@ impl Changes<'_, '_> {
         Ok(())
     }
 
-    /// Only the tables whose rows the target may keep matter.
+    /// Remembers the tables that the statement drops or renames, if the target may still have their rows.
     fn note_gone(&mut self, statement: &Statement) {
         let mut gone = match statement {
             Statement::Drop(tables) => tables.clone(),
@@ -174,7 +178,7 @@ impl Changes<'_, '_> {
     }
 }
 
-/// As Canal will describe it: with the key's columns in the table's order.
+/// The schema that a `CREATE TABLE` makes. Its key has the columns in the table's order, as Canal's rows will.
 fn created(table: &TableName, elements: &[ddl::Alteration], session: &Session<'_>) -> Option<Schema> {
     let mut empty = Schema { name: table.clone(), ..Schema::default() };
     empty.traits.collation = values::collation();

@@ -21,6 +21,7 @@ const DRAINED: Duration = Duration::from_secs(2);
 /// What the state keeps of a Canal source, beside the capture's progress.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct CanalPosition {
+    /// The last whole transaction or statement that was read.
     last: Option<LogPlace>,
     /// Tables that were seen to be dropped or renamed. Only for those is `CREATE TABLE IF NOT EXISTS` sure to make one.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -40,7 +41,7 @@ impl Position for CanalPosition {
 struct LogPlace {
     server_id: u64,
     offset: LogOffset,
-    /// The latest of all up to it. Times in the log go back: DDL has that of its start.
+    /// The latest time of any entry up to here. Times in the log can go back, as DDL has that of its start.
     time_ms: u64,
 }
 
@@ -49,13 +50,14 @@ impl LogPlace {
         Self { server_id: header.server_id, offset: log_offset(&header.file, header.offset), time_ms: header.time_ms }
     }
 
-    /// Canal may send again what was acknowledged, and a statement must not be followed twice. The time tells
-    /// such a repeat from a log that was reset.
+    /// Whether `other` was read by the time this was. Canal may send again what was acknowledged, and a statement must
+    /// not be followed twice. The time tells such a repeat from a log that was reset.
     fn covers(&self, other: &LogPlace) -> bool {
         self.server_id == other.server_id && other.offset <= self.offset && other.time_ms <= self.time_ms
     }
 }
 
+/// A subscription to Canal, and how far its batches are read and acknowledged.
 pub(super) struct CanalLog {
     pub url: CanalUrl,
     pub position: CanalPosition,
@@ -63,11 +65,12 @@ pub(super) struct CanalLog {
     /// A batch that has been fetched, and not yet read.
     unread: Option<Messages>,
     /// Canal's id of a batch that has been read, and has no checkpoint yet.
-    unchecked: Option<i64>,
+    awaiting_checkpoint: Option<i64>,
     /// Counts the batches of this session that have a checkpoint.
     batches: u64,
     /// Our number for each batch, with Canal's id.
     unacknowledged: VecDeque<(u64, i64)>,
+    /// The latest time of any entry that was read.
     latest_ms: u64,
     /// Whether all entries so far were repeats.
     is_repeating: bool,
@@ -80,7 +83,7 @@ fn host_clock() -> Duration {
     Duration::from_millis(now_ms())
 }
 
-/// There is no way to take a snapshot through Canal.
+/// Replaces the advice to run `resync`, since there is no way to take a snapshot through Canal.
 fn without_resync(mut error: Error) -> Error {
     for fix in error.fixes.iter_mut().filter(|fix| fix.contains("rowtide resync")) {
         *fix = "sync from MySQL itself, which can copy the table".into();
@@ -102,7 +105,7 @@ impl CanalLog {
             url,
             client,
             unread: None,
-            unchecked: None,
+            awaiting_checkpoint: None,
             batches: 0,
             unacknowledged: VecDeque::new(),
             latest_ms: position.last.map_or(0, |last| last.time_ms),
@@ -112,6 +115,7 @@ impl CanalLog {
         }
     }
 
+    /// Passes one entry to the capture, unless an earlier session has read it.
     fn take(&mut self, entry: &Entry, events: &mut Events<'_>) -> Result<()> {
         let header = &entry.header;
         let place = LogPlace::of(header);
@@ -161,7 +165,7 @@ impl ChangeLog for CanalLog {
     fn read(&mut self, events: &mut Events<'_>) -> Result<()> {
         let Some(batch) = self.unread.take() else { return Ok(()) };
         batch.entries.iter().try_for_each(|entry| self.take(entry, events))?;
-        self.unchecked = Some(batch.batch_id);
+        self.awaiting_checkpoint = Some(batch.batch_id);
         Ok(())
     }
 
@@ -178,9 +182,9 @@ impl ChangeLog for CanalLog {
         Ok(host_clock())
     }
 
-    /// Canal stops sending while too much is unacknowledged, so each batch gets one.
+    /// Canal stops sending while too much is unacknowledged, so each batch gets a checkpoint.
     fn wants_checkpoint(&mut self, _: bool) -> bool {
-        let Some(batch_id) = self.unchecked.take() else { return false };
+        let Some(batch_id) = self.awaiting_checkpoint.take() else { return false };
         self.batches += 1;
         self.unacknowledged.push_back((self.batches, batch_id));
         true

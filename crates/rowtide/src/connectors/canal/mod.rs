@@ -26,12 +26,15 @@ pub(super) const CONNECTOR: Connector = Connector {
 
 const USUAL_CLIENT_ID: u16 = 1001;
 
+/// A `canal://` URL.
 #[derive(Clone)]
 struct CanalUrl {
     hosts: Vec<Host>,
     user: String,
     password: String,
+    /// Canal's name for the instance that follows one database server.
     destination: String,
+    /// Canal keeps an offset for each client id.
     client_id: u16,
     /// The zone in which the Canal server prints a TIMESTAMP. It does not say.
     zone: Option<TimeZone>,

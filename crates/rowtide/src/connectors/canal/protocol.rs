@@ -14,6 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const FETCH_SIZE: i32 = 1000;
 const IDLE_TIMEOUT_MS: i32 = 24 * 3600 * 1000;
 
+/// Values of `Packet::kind`.
 mod packet {
     pub const AUTHENTICATION: i32 = 2;
     pub const ACK: i32 = 3;
@@ -23,11 +24,13 @@ mod packet {
     pub const ROLLBACK: i32 = 12;
 }
 
+/// Values of `Entry::kind`.
 pub mod entry_type {
     pub const ROWS: i32 = 2;
     pub const TRANSACTION_END: i32 = 3;
 }
 
+/// The envelope of everything that is sent, in both directions.
 #[derive(Message)]
 struct Packet {
     #[prost(int32, tag = 3)]
@@ -36,12 +39,14 @@ struct Packet {
     body: Vec<u8>,
 }
 
+/// The server's greeting, with the seed for the password's scramble.
 #[derive(Message)]
 struct Handshake {
     #[prost(bytes = "vec", tag = 2)]
     seed: Vec<u8>,
 }
 
+/// The client's answer to the greeting.
 #[derive(Message)]
 struct Authentication {
     #[prost(string, tag = 1)]
@@ -54,6 +59,7 @@ struct Authentication {
     write_timeout: i32,
 }
 
+/// The server's answer to a request. A code above 0 is a refusal.
 #[derive(Message)]
 struct Ack {
     #[prost(int32, tag = 1)]
@@ -78,6 +84,7 @@ struct Request {
     unit: Option<i32>,
 }
 
+/// One batch of entries, which is acknowledged as a whole.
 #[derive(Message)]
 pub struct Messages {
     /// Not above 0 if there are none.
@@ -87,6 +94,7 @@ pub struct Messages {
     pub entries: Vec<Entry>,
 }
 
+/// One event of the binlog. If its kind is `ROWS`, its value is a `RowChange`.
 #[derive(Message)]
 pub struct Entry {
     #[prost(message, required, tag = 1)]
@@ -97,6 +105,7 @@ pub struct Entry {
     pub value: Vec<u8>,
 }
 
+/// Where and when an entry was logged, and for which table.
 #[derive(Message)]
 pub struct Header {
     #[prost(string, tag = 2)]
@@ -115,6 +124,7 @@ pub struct Header {
     pub gtid: String,
 }
 
+/// The rows of one event, or with no rows, a statement.
 #[derive(Message)]
 pub struct RowChange {
     #[prost(int32, tag = 2)]
@@ -137,6 +147,7 @@ impl RowChange {
     }
 }
 
+/// One row. An insert has no `before`, and a delete no `after`.
 #[derive(Message)]
 pub struct RowData {
     #[prost(message, repeated, tag = 1)]
@@ -145,6 +156,7 @@ pub struct RowData {
     pub after: Vec<Column>,
 }
 
+/// One value as text, with its column's name and type.
 #[derive(Message)]
 pub struct Column {
     #[prost(uint32, tag = 1)]
@@ -168,6 +180,7 @@ pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
     })
 }
 
+/// A connection that has logged in.
 pub(super) struct Client {
     tcp: TcpStream,
     destination: String,
@@ -187,7 +200,7 @@ impl Client {
         client.request(packet::ROLLBACK, 0, None).map(|()| client)
     }
 
-    /// This alone disturbs no other client.
+    /// Connects without subscribing, which disturbs no other client.
     pub fn log_in(url: &CanalUrl) -> Result<Self> {
         rowtide_net::first_to_answer(&url.hosts, |host| Self::log_in_at(url, host))
     }

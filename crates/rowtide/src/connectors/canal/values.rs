@@ -9,11 +9,12 @@ use rowtide_core::{
 };
 use rowtide_mysql::{Dialect, ddl};
 
-/// Canal tells no collation. Under this one, keys that the source tells apart stay apart.
+/// The collation assumed for all text, as Canal names none. Keys that the source tells apart stay apart under it.
 pub(super) fn collation() -> Option<Collation> {
     Collation::new("utf8mb4_0900_bin")
 }
 
+/// The schema that the columns of one row describe.
 pub(super) fn schema_of(name: &TableName, columns: &[protocol::Column]) -> Result<Schema> {
     let column = |(id, column): (u32, &protocol::Column)| {
         let kind = ddl::parse_catalog_type(&column.mysql_type, collation(), &Dialect::default()).ok_or_else(|| {
@@ -42,6 +43,7 @@ pub(super) fn schema_of(name: &TableName, columns: &[protocol::Column]) -> Resul
     Ok(schema)
 }
 
+/// Appends the row in packed form. `zone` is the one in which Canal prints TIMESTAMPs.
 pub(super) fn push_row(out: &mut Vec<u8>, values: &[protocol::Column], schema: &Schema, zone: &TimeZone) -> Result<()> {
     values.iter().zip(&schema.columns).try_for_each(|(value, column)| {
         if value.is_null {
@@ -62,6 +64,7 @@ fn with_fraction(text: &str, digits: u8) -> String {
     format!("{whole}{}{fraction:0<digits$.digits$}", if digits > 0 { "." } else { "" })
 }
 
+/// Appends one cell, spelt as the MySQL source would spell it. `None` if the text is no value of that type.
 fn push_value(out: &mut Vec<u8>, text: &str, kind: &ColumnType, zone: &TimeZone) -> Option<()> {
     let printed = match kind {
         ColumnType::Float | ColumnType::Double => {

@@ -13,6 +13,7 @@ use rowtide_core::{Cell, Column, Error, Key, Result, Schema, TableName};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// Packs the row's values for these columns. A missing cell is NULL.
 fn cells<'a>(found: Found<'_>, columns: impl Iterator<Item = &'a Column>) -> Key {
     columns
         .map(|column| found.cell(&column.name).map_or(Cell::Null, |(_, value)| cell_of(value, &column.kind)))

@@ -4,15 +4,17 @@ use rowtide_core::{Cell, Key};
 use sha2::{Digest, Sha256};
 
 const MAX_PLAIN_BYTES: usize = 4096;
-/// Begin the keys that cannot be plain. UTF-8 never has this first byte.
+/// Begins a row key that holds the packed key, because the plain form would be ambiguous. No UTF-8 begins so.
 const SPELT_OUT: &[u8] = b"\xff\x00";
+/// Begins a row key that holds only a hash, because the key is too long.
 const HASHED: &[u8] = b"\xff\x01";
 
+/// The prefix of the row keys in one salt bucket.
 pub(super) fn bucket(number: u32) -> String {
     format!("{number:02x}:")
 }
 
-/// `salt` is the number of buckets, or zero.
+/// The HBase row key for a primary key. `salt` is the number of buckets, or zero.
 pub(super) fn row_key(key: &Key, salt: u16) -> Vec<u8> {
     let mut plain = Vec::with_capacity(key.0.len());
     let is_single = key.cells().count() == 1;
@@ -40,6 +42,7 @@ fn unsalted(row: &[u8], salt: u16) -> &[u8] {
     row.get(if salt == 0 { 0 } else { bucket(0).len() }..).unwrap_or_default()
 }
 
+/// The primary key, if the row key holds it in packed form.
 pub(super) fn spelt_out_key(row: &[u8], salt: u16) -> Option<Key> {
     unsalted(row, salt).strip_prefix(SPELT_OUT).map(|packed| Key(packed.to_vec()))
 }

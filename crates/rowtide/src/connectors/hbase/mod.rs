@@ -25,16 +25,21 @@ pub(super) const CONNECTOR: Connector = Connector::target("hbase://", url::parse
 const RECORDS_TABLE: &str = OWN_PREFIX;
 const RECORDS_FAMILY: &str = "r";
 
+/// How one table's rows lie in HBase. It is stored in the table's metadata, so its fields keep their names.
 #[derive(Clone, Serialize, Deserialize)]
 struct PhysicalLayout {
     family: String,
+    /// The number of buckets, or zero.
     salt: u16,
+    /// The qualifier of the cell that holds each row's version.
     version_cell: String,
+    /// Whether the user made the table.
     is_adopted: bool,
-    /// How far each name's timestamps lie above the version.
+    /// For each qualifier, how far its timestamps lie above the row's version. `rows.rs` explains why.
     lifts: BTreeMap<String, u64>,
 }
 
+/// One writer's connection, with the options that new tables get.
 struct HBase {
     gateway: Gateway,
     url: HBaseUrl,
@@ -68,11 +73,16 @@ fn table_of(table: &TableName) -> String {
 
 impl HBase {
     fn new(url: &HBaseUrl, options: &TargetOptions, rejects: RejectedRows) -> Self {
-        let adopts = options.adopt;
-        let version_cell = options.version_column.clone();
-        Self { gateway: Gateway::new(url.hosts.clone()), url: url.clone(), adopts, version_cell, rejects }
+        Self {
+            gateway: Gateway::new(url.hosts.clone()),
+            url: url.clone(),
+            adopts: options.adopt,
+            version_cell: options.version_column.clone(),
+            rejects,
+        }
     }
 
+    /// Fails if the URL names another family or salt than the table was filled with.
     fn check_physical_layout(&self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let PhysicalLayout { family, salt, .. } = &metadata.current.physical;
         if (family, *salt) == (&self.url.family, self.url.salt) {
@@ -84,6 +94,7 @@ impl HBase {
             .fix("drop the table, to have it copied again"))
     }
 
+    /// Creates or adopts the table of a schema that has no metadata yet.
     fn first_physical_layout(&mut self, schema: &Schema) -> Result<PhysicalLayout> {
         let table = table_of(&schema.name);
         let HBaseUrl { family, salt, .. } = self.url.clone();
@@ -117,7 +128,7 @@ impl CasStore for HBase {
             .map(|text| Record { text, stamp: String::new() }))
     }
 
-    /// An empty cell stands for no record, since a marker could hide the next one.
+    /// An empty cell stands for no record, since a delete marker could hide the next one.
     fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool> {
         let cell = Value::Struct(vec![
             (1, bytes(RECORDS_FAMILY)),
@@ -203,6 +214,7 @@ impl CasStore for HBase {
     }
 }
 
+/// The record in a row of our own table. `None` if it was removed.
 fn record_text(row: Found<'_>) -> Option<String> {
     row.cells().find(|(.., value)| !value.is_empty()).map(|(.., value)| String::from_utf8_lossy(value).into_owned())
 }

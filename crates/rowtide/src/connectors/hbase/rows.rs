@@ -22,11 +22,12 @@ impl PhysicalLayout {
         str::from_utf8(qualifier).ok().and_then(|name| self.lifts.get(name)).copied().unwrap_or(0)
     }
 
+    /// Lifts each name whose old cells the change of schema makes wrong.
     pub(super) fn lift_for(&mut self, old: &Schema, new: &Schema) {
         let migration = Migration::between(old, new);
-        let changed = migration.columns.iter().filter_map(|(column, column_source)| match column_source {
+        let changed = migration.columns.iter().filter_map(|(column, source)| match source {
             ColumnSource::Kept { from, gain } if from.name == column.name && gain.is_empty() => None,
-            column_source => column_source.earlier(),
+            source => source.earlier(),
         });
         for column in changed.chain(migration.dropped.iter().copied()).filter(|_| old.generation == new.generation) {
             *self.lifts.entry(column.name.clone()).or_default() += 1;
@@ -34,7 +35,7 @@ impl PhysicalLayout {
     }
 
     /// Hides all of the row that has this version or a lower one.
-    fn bury<'a>(&'a self, row: &'a [u8], version: Version, mutations: &mut Mutations<'a>) {
+    fn write_tombstone<'a>(&'a self, row: &'a [u8], version: Version, mutations: &mut Mutations<'a>) {
         mutations.hide_all(row, version.0);
         let lifted_past = self.lifts.iter().filter(|(_, lift)| **lift > 1);
         mutations.hide(row, lifted_past.map(|(name, lift)| (name.as_bytes(), version.0 + lift - 1)));
@@ -42,7 +43,7 @@ impl PhysicalLayout {
 }
 
 impl Layout<PhysicalLayout> {
-    /// The version, and past the first revision, that too.
+    /// rowtide's own cells in a row: its version, and unless that is the first, its schema's revision.
     fn own_cells(&self, version: Version) -> impl Iterator<Item = (&str, u64, Cow<'_, [u8]>)> {
         let revision = (self.schema.revision > 1).then_some((OWN_PREFIX, u64::from(self.schema.revision)));
         let numbers = [(self.physical.version_cell.as_str(), version.0)].into_iter().chain(revision);
@@ -67,6 +68,7 @@ impl Layout<PhysicalLayout> {
         mutations.put(key, values.chain(self.own_cells(version)));
     }
 
+    /// A NULL has no cell to cover the older value with, so that value gets a delete marker.
     fn hide_nulls<'a>(&'a self, key: &'a [u8], version: Version, row: &'a [u8], mutations: &mut Mutations<'a>) {
         let nulls = self.columns(version, row).filter(|(.., value)| value.is_none());
         mutations.hide(key, nulls.map(|(name, timestamp, _)| (name.as_bytes(), timestamp - 1)));
@@ -100,6 +102,7 @@ fn carried(metadata: &TableMetadata<PhysicalLayout>, found: Found<'_>, version: 
 }
 
 impl HBase {
+    /// Writes the entries in calls of a bounded size. A large row goes alone, so that only it can be rejected.
     pub(super) fn put_rows(&mut self, layout: &Layout<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<()> {
         let is_large = |entry: &Entry<'_>| entry.row.as_ref().is_some_and(|row| row.len() > LARGE_CELL);
         for run in entries.chunk_by(|a, b| !is_large(a) && !is_large(b)).flat_map(|run| run.chunks(ROWS_PER_CALL)) {
@@ -118,6 +121,7 @@ impl HBase {
         Ok(())
     }
 
+    /// Writes one call's worth. A row that is `Cow::Owned` was upgraded from an older revision of the schema.
     fn put_some(&mut self, layout: &Layout<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<()> {
         let table = super::table_of(&layout.schema.name);
         let physical = &layout.physical;
@@ -126,7 +130,7 @@ impl HBase {
         let mut upgraded = Vec::new();
         for (key, Entry { version, row, clears, .. }) in keys.iter().zip(entries) {
             match row {
-                None => physical.bury(key, *version, &mut mutations),
+                None => physical.write_tombstone(key, *version, &mut mutations),
                 Some(Cow::Borrowed(row)) => layout.put(key, *version, row, &mut mutations),
                 Some(Cow::Owned(row)) => {
                     mutations.put(key, layout.own_cells(*version));
@@ -154,10 +158,11 @@ impl HBase {
         self.send_puts(&table, &mut mutations)
     }
 
+    /// Brings every row to the current layout, and hides the cells that lifts have left behind.
     pub(super) fn rewrite_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let table = super::table_of(metadata.name());
         let layout = &metadata.current;
-        let physical = &metadata.current.physical;
+        let physical = &layout.physical;
         let oldest = metadata.floor.max(layout.schema.generation);
         self.scan(&table, Wanted { family: &physical.family, ..Wanted::default() }, |hbase, page| {
             let version =
@@ -181,6 +186,7 @@ impl HBase {
         })
     }
 
+    /// Hides the rows whose version is below the table's floor.
     pub(super) fn remove_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let table = super::table_of(metadata.name());
         let floor = metadata.floor;
@@ -193,7 +199,7 @@ impl HBase {
             let mut mutations = Mutations::new(&physical.family);
             for found in in_view.items().iter().map(Found) {
                 if found.cells().any(|(name, timestamp, _)| timestamp < floor.0 + physical.lift(name)) {
-                    physical.bury(found.key(), floor, &mut mutations);
+                    physical.write_tombstone(found.key(), floor, &mut mutations);
                 }
             }
             hbase.send_markers(&table, &mut mutations)

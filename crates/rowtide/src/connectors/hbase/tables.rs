@@ -34,6 +34,7 @@ impl<'a> Found<'a> {
             .map(|cell| (cell.field(2).bytes(), cell.field(4).number(), cell.field(3).bytes()))
     }
 
+    /// The timestamp and the value under this qualifier.
     pub fn cell(self, qualifier: &str) -> Option<(u64, &'a [u8])> {
         self.cells().find(|(name, ..)| *name == qualifier.as_bytes()).map(|(_, timestamp, value)| (timestamp, value))
     }
@@ -65,14 +66,15 @@ impl<'a> Mutations<'a> {
 
     /// Hides each column's cells up to its timestamp, also those that are put later.
     pub fn hide(&mut self, row: &'a [u8], columns: impl Iterator<Item = (&'a [u8], u64)>) {
-        self.mark(row, DELETE_COLUMNS, columns.map(|(qualifier, timestamp)| (bytes(qualifier), timestamp)));
+        self.add_marker(row, DELETE_COLUMNS, columns.map(|(qualifier, timestamp)| (bytes(qualifier), timestamp)));
     }
 
+    /// Hides all of the row's cells up to the timestamp.
     pub fn hide_all(&mut self, row: &'a [u8], timestamp: u64) {
-        self.mark(row, DELETE_FAMILY, [(Value::Nothing, timestamp)].into_iter());
+        self.add_marker(row, DELETE_FAMILY, [(Value::Nothing, timestamp)].into_iter());
     }
 
-    fn mark(&mut self, row: &'a [u8], kind: i32, columns: impl Iterator<Item = (Value<'a>, u64)>) {
+    fn add_marker(&mut self, row: &'a [u8], kind: i32, columns: impl Iterator<Item = (Value<'a>, u64)>) {
         let column = |(qualifier, timestamp): (Value<'a>, u64)| {
             Value::Struct(vec![(1, bytes(self.family)), (2, qualifier), (3, Value::I64(timestamp as i64))])
         };
@@ -111,6 +113,7 @@ impl<'a> Wanted<'a> {
     }
 }
 
+/// A table's settings and column families, as the gateway describes them.
 pub(super) struct TableDescriptor(Value<'static>);
 
 impl TableDescriptor {
@@ -121,7 +124,7 @@ impl TableDescriptor {
     /// Why the guard could not hold in the family of this name.
     pub fn problems(&self, name: &str) -> Vec<Error> {
         let descriptor = &self.0;
-        let table = self.0.field(1).field(2).text();
+        let table = descriptor.field(1).field(2).text();
         let mut problems = Vec::new();
         let family = descriptor.field(2).items().iter().find(|family| family.field(1).bytes() == name.as_bytes());
         let setting = |key: &str| {
@@ -203,7 +206,8 @@ impl HBase {
         Err(Error::retry(format!("HBase's table {table} is not available")).fix("enable it"))
     }
 
-    /// A call about rows. The gateway's complaints do not say that their table is missing.
+    /// Makes a call about rows, with the table's name in place of the first argument. The gateway's errors do not say
+    /// that a table is missing, so this looks.
     pub(super) fn on_table<const N: usize>(
         &mut self,
         table: &str,
@@ -250,6 +254,7 @@ impl HBase {
         }
     }
 
+    /// Calls `each` with every page of the table's rows, in key order.
     pub(super) fn scan(
         &mut self,
         table: &str,

@@ -18,8 +18,10 @@ const MAX_DEPTH: u8 = 8;
 /// The `code` of an error that the gateway itself has sent.
 pub(super) const REFUSED: u16 = 1;
 
+/// A Thrift value. Struct fields go by their numbers in HBase's `hbase.thrift`.
 #[derive(Clone, Debug)]
 pub(super) enum Value<'a> {
+    /// A field that is not set, and is not sent.
     Nothing,
     Bool(bool),
     I32(i32),
@@ -62,6 +64,7 @@ impl<'a> Value<'a> {
         if let Value::List(items) = self { items } else { &[] }
     }
 
+    /// The text under this key of a map.
     pub fn entry(&self, name: &str) -> Option<String> {
         let Value::Map(entries) = self else { return None };
         entries.iter().find(|(key, _)| key.bytes() == name.as_bytes()).map(|(_, value)| value.text())
@@ -138,6 +141,7 @@ fn read(input: &mut impl TInputProtocol, kind: TType, depth: u8) -> thrift::Resu
     })
 }
 
+/// The two directions of a connection, and its socket for setting timeouts.
 type Link = (TBinaryInputProtocol<BufReader<TcpStream>>, TBinaryOutputProtocol<BufWriter<TcpStream>>, TcpStream);
 
 /// One connection, made when first needed and again after any error.
@@ -160,7 +164,7 @@ impl Gateway {
         Ok((input, TBinaryOutputProtocol::new(BufWriter::with_capacity(BUFFER_BYTES, twin()?), true), tcp))
     }
 
-    /// `arguments` are numbered from 1.
+    /// Calls a method and returns its result. `arguments` become the fields 1, 2 and so on.
     pub fn call<const N: usize>(&mut self, method: &str, arguments: [Value<'_>; N]) -> Result<Value<'static>> {
         let arguments = Value::Struct((1..).zip(arguments).collect());
         let exchange = |(mut input, mut output, tcp): Link| -> thrift::Result<_> {
@@ -184,7 +188,7 @@ impl Gateway {
                 .fix("check that the port is that of `hbase thrift2 start`, with its default transport and protocol")
         })?;
         let Value::Struct(mut fields) = answer else { return Ok(Value::Nothing) };
-        let complaint = match fields.pop() {
+        let exception = match fields.pop() {
             returned @ (None | Some((0, _))) => {
                 self.link = Some(link);
                 return Ok(returned.map_or(Value::Nothing, |(_, value)| value));
@@ -192,13 +196,14 @@ impl Gateway {
             Some((_, thrown)) if kind == TMessageType::Reply => thrown.field(1).text(),
             Some(last) => fields.iter().chain([&last]).map(|(_, value)| value.text()).collect(),
         };
-        Err(Error { code: Some(REFUSED), ..explain(method, &complaint) })
+        Err(Error { code: Some(REFUSED), ..explain(method, &exception) })
     }
 }
 
-fn explain(method: &str, complaint: &str) -> Error {
-    let cause = format!("HBase, in {method}: {:.500}", complaint.lines().next().unwrap_or_default());
-    let has = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
+/// Chooses the fault and the remedy from the text of the gateway's exception.
+fn explain(method: &str, exception: &str) -> Error {
+    let cause = format!("HBase, in {method}: {:.500}", exception.lines().next().unwrap_or_default());
+    let has = |words: &[&str]| words.iter().any(|word| exception.contains(word));
     match () {
         () if has(&["Invalid method name"]) => {
             Error::setup(cause).fix("name the Thrift2 gateway: `hbase thrift2 start`")

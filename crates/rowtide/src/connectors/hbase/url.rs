@@ -15,10 +15,12 @@ pub(super) fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
     Some(HBaseUrl::new(address.under(&["hbase"])?).map(|url| Arc::new(url) as _))
 }
 
+/// An `hbase://` URL.
 #[derive(Clone)]
 pub(super) struct HBaseUrl {
     pub hosts: Vec<Host>,
     pub namespace: String,
+    /// The column family that holds all cells.
     pub family: String,
     /// The number of buckets, or zero.
     pub salt: u16,

@@ -12,11 +12,13 @@ const TOPIC_MESSAGE_BYTES: &str = "67108864";
 /// What a topic is like, once it exists.
 pub(super) struct Topic {
     pub partitions: usize,
-    /// `None` if we may not ask.
+    /// The topic's `max.message.bytes`. `None` if we may not ask.
     pub max_bytes: Option<usize>,
+    /// Whether this very call has created it.
     pub created: bool,
 }
 
+/// An admin client, with the settings for the topics that it creates.
 pub(super) struct Admin {
     pub client: AdminClient<ClientErrors>,
     client_errors: ClientErrors,

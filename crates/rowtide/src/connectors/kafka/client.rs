@@ -14,18 +14,27 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-/// One that still holds has been made again by then.
-const COMPLAINT_LIFE: Duration = Duration::from_secs(60);
+/// How long a client's error is taken to explain failures. One that still holds is reported again within this.
+const ERROR_LIFETIME: Duration = Duration::from_secs(60);
+/// How long a new or moved partition may take to get a leader.
 pub(super) const LEADER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const LEADER_POLL: Duration = Duration::from_millis(50);
-/// New topics are found by this. And until it, questions go on being put to a broker that has died.
+/// Only a refresh finds new topics, and stops requests from going to a broker that has died.
 pub(super) const METADATA_REFRESH: (&str, &str) = ("topic.metadata.refresh.interval.ms", "5000");
-/// On a sweep: for each partition, the offset below which its copy's rows lie.
+/// A sweep's header. It lists, for each partition, the offset below which the snapshot's rows lie.
 pub(super) const AFTER_HEADER: &str = "rowtide-after";
 
-/// Keeps the client's last complaint, which says more than the timeout that follows from it.
+/// Keeps the last error that librdkafka has reported, which says more than the timeout that follows from it.
 #[derive(Clone, Default)]
-pub(super) struct ClientErrors(Arc<Mutex<Option<(Instant, Code, String)>>>);
+pub(super) struct ClientErrors(Arc<Mutex<Option<Reported>>>);
+
+/// An error that librdkafka has reported outside any call.
+#[derive(Clone)]
+struct Reported {
+    when: Instant,
+    code: Code,
+    reason: String,
+}
 
 impl ClientContext for ClientErrors {
     fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
@@ -35,9 +44,9 @@ impl ClientContext for ClientErrors {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
         let mut last = lock(&self.0);
-        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|(when, ..)| when.elapsed() > TIMEOUT) {
+        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|last| last.when.elapsed() > TIMEOUT) {
             log::warn!("Kafka: {reason}");
-            *last = Some((Instant::now(), code, reason.to_owned()));
+            *last = Some(Reported { when: Instant::now(), code, reason: reason.to_owned() });
         }
     }
 }
@@ -45,15 +54,16 @@ impl ClientContext for ClientErrors {
 impl ConsumerContext for ClientErrors {}
 
 impl ClientErrors {
-    /// For a consumer that has not been polled yet, which is how complaints reach its context.
+    /// Like `explain`, but first polls the consumer, as only that brings its errors here.
     pub fn explain_for<C: ConsumerContext>(&self, consumer: &BaseConsumer<C>, error: KafkaError) -> Error {
         (0..20).for_each(|_| drop(consumer.poll(Duration::ZERO)));
         self.explain(error)
     }
 
+    /// Adds the last reported error, and decides whether to try again.
     pub fn explain(&self, error: KafkaError) -> Error {
-        let complaint = lock(&self.0).clone().filter(|(when, ..)| when.elapsed() < COMPLAINT_LIFE);
-        let codes = [error.rdkafka_error_code(), complaint.as_ref().map(|(_, code, _)| *code)];
+        let reported = lock(&self.0).clone().filter(|last| last.when.elapsed() < ERROR_LIFETIME);
+        let codes = [error.rdkafka_error_code(), reported.as_ref().map(|last| last.code)];
         let is_refusal = |code: &Code| {
             matches!(
                 code,
@@ -64,8 +74,10 @@ impl ClientErrors {
                     | Code::ClusterAuthorizationFailed
             )
         };
-        let cause =
-            format!("Kafka: {}", complaint.map_or(error.to_string(), |(.., reason)| format!("{error}: {reason}")));
+        let cause = format!(
+            "Kafka: {}",
+            reported.map_or(error.to_string(), |Reported { reason, .. }| format!("{error}: {reason}"))
+        );
         match codes.iter().flatten().any(is_refusal) {
             true => Error::setup(cause)
                 .fix("check the user, the password and the TLS options in the URL, and the user's rights"),
@@ -75,7 +87,7 @@ impl ClientErrors {
     }
 }
 
-/// The URL's options override `tuning`, but not `safety`.
+/// Builds any kind of client. The URL's options override `tuning`, but not `safety`.
 pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
     url: &KafkaUrl,
     tuning: &[(&str, &str)],
@@ -127,10 +139,11 @@ pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
     })
 }
 
+/// Checks that the brokers answer, and accept the login.
 pub(super) fn probe(url: &KafkaUrl) -> Result<()> {
     let client_errors = ClientErrors::default();
-    let asker: BaseConsumer<ClientErrors> = client(url, &[], &[], client_errors.clone())?;
-    asker.fetch_metadata(None, TIMEOUT).map(drop).map_err(|error| client_errors.explain_for(&asker, error))
+    let consumer: BaseConsumer<ClientErrors> = client(url, &[], &[], client_errors.clone())?;
+    consumer.fetch_metadata(None, TIMEOUT).map(drop).map_err(|error| client_errors.explain_for(&consumer, error))
 }
 
 /// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.

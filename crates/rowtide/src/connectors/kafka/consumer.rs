@@ -6,8 +6,7 @@ use super::group::{Member, Progress};
 use super::{KafkaUrl, topic_ids};
 use crate::api::errors::missed_messages;
 use crate::queue::{Consumer, ConsumerOptions, Delivery, HeldSweep, Tag, Verdict};
-use crate::util::Every;
-use crate::util::lock;
+use crate::util::{Every, lock};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::Headers;
@@ -31,27 +30,34 @@ const TUNING: [(&str, &str); 10] = [
     ("check.crcs", "true"),
 ];
 
-/// How often the topics' ids are checked in passing.
-const GLANCE_INTERVAL: Duration = Duration::from_secs(5);
+/// How often `receive` checks that no topic was deleted.
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A topic's name, and the number of one of its partitions.
 type Partition = (String, i32);
 
+/// Reads the partitions that the group assigns to it, and commits only what is applied.
 struct KafkaConsumer {
     client: BaseConsumer<Member>,
+    /// The partitions that have given a message. A tag's `lane` is an index into this.
     lanes: Vec<Partition>,
+    /// The way back: a lane's index by its topic and partition.
     lane_numbers: HashMap<String, HashMap<i32, usize>>,
     /// For each lane, the offset past all that is applied, held sweeps apart.
     applied: BTreeMap<usize, i64>,
+    /// The sweeps that are not applied yet. No commit may pass one.
     held: Vec<Tag>,
     /// Where each partition that had messages ended when we started.
     ends: BTreeMap<Partition, i64>,
     /// With `--accept-gap`: where each partition begins whose unread messages have expired. It may get no more,
     /// and so must be committed without any.
     past_gaps: BTreeMap<Partition, i64>,
+    /// Whether the group has ever written to its target. It is kept in the commits' metadata.
     has_written: bool,
-    glance: Every,
+    topic_check: Every,
 }
 
+/// Joins the group. `None` if the topic is missing and may not be created.
 pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
     let ConsumerOptions { group, creates, accepts_gaps } = options;
     let client_errors = ClientErrors::default();
@@ -97,7 +103,7 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         ends,
         past_gaps,
         has_written: false,
-        glance: Every::new(GLANCE_INTERVAL),
+        topic_check: Every::new(TOPIC_CHECK_INTERVAL),
     };
     let progress = consumer.progress(consumer.ends.keys())?;
     consumer.has_written = progress.values().any(|known| known.has_written);
@@ -114,6 +120,7 @@ impl KafkaConsumer {
         self.client.context().client_errors.explain(error)
     }
 
+    /// What the group has committed for these partitions.
     fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
         let mut list = TopicPartitionList::new();
         for (topic, partition) in partitions {
@@ -128,18 +135,20 @@ impl KafkaConsumer {
         Ok(progress.collect())
     }
 
+    /// An error for the first topic that was deleted since we began to read it.
     fn find_lost_topic(&self, timeout: Duration) -> KafkaResult<Option<Error>> {
         let known = lock(&self.client.context().topic_ids).clone();
         let now = topic_ids::fetch(self.client.client(), known.keys(), timeout)?;
         Ok(topic_ids::first_lost(&known, &now).map(|name| Error::retry(format!("the topic {name} was deleted"))))
     }
 
-    /// Whatever was read so far, then, is what lies at those offsets.
+    /// Fails if a topic was deleted. If none was, the offsets read so far still mean the same messages.
     fn check_topics(&self) -> Result<()> {
         self.find_lost_topic(TIMEOUT).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
     }
 
-    /// A commit that fails is made good by the next, or else messages come twice.
+    /// Commits what is applied of our partitions. If that fails, the next commit makes up for it, or messages come
+    /// twice.
     fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
         let assignment = self.client.assignment()?;
         let mut list = TopicPartitionList::new();
@@ -167,8 +176,8 @@ impl KafkaConsumer {
 
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
-        if self.glance.is_due(Instant::now())
-            && let Ok(Some(error)) = self.find_lost_topic(topic_ids::GLANCE)
+        if self.topic_check.is_due(Instant::now())
+            && let Ok(Some(error)) = self.find_lost_topic(topic_ids::SHORT_TIMEOUT)
         {
             return Err(error);
         }
@@ -223,6 +232,7 @@ impl Consumer for KafkaConsumer {
         Ok(())
     }
 
+    /// A sweep may be applied once the group has applied every other partition up to the offset in its header.
     fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
         let needs = |sweep: &&HeldSweep| -> Vec<(Partition, i64)> {
             let ends: Vec<i64> =

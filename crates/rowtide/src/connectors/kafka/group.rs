@@ -16,13 +16,15 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const FED: &str = "fed";
+/// In a commit's metadata, says that the group has written to its target. Brokers hold this word, so it stays.
+const HAS_WRITTEN: &str = "fed";
 const TOPIC_ID: &str = "topic=";
 const START_TRIES: usize = 6;
 
 /// What the group has committed for a partition.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
+    /// The offset at which a member would go on reading.
     pub committed: i64,
     /// How far it is applied, apart from held sweeps.
     pub applied: i64,
@@ -30,6 +32,7 @@ pub struct Progress {
     pub has_written: bool,
 }
 
+/// The consumer's context, which librdkafka calls when partitions are assigned.
 pub struct Member {
     pub client_errors: ClientErrors,
     accepts_gaps: bool,
@@ -44,6 +47,7 @@ impl Member {
         Self { client_errors, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
     }
 
+    /// Fetches the ids of topics. One that is known already keeps its first id.
     pub fn learn_ids(&self, client: &BaseConsumer<Self>, topics: &[&str]) -> KafkaResult<()> {
         let mut ids = topic_ids::fetch(client.client(), topics, TIMEOUT)?;
         if !topics.iter().all(|topic| ids.contains_key(*topic)) {
@@ -55,15 +59,17 @@ impl Member {
         Ok(())
     }
 
+    /// The text that is stored with a commit.
     pub fn metadata_of(&self, topic: &str, applied: i64, has_written: bool) -> String {
         let id = lock(&self.topic_ids).get(topic).map(|id| format!(" {TOPIC_ID}{id}")).unwrap_or_default();
-        format!("{applied}{id} {}", if has_written { FED } else { "" })
+        format!("{applied}{id} {}", if has_written { HAS_WRITTEN } else { "" })
     }
 
+    /// Reads a commit. One that was made for an earlier topic of that name counts as nothing read.
     pub fn progress_of(&self, commit: &TopicPartitionListElem<'_>) -> Progress {
         let words: Vec<_> = commit.metadata().split(' ').collect();
         let id = words.iter().find_map(|word| word.strip_prefix(TOPIC_ID)?.parse::<u64>().ok());
-        let has_written = words.contains(&FED);
+        let has_written = words.contains(&HAS_WRITTEN);
         if id.zip(lock(&self.topic_ids).get(commit.topic())).is_some_and(|(then, now)| topic_ids::differ(then, *now)) {
             return Progress { has_written, ..Progress::default() };
         }

@@ -8,9 +8,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rowtide_core::{Error, Result};
 use std::time::Duration;
 
+/// Compares the topics' ids with those in the checkpoint.
 struct KafkaLossDetector {
     client: BaseConsumer<ClientErrors>,
-    /// From then on no checkpoint waits for the broker: it keeps its ids, and a later look compares them.
+    /// Once the broker has answered, no checkpoint waits for it: the ids are kept, and compared at a later one.
     has_answered: bool,
 }
 
@@ -22,9 +23,9 @@ pub(super) fn open(url: &KafkaUrl) -> Result<Box<dyn LossDetector>> {
 impl LossDetector for KafkaLossDetector {
     fn renew(&mut self, checkpoint: &mut TargetCheckpoint, new: &[String]) -> Result<()> {
         new.iter().for_each(|name| _ = checkpoint.topics.entry(name.clone()).or_insert(topic_ids::UNKNOWN));
-        // Its complaints would pile up otherwise.
+        // Its errors would pile up otherwise.
         self.client.poll(Duration::ZERO);
-        let timeout = if self.has_answered { topic_ids::GLANCE } else { TIMEOUT };
+        let timeout = if self.has_answered { topic_ids::SHORT_TIMEOUT } else { TIMEOUT };
         let now = match topic_ids::fetch(self.client.client(), checkpoint.topics.keys(), timeout) {
             Err(_) if self.has_answered => return Ok(()),
             fetched => fetched.map_err(|error| self.client.context().explain_for(&self.client, error))?,

@@ -22,9 +22,10 @@ pub(super) const CONNECTOR: Connector = Connector::both("kafka://", parse);
 const DEFAULT_PARTITIONS: u16 = 6;
 const MAX_TOPIC_BYTES: usize = 249;
 
-/// Its name may hold `{database}` and `{table}`, for a topic for each table.
+/// A `kafka://` URL. Its name may hold `{database}` and `{table}`, for a topic for each table.
 type KafkaUrl = QueueUrl<Kafka>;
 
+/// The options that only Kafka's URLs have.
 #[derive(Clone)]
 struct Kafka {
     /// For topics that are created.

@@ -31,18 +31,22 @@ const SAFETY: [(&str, &str); 3] =
 const FRAMING_BYTES: usize = 256;
 const RAISE_LIMIT: &str = "raise the topic's max.message.bytes, and run again";
 
+/// What the delivery reports have said so far.
 #[derive(Default)]
 struct Deliveries {
-    /// For the present round of messages and the one before, which take turns at the two places.
+    /// How many messages are unconfirmed in each of two rounds. One round fills while the other is waited for.
     awaited: [usize; 2],
+    /// The first failed delivery that nobody has been told of.
     failure: Option<KafkaError>,
     /// For each topic and partition, the offset past all that has been published.
     ends: Vec<Vec<i64>>,
 }
 
+/// Receives the delivery reports, on librdkafka's polling thread.
 struct Context {
     client_errors: ClientErrors,
     deliveries: Mutex<Deliveries>,
+    /// Signalled when a round has no unconfirmed message left.
     all_done: Condvar,
 }
 
@@ -57,7 +61,7 @@ impl ClientContext for Context {
 }
 
 impl ProducerContext for Context {
-    /// Twice the topic's number, plus the round's place.
+    /// Twice the topic's number, plus the round.
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, label: usize) {
@@ -80,18 +84,24 @@ impl ProducerContext for Context {
     }
 }
 
+/// Publishes to all topics of one URL, and creates those that are missing.
 struct KafkaProducer {
     client: ThreadedProducer<Context>,
     admin: Admin,
     url: KafkaUrl,
     partition_by: PartitionBy,
     ddl_topic: Option<String>,
+    /// The topics in use, with their names. A topic's number is its index here.
     topics: Vec<(String, Topic)>,
+    /// The number of each table's topic.
     topic_of: HashMap<TableName, usize>,
-    /// Of the topics that the URL names: how many there were at the start, and all that we know of.
+    /// How many of the topics that the URL names existed at the start.
     found: u64,
+    /// All topics that the URL names and that we know to exist.
     known: HashSet<String>,
+    /// Topics that came into use since `take_new_topics`.
     new_topics: Vec<String>,
+    /// The round that new messages count in: 0 or 1.
     round: usize,
 }
 
@@ -145,6 +155,7 @@ impl KafkaProducer {
         }
     }
 
+    /// Waits until every message of the round is confirmed or has failed.
     fn await_answers(&self, round: usize) -> Result<()> {
         let context = self.client.context();
         let done = context.all_done.wait_while(lock(&context.deliveries), |deliveries| deliveries.awaited[round] > 0);
@@ -152,6 +163,7 @@ impl KafkaProducer {
         failure.map_or(Ok(()), |error| Err(self.explain(error)))
     }
 
+    /// The topic's number. On its first use, this creates it if need be, and reads where its partitions end.
     fn topic(&mut self, name: String) -> Result<usize> {
         if let Some(number) = self.topics.iter().position(|(known, _)| *known == name) {
             return Ok(number);

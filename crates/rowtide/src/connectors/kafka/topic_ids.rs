@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 /// Half of each topic's random id, by its name.
 pub type TopicIds = BTreeMap<String, u64>;
 
-/// Also what brokers before 2.8 give, and what stands for a topic that cannot be described.
+/// Stands for an id that could not be read. Brokers before 2.8 give it for every topic.
 pub const UNKNOWN: u64 = 0;
-/// The patience for a look that can be made up for later.
-pub const GLANCE: Duration = Duration::from_secs(1);
+/// The timeout for a check that can be made up for later.
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// One broker may hear of a new topic later than another.
-const SPREADING: Duration = Duration::from_secs(3);
+const PROPAGATION_TIME: Duration = Duration::from_secs(3);
 
+/// Whether two ids are sure to be those of different topics.
 pub fn differ(then: u64, now: u64) -> bool {
     then != now && then != UNKNOWN && now != UNKNOWN
 }
@@ -37,7 +38,7 @@ pub fn fetch<C: ClientContext>(
     let started = Instant::now();
     loop {
         match describe(client, &names, timeout)? {
-            ids if ids.len() < names.len() && started.elapsed() < SPREADING => {
+            ids if ids.len() < names.len() && started.elapsed() < PROPAGATION_TIME => {
                 std::thread::sleep(super::client::LEADER_POLL)
             }
             ids => return Ok(ids),
@@ -45,7 +46,7 @@ pub fn fetch<C: ClientContext>(
     }
 }
 
-/// The crate has no safe call for this.
+/// One `DescribeTopics` request. The `rdkafka` crate has no safe call for it.
 #[allow(unsafe_code)]
 fn describe<C: ClientContext>(
     client: &Client<C>,

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+/// Takes each message as one line, which is on disk before `append` returns.
 pub(super) struct DeadLetterFile {
     path: PathBuf,
     file: File,

@@ -22,6 +22,7 @@ pub(super) const CONNECTOR: Connector = Connector {
     ..Connector::both("PATH.jsonl, -", parse)
 };
 
+/// The path of a `.jsonl` file.
 struct LinesFile(PathBuf);
 
 fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {

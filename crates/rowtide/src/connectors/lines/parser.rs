@@ -14,9 +14,11 @@ pub(super) struct Parser<R> {
     name: String,
     filter: Filter,
     decoder: Decoder,
+    /// The line that is being read, which may not be whole yet.
     line: Vec<u8>,
-    /// How far the input has been decoded.
+    /// How many bytes of the input have been decoded.
     pub bytes: u64,
+    /// How many lines those were.
     pub lines: u64,
     /// A bad line, reported once the lines before it are passed on.
     failure: Option<Error>,
@@ -27,19 +29,24 @@ pub(super) struct Parser<R> {
 
 impl<R: Read> Parser<R> {
     /// `name` is that of the input, for errors.
-    pub fn new(input: R, name: String, context: &RunContext<'_>) -> Result<Self> {
-        Ok(Self {
+    pub fn new(input: R, name: String, filter: Filter, dead_letters: Option<Box<dyn DeadLetters>>) -> Self {
+        Self {
             input: BufReader::with_capacity(READ_BYTES, input),
             name,
-            filter: context.setup.options.filter.clone(),
+            filter,
             decoder: Decoder::default(),
             line: Vec::new(),
             bytes: 0,
             lines: 0,
             failure: None,
             only_schemas: false,
-            dead_letters: (context.open_dead_letters)()?,
-        })
+            dead_letters,
+        }
+    }
+
+    /// A parser with the run's choice of tables, and its dead letters.
+    pub fn for_run(input: R, name: String, context: &RunContext<'_>) -> Result<Self> {
+        Ok(Self::new(input, name, context.setup.options.filter.clone(), (context.open_dead_letters)()?))
     }
 
     /// Forgets what has been read and not decoded, so that the input can go back to `bytes`.
@@ -49,8 +56,8 @@ impl<R: Read> Parser<R> {
         self.input.consume(buffered);
     }
 
-    /// Reads until the batch is full or the input pauses. `None` at its end. Unless that end is `final`, a
-    /// line without its line break is still being written.
+    /// Reads until the batch is full or the input pauses. `None` at its end. Unless `is_final`, a last line without its
+    /// line break is taken to be still being written, and is kept for the next call.
     pub fn batch(&mut self, is_final: bool) -> Result<Option<Batch>> {
         self.failure.take().map_or(Ok(()), Err)?;
         let mut batch = Batch::default();
@@ -70,6 +77,7 @@ impl<R: Read> Parser<R> {
         Ok((self.lines > first_line).then_some(batch))
     }
 
+    /// Reads on into `line`. True if that is ready to be decoded.
     fn read_line(&mut self, is_final: bool) -> Result<bool> {
         let mut read = |limit: u64, line: &mut Vec<u8>| {
             let room = if line.ends_with(b"\n") { 0 } else { limit.saturating_sub(line.len() as u64) };
@@ -84,6 +92,7 @@ impl<R: Read> Parser<R> {
         Ok(self.line.ends_with(b"\n") || !is_object || (is_final && !self.line.is_empty()))
     }
 
+    /// Adds `line` to the batch or to the dead letters, and counts it as read.
     fn decode(&mut self, batch: &mut Batch) -> Result<()> {
         let text = text_of(&self.line);
         if !text.is_empty() && (!self.only_schemas || message::peek(text).is_some_and(|(_, is_schema)| is_schema)) {

@@ -38,10 +38,11 @@ fn unreadable(name: impl std::fmt::Display, error: io::Error) -> Error {
         .fix("check the path, and that the sync that writes it has begun")
 }
 
+/// An open file as the source.
 struct FileReader {
     path: PathBuf,
     file: File,
-    /// It moves on with each batch.
+    /// The position that the next checkpoint saves. It moves on with each batch.
     saved: FilePosition,
 }
 
@@ -73,6 +74,7 @@ impl OpenSource for FileReader {
 }
 
 impl FileReader {
+    /// Goes back to the first line if the file, the target or the settings are not those of the saved position.
     fn choose_start(&mut self, context: &RunContext<'_>) -> Result<()> {
         let name = self.path.display();
         if self.saved.read.count == 0 {
@@ -102,7 +104,7 @@ impl FileReader {
         Ok(())
     }
 
-    /// If `bounded`, it reads only what the file holds now.
+    /// A parser that begins at the saved position. If `bounded`, it reads only what the file holds now.
     fn parser(&self, context: &RunContext<'_>, bounded: bool) -> Result<Parser<io::Take<File>>> {
         let open = || -> io::Result<_> {
             let mut file = self.file.try_clone()?;
@@ -113,7 +115,7 @@ impl FileReader {
             Ok(file.take(if bounded { length.saturating_sub(start) } else { u64::MAX }))
         };
         let input = open().map_err(|error| self.unreadable(error))?;
-        let mut parser = Parser::new(input, self.path.display().to_string(), context)?;
+        let mut parser = Parser::for_run(input, self.path.display().to_string(), context)?;
         parser.bytes = self.saved.read.count;
         parser.lines = self.saved.lines;
         Ok(parser)
@@ -147,6 +149,7 @@ impl FileReader {
         Ok(Some(batch))
     }
 
+    /// Passes batches on until the run is stopped, or with `--once`, until the file ends.
     fn follow(&mut self, context: &RunContext<'_>, parser: &mut Parser<io::Take<File>>) -> Result<()> {
         let mut checkpoint = Every::new(CHECKPOINT_INTERVAL);
         while !context.control.is_interrupted() {

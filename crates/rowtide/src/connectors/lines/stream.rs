@@ -58,7 +58,7 @@ impl OpenSource for StandardStreams {
     fn run(self: Box<Self>, context: &RunContext<'_>) -> Result<()> {
         // A read cannot be interrupted, so another thread waits in it.
         let (sender, batches) = sync_channel(0);
-        let mut parser = Parser::new(io::stdin(), "standard input".into(), context)?;
+        let mut parser = Parser::for_run(io::stdin(), "standard input".into(), context)?;
         std::thread::spawn(
             move || while parser.batch(true).transpose().is_some_and(|batch| sender.send(batch).is_ok()) {},
         );
@@ -89,6 +89,7 @@ impl Target for StandardStreams {
     }
 }
 
+/// Writes lines to an output that cannot be read back.
 struct StreamWriter {
     output: File,
     format: Format,

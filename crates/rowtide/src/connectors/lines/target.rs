@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 const LOOK_BACK_BYTES: u64 = 8 << 20;
 const SCAN_BYTES: usize = 1 << 20;
 
+/// One handle on the file. The writer has one, and the health checks another.
 struct Appender {
     path: PathBuf,
     file: File,
@@ -26,6 +27,7 @@ struct Appender {
     recorded: TargetCheckpoint,
 }
 
+/// Opens or creates the file. A pipe or a device is written as a stream.
 pub(super) fn open(path: &Path, format: &MessageFormat) -> Result<Sink> {
     let cannot_open = |error: io::Error| unwritable(path, error).into_fault(Fault::Setup);
     if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
@@ -60,7 +62,8 @@ impl Appender {
         outcome.and_then(|value| measured.and(unlocked).map(|()| value)).map_err(|error| unwritable(&self.path, error))
     }
 
-    /// A writer that was killed may have left part of a line. It was never acknowledged, so it will be sent again.
+    /// Makes the file end in a line break. Half a message, left by a writer that was killed, is cut off: it was never
+    /// acknowledged, so it will be sent again. Anything else is kept.
     fn mend_end(&mut self) -> io::Result<()> {
         let length = self.file.metadata()?.len();
         let start = if length == self.length { length } else { self.start_of_line(length)? };
@@ -78,6 +81,7 @@ impl Appender {
         }
     }
 
+    /// The offset just past the last line break before `end`, or 0.
     fn start_of_line(&self, mut end: u64) -> io::Result<u64> {
         let mut block = [0; 8192];
         while end > 0 {

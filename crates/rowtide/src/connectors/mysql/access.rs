@@ -18,6 +18,7 @@ const TRIALS: [(&str, &str); 8] = [
     ("INDEX", "CREATE INDEX a ON {} (a)"),
 ];
 
+/// Connects as `connect_to_host` does.
 pub fn connect(url: &MySqlUrl) -> Result<Connection> {
     connect_to_host(url).map(|(_, connection)| connection)
 }

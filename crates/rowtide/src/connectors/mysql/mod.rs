@@ -21,6 +21,7 @@ pub(super) const CONNECTOR: Connector = Connector {
     ..Connector::both("mysql://USER:PASSWORD@HOST:PORT/DATABASE", parse)
 };
 
+/// A `mysql://` or `mariadb://` URL. It serves as a source, a target and the place of a state.
 #[derive(Clone)]
 struct MySqlUrl {
     hosts: Vec<Host>,

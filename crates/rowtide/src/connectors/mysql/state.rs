@@ -17,7 +17,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+/// How long a lease lasts unless it is renewed.
 const LEASE: Duration = Duration::from_secs(8);
+/// How often the holder renews it.
 const RENEWAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(20);
 const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE";
@@ -86,6 +88,7 @@ struct Database {
     timeout: Duration,
 }
 
+/// A state that this process holds. Dropping it gives the lease up.
 struct Held {
     database: Database,
     _renewer: Periodic,
@@ -97,6 +100,7 @@ fn unless_missing(records: Result<Vec<Record>>) -> Result<Vec<Record>> {
         .or_else(|error| if matches!(error.code, Some(NO_DATABASE | NO_TABLE)) { Ok(Vec::new()) } else { Err(error) })
 }
 
+/// SQL for the end of a lease that begins now, by the server's clock.
 fn expiry() -> String {
     format!("UTC_TIMESTAMP(6) + INTERVAL {} SECOND", LEASE.as_secs())
 }
@@ -113,7 +117,7 @@ impl Database {
         }
     }
 
-    /// With a connection of its own.
+    /// The same state and holder, with a connection of its own.
     fn twin(&self, timeout: Duration) -> Self {
         Self { name: self.name.clone(), holder: self.holder.clone(), timeout, ..Self::new(&self.url, "") }
     }
@@ -129,7 +133,7 @@ impl Database {
         used.map(|()| connection).map_err(|error| self.explain(error))
     }
 
-    /// Of all the states in the database.
+    /// The names of all states in the database.
     fn names(&mut self) -> Result<Vec<String>> {
         Ok(unless_missing(self.query("SELECT name FROM _rowtide_states"))?
             .iter()
@@ -152,6 +156,7 @@ impl Database {
         unless_missing(self.query(&format!("SELECT {columns} FROM {table} WHERE name = {}", self.name)))
     }
 
+    /// Decodes what this state's row of the table has in that column.
     fn read<T: DeserializeOwned>(&mut self, column: &str, table: &str) -> Result<Option<T>> {
         let records = self.select(column, table)?;
         records
@@ -161,6 +166,7 @@ impl Database {
             .transpose()
     }
 
+    /// Creates the database, the tables and this state's rows, where they are missing.
     fn create(&mut self) -> Result<()> {
         let rows = format!(
             "INSERT IGNORE INTO _rowtide_states (name) VALUES ({0}); \
@@ -179,6 +185,7 @@ impl Database {
         Ok(!unless_missing(held)?.is_empty())
     }
 
+    /// Extends the lease, and with it the time for which the target may be written. Aborts if another has taken it.
     fn renew(&mut self, control: &Control) {
         let asked = Instant::now();
         match self.update("_rowtide_leases", &format!("expires = {}", expiry())) {

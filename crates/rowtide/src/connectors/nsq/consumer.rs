@@ -16,38 +16,57 @@ const MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A sweep for which there is no room comes again after this long.
 const RETURN_DELAY_MS: u32 = 2000;
 
-/// Also returns how many messages it may have in flight.
-pub(super) fn subscribe(url: &NsqUrl, host: &Host, channel: &str) -> Result<(Wire, u64)> {
-    let wishes = json!({"heartbeat_interval": 5000, "msg_timeout": MESSAGE_TIMEOUT.as_millis(), "output_buffer_timeout": 25, "output_buffer_size": 65536});
-    let (mut wire, settings) = Wire::open(url, host, wishes)?;
-    wire.command(&format!("SUB {} {channel}", url.name), &[]);
-    wire.response()?;
-    Ok((wire, settings["max_rdy_count"].as_u64().unwrap_or(1).min(MOST_IN_FLIGHT)))
+/// A connection that has subscribed.
+pub(super) struct Subscription {
+    wire: Wire,
+    /// The most messages that this host lets it have in flight.
+    max_in_flight: u64,
 }
 
+/// How many of a channel's messages are in each state.
+#[derive(Default, PartialEq)]
+struct Counts {
+    waiting: u64,
+    in_flight: u64,
+    /// Sweeps that were returned, and come again later.
+    deferred: u64,
+}
+
+/// Subscribes to the channel, which creates it. No message comes before `RDY` is sent.
+pub(super) fn subscribe(url: &NsqUrl, host: &Host, channel: &str) -> Result<Subscription> {
+    let identify = json!({"heartbeat_interval": 5000, "msg_timeout": MESSAGE_TIMEOUT.as_millis(), "output_buffer_timeout": 25, "output_buffer_size": 65536});
+    let (mut wire, settings) = Wire::open(url, host, identify)?;
+    wire.command(&format!("SUB {} {channel}", url.name), &[]);
+    wire.response()?;
+    Ok(Subscription { wire, max_in_flight: settings["max_rdy_count"].as_u64().unwrap_or(1).min(MOST_IN_FLIGHT) })
+}
+
+/// Takes messages from all hosts in turn. A tag's `lane` is the index of its host.
 struct NsqConsumer {
     url: NsqUrl,
     channel: String,
     /// One for each host.
-    wires: Vec<(Wire, u64)>,
+    subscriptions: Vec<Subscription>,
+    /// The host that is read next.
     turn: usize,
+    /// The messages that were received, and neither finished nor requeued.
     in_flight: HashSet<Tag>,
+    /// When their timeouts were last renewed.
     last_touch: Instant,
     /// Since when nothing has been waiting in the queue, as seen by a held sweep.
     empty_since: Option<Instant>,
 }
 
+/// `None` if the channel is missing and may not be created.
 pub(super) fn open(url: &NsqUrl, channel: &str, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     if !creates && statistics(url, Some(channel))?.iter().all(|topic| topic["channels"][0].is_null()) {
         return Ok(None);
     }
-    let wires = url.hosts.iter().map(|host| subscribe(url, host, channel)).collect::<Result<_>>()?;
-    let url = url.clone();
-    let channel = channel.to_owned();
+    let subscriptions = url.hosts.iter().map(|host| subscribe(url, host, channel)).collect::<Result<_>>()?;
     let mut consumer = NsqConsumer {
-        url,
-        channel,
-        wires,
+        url: url.clone(),
+        channel: channel.to_owned(),
+        subscriptions,
         turn: 0,
         in_flight: HashSet::new(),
         last_touch: Instant::now(),
@@ -58,25 +77,26 @@ pub(super) fn open(url: &NsqUrl, channel: &str, creates: bool) -> Result<Option<
 }
 
 impl NsqConsumer {
+    /// Sends a command about each of these messages to the host that it came from.
     fn tell(&mut self, verb: &str, tags: impl IntoIterator<Item = Tag>, argument: &str) -> Result<()> {
         for tag in tags {
-            self.wires[tag.lane]
-                .0
+            self.subscriptions[tag.lane]
+                .wire
                 .outgoing
                 .extend([verb.as_bytes(), b" ", &tag.id.to_be_bytes(), argument.as_bytes(), b"\n"].concat());
         }
-        self.wires.iter_mut().try_for_each(|(wire, _)| wire.flush())
+        self.subscriptions.iter_mut().try_for_each(|subscription| subscription.wire.flush())
     }
 
-    /// How many messages wait, how many all consumers have in flight, and how many sweeps they have returned.
-    fn counts(&self) -> Result<[u64; 3]> {
+    /// The channel's counts, over all hosts and consumers.
+    fn counts(&self) -> Result<Counts> {
         let topics = statistics(&self.url, Some(&self.channel))?;
         let sum = |path: &str| topics.iter().filter_map(|topic| topic.pointer(path)?.as_u64()).sum::<u64>();
-        Ok([
-            sum("/depth") + sum("/channels/0/depth"),
-            sum("/channels/0/in_flight_count"),
-            sum("/channels/0/deferred_count"),
-        ])
+        Ok(Counts {
+            waiting: sum("/depth") + sum("/channels/0/depth"),
+            in_flight: sum("/channels/0/in_flight_count"),
+            deferred: sum("/channels/0/deferred_count"),
+        })
     }
 }
 
@@ -86,9 +106,9 @@ impl Consumer for NsqConsumer {
             self.last_touch = Instant::now();
             self.tell("TOUCH", self.in_flight.clone(), "")?;
         }
-        let count = self.wires.len();
+        let count = self.subscriptions.len();
         for _ in 0..count {
-            if let Some(Frame::Message { id, body }) = self.wires[self.turn].0.frame(wait / count as u32)? {
+            if let Some(Frame::Message { id, body }) = self.subscriptions[self.turn].wire.frame(wait / count as u32)? {
                 let tag = Tag { lane: self.turn, id: u128::from_be_bytes(id) };
                 self.in_flight.insert(tag);
                 return Ok(Some(Delivery { tag, body, after: None }));
@@ -99,8 +119,8 @@ impl Consumer for NsqConsumer {
     }
 
     fn set_paused(&mut self, paused: bool) -> Result<()> {
-        self.wires.iter_mut().try_for_each(|(wire, most)| {
-            wire.command(&format!("RDY {}", if paused { 0 } else { *most }), &[]);
+        self.subscriptions.iter_mut().try_for_each(|Subscription { wire, max_in_flight }| {
+            wire.command(&format!("RDY {}", if paused { 0 } else { *max_in_flight }), &[]);
             wire.flush()
         })
     }
@@ -112,7 +132,7 @@ impl Consumer for NsqConsumer {
 
     /// NSQ keeps no order, so a sweep waits until the queue has run empty behind it.
     fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
-        let [waiting, in_flight, _] = self.counts()?;
+        let Counts { waiting, in_flight, .. } = self.counts()?;
         let newest = sweeps.iter().map(|sweep| sweep.since).max();
         let others_hold_nothing = waiting == 0 && in_flight <= self.in_flight.len() as u64;
         let is_overdue = |since: &Instant| since.elapsed() > SWEEP_GRACE + MESSAGE_TIMEOUT;
@@ -121,7 +141,8 @@ impl Consumer for NsqConsumer {
             self.empty_since = newest.map(|_| Instant::now());
         }
         // Held sweeps count as in flight. If they took all the room, the queue would never run empty.
-        let room = self.wires.iter().map(|(_, most)| *most as usize / 2).min().unwrap_or(0);
+        let room =
+            self.subscriptions.iter().map(|subscription| subscription.max_in_flight as usize / 2).min().unwrap_or(0);
         let mut returned = Vec::new();
         let verdict = |(place, sweep): (usize, &&HeldSweep)| {
             if others_hold_nothing || overdue.is_some_and(|since| sweep.since < since) {
@@ -138,7 +159,7 @@ impl Consumer for NsqConsumer {
     }
 
     fn is_drained(&mut self, is_idle: bool) -> Result<bool> {
-        Ok(is_idle && self.counts()? == [0; 3])
+        Ok(is_idle && self.counts()? == Counts::default())
     }
 
     fn place_of(&self, tag: Tag) -> String {

@@ -21,7 +21,7 @@ fn ask(url: &NsqUrl, host: &Host, path: &str) -> Result<Value> {
     Ok(serde_json::from_str(&text).unwrap_or_default())
 }
 
-/// What each host says of the topic, if it has that, and with `channel`, that too.
+/// The topic's statistics from each host that has it. With `channel`, they cover only that one.
 pub(super) fn statistics(url: &NsqUrl, channel: Option<&str>) -> Result<Vec<Value>> {
     let channel = channel.map(|name| format!("&channel={name}")).unwrap_or_default();
     let path = format!("stats?format=json&include_clients=false&include_mem=false&topic={}{channel}", url.name);
@@ -29,12 +29,14 @@ pub(super) fn statistics(url: &NsqUrl, channel: Option<&str>) -> Result<Vec<Valu
     url.hosts.iter().filter_map(|host| topic(host).transpose()).collect()
 }
 
-/// nsqd keeps confirmed messages in memory, and does not say whether it stopped in order. States hold this sum.
+/// The sum of the hosts' start times, which states hold. Any restart may have lost messages, since nsqd keeps confirmed
+/// ones in memory and does not say whether it stopped in order.
 pub(super) fn incarnation(url: &NsqUrl) -> Result<u32> {
     let started = |host: &Host| Ok(ask(url, host, "info")?["start_time"].as_u64().unwrap_or(0) as u32);
     url.hosts.iter().try_fold(0_u32, |sum, host| started(host).map(|time: u32| sum.wrapping_add(time)))
 }
 
+/// Notices a restart of nsqd, and a topic that was deleted.
 pub(super) struct NsqLossDetector(pub NsqUrl);
 
 impl LossDetector for NsqLossDetector {

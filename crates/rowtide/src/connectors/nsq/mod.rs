@@ -20,9 +20,10 @@ const MAX_NAME_BYTES: usize = 64;
 
 type NsqUrl = QueueUrl<Nsq>;
 
+/// The options that only NSQ's URLs have.
 #[derive(Clone)]
 struct Nsq {
-    /// If it is not the one after each host's own.
+    /// By default, it is each host's TCP port plus one.
     http_port: Option<u16>,
 }
 

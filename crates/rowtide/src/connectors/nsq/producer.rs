@@ -13,12 +13,15 @@ use serde_json::json;
 /// Well below the server's default limit for one command.
 const BUNDLE_BYTES: usize = 512 << 10;
 
+/// Gathers messages, and publishes each bundle with one `MPUB`.
 struct NsqProducer {
     wire: Wire,
     topic: String,
     /// Messages, each behind its length.
     bundle: Vec<u8>,
+    /// How many messages `bundle` has.
     bundled: u32,
+    /// How many bundles were sent and are not confirmed yet.
     awaited: usize,
     topic_count: TopicCount,
 }

@@ -14,15 +14,18 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_FRAME_BYTES: usize = 1 << 30;
 const READ_BYTES: usize = 256 << 10;
 
+/// What nsqd sends, apart from heartbeats and errors.
 pub(super) enum Frame {
     Response(Vec<u8>),
     Message { id: [u8; 16], body: Vec<u8> },
 }
 
+/// A connection that speaks NSQ's TCP protocol.
 pub(super) struct Wire {
     tcp: TcpStream,
     tls: Option<ClientConnection>,
     received: Vec<u8>,
+    /// How much of `received` has been returned as frames.
     consumed: usize,
     /// Commands that `flush` sends.
     pub outgoing: Vec<u8>,
@@ -34,8 +37,8 @@ fn dropped(error: io::Error) -> Error {
 }
 
 impl Wire {
-    /// Also returns what the server says of its settings.
-    pub fn open(url: &NsqUrl, host: &Host, mut wishes: Value) -> Result<(Self, Value)> {
+    /// Connects, sends `identify` with `IDENTIFY`, and sets up TLS and the login. Also returns the server's settings.
+    pub fn open(url: &NsqUrl, host: &Host, mut identify: Value) -> Result<(Self, Value)> {
         let tcp = rowtide_net::connect(host)?;
         let wants_tls = url.tls.mode > SslMode::Disabled;
         let mut wire = Self {
@@ -46,10 +49,10 @@ impl Wire {
             outgoing: b"  V2".to_vec(),
             last_heard: Instant::now(),
         };
-        wishes["feature_negotiation"] = json!(true);
-        wishes["tls_v1"] = json!(wants_tls);
-        wishes["user_agent"] = json!("rowtide");
-        wire.command("IDENTIFY", &[wishes.to_string().as_bytes()]);
+        identify["feature_negotiation"] = json!(true);
+        identify["tls_v1"] = json!(wants_tls);
+        identify["user_agent"] = json!("rowtide");
+        wire.command("IDENTIFY", &[identify.to_string().as_bytes()]);
         let settings: Value = serde_json::from_slice(&wire.response()?).unwrap_or_default();
         if wants_tls {
             if settings["tls_v1"] != true {
@@ -93,6 +96,7 @@ impl Wire {
         written.map_err(dropped)
     }
 
+    /// Sends what is queued, and waits for the next response.
     pub fn response(&mut self) -> Result<Vec<u8>> {
         // nsqd hangs up on what it refuses, but says why first.
         let sent = self.flush();
@@ -104,7 +108,7 @@ impl Wire {
         }
     }
 
-    /// Heartbeats are answered here.
+    /// The next frame, or `None` if none is whole after `wait`. Heartbeats are answered here.
     pub fn frame(&mut self, wait: Duration) -> Result<Option<Frame>> {
         let mut has_waited = false;
         loop {
@@ -135,6 +139,7 @@ impl Wire {
         }
     }
 
+    /// Reads once from the socket. False if nothing came.
     fn fill(&mut self, wait: Duration) -> Result<bool> {
         self.received.drain(..std::mem::take(&mut self.consumed));
         self.tcp.set_read_timeout(Some(wait.max(Duration::from_micros(100)))).map_err(dropped)?;
@@ -158,6 +163,7 @@ impl Wire {
     }
 }
 
+/// Turns an error frame into an error, unless it is harmless.
 fn refusal(text: &str) -> Result<()> {
     let cause = format!("nsqd: {text}");
     match text.split(' ').next().unwrap_or_default() {

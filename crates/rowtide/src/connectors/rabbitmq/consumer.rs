@@ -10,12 +10,14 @@ use rowtide_core::{Error, Result};
 use std::pin::Pin;
 use std::time::Duration;
 
+/// A subscription to one queue. A tag's `id` is the broker's delivery tag.
 struct RabbitConsumer {
     link: Link,
     queue: String,
     deliveries: lapin::Consumer,
 }
 
+/// `None` if the queue is missing and may not be created.
 pub(super) fn open(url: &RabbitUrl, queue: &str, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let mut link = Link::open(url)?;
     if !creates {
@@ -44,6 +46,7 @@ impl Consumer for RabbitConsumer {
         Ok(())
     }
 
+    /// One acknowledgement covers all before the first held sweep. Those past it go one by one.
     fn acknowledge(&mut self, done: &[Tag], held: &[Tag]) -> Result<()> {
         let acknowledge =
             |id: u128, multiple: bool| wait(self.link.channel.basic_ack(id as u64, BasicAckOptions { multiple }));

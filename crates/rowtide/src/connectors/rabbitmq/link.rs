@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 const HEARTBEAT_SECONDS: u16 = 10;
 pub(super) const NOT_FOUND: u16 = 404;
 
+/// lapin is asynchronous and rowtide is not, so all connections share this one thread.
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a thread can be started")
 });
@@ -37,6 +38,7 @@ pub(super) fn explain(error: lapin::Error) -> Error {
     }
 }
 
+/// Blocks until a call of lapin's is done.
 pub(super) fn wait<T>(work: impl Future<Output = lapin::Result<T>>) -> Result<T> {
     RUNTIME.block_on(work).map_err(explain)
 }
@@ -136,7 +138,8 @@ impl Link {
     }
 }
 
-/// A classic queue, since a quorum queue drops a message that has been delivered 20 times.
+/// Declares a queue, or if `passive`, only looks it up. It is a classic one, since a quorum queue drops a message that
+/// has been delivered 20 times.
 pub(super) fn declare_queue(channel: &Channel, name: &str, passive: bool) -> Result<Queue> {
     let mut arguments = FieldTable::default();
     arguments.insert("x-queue-type".into(), lapin::types::AMQPValue::LongString("classic".into()));

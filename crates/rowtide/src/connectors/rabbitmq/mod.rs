@@ -15,9 +15,10 @@ pub(super) const CONNECTOR: Connector = Connector::both("amqp://", parse);
 
 const DEFAULT_PREFETCH: u16 = 2000;
 
-/// Its name is the virtual host, and its group the queue.
+/// An `amqp://` or `amqps://` URL. Its `name` is the virtual host, and its `group` the queue.
 type RabbitUrl = QueueUrl<RabbitMq>;
 
+/// The options that only RabbitMQ's URLs have.
 #[derive(Clone)]
 struct RabbitMq {
     /// Without one, messages go straight to the queue.
@@ -73,7 +74,7 @@ impl Broker for RabbitMq {
         consumer::open(url, options.group, options.creates)
     }
 
-    /// It shows a client nothing by which to know a queue again.
+    /// There is none, as RabbitMQ gives a client nothing that tells a queue from a new one of its name.
     fn loss_detector(_: &RabbitUrl) -> Result<Option<Box<dyn LossDetector>>> {
         Ok(None)
     }

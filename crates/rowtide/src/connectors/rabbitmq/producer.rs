@@ -10,10 +10,12 @@ use rowtide_core::{Error, Result};
 
 const PERSISTENT: u8 = 2;
 
+/// Publishes to the exchange with the table as the routing key, or without one, straight to the queue.
 struct RabbitProducer {
     link: Link,
     exchange: Option<String>,
     queue: String,
+    /// One for each message that is not confirmed yet.
     confirms: Vec<PublisherConfirm>,
     topic_count: TopicCount,
 }
@@ -23,10 +25,9 @@ pub(super) fn open(url: &RabbitUrl) -> Result<Box<dyn Producer>> {
     let known = u64::from(url.group.is_some());
     let topic_count = TopicCount { found: known - u64::from(link.prepare(url, url.group.as_deref())?), known };
     wait(link.channel.confirm_select(Default::default()))?;
-    let exchange = url.broker.exchange.clone();
     Ok(Box::new(RabbitProducer {
         link,
-        exchange,
+        exchange: url.broker.exchange.clone(),
         queue: url.group.clone().unwrap_or_default(),
         confirms: Vec::new(),
         topic_count,

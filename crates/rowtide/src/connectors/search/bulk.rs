@@ -13,10 +13,12 @@ use ureq::http::Method;
 
 /// A request leaves once it passes this size.
 const REQUEST_BYTES: usize = 5 << 20;
+/// Cuts the answer down to what is read of it.
 const ANSWER: &str = "filter_path=items.*.status,items.*.error";
 const CONFLICT: u16 = 409;
 const TOO_LARGE: u16 = 413;
 
+/// A row or a tombstone that is to be indexed.
 pub(super) struct Document<'a> {
     pub id: String,
     pub version: Version,
@@ -24,6 +26,7 @@ pub(super) struct Document<'a> {
     pub row: Option<Cow<'a, [u8]>>,
 }
 
+/// The answer to `_bulk`, with one item for each document.
 #[derive(Deserialize)]
 struct Answer {
     items: Vec<Item>,
@@ -41,7 +44,7 @@ struct Outcome {
     error: Option<Refusal>,
 }
 
-/// The error of each item that has one.
+/// Sends a request of `count` documents, and returns each one's error, if it has one.
 fn post(client: &mut Client, path: &str, body: &[u8], count: usize) -> Result<Vec<Option<Error>>> {
     let Answer { items } = client.send(Method::POST, path, body)?;
     if items.len() != count {
@@ -50,6 +53,7 @@ fn post(client: &mut Client, path: &str, body: &[u8], count: usize) -> Result<Ve
     Ok(items.into_iter().map(|Item { index }| index.error.map(|refusal| refusal.into_error(index.status))).collect())
 }
 
+/// Writes documents into the index of one layout.
 pub(super) struct Bulk<'a> {
     pub client: &'a mut Client,
     pub layout: &'a Layout<PhysicalLayout>,
@@ -57,7 +61,7 @@ pub(super) struct Bulk<'a> {
 }
 
 impl Bulk<'_> {
-    /// Returns how many lost to a higher version.
+    /// Writes the documents, and returns how many lost to a higher version.
     pub fn index(&mut self, mut documents: &[Document<'_>]) -> Result<u64> {
         let template = Template::new(self.layout);
         let mut body = Vec::new();
@@ -87,6 +91,7 @@ impl Bulk<'_> {
         Ok(stale)
     }
 
+    /// Handles one document's error. Returns 1 if it lost to a higher version, and 0 if it went to the dead letters.
     fn deal_with(&mut self, Document { id, version, row }: &Document<'_>, error: Error) -> Result<u64> {
         let row = match row {
             _ if error.code == Some(CONFLICT) => return Ok(1),

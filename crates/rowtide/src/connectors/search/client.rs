@@ -21,11 +21,12 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const PAGE_ROWS: usize = 1000;
 const UNSAFE_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
+/// A name as it may stand in a URL's path.
 pub(super) fn escaped(name: &str) -> String {
     utf8_percent_encode(name, UNSAFE_IN_PATHS).to_string()
 }
 
-/// The server's word on a request or a document.
+/// The server's error for a request or a document.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Refusal {
@@ -69,6 +70,7 @@ pub(super) struct Hit {
     pub fields: HashMap<String, Box<RawValue>>,
 }
 
+/// Clones share one pool of connections.
 #[derive(Clone)]
 pub(super) struct Client {
     agent: Agent,
@@ -113,21 +115,24 @@ impl Client {
         })
     }
 
-    /// A twin that begins with any of the hosts, so that writers spread over them.
+    /// A clone that tries the hosts in a random order, so that writers spread over them.
     pub fn another(&self) -> Self {
         let mut twin = self.clone();
         fastrand::shuffle(&mut twin.hosts);
         twin
     }
 
+    /// `None` for a 404.
     pub fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<Option<T>> {
         unless_missing(self.send(Method::GET, path, &[]))
     }
 
+    /// Sends a JSON body, or none for `Value::Null`.
     pub fn ask<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &Value) -> Result<T> {
         self.send(method, path, if body.is_null() { Vec::new() } else { body.to_string().into_bytes() }.as_slice())
     }
 
+    /// Sends the request to the first host that answers, and decodes the answer.
     pub fn send<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &[u8]) -> Result<T> {
         let answer = rowtide_net::first_to_answer(&self.hosts, |host| {
             self.exchange(host, &method, path, body).map(|answer| (host.clone(), answer))
@@ -155,6 +160,7 @@ impl Client {
         })
     }
 
+    /// One request to one host. Returns the status and the body.
     fn exchange(&self, host: &Host, method: &Method, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
         let mut request = Request::builder().method(method).uri(format!("{}://{host}/{path}", self.scheme));
         let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
@@ -182,24 +188,6 @@ impl Client {
         mut search: Value,
         mut each: impl FnMut(&mut Self, Vec<Hit>) -> Result<()>,
     ) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Page {
-            #[serde(rename = "_scroll_id")]
-            scroll: Option<String>,
-            #[serde(rename = "_shards")]
-            shards: Shards,
-            timed_out: bool,
-            hits: Hits,
-        }
-        #[derive(Deserialize)]
-        struct Hits {
-            total: Total,
-            hits: Vec<Hit>,
-        }
-        #[derive(Deserialize)]
-        struct Total {
-            value: usize,
-        }
         let index = escaped(index);
         self.refresh(&index)?;
         search["size"] = json!(PAGE_ROWS);
@@ -236,7 +224,7 @@ impl Client {
         docs.into_iter().map(|hit| Ok(hit.found.ok_or_else(failed)?.then_some(hit))).collect()
     }
 
-    /// `indices` are escaped already.
+    /// Makes all writes so far visible to searches. `indices` are escaped already.
     pub fn refresh(&mut self, indices: &str) -> Result<()> {
         #[derive(Deserialize)]
         struct Refreshed {
@@ -248,6 +236,30 @@ impl Client {
     }
 }
 
+/// One page of a scroll.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(rename = "_scroll_id")]
+    scroll: Option<String>,
+    #[serde(rename = "_shards")]
+    shards: Shards,
+    timed_out: bool,
+    hits: Hits,
+}
+
+/// The documents of a page, and how many the whole search has found.
+#[derive(Deserialize)]
+struct Hits {
+    total: Total,
+    hits: Vec<Hit>,
+}
+
+#[derive(Deserialize)]
+struct Total {
+    value: usize,
+}
+
+/// How many shards have answered a request.
 #[derive(Deserialize)]
 struct Shards {
     successful: u32,

@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 const MAX_ID_BYTES: usize = 512;
 /// Begins the id of a key that cannot be its own id.
 const SPELT_OUT: &str = "rowtide:hex:";
+/// Begins the id of a key that is too long to be spelt out.
 pub(super) const HASHED: &str = "rowtide:sha256:";
 /// The servers keep these for themselves.
 const METADATA: [&str; 22] = [
@@ -40,12 +41,13 @@ const METADATA: [&str; 22] = [
     OWN_PREFIX,
 ];
 
-/// A dot would make an object of it.
+/// A column's field. Dots are escaped, as they would make an object, and so are the servers' own names.
 pub(super) fn field_name(column: &str) -> String {
     let name = column.replace('%', "%25").replace('.', "%2E");
     if METADATA.contains(&name.as_str()) { name.replacen('_', "%5F", 1) } else { name }
 }
 
+/// A document's id: the key's text, or a JSON array for several columns. No two keys share one.
 pub(super) fn id_of(key: &Key) -> String {
     let mut json = Vec::new();
     let plain = match (key.cells().cell(0), key.cells().count()) {
@@ -72,10 +74,12 @@ pub(super) fn id_of(key: &Key) -> String {
         .unwrap_or_else(|| format!("{HASHED}{}", hex::encode(Sha256::digest(&key.0))))
 }
 
+/// The key, if the id holds it in packed form.
 pub(super) fn spelt_out_key(id: &str) -> Option<Key> {
     hex::decode(id.strip_prefix(SPELT_OUT)?).ok().map(Key)
 }
 
+/// The generation and revision, as each document names the schema that it was written under.
 pub(super) fn age_label(schema: &Schema) -> String {
     format!("{}.{}", schema.generation, schema.revision)
 }
@@ -93,7 +97,7 @@ impl Hit {
         self.fields.get(OWN_PREFIX).and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
     }
 
-    /// A field that is no value of its column's type reads as absent.
+    /// Packs the fields of these columns. One that is no value of its column's type reads as absent.
     pub fn row<'a>(&self, columns: impl Iterator<Item = &'a Column>, physical: &PhysicalLayout) -> Vec<u8> {
         let mut row = Vec::new();
         for column in columns {
@@ -114,6 +118,7 @@ impl Hit {
 pub(super) struct Template {
     /// `,"name":` for each column, and whether it holds JSON as it is.
     fields: Vec<(Vec<u8>, bool)>,
+    /// The end of the `_rowtide` field of a row, which names its schema.
     label: String,
 }
 

@@ -6,8 +6,7 @@
 use super::client::{escaped, unless_missing};
 use super::documents::field_name;
 use super::{PhysicalLayout, Search};
-use crate::store::names::OWN_PREFIX;
-use crate::store::names::not_ours;
+use crate::store::names::{OWN_PREFIX, not_ours};
 use rowtide_core::{ColumnType, Encoding, Error, Fault, Result, Schema, Version};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
@@ -37,11 +36,13 @@ pub(super) fn write_alias(index: &str) -> String {
     format!("{index}-write")
 }
 
+/// The alias's filter, which hides tombstones.
 fn live_documents() -> Value {
     json!({"bool": {"must_not": {"term": {"_rowtide.deleted": true}}}})
 }
 
-/// Its `meta` tells it from a mapping of the user's, and from ours for another type.
+/// The mapping for a column type. Its `meta` tells it from one of the user's, and from ours for another type.
+/// `has_unsigned` says whether the server knows `unsigned_long`.
 pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
     let (name, mut mapping) = match kind {
         ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64) => {
@@ -81,7 +82,7 @@ pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
 }
 
 impl Search {
-    /// `pattern` is escaped already.
+    /// The indices that match, with their aliases. `pattern` is escaped already.
     pub(super) fn aliases(&mut self, pattern: &str) -> Result<Aliases> {
         let path = format!("{pattern}/_alias?ignore_unavailable=true&expand_wildcards=open,closed");
         let found: BTreeMap<String, Value> = self.client.get(&path)?.unwrap_or_default();
@@ -98,7 +99,7 @@ impl Search {
         }
     }
 
-    /// By an index of the user's, or of a sync that keeps its books elsewhere.
+    /// Whether the name belongs to an index of the user's, or of a sync that keeps its metadata elsewhere.
     fn is_taken(&mut self, alias: &str) -> Result<bool> {
         let behind: BTreeMap<String, Value> =
             self.client.get(&format!("{}/_mapping", escaped(alias)))?.unwrap_or_default();
@@ -107,6 +108,7 @@ impl Search {
         }))
     }
 
+    /// Finds the index for a schema: the one in `held` if its mapping can be extended, or else a new one.
     pub(super) fn place_rows(&mut self, held: Option<&PhysicalLayout>, schema: &Schema) -> Result<PhysicalLayout> {
         let alias = self.alias_of(&schema.name);
         match held {
@@ -116,22 +118,7 @@ impl Search {
             }
             _ => {}
         }
-        // A template of the user's may name the table, which is only an alias, and so would never apply.
-        let simulated = self.client.ask::<Value>(
-            Method::POST,
-            &format!("_index_template/_simulate_index/{}", escaped(&alias)),
-            &Value::Null,
-        );
-        let template = match simulated {
-            Err(error) if error.fault == Fault::Retry => return Err(error),
-            Err(error) if error.code == Some(403) => {
-                log::info!(
-                    "without the privilege manage_index_templates, only a template for {alias}-rowtide-* applies to {alias}"
-                );
-                Value::Null
-            }
-            simulated => simulated.unwrap_or_default()["template"].take(),
-        };
+        let template = self.template_for(&alias)?;
         let index = index_name(&alias, schema);
         let mut body = json!({"settings": {}, "mappings": {}, "aliases": {write_alias(&index): {}}});
         for part in ["settings", "mappings"].into_iter().filter(|part| template[part].is_object()) {
@@ -144,6 +131,25 @@ impl Search {
         self.extend(&index, schema)?.ok_or_else(|| {
             Error::setup(format!("a template gives {alias} a field that rowtide had mapped for another type"))
                 .fix("remove `meta` from the template's fields to make them your own, or remove those fields")
+        })
+    }
+
+    /// What the user's templates would give an index of this name. They never apply by themselves, as it is an alias.
+    fn template_for(&mut self, alias: &str) -> Result<Value> {
+        let simulated = self.client.ask::<Value>(
+            Method::POST,
+            &format!("_index_template/_simulate_index/{}", escaped(alias)),
+            &Value::Null,
+        );
+        Ok(match simulated {
+            Err(error) if error.fault == Fault::Retry => return Err(error),
+            Err(error) if error.code == Some(403) => {
+                log::info!(
+                    "without the privilege manage_index_templates, only a template for {alias}-rowtide-* applies to {alias}"
+                );
+                Value::Null
+            }
+            simulated => simulated.unwrap_or_default()["template"].take(),
         })
     }
 

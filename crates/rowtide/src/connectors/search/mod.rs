@@ -27,6 +27,7 @@ use url::SearchUrl;
 
 pub(super) const CONNECTOR: Connector = Connector::target("elasticsearch://", url::parse);
 
+/// Where one table's rows lie. It is stored in the table's metadata, so its fields keep their names.
 #[derive(Clone, Serialize, Deserialize)]
 struct PhysicalLayout {
     index: String,
@@ -34,8 +35,10 @@ struct PhysicalLayout {
     embedded: BTreeSet<String>,
 }
 
+/// One writer's view of the cluster.
 struct Search {
     client: Client,
+    /// Begins the name of every index and alias.
     prefix: String,
     rejects: RejectedRows,
 }
@@ -63,6 +66,7 @@ impl StoreTarget for SearchUrl {
 }
 
 impl Search {
+    /// The index of rowtide's own records. Clusters hold this name, so it stays.
     fn records_index(&self) -> String {
         format!("{}rowtide-books", self.prefix)
     }
@@ -122,7 +126,7 @@ impl Search {
     }
 }
 
-/// A string, since a number this long may be read as a double.
+/// A query for the documents at or above the floor. That goes as a string, lest it be read as a double.
 fn above(floor: Version) -> Value {
     json!({"range": {"_rowtide.version": {"gte": floor.to_string()}}})
 }

@@ -13,6 +13,7 @@ pub(super) fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
     Some(SearchUrl::new(rest, address.scheme.ends_with("+https")).map(|url| Arc::new(url) as _))
 }
 
+/// An `elasticsearch://` or `opensearch://` URL.
 #[derive(Clone)]
 pub(super) struct SearchUrl {
     pub hosts: Vec<Host>,

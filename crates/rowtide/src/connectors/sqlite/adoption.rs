@@ -57,6 +57,7 @@ fn keeps_values(affinity: &str, kind: &ColumnType) -> bool {
         || (affinity == "NUMERIC" && wanted == "INTEGER")
 }
 
+/// The user's table, as the rules of `--adopt` need it.
 pub(super) fn describe(connection: &Connection, schema: &Schema) -> Result<TargetTable> {
     let theirs = columns(connection, &schema.name.table)?;
     let key: BTreeSet<_> = theirs.iter().filter(|held| held.is_key).map(|held| held.name.to_lowercase()).collect();
@@ -83,6 +84,7 @@ pub(super) fn describe(connection: &Connection, schema: &Schema) -> Result<Targe
     })
 }
 
+/// What in the table's definition could make it refuse a write, or take two keys for one.
 fn hazards(connection: &Connection, table: &str) -> Result<Vec<Hazard>> {
     let mut hazards = Vec::new();
     let mut refuse = |cause: &str, fix: &str| hazards.push(Hazard { cause: cause.into(), fix: fix.into() });
@@ -109,7 +111,7 @@ fn hazards(connection: &Connection, table: &str) -> Result<Vec<Hazard>> {
     Ok(hazards)
 }
 
-/// SQLite can add a column, but change none.
+/// How to carry a remedy out. SQLite can add a column but change none, so most need the table made again.
 pub(super) fn advise(schema: &Schema, remedy: Remedy<'_>) -> String {
     let table = quoted(&schema.name.table);
     let add = |name: &str, kind: &str| format!("ALTER TABLE {table} ADD COLUMN {} {kind};", quoted(name));

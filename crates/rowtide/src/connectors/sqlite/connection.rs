@@ -21,7 +21,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Clones share one connection, so that neither the writer nor the checkpoints starve on the file's lock.
 #[derive(Clone)]
 pub(super) struct Sqlite {
-    /// First, so that it is dropped while the files are open, and no others can have their numbers.
+    /// Declared first, so that it is dropped while the files are open and no others can have their inode numbers.
     files: Arc<OpenFiles>,
     connection: Arc<Mutex<Connection>>,
     path: PathBuf,

@@ -5,11 +5,13 @@ use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
+/// Which files a connection has open, to compare with those that their paths lead to later.
 pub(super) struct OpenFiles {
     path: PathBuf,
     /// With links resolved, which is where SQLite puts its own files.
     real_path: PathBuf,
     database: Metadata,
+    /// The write-ahead log, if there was one.
     log: Option<Metadata>,
 }
 

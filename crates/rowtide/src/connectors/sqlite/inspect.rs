@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
 
+/// Reads the file, and never creates it.
 pub(super) struct SqliteInspector {
     path: PathBuf,
     options: TargetOptions,
@@ -42,7 +43,7 @@ impl SqliteInspector {
         Self { path: path.to_owned(), options: options.clone(), adapter: None }
     }
 
-    /// Where there is no file, or none of our tables, there is nothing.
+    /// Puts a question to the file. If that or our tables are missing, the answer is the empty default.
     fn ask<T: Default>(&mut self, question: impl FnOnce(&mut SqlAdapter<Sqlite>) -> Result<T>) -> Result<T> {
         if self.adapter.is_none() && self.path.exists() {
             self.adapter = Some(SqlAdapter::new(Sqlite::open(&self.path)?, &self.options));

@@ -18,7 +18,7 @@ pub(super) const OWN_TABLES: &str = "
     CREATE TABLE IF NOT EXISTS _rowtide_status (
         source TEXT PRIMARY KEY, complete_through TEXT, updated_at TEXT NOT NULL) WITHOUT ROWID;";
 
-/// False if the state's last checkpoint, `at_least`, is gone.
+/// Records a writer's progress. False if the file has lost the state's last checkpoint, `at_least`.
 pub(super) fn raise_progress(connection: &mut Connection, progress: &WriterProgress, at_least: u64) -> Result<bool> {
     // This one commit waits for the disk, and takes all earlier ones with it.
     connection.execute_batch("PRAGMA synchronous = FULL")?;

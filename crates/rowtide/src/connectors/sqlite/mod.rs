@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 pub(super) const CONNECTOR: Connector = Connector::target("sqlite:PATH", parse);
 
+/// The path in a `sqlite:` URL.
 struct SqliteFile(PathBuf);
 
 fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {

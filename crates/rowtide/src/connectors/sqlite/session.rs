@@ -10,6 +10,7 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 use std::path::Path;
 
+/// The connection, as the shared SQL layer uses it. `path` is for errors.
 pub(super) struct Session<'a> {
     pub connection: &'a Connection,
     pub path: &'a Path,

@@ -9,6 +9,7 @@ use rowtide_core::{Column, KeyPart, Schema};
 use rusqlite::{Connection, Result};
 use std::collections::BTreeMap;
 
+/// The name of a table while it is rebuilt, and the prefix of a column's while it is renamed.
 const DRAFT: &str = "_rowtide_draft";
 
 pub(super) fn exists(connection: &Connection, table: &str) -> Result<bool> {
@@ -25,7 +26,7 @@ fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
     columns.map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
-/// `others` defines further columns, each with a comma behind it.
+/// Creates a table with the version column `version`. `others` defines further columns, each with a comma behind it.
 pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, version: &str, others: &str) -> Result<()> {
     let column = |(place, column): (usize, &Column)| {
         format!(
@@ -47,6 +48,7 @@ pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, vers
     ))
 }
 
+/// Alters the table from `old` to `new`, and keeps the columns that the user has added.
 pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<()> {
     let version = &record.version_column;
     let migration = Migration::between(old, new);
@@ -59,11 +61,18 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
         return rebuild(new, false);
     }
     // An adopted table may not take the NULLs that stand in until the copy comes.
-    if is_strict
-        && migration.columns.iter().any(|(_, column_source)| matches!(column_source, ColumnSource::Replaced { .. }))
-    {
+    if is_strict && migration.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. })) {
         rebuild(old, true)?;
     }
+    alter_columns(connection, &migration, new)?;
+    let is_retyped = |(to, source): &(&Column, ColumnSource<'_>)| {
+        source.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
+    };
+    if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
+}
+
+/// Drops, renames, updates and adds columns, as far as SQLite can do that in place.
+fn alter_columns(connection: &Connection, migration: &Migration<'_>, new: &Schema) -> Result<()> {
     let table = quoted(&new.name.table);
     let alter = |clause: String| connection.execute_batch(&format!("ALTER TABLE {table} {clause}"));
     for column in &migration.dropped {
@@ -75,14 +84,14 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
         migration
             .columns
             .iter()
-            .filter_map(|(to, column_source)| Some((column_source.earlier().filter(|from| from.name != to.name)?, to)))
+            .filter_map(|(to, source)| Some((source.earlier().filter(|from| from.name != to.name)?, to)))
     };
     renamed().try_for_each(|(from, to)| alter(format!("RENAME COLUMN {} TO {DRAFT}_{}", quoted(&from.name), to.id)))?;
     renamed().try_for_each(|(_, to)| alter(format!("RENAME COLUMN {DRAFT}_{} TO {}", to.id, quoted(&to.name))))?;
-    for (column, column_source) in &migration.columns {
+    for (column, source) in &migration.columns {
         let name = quoted(&column.name);
         let update = |value: &str| format!("UPDATE {table} SET {name} = {value}");
-        match column_source {
+        match source {
             ColumnSource::Kept { gain, .. } if gain.is_empty() => {}
             ColumnSource::Kept { gain, .. } => drop(connection.execute(&update(&format!("{name} || ?")), [gain])?),
             ColumnSource::Replaced { .. } => connection.execute_batch(&update("NULL"))?,
@@ -98,16 +107,14 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
             }
         }
     }
-    let is_retyped = |(to, column_source): &(&Column, ColumnSource<'_>)| {
-        column_source.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
-    };
-    if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
+    Ok(())
 }
 
-/// SQLite cannot change a column's type or a table's key in place. `theirs` are the columns that the user has added.
+/// Makes the table anew, as SQLite cannot change a column's type or a key in place. `theirs` are the columns that the
+/// user has added.
 fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: &str, theirs: &[Held]) -> Result<()> {
     let name = &schema.name.table;
-    let table = quoted(&schema.name.table);
+    let table = quoted(name);
     let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
     let attached: Vec<(String, String)> = connection
         .prepare(attached)?

@@ -20,6 +20,7 @@ pub(super) fn declared_type(kind: &ColumnType) -> &'static str {
     }
 }
 
+/// A cell as SQLite stores it.
 pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueRef<'a> {
     match cell {
         Cell::Null | Cell::Absent => ValueRef::Null,

@@ -14,7 +14,7 @@ struct Fence {
     version_column: String,
 }
 
-/// The caller holds a transaction.
+/// Writes all tables, or nothing if the schema or floor of any has moved. The caller holds a transaction.
 pub(super) fn write(connection: &Connection, tables: &[Folded<'_>]) -> Result<Written> {
     let fences: Option<Vec<_>> = tables.iter().map(|table| fence(connection, &table.meta)).collect::<Result<_>>()?;
     let Some(fences) = fences else { return Ok(Written::Outdated) };
@@ -22,7 +22,7 @@ pub(super) fn write(connection: &Connection, tables: &[Folded<'_>]) -> Result<Wr
     Ok(Written::Done { stale: stale.sum::<Result<_>>()? })
 }
 
-/// `None` if `meta` no longer holds.
+/// Reads the table's record. `None` if it no longer has this schema and floor.
 fn fence(connection: &Connection, Meta { schema, floor }: &Meta) -> Result<Option<Fence>> {
     let select = "SELECT id, newest_tombstone, version_column FROM _rowtide_tables \
         WHERE name = ? AND generation = ? AND revision = ? AND floor = ?";

@@ -13,12 +13,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 /// A decoder, with the table map and the schema that it was made for.
-pub(super) struct Binding(Arc<TableMap>, Arc<Schema>, RowDecoder);
+pub(super) struct Binding {
+    map: Arc<TableMap>,
+    schema: Arc<Schema>,
+    decoder: RowDecoder,
+}
 
 /// How far the foreign keys have been checked against the catalog.
 pub(super) enum CascadeCheck {
+    /// The catalog has been read, and the log has reached that point.
     Done,
+    /// The catalog must be read.
     Wanted,
+    /// The catalog was read when the log ended at this offset. What it showed holds from there on.
     Pending(LogOffset, Cascades),
 }
 
@@ -26,6 +33,7 @@ pub(super) enum CascadeCheck {
 pub(super) struct BinlogState {
     /// The connection for the catalog, beside the one that the log comes over.
     pub server: Server,
+    /// The foreign keys that may change rows without the log showing it.
     pub cascades: Cascades,
     pub cascade_check: CascadeCheck,
     /// Tables decoded by a catalog that was read when the log ended at this later offset.
@@ -36,8 +44,11 @@ pub(super) struct BinlogState {
     pub skipped: BTreeSet<TableName>,
     /// Whether there may be tables that no statement has told us of.
     pub lists_tables: bool,
+    /// Whether rights were changed since the catalog's connection last took them up.
     pub may_have_new_rights: bool,
+    /// The present decoder of each table.
     pub bindings: HashMap<TableName, Binding>,
+    /// The `--start-at` with which this state began.
     start_at: Option<String>,
 }
 
@@ -58,6 +69,7 @@ impl BinlogState {
         }
     }
 
+    /// `sent` is every transaction that may have been sent, if that is known.
     pub fn checkpoint(&self, position: &Position, sent: Option<GtidSet>, progress: Progress) -> Checkpoint {
         let position = MySqlPosition {
             position: position.clone(),
@@ -69,7 +81,7 @@ impl BinlogState {
         Checkpoint::new(&position, Some(progress))
     }
 
-    /// What the catalog showed when the log ended here, or earlier, now holds.
+    /// Notes that the log is read up to `offset`, so that what the catalog showed by then now holds.
     pub fn reach(&mut self, offset: LogOffset) {
         self.guessed.retain(|_, until| *until > offset);
         if let CascadeCheck::Pending(at, cascades) = &mut self.cascade_check
@@ -81,14 +93,14 @@ impl BinlogState {
     }
 }
 
-/// Listens to the log for one event.
+/// Passes what one event of the binlog holds to the capture. `statements.rs` has its handling of DDL.
 pub(super) struct BinlogHandler<'a, 'session> {
     pub state: &'a mut BinlogState,
     pub events: &'a mut Events<'session>,
 }
 
 impl BinlogHandler<'_, '_> {
-    /// `position` is where the present transaction began.
+    /// Passes on what the capture has ready. `position` is where the present transaction began.
     #[inline]
     pub fn emit(&mut self, position: &Position) -> Result<()> {
         self.events.emit(|progress| self.state.checkpoint(position, None, progress))
@@ -124,12 +136,13 @@ impl BinlogHandler<'_, '_> {
         self.check_cascades(position)
     }
 
-    /// No statement has told us of this table, nor of its foreign keys.
+    /// Begins to track a table that no statement has told us of, so its foreign keys are unknown too.
     fn discover(&mut self, table: &TableName) -> TableId {
         self.state.cascade_check = CascadeCheck::Wanted;
         self.events.capture.track(table)
     }
 
+    /// Reads the foreign keys from the catalog, if they are in doubt.
     fn check_cascades(&mut self, position: &Position) -> Result<()> {
         if matches!(self.state.cascade_check, CascadeCheck::Wanted) && !self.events.options.ignore_cascades {
             self.state.server.await_visible(&position.into())?;
@@ -141,7 +154,7 @@ impl BinlogHandler<'_, '_> {
         Ok(())
     }
 
-    /// Only other tools' formats say more of a change than its transaction.
+    /// Records the event's offset and thread, which only other tools' formats show.
     pub fn note_event(&mut self, start: Option<u64>, thread: Option<u32>) {
         if self.events.options.foreign_format {
             let origin = self.events.capture.origin_mut();
@@ -150,6 +163,7 @@ impl BinlogHandler<'_, '_> {
         }
     }
 
+    /// Asks for a snapshot of each table that these rows may have changed through a foreign key.
     fn follow_cascades(&mut self, at: &Position, map: &TableMap, rows: &RowsEvent<'_>) -> Result<()> {
         if rows.kind == RowsKind::Insert || self.events.options.ignore_cascades {
             return Ok(());
@@ -165,7 +179,7 @@ impl BinlogHandler<'_, '_> {
         Ok(())
     }
 
-    /// Makes sure of a decoder for the map. `None` if its rows are not ours, or are left to a copy.
+    /// Makes sure of a decoder for the map. `None` if its rows are not selected, or are left to a snapshot.
     #[inline]
     fn bind(&mut self, at: &Position, map: &Arc<TableMap>) -> Result<Option<TableId>> {
         let id = match self.events.capture.find(&map.name) {
@@ -175,8 +189,8 @@ impl BinlogHandler<'_, '_> {
             None if self.state.looked_up.insert(map.name.clone()) => self.discover(&map.name),
             None => return Ok(None),
         };
-        let is_bound = |(Binding(bound, known, _), schema): (&Binding, &Arc<Schema>)| {
-            Arc::ptr_eq(bound, map) && Arc::ptr_eq(known, schema)
+        let is_bound = |(bound, schema): (&Binding, &Arc<Schema>)| {
+            Arc::ptr_eq(&bound.map, map) && Arc::ptr_eq(&bound.schema, schema)
         };
         if self.state.bindings.get(&map.name).zip(self.events.capture.schema(id)).is_some_and(is_bound) {
             return Ok(Some(id));
@@ -188,7 +202,7 @@ impl BinlogHandler<'_, '_> {
             let Some(schema) = self.events.capture.schema(id).cloned() else { return Ok(None) };
             match self.decoder(map, &schema)? {
                 Ok(decoder) => {
-                    self.state.bindings.insert(map.name.clone(), Binding(map.clone(), schema, decoder));
+                    self.state.bindings.insert(map.name.clone(), Binding { map: map.clone(), schema, decoder });
                     return Ok(Some(id));
                 }
                 Err(reason) => self.events.capture.misfit(id, Error::stop(reason))?,
@@ -196,12 +210,14 @@ impl BinlogHandler<'_, '_> {
         }
     }
 
+    /// The inner error says why the map does not fit the schema.
     fn decoder(&mut self, map: &TableMap, schema: &Schema) -> Result<Result<RowDecoder, String>> {
         let charsets = self.state.server.charsets_of(schema)?;
         Ok(RowDecoder::new(map, schema, &charsets, &self.state.server.dialect))
     }
 
-    /// With no copy to lean on, rows cannot wait for the catalog: it is taken early, unless the log knows better.
+    /// Finds a schema for a table that will get no snapshot, so that its rows cannot wait. The catalog's is taken
+    /// though it may be newer than the rows, unless the table map contradicts it.
     pub fn guess_schema(&mut self, at: &Position, id: TableId, map: Option<&TableMap>) -> Result<()> {
         let name = self.events.capture.name(id).clone();
         if self.state.skipped.contains(&name) {
@@ -245,7 +261,7 @@ impl BinlogHandler<'_, '_> {
     }
 }
 
-/// The log shows these types as plain bytes.
+/// Takes from the catalog those types that the log shows as plain bytes.
 fn take_binary_types(logged: &mut Schema, listed: &Schema) {
     use rowtide_core::ColumnType::{Binary, Blob, Inet4, Inet6, Uuid, Vector};
     for column in &mut logged.columns {
@@ -275,7 +291,7 @@ impl Listener for BinlogHandler<'_, '_> {
         self.note_event(rows.start, rows.thread);
         // A compressed or spooled transaction never returns to the loop between its events.
         self.emit(at)?;
-        self.state.bindings[&map.name].2.decode(
+        self.state.bindings[&map.name].decoder.decode(
             rows,
             &mut self.events.capture,
             Capture::images,

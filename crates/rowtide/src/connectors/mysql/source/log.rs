@@ -10,6 +10,7 @@ use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
 use rowtide_mysql::{ChunkReader, LargeRows, Server};
 use std::time::{Duration, Instant};
 
+/// An open binlog, with the connections that read snapshots.
 pub(super) struct MySqlLog {
     log: Log,
     state: BinlogState,
@@ -49,7 +50,7 @@ pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(My
     Ok((log, start))
 }
 
-/// Also gives the reason, if the log does not go on from the saved position.
+/// Opens the log at the saved position. If it cannot go on from there, this also returns the reason for the gap.
 fn open_binlog(
     server: &mut Server,
     options: &SourceOptions,

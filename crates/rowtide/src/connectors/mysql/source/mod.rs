@@ -64,6 +64,7 @@ impl Database for MySqlUrl {
     }
 }
 
+/// A server that has passed the checks, and whose log is not open yet.
 struct Connected {
     server: Server,
     /// The selected tables, as the catalog lists them now.

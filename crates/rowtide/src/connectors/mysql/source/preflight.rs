@@ -15,12 +15,14 @@ use std::collections::{BTreeMap, BTreeSet};
 /// A sync that is stopped for longer than the log is kept must copy everything again.
 const SHORT_RETENTION_SECONDS: u64 = 3 * 24 * 3600;
 
+/// The server's settings and the account's rights that would stop a sync.
 pub(super) fn server_problems(server: &mut Server, filter: &Filter) -> Result<Vec<Error>> {
     let databases = catalog::list_databases(server)?;
     server
         .problems(&databases.iter().map(String::as_str).filter(|database| filter.covers(database)).collect::<Vec<_>>())
 }
 
+/// Adds all findings about the server and the selected tables to `diagnostics`.
 pub(super) fn examine(url: &MySqlUrl, setup: SourceSetup<'_>, diagnostics: &mut Diagnostics) -> Result<()> {
     let options = setup.options;
     let saved = setup.saved.position::<MySqlPosition>()?;
@@ -62,6 +64,7 @@ struct Strictness {
     is_for_verify: bool,
 }
 
+/// Adds the schemas of the selected tables to `diagnostics`, or why they cannot be synced.
 fn examine_tables(
     server: &mut Server,
     SourceSetup { options, saved, .. }: SourceSetup<'_>,
@@ -144,6 +147,23 @@ fn advise(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagno
                 .fix("make them again in the target, or name them in --exclude to hear no more of this"),
         );
     }
+    advise_on_cascades(server, options, diagnostics)?;
+    let kept = server.variable("binlog_expire_logs_seconds")?.and_then(|seconds| seconds.parse::<u64>().ok());
+    if let Some(seconds) = kept.filter(|seconds| (1..SHORT_RETENTION_SECONDS).contains(seconds)) {
+        diagnostics.notes.push(
+            Error::setup(format!(
+                "{} keeps its binlog for only {:.1} hours; after a longer stop, every table needs a new copy",
+                server.host,
+                seconds as f64 / 3600.0
+            ))
+            .fix(server.setting("binlog_expire_logs_seconds = 604800")),
+        );
+    }
+    Ok(())
+}
+
+/// Notes the foreign keys that can change selected tables without the log showing it.
+fn advise_on_cascades(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagnostics) -> Result<()> {
     let selected: BTreeSet<_> = diagnostics.tables.iter().map(|table| table.name.clone()).collect();
     let cascades =
         if options.ignore_cascades { Cascades::default() } else { Cascades::read(server, selected.iter().cloned())? };
@@ -164,20 +184,10 @@ fn advise(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagno
                 .fix("if that will not do, have the application delete the children first, and add --ignore-cascades"),
         );
     }
-    let kept = server.variable("binlog_expire_logs_seconds")?.and_then(|seconds| seconds.parse::<u64>().ok());
-    if let Some(seconds) = kept.filter(|seconds| (1..SHORT_RETENTION_SECONDS).contains(seconds)) {
-        diagnostics.notes.push(
-            Error::setup(format!(
-                "{} keeps its binlog for only {:.1} hours; after a longer stop, every table needs a new copy",
-                server.host,
-                seconds as f64 / 3600.0
-            ))
-            .fix(server.setting("binlog_expire_logs_seconds = 604800")),
-        );
-    }
     Ok(())
 }
 
+/// Refuses a `--start-at` other than the one with which the state began.
 fn check_start(options: &SourceOptions, saved: Option<&MySqlPosition>) -> Result<()> {
     match start_at(options)?.zip(saved) {
         Some((start, saved)) if saved.start_at != Some(start.to_string()) => {
@@ -190,7 +200,8 @@ fn check_start(options: &SourceOptions, saved: Option<&MySqlPosition>) -> Result
     }
 }
 
-/// Addresses and server ids can both mislead. A lock that is taken on one side and seen on the other cannot.
+/// An error if the target is a database that is being read. Addresses and server ids can both mislead, so this takes a
+/// lock on one side and looks for it on the other.
 fn check_apart(server: &mut Server, SourceSetup { options, target, .. }: SourceSetup<'_>) -> Result<Option<Error>> {
     let Some(target @ MySqlUrl { database: Some(database), .. }) = (target as &dyn Any).downcast_ref() else {
         return Ok(None);

@@ -10,6 +10,7 @@ use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statemen
 use std::collections::BTreeMap;
 
 impl BinlogHandler<'_, '_> {
+    /// Applies a statement of the log to the tracked tables, and relays its text if that is wanted.
     pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
         let dialect = self.state.server.dialect.clone();
         let (text, exact) = query.decoded(&mut self.state.server)?;
@@ -56,7 +57,8 @@ impl BinlogHandler<'_, '_> {
         Ok(())
     }
 
-    /// Unless the text is `trusted`, and sure to be about no temporary table, it only says where to look.
+    /// Updates the schemas. A statement that is not `trusted`, or may be about a temporary table, only says which
+    /// tables must be looked at again.
     fn apply(
         &mut self,
         at: &Position,
@@ -121,6 +123,7 @@ impl BinlogHandler<'_, '_> {
         }
     }
 
+    /// Fails if the options do not let these tables change their schema here.
     fn check_permitted(&mut self, tables: &[TableName], text: &str) -> Result<()> {
         if self.events.options.on_schema_change == OnSchemaChange::Stop {
             let text: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(500).collect();
@@ -189,7 +192,7 @@ impl BinlogHandler<'_, '_> {
         Ok(())
     }
 
-    /// The table now holds rows that the log has not shown us.
+    /// Notes that the table now holds rows that the log has not shown. `schema` is its new one, if that is known.
     fn replace(&mut self, table: &TableName, schema: Option<Schema>, reason: &str) -> Result<()> {
         if !self.events.options.filter.selects(table) {
             return Ok(());

@@ -10,6 +10,7 @@ const VERSION_TYPE: &str = "BIGINT NOT NULL DEFAULT 0";
 /// The columns that name the database and the table, in most views of `information_schema`.
 const OWN: [&str; 2] = ["TABLE_SCHEMA", "TABLE_NAME"];
 
+/// Reads the catalog about one table, and gathers what speaks against adopting it.
 struct Examination<'a> {
     connection: &'a mut Connection,
     target: &'a TargetServer,
@@ -36,6 +37,7 @@ fn qualified(target: &TargetServer, schema: &Schema) -> String {
     format!("{}.{}", sql::name(&target.database), sql::name(&schema.name.table))
 }
 
+/// The statement that carries a remedy out.
 pub(super) fn advise(target: &TargetServer, schema: &Schema, remedy: Remedy<'_>) -> String {
     let table = qualified(target, schema);
     let column = |place: usize| {
@@ -57,7 +59,8 @@ pub(super) fn advise(target: &TargetServer, schema: &Schema, remedy: Remedy<'_>)
     format!("ALTER TABLE {table} {change};")
 }
 
-/// Why a column of the type `held` will not do for values of the type `ours`. It has no type if it is generated.
+/// Why a column of the type `held` will not do for values of the type `ours`. `held` is `None` if the column is
+/// generated, or its type is unknown.
 fn misfit(ours: &ColumnType, held: Option<&ColumnType>, is_key: bool, is_nullable: bool) -> Option<&'static str> {
     let is_exact = |collation: &Collation| ["0900_bin", "nopad_bin"].iter().any(|end| collation.name().ends_with(end));
     match held {
@@ -80,6 +83,7 @@ impl Examination<'_> {
         self.hazards.push(Hazard { cause, fix });
     }
 
+    /// Notes a hazard that this clause of an `ALTER TABLE` would remove.
     fn alter(&mut self, cause: String, change: &str) {
         self.refuse(cause, format!("ALTER TABLE {} {change};", qualified(self.target, self.schema)));
     }
@@ -116,7 +120,7 @@ impl Examination<'_> {
         Ok(rows.iter().map(column).collect())
     }
 
-    /// Gives the columns of the primary key, each with the length of its prefix.
+    /// Returns the columns of the primary key, each with the length of its prefix. Any other unique key is a hazard.
     fn keys(&mut self) -> Result<BTreeSet<(String, Option<u32>)>> {
         let parts = self.connection.query(format!("SHOW INDEX FROM {}", qualified(self.target, self.schema)))?;
         let unique = parts.iter().filter(|part| part.text(1) == "0");
@@ -130,6 +134,7 @@ impl Examination<'_> {
         Ok(primary.iter().map(|part| (part.text(4).to_lowercase(), part.number(7))).collect())
     }
 
+    /// Notes the hazards in the table's engine, foreign keys, checks and triggers.
     fn surroundings(&mut self) -> Result<()> {
         let engines = self.catalog("SELECT ENGINE FROM information_schema.TABLES", OWN)?;
         if engines.iter().any(|table| table.text(0) != "InnoDB") {

@@ -16,10 +16,12 @@ use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
 
+/// Reads the target's tables with the chunk reader that snapshots use.
 pub(super) struct MySqlInspector {
     adapter: SqlAdapter<MySqlStore>,
     /// Has no database in use, since that may be missing.
     connection: Connection,
+    /// The connections for the catalog and for rows, made when first needed.
     reading: Option<(Server, ChunkReader)>,
     /// The last table that was read, as the target has it, with the source's columns.
     table: Option<Arc<Schema>>,
@@ -35,15 +37,16 @@ impl MySqlInspector {
         Self { adapter, connection, reading: None, table: None }
     }
 
+    /// The table as the target has it, and a reader for it.
     fn open(&mut self, schema: &Schema) -> Result<(Arc<Schema>, &mut ChunkReader)> {
         let TargetServer { url, database, .. } = &*self.adapter.store.target;
-        let connect = || {
-            Server::connect(&connect_to_host(url)?.0, &url.login)
-                .map(|server| (ChunkReader::new(&server, LargeRows::default()), server))
-        };
         let (server, reader) = match &mut self.reading {
             Some(reading) => reading,
-            none => none.insert(connect().map(|(reader, server)| (server, reader))?),
+            none => {
+                let server = Server::connect(&connect_to_host(url)?.0, &url.login)?;
+                let reader = ChunkReader::new(&server, LargeRows::default());
+                none.insert((server, reader))
+            }
         };
         let name = TableName::new(database, self.adapter.store.target.stored_name(&schema.name.table));
         if let Some(table) = self.table.clone().filter(|table| table.name == name) {

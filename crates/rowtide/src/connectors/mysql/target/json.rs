@@ -10,10 +10,12 @@ use serde::de::IgnoredAny;
 /// With more digits than this, the server's parser may miss the last bit.
 const SAFE_DIGITS: usize = 15;
 
+/// A piece of JSON text.
 enum Token<'a> {
     /// With its quotes and escapes.
     String(&'a [u8]),
     Number(&'a [u8]),
+    /// The first byte of punctuation, white space, `true`, `false` or `null`.
     Other(u8),
 }
 
@@ -59,6 +61,7 @@ fn survives_parsing(number: &[u8]) -> bool {
     is_integer(number) || (is_short && is_double(number))
 }
 
+/// Appends the document as a string, or if that would change a number, as an expression that builds it.
 pub(super) fn write_document(out: &mut Vec<u8>, text: &[u8]) {
     let suffers = tokens(text).any(|token| matches!(token, Token::Number(number) if !survives_parsing(number)));
     // Only a valid document is sure to become balanced SQL. The server refuses any other by itself.

@@ -9,6 +9,7 @@ use rowtide_core::{Result, Schema, Version};
 use rowtide_mysql::{Connection, sql};
 use std::collections::{HashMap, HashSet};
 
+/// Creates rowtide's own tables, unless all are there.
 pub(super) fn create(connection: &mut Connection) -> Result<()> {
     if connection
         .query("SHOW TABLES LIKE '_rowtide_%'")?
@@ -51,6 +52,7 @@ fn generation_in(comment: &str) -> Option<Version> {
     comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version)
 }
 
+/// Whether each record's table is there, is missing, or was restored from before its generation.
 pub(super) fn presence(
     connection: &mut Connection,
     target: &TargetServer,
@@ -80,7 +82,7 @@ pub(super) fn presence(
     Ok(records.iter().map(presence).collect())
 }
 
-/// False if the state's last checkpoint, `at_least`, is gone.
+/// Records a writer's progress. False if the target has lost the state's last checkpoint, `at_least`.
 pub(super) fn raise_progress(connection: &mut Connection, progress: &WriterProgress, at_least: u64) -> Result<bool> {
     let WriterProgress { state_id, checkpoint, version, source_time } = progress;
     let id = sql::string(state_id);

@@ -63,7 +63,7 @@ impl Incarnation {
         Ok(Self { server: rows.first().map(|row| row.text(0)).unwrap_or_default(), started })
     }
 
-    /// The two clocks that give the start may tick between their readings.
+    /// Whether both are the same run. The two clocks that give the start may tick between their readings.
     fn is(&self, other: &Self) -> bool {
         self.server == other.server && self.started.abs_diff(other.started) <= 1
     }
@@ -128,7 +128,7 @@ fn lock_name(database: &str, table: &TableName) -> String {
 }
 
 impl MySqlStore {
-    /// After an error the connection is dropped, which ends its transaction and frees its locks.
+    /// Runs `work` on the connection. After an error that is dropped, which ends its transaction and frees its locks.
     fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &TargetServer) -> Result<T>) -> Result<T> {
         let target = &self.target;
         let fresh = || {

@@ -6,6 +6,7 @@ use crate::store::sql::{Remedy, SqlRow, SqlSession, TargetTable};
 use rowtide_core::{KeyPart, Result, Schema, TableName};
 use rowtide_mysql::{Connection, Record, sql};
 
+/// A connection, as the shared SQL layer uses it.
 pub(super) struct Session<'a> {
     pub connection: &'a mut Connection,
     pub target: &'a TargetServer,

@@ -8,7 +8,7 @@ use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
 use crate::util::text::join;
 use rowtide_core::guard::{ColumnSource, Migration};
-use rowtide_core::{Column, ColumnType, Fault, KeyPart, Result, Schema};
+use rowtide_core::{Cell, Column, ColumnType, Fault, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::BTreeMap;
 
@@ -24,7 +24,7 @@ pub(super) fn migrate(
     old: Option<&Schema>,
     new: &Schema,
 ) -> Result<()> {
-    let mut change = Change { connection, dialect, record, new, roomy: false };
+    let mut change = Change { connection, dialect, record, new, moves_strings_out: false };
     match old {
         None => change.create(),
         Some(old) => change.alter(old),
@@ -37,22 +37,24 @@ pub(super) fn parts(schema: &Schema, parts: &[KeyPart]) -> String {
     sql::list(parts.iter().map(|part| sql::name(&schema.columns[part.column].name) + &prefix(part)))
 }
 
+/// The DDL that gives one table the schema `new`.
 struct Change<'a> {
     connection: &'a mut Connection,
     dialect: &'a Dialect,
     record: &'a TableRecord,
     new: &'a Schema,
     /// The version column has taken a row past the server's limit, so long strings move out of the row.
-    roomy: bool,
+    moves_strings_out: bool,
 }
 
 impl Change<'_> {
+    /// A column's definition. Only the key is `NOT NULL`.
     fn definition(&self, held: &Column, is_key: bool) -> String {
         let kind = match held.kind.clone() {
-            ColumnType::VarChar { length: 64.., collation } if self.roomy && !is_key => {
+            ColumnType::VarChar { length: 64.., collation } if self.moves_strings_out && !is_key => {
                 ColumnType::Text { size: 2, collation }
             }
-            ColumnType::VarBinary(256..) if self.roomy && !is_key => ColumnType::Blob { size: 2 },
+            ColumnType::VarBinary(256..) if self.moves_strings_out && !is_key => ColumnType::Blob { size: 2 },
             kind => kind,
         };
         // Without a default, an older server would make a TIMESTAMP key follow the clock.
@@ -66,9 +68,12 @@ impl Change<'_> {
         format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", metadata::age_comment(self.new))
     }
 
+    /// Runs the statement. If the row would be too large, it is built again with `moves_strings_out` set.
     fn execute(&mut self, statement: impl Fn(&Self) -> Vec<u8>) -> Result<()> {
         match self.connection.execute(statement(self)) {
-            Err(error) if error.code == Some(ROW_TOO_LARGE) && !std::mem::replace(&mut self.roomy, true) => {
+            Err(error)
+                if error.code == Some(ROW_TOO_LARGE) && !std::mem::replace(&mut self.moves_strings_out, true) =>
+            {
                 self.execute(statement)
             }
             outcome => outcome,
@@ -77,7 +82,7 @@ impl Change<'_> {
 
     fn create(&mut self) -> Result<()> {
         let new = self.new;
-        let columns = types::columns(self.new, self.dialect);
+        let columns = types::columns(new, self.dialect);
         self.execute(|change| {
             let columns = sql::list(
                 columns.iter().enumerate().map(|(place, column)| change.definition(column, new.is_key(place))),
@@ -96,12 +101,8 @@ impl Change<'_> {
         let id = self.record.id;
         let migration = Migration::between(old, self.new);
         let table = sql::name(&self.new.name.table);
-        let replaced = migration
-            .columns
-            .iter()
-            .filter(|(_, column_source)| matches!(column_source, ColumnSource::Replaced { .. }));
-        let replaced: Vec<_> =
-            replaced.filter_map(|(_, column_source)| old.position(&column_source.earlier()?.name)).collect();
+        let replaced = migration.columns.iter().filter(|(_, source)| matches!(source, ColumnSource::Replaced { .. }));
+        let replaced: Vec<_> = replaced.filter_map(|(_, source)| old.position(&source.earlier()?.name)).collect();
         let emptied =
             sql::list(replaced.iter().map(|place| format!("{} = NULL", sql::name(&old.columns[*place].name))));
         if migration.empties {
@@ -124,18 +125,19 @@ impl Change<'_> {
         }
     }
 
+    /// The one `ALTER TABLE` that takes the table from `old` to the new schema.
     fn alter_statement(&self, old: &Schema, migration: &Migration<'_>) -> Vec<u8> {
         let new = self.new;
         let old_columns = types::columns(old, self.dialect);
-        let new_columns = types::columns(self.new, self.dialect);
+        let new_columns = types::columns(new, self.dialect);
         let mut out =
             format!("ALTER TABLE {} MODIFY {}", sql::name(&new.name.table), self.version_column()).into_bytes();
         for column in &migration.dropped {
             out.extend(format!(", DROP COLUMN {}", sql::name(&column.name)).bytes());
         }
-        for (place, ((column, column_source), held)) in migration.columns.iter().zip(&new_columns).enumerate() {
+        for (place, ((column, source), held)) in migration.columns.iter().zip(&new_columns).enumerate() {
             let definition = self.definition(held, new.is_key(place));
-            if let Some(from) = column_source.earlier().and_then(|from| old.position(&from.name)) {
+            if let Some(from) = source.earlier().and_then(|from| old.position(&from.name)) {
                 if definition != self.definition(&old_columns[from], old.is_key(from)) {
                     out.extend(format!(", CHANGE {} {definition}", sql::name(&old.columns[from].name)).bytes());
                 }
@@ -143,20 +145,7 @@ impl Change<'_> {
             }
             out.extend(format!(", ADD COLUMN {definition}").bytes());
             if column.fill.is_some() && !migration.empties {
-                // The long types take a default only as an expression.
-                let is_long = self.roomy
-                    || matches!(held.kind, ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::Json);
-                out.extend(if is_long { " DEFAULT (" } else { " DEFAULT " }.bytes());
-                match column.fill_cell() {
-                    // MySQL 8.0 cannot read its own spelling of an empty hexadecimal literal.
-                    rowtide_core::Cell::Text([]) | rowtide_core::Cell::Bytes([]) => out.extend(b"''"),
-                    rowtide_core::Cell::Text(text) if is_long => {
-                        out.extend(format!("CONVERT(x'{}' USING utf8mb4)", hex::encode(text)).bytes())
-                    }
-                    rowtide_core::Cell::Bytes(bytes) => out.extend(format!("x'{}'", hex::encode(bytes)).bytes()),
-                    cell => types::write_cell(&mut out, cell, column, held),
-                }
-                out.extend(if is_long { ")" } else { "" }.bytes());
+                self.write_default(&mut out, column, held);
             }
             out.extend(
                 place
@@ -171,12 +160,28 @@ impl Change<'_> {
         out
     }
 
+    /// Appends the `DEFAULT` that fills a new column in the rows that are there. `held` is that column in the target.
+    fn write_default(&self, out: &mut Vec<u8>, column: &Column, held: &Column) {
+        // The long types take a default only as an expression.
+        let is_long = self.moves_strings_out
+            || matches!(held.kind, ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::Json);
+        out.extend(if is_long { " DEFAULT (" } else { " DEFAULT " }.bytes());
+        match column.fill_cell() {
+            // MySQL 8.0 cannot read its own spelling of an empty hexadecimal literal.
+            Cell::Text([]) | Cell::Bytes([]) => out.extend(b"''"),
+            Cell::Text(text) if is_long => {
+                out.extend(format!("CONVERT(x'{}' USING utf8mb4)", hex::encode(text)).bytes())
+            }
+            Cell::Bytes(bytes) => out.extend(format!("x'{}'", hex::encode(bytes)).bytes()),
+            cell => types::write_cell(out, cell, column, held),
+        }
+        out.extend(if is_long { ")" } else { "" }.bytes());
+    }
+
     fn drop_indexes_on_retyped(&mut self, migration: &Migration<'_>) -> Result<()> {
         let table = &self.new.name.table;
-        let retyped = migration
-            .columns
-            .iter()
-            .filter_map(|(to, column_source)| column_source.earlier().filter(|from| from.kind != to.kind));
+        let retyped =
+            migration.columns.iter().filter_map(|(to, source)| source.earlier().filter(|from| from.kind != to.kind));
         let retyped: Vec<_> = retyped.collect();
         for (index, columns) in indexes(self.connection, table)? {
             if index != "PRIMARY" && columns.iter().any(|name| retyped.iter().any(|column| column.is_named(name))) {
@@ -203,6 +208,7 @@ pub(super) fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeM
     Ok(indexes)
 }
 
+/// Adds an index, or warns if the server refuses it.
 pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &[KeyPart]) -> Result<()> {
     let table = &schema.name.table;
     let name = index_name(schema, index);

@@ -19,6 +19,7 @@ const KEYS_PER_STATEMENT: usize = 1000;
 const LAX: &str = "SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '');";
 const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
 
+/// Writes all tables in one transaction, or nothing if the schema or floor of any has moved.
 pub(super) fn write(
     connection: &mut Connection,
     target: &TargetServer,
@@ -36,12 +37,12 @@ pub(super) fn write(
         upserts: 0,
         changed: 0,
     };
-    let tables: Vec<_> = records.iter().zip(tables).map(|(known, table)| Table::new(known, table, target)).collect();
+    let tables: Vec<_> = records.iter().zip(tables).map(|(record, table)| Table::new(record, table, target)).collect();
     for table in &tables {
         table.upsert(&mut script)?;
     }
     for table in &tables {
-        table.bury(&mut script)?;
+        table.write_tombstones(&mut script)?;
         table.find_tombstones(&mut script)?;
     }
     script.send()?;
@@ -61,7 +62,8 @@ pub(super) fn write(
     script.send().map(|()| Written::Done { stale })
 }
 
-/// Share-locks each table's record, so that no floor or schema moves before we commit.
+/// Begins the transaction and share-locks each table's record, so that no floor or schema moves before the commit.
+/// False if one has moved already.
 fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<bool> {
     let held = connection.query(format!(
         "{BEFORE_LOCKS}; START TRANSACTION; SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
@@ -74,14 +76,17 @@ fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Res
     }))
 }
 
-/// Statements that travel together.
+/// Statements that are sent together, to save round trips.
 struct Script<'a> {
     connection: &'a mut Connection,
     max_packet: usize,
+    /// What has not been sent yet.
     sql: Vec<u8>,
+    /// The rows that all statements so far have returned.
     results: Vec<Record>,
-    /// How many statements at the start of `sql` belong to upserts, and how many rows all of those have changed.
+    /// How many statements at the start of `sql` belong to upserts.
     upserts: usize,
+    /// How many rows the upserts so far have changed.
     changed: u64,
 }
 
@@ -112,30 +117,34 @@ impl Script<'_> {
     }
 }
 
+/// One table's entries, with what its statements need.
 struct Table<'a> {
     id: u32,
     name: String,
+    /// The version column's name. Like `name`, it is quoted.
     version: String,
     is_adopted: bool,
     schema: &'a Schema,
+    /// The columns as the target holds them.
     held: Vec<Column>,
     entries: &'a [Entry<'a>],
 }
 
 impl<'a> Table<'a> {
-    fn new(known: &TableRecord, Folded { meta, entries, .. }: &'a Folded<'a>, target: &TargetServer) -> Self {
+    fn new(record: &TableRecord, Folded { meta, entries, .. }: &'a Folded<'a>, target: &TargetServer) -> Self {
         let schema = &*meta.schema;
         Self {
-            id: known.id,
+            id: record.id,
             name: sql::name(&schema.name.table),
-            version: sql::name(&known.version_column),
-            is_adopted: known.is_adopted,
+            version: sql::name(&record.version_column),
+            is_adopted: record.is_adopted,
             schema,
             held: types::columns(schema, &target.dialect),
             entries,
         }
     }
 
+    /// Writes each entry unless its row has a higher version, which also locks its key.
     fn upsert(&self, script: &mut Script<'_>) -> Result<()> {
         let lax = self.has_invalid_label();
         script.sql.extend(if lax { LAX } else { "" }.bytes());
@@ -180,6 +189,7 @@ impl<'a> Table<'a> {
         if open { script.end_statement() } else { Ok(()) }
     }
 
+    /// Appends one row of `VALUES`. A delete has only its key and its version.
     fn write_row(&self, out: &mut Vec<u8>, entry: &Entry<'_>) {
         let key_only = |place: usize| {
             self.schema
@@ -203,6 +213,7 @@ impl<'a> Table<'a> {
         out.push(b')');
     }
 
+    /// Whether an entry may have the empty value that stands for an ENUM's invalid label.
     fn has_invalid_label(&self) -> bool {
         let may_be_invalid = |column: &Column| matches!(&column.kind, ColumnType::Enum { labels, .. } if !labels.contains(&String::new()));
         self.held.iter().enumerate().filter(|(_, column)| may_be_invalid(column)).any(|(place, _)| {
@@ -240,7 +251,8 @@ impl<'a> Table<'a> {
         })
     }
 
-    fn bury(&self, script: &mut Script<'_>) -> Result<()> {
+    /// Leaves a tombstone for each delete.
+    fn write_tombstones(&self, script: &mut Script<'_>) -> Result<()> {
         self.in_groups(
             script,
             |entry| entry.row.is_none(),
@@ -256,6 +268,7 @@ impl<'a> Table<'a> {
         )
     }
 
+    /// Selects the tombstones that may be newer than the rows just written.
     fn find_tombstones(&self, script: &mut Script<'_>) -> Result<()> {
         self.in_groups(
             script,
@@ -274,7 +287,8 @@ impl<'a> Table<'a> {
         )
     }
 
-    /// No two changes share a version, so a row that has one of these is the very one that we just wrote.
+    /// Deletes the picked entries' rows. No two changes share a version, so a row that has one of theirs is the very
+    /// one that we just wrote.
     fn remove(&self, script: &mut Script<'_>, pick: impl Fn(&Entry<'_>) -> bool) -> Result<()> {
         let key_columns: Vec<_> = self.schema.key.iter().map(|part| &self.held[part.column]).collect();
         self.in_groups(script, pick, |out, group| {
