@@ -6,6 +6,7 @@ use crate::pipeline::preflight;
 use crate::state;
 use rowtide_core::Result;
 
+/// Fails with every problem that was found, or says that the sync is ready.
 pub(super) fn run(Settings { pipeline, listen, .. }: &Settings) -> Result<()> {
     let saved = pipeline.peek_state();
     let mut diagnostics = preflight::examine(pipeline, &saved.clone().ok().flatten().unwrap_or_default());

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 const POLL: Duration = Duration::from_millis(500);
 
-/// The tables that the file selects now. One that came with a mask, or with another target, must not be sent without.
+/// The tables that the file selects now. Fails if more than that has changed: a table that was added together with a
+/// mask must not be sent without it.
 pub(super) fn present_filter(running: &Pipeline) -> Result<Filter> {
     let new = settings::reread()?.pipeline;
     let is_same = new.source.identity() == running.source.identity()

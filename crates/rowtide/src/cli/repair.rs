@@ -23,17 +23,19 @@ struct Capturer<'a> {
     saved: SavedState,
 }
 
-/// When a request is acted on.
+/// What has become of a request.
 #[derive(PartialEq)]
 enum Taken {
+    /// This process has run the sync once, and so carried it out.
     Done,
+    /// A running sync will take it.
     Running,
-    /// No sync runs, and these settings are not its own.
+    /// It waits for the sync's next start, since none runs and these settings are not its own.
     Later,
 }
 
 impl<'a> Capturer<'a> {
-    /// `command` is what needs it, for the error.
+    /// Fails unless the pipeline reads a database and has saved a state. `command` is named in the error.
     fn find(pipeline: &'a Pipeline, command: &str) -> Result<Self> {
         let (database, location) = pipeline.source.database().zip(pipeline.state.as_deref()).ok_or_else(|| {
             Error::setup(format!("{command} needs the sync that reads MySQL, and its state"))
@@ -69,6 +71,7 @@ impl<'a> Capturer<'a> {
         Ok(if sync::run_if_free(once)? { Taken::Done } else { Taken::Running })
     }
 
+    /// Waits until the sync has taken every request, or has stopped.
     fn await_empty_inbox(&self) -> Result<()> {
         let mut backend = self.location.open();
         while backend.is_held()? && !backend.requests()?.is_empty() {
@@ -78,6 +81,7 @@ impl<'a> Capturer<'a> {
     }
 }
 
+/// Has the sync take a new snapshot of the tables that match.
 pub(super) fn resync(patterns: &[String], pipeline: Pipeline) -> Result<()> {
     let capturer = Capturer::find(&pipeline, "resync")?;
     let narrowed = pipeline.inheriting(&capturer.saved.selection);
@@ -89,12 +93,13 @@ pub(super) fn resync(patterns: &[String], pipeline: Pipeline) -> Result<()> {
     Ok(())
 }
 
-/// The exit status must tell of a difference, even if nobody reads on.
+/// Prints one line. A closed pipe is no error, as the exit status must still tell of the difference.
 fn show_difference(line: &str) -> Result<()> {
     console::output(&(printable(line) + "\n"))
         .or_else(|error| if error.fault == Fault::Closed { Ok(()) } else { Err(error) })
 }
 
+/// Compares the source with the target. With `repairs`, has the sync mend what differs, and compares that again.
 pub(super) fn verify(pipeline: Pipeline, repairs: bool) -> Result<ExitCode> {
     let started = Instant::now();
     let capturer = repairs.then(|| Capturer::find(&pipeline, "verify --repair")).transpose()?;

@@ -11,6 +11,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// A clean stop that gets nowhere for this long is given up. The state is safe at any moment.
 const STALL: Duration = Duration::from_secs(5);
 
+/// Handles the signals on a thread of its own.
 pub(super) fn watch(control: Arc<Control>, status: Arc<Status>) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM])
         .map_err(|error| Error::stop(format!("cannot handle signals: {error}")).fix("raise the limit of open files"))?;

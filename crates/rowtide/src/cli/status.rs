@@ -10,9 +10,10 @@ use rowtide_core::Result;
 use serde_json::json;
 use std::sync::Arc;
 
-/// A sync that runs reports every few seconds.
+/// A sync reports every few seconds, so one that is silent for this long is shown as waiting.
 const SILENCE_MS: u64 = 10_000;
 
+/// Prints the status of the state, or of every state within that folder or database.
 pub fn run(location: Arc<dyn StateLocation>, as_json: bool) -> Result<()> {
     let within = location.states_within()?;
     let states = if within.is_empty() { vec![location] } else { within };
@@ -20,6 +21,7 @@ pub fn run(location: Arc<dyn StateLocation>, as_json: bool) -> Result<()> {
     console::output(&all.join(if as_json { "" } else { "\n" }))
 }
 
+/// The last report, corrected for a sync that has stopped or gone silent since.
 fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
     let mut backend = location.open();
     let report = backend.report()?;
@@ -56,7 +58,12 @@ fn as_text(report: &Report, is_running: bool) -> String {
         true => format!("{}, as process {}", report.phase.name(), report.process),
         false => format!("{}, last seen {}", report.phase.name(), timestamp(report.time_ms)),
     };
-    let counts = [report.written, report.stale, report.retries].map(HumanCount);
+    let written = format!(
+        "in this run: {}, of which stale: {}; retries: {}",
+        HumanCount(report.written),
+        HumanCount(report.stale),
+        HumanCount(report.retries)
+    );
     let copies = report.copies.iter().map(|copy| {
         let total = HumanCount(copy.estimated_rows.max(copy.rows));
         ("copying", Some(format!("{}: {} of about {total} rows", copy.name, HumanCount(copy.rows))))
@@ -71,7 +78,7 @@ fn as_text(report: &Report, is_running: bool) -> String {
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(|seconds| format!("{seconds:.1} s"))),
         ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
-        ("written", Some(format!("in this run: {}, of which stale: {}; retries: {}", counts[0], counts[1], counts[2]))),
+        ("written", Some(written)),
     ];
     let lines = lines.into_iter().chain(copies).chain([("last error", last_error.or(Some("none".into())))]);
     lines.filter_map(|(name, value)| Some(format!("{name:<11} {}\n", printable(&value?)))).collect()

@@ -11,12 +11,14 @@ use rowtide_core::Result;
 use std::sync::Arc;
 use std::time::Instant;
 
+/// A pipeline, with the handles by which other threads stop and watch it.
 struct Run {
     pipeline: Pipeline,
     control: Arc<Control>,
     status: Arc<Status>,
 }
 
+/// Waits until the state is free, and then syncs.
 pub(super) fn run(Settings { pipeline, config, listen }: Settings) -> Result<()> {
     let mut run = Run::new(pipeline);
     signals::watch(run.control.clone(), run.status.clone())?;
@@ -35,7 +37,7 @@ pub(super) fn run(Settings { pipeline, config, listen }: Settings) -> Result<()>
     run.with(state, &|| reload::present_filter(&run.pipeline).ok())
 }
 
-/// For a command that has the sync do some work. False if another process holds the state.
+/// Syncs for `resync` or `verify --repair`. False if another process holds the state.
 pub(super) fn run_if_free(pipeline: Pipeline) -> Result<bool> {
     let run = Run::new(pipeline);
     let state =
@@ -49,7 +51,7 @@ impl Run {
         Self { pipeline, control: Arc::new(Control::new(console::exit_with)), status }
     }
 
-    /// The state is held until the last report has been left.
+    /// Runs the pipeline, and holds the state until the last report is saved. `reload` gives the tables to select now.
     fn with(&self, mut state: State, reload: &dyn Fn() -> Option<Filter>) -> Result<()> {
         let Self { pipeline, control, status } = self;
         let started = Instant::now();

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 const MAX_VALUE_CHARACTERS: usize = 40;
 
-/// Of all the flags, it heeds only the source and the choice of tables.
+/// Of all the flags, this heeds only the source and the choice of tables.
 pub(super) fn run(url: Option<String>, Flags { from, tables, exclude, .. }: Flags) -> Result<()> {
     console::hush_capture();
     let url = url.or(from).unwrap_or("-".into());
@@ -67,6 +67,7 @@ impl Target for Tail {
     }
 }
 
+/// A cell as it is shown, cut to `MAX_VALUE_CHARACTERS`.
 fn value(cell: Cell<'_>) -> String {
     let front = |bytes: &'_ [u8]| bytes.len().min(4 * MAX_VALUE_CHARACTERS + 4);
     let cut = match cell.as_plain() {
@@ -77,6 +78,7 @@ fn value(cell: Cell<'_>) -> String {
     ::console::truncate_str(&format!("{:?}", Key::from_iter([cut])), MAX_VALUE_CHARACTERS, "…").into_owned()
 }
 
+/// A change's line: its key first, and of an update only what has changed. `None` for rowtide's own messages.
 fn line(batch: &Batch, change: &Change) -> Option<String> {
     let schema = &batch.schemas[change.schema];
     let colour = match change.op {
@@ -123,5 +125,53 @@ impl Writer for Tail {
         batches.iter().try_for_each(|batch| {
             console::output(&batch.changes.iter().filter_map(|change| line(batch, change)).collect::<String>())
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rowtide_core::{Column, ColumnType, KeyPart, Origin, Version};
+
+    /// The line for a change to a table with the columns `note`, `id` and `state`, of which `id` is the key.
+    fn shown(op: Op, before: Option<[Cell<'_>; 3]>, after: Option<[Cell<'_>; 3]>) -> Option<String> {
+        let column = |name: &str| Column {
+            id: 0,
+            name: name.into(),
+            kind: ColumnType::Json,
+            fill: None,
+            traits: Default::default(),
+        };
+        let schema = Schema {
+            name: TableName::new("shop", "orders"),
+            columns: ["note", "id", "state"].map(column).into(),
+            key: vec![KeyPart { column: 1, prefix: None }],
+            ..Schema::default()
+        };
+        let mut batch = Batch { origins: vec![Origin { time_ms: 61_005, ..Origin::default() }], ..Batch::default() };
+        let before = before.map(|row| Span::append(&mut batch.bytes, &Key::from_iter(row).0));
+        let after = after.map(|row| Span::append(&mut batch.bytes, &Key::from_iter(row).0));
+        batch.push(&Arc::new(schema), Version(1), op, before, after);
+        line(&batch, &batch.changes[0]).map(|line| ::console::strip_ansi_codes(&line).into_owned())
+    }
+
+    #[test]
+    fn a_line_has_the_key_and_then_what_is_new() {
+        let old = Some([Cell::Null, Cell::Number(b"7"), Cell::Text(b"new")]);
+        let new = Some([Cell::Null, Cell::Number(b"7"), Cell::Text(b"paid")]);
+        assert_eq!(shown(Op::Insert, None, old).unwrap(), "00:01:01.005 insert shop.orders  id=7  state=\"new\"\n");
+        assert_eq!(
+            shown(Op::Update, old, new).unwrap(),
+            "00:01:01.005 update shop.orders  id=7  state: \"new\" → \"paid\"\n"
+        );
+        assert_eq!(shown(Op::Delete, new, None).unwrap(), "00:01:01.005 delete shop.orders  id=7\n");
+        assert_eq!(shown(Op::Sweep, None, None), None);
+    }
+
+    #[test]
+    fn long_values_are_cut_and_nothing_steers_the_terminal() {
+        assert_eq!(value(Cell::Text("é".repeat(500).as_bytes())), format!("\"{}…", "é".repeat(38)));
+        assert_eq!(value(Cell::Text(b"a\n\x1b")), r#""a\n\u{1b}""#);
+        assert_eq!(one_line("a\r\n b\x1b"), "a b\u{fffd}");
     }
 }

@@ -5,6 +5,8 @@
 mod renames;
 mod rules;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use rules::Transforms;
 pub use table::TableTransform;
@@ -15,32 +17,33 @@ use rowtide_core::{Batch, Op, Result, Schema, Span, TableName};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-/// A table's transform, with the schema that it was made for.
+/// A table's transform, with the source schema that it was made for.
 type Known = (Arc<Schema>, Arc<TableTransform>);
 
 /// Transforms batches, on any number of threads.
 pub struct Transformer<'a> {
     transforms: &'a Transforms,
     /// By the name in the target, so that two tables which get the same one meet here.
-    table_transforms: Mutex<HashMap<TableName, Known>>,
+    tables: Mutex<HashMap<TableName, Known>>,
 }
 
 impl<'a> Transformer<'a> {
     /// It works out each schema's transform when it first meets that.
     pub fn new(transforms: &'a Transforms) -> Self {
-        Self { transforms, table_transforms: Mutex::default() }
+        Self { transforms, tables: Mutex::default() }
     }
 
-    fn table_transform(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
+    /// The schema's transform, made on first use. Fails if another table has its name in the target.
+    fn transform_for(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
         let name = self.transforms.name_of(&schema.name);
-        let mut table_transforms = lock(&self.table_transforms);
-        match table_transforms.get(&name) {
+        let mut tables = lock(&self.tables);
+        match tables.get(&name) {
             Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
-            Some((known, table_transform)) if Arc::ptr_eq(known, schema) => Ok(table_transform.clone()),
+            Some((known, transform)) if Arc::ptr_eq(known, schema) => Ok(transform.clone()),
             _ => {
-                let table_transform = Arc::new(TableTransform::new(self.transforms, schema)?);
-                table_transforms.insert(name, (schema.clone(), table_transform.clone()));
-                Ok(table_transform)
+                let transform = Arc::new(TableTransform::new(self.transforms, schema)?);
+                tables.insert(name, (schema.clone(), transform.clone()));
+                Ok(transform)
             }
         }
     }
@@ -54,17 +57,16 @@ impl<'a> Transformer<'a> {
         batch
             .changes
             .retain(|change| change.op != Op::Ddl || !self.transforms.is_about(&batch.schemas[change.schema].name));
-        let table_transforms =
-            batch.schemas.iter().map(|schema| self.table_transform(schema)).collect::<Result<Vec<_>>>()?;
-        batch.schemas = table_transforms.iter().map(|table_transform| table_transform.schema.clone()).collect();
-        if table_transforms.iter().all(|table_transform| table_transform.keeps_rows()) {
+        let tables = batch.schemas.iter().map(|schema| self.transform_for(schema)).collect::<Result<Vec<_>>>()?;
+        batch.schemas = tables.iter().map(|transform| transform.schema.clone()).collect();
+        if tables.iter().all(|transform| transform.keeps_rows()) {
             return Ok(());
         }
         let mut bytes = Vec::with_capacity(batch.bytes.len());
         for change in &mut batch.changes {
             for span in [&mut change.before, &mut change.after].into_iter().flatten() {
                 let start = bytes.len();
-                table_transforms[change.schema].write_row(span.row(&batch.bytes), &mut bytes);
+                tables[change.schema].write_row(span.row(&batch.bytes), &mut bytes);
                 *span = Span { start, end: bytes.len() };
             }
         }

@@ -9,6 +9,7 @@ use wildmatch::WildMatch;
 
 const LEAST_KEY_BYTES: usize = 16;
 
+/// What a rule does to a column. Its `Debug` text is only compared within one process.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Action {
     Rename(String),
@@ -16,7 +17,7 @@ pub(super) enum Action {
     Mask,
 }
 
-/// Letter case does not count here, so that no slip in it uncovers a column.
+/// One rule about columns. Letter case does not count, so that no slip in it uncovers a column.
 #[derive(Clone)]
 pub(super) struct ColumnRule {
     /// The flag with its value.
@@ -46,6 +47,7 @@ impl ColumnRule {
         self.table.matches(&lowered, Some(&lowered.database))
     }
 
+    /// Whether the rule's pattern matches this column name.
     pub fn names(&self, column: &str) -> bool {
         self.column.matches(&column.to_lowercase())
     }
@@ -55,8 +57,11 @@ impl ColumnRule {
 #[derive(Clone, Default)]
 pub struct Transforms {
     rules: TransformRules,
+    /// Each `--rename-table`, with the new name. Literal ones come first, so that they win over wildcards.
     tables: Vec<(Pattern, String)>,
+    /// Exclusions, then masks, then renames. So a column that is both excluded and masked is excluded.
     columns: Vec<ColumnRule>,
+    /// The masks' keyed hash, before any input.
     pub(super) key: Option<Hmac<Sha256>>,
 }
 
@@ -183,7 +188,7 @@ impl Transforms {
         tables.filter(|table| outcome(self, table) != outcome(&earlier, table)).cloned().collect()
     }
 
-    /// The rules that are about none of these tables' columns, and whether each names just one.
+    /// The rules that match nothing in these tables, each with whether it is literal, having no wildcard.
     pub fn idle_rules(&self, tables: &[&Schema]) -> Vec<(String, bool)> {
         let is_used = |rule: &ColumnRule| {
             let has_column = |schema: &Schema| {

@@ -7,13 +7,18 @@ use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Key, KeyPart, Res
 use sha2::Sha256;
 use std::sync::Arc;
 
+/// A mask is an HMAC-SHA-256 in hexadecimal.
 const MASK_DIGITS: usize = 64;
 
+/// What happens to the values of one column.
 enum Treatment {
     Keep,
     Exclude,
-    /// With whether its text may gain zeros when the column is widened.
-    Mask(Box<Hmac<Sha256>>, bool),
+    Mask {
+        key: Box<Hmac<Sha256>>,
+        /// Whether its text may gain zeros when the column is widened. They are not hashed, so the mask stays.
+        has_fraction: bool,
+    },
 }
 
 /// The transforms as they apply to one schema.
@@ -25,11 +30,35 @@ pub struct TableTransform {
 }
 
 impl Treatment {
+    /// The treatment of the column at `place`. Fails if a rule would hide part of the key.
+    fn choose(transforms: &Transforms, source: &Schema, place: usize) -> Result<Self> {
+        let table = &source.name;
+        let column = &source.columns[place];
+        let hiding_rule = transforms.hiding_rule(table, column);
+        if let Some(rule) = hiding_rule.filter(|_| source.is_key(place)) {
+            return Err(Error::setup(format!("{}: {} is part of the key of {table}", rule.text, column.name))
+                .fix("leave the key as it is: rows are known by it, in the target and in the state"));
+        }
+        if let Some(rule) = hiding_rule.filter(|rule| !rule.names(&column.name)) {
+            log::info!("{} also holds for {table}.{}, which is or may be that column renamed", rule.text, column.name);
+        }
+        let has_fraction = matches!(
+            column.kind,
+            ColumnType::Decimal { .. } | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Timestamp(_)
+        );
+        Ok(match (hiding_rule.map(|rule| &rule.action), &transforms.key) {
+            (None, _) => Self::Keep,
+            (Some(Action::Mask), Some(key)) => Self::Mask { key: Box::new(key.clone()), has_fraction },
+            _ => Self::Exclude,
+        })
+    }
+
+    /// Appends the cell as the target is to see it, or nothing if it is excluded. NULL is never masked.
     fn write(&self, cell: Cell<'_>, out: &mut Vec<u8>) {
         match (self, cell) {
             (Self::Exclude, _) => {}
             (Self::Keep, _) | (_, Cell::Null | Cell::Absent) => out.push_cell(cell),
-            (Self::Mask(key, has_fraction), _) => {
+            (Self::Mask { key, has_fraction }, _) => {
                 let mut value = cell.identity();
                 while let (true, [rest @ .., b'0' | b'.']) = (*has_fraction && value.contains(&b'.'), value) {
                     value = rest;
@@ -41,8 +70,9 @@ impl Treatment {
         }
     }
 
+    /// The column as the target is to see it, apart from its name.
     fn column(&self, source: &Column) -> Column {
-        let Self::Mask(key, _) = self else { return source.clone() };
+        let Self::Mask { key, .. } = self else { return source.clone() };
         // Under another key it is another column, so a target notices a writer that has the wrong one.
         let tag = key.clone().chain_update(b"\xffid").finalize().into_bytes();
         let id = source.id | (u32::from_be_bytes([tag[0], tag[1], tag[2], tag[3]]) | 1 << 31) & !Column::ID_BITS;
@@ -56,7 +86,7 @@ impl Treatment {
     }
 }
 
-/// A rule that has lost its column may be about to let it through under another name.
+/// Fails if a rule names a column that the table never had. It may be about to let that through under another name.
 fn check_literal_rules(transforms: &Transforms, source: &Schema) -> Result<()> {
     let names = || source.columns.iter().flat_map(Column::names).chain(&source.traits.dropped_names);
     let Some(idle) =
@@ -77,29 +107,10 @@ impl TableTransform {
         let table = &source.name;
         let mut treatments = Vec::new();
         let mut schema = Schema { name: transforms.name_of(table), columns: Vec::new(), ..source.clone() };
+        // Where each of the source's columns is in the new schema, unless it is excluded.
         let mut places = Vec::new();
         for (place, column) in source.columns.iter().enumerate() {
-            let hiding_rule = transforms.hiding_rule(table, column);
-            if let Some(rule) = hiding_rule.filter(|_| source.is_key(place)) {
-                return Err(Error::setup(format!("{}: {} is part of the key of {table}", rule.text, column.name))
-                    .fix("leave the key as it is: rows are known by it, in the target and in the state"));
-            }
-            if let Some(rule) = hiding_rule.filter(|rule| !rule.names(&column.name)) {
-                log::info!(
-                    "{} also holds for {table}.{}, which is or may be that column renamed",
-                    rule.text,
-                    column.name
-                );
-            }
-            let has_fraction = matches!(
-                column.kind,
-                ColumnType::Decimal { .. } | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Timestamp(_)
-            );
-            let treatment = match (hiding_rule.map(|rule| &rule.action), &transforms.key) {
-                (None, _) => Treatment::Keep,
-                (Some(Action::Mask), Some(key)) => Treatment::Mask(Box::new(key.clone()), has_fraction),
-                _ => Treatment::Exclude,
-            };
+            let treatment = Treatment::choose(transforms, source, place)?;
             places.push((!matches!(treatment, Treatment::Exclude)).then_some(schema.columns.len()));
             if places[place].is_some() {
                 let renamed = transforms.rules_about(table).find_map(|rule| match &rule.action {

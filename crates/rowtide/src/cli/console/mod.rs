@@ -18,6 +18,7 @@ use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// The progress bars. Every line is printed around them.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 static LOGS_JSON: AtomicBool = AtomicBool::new(false);
 static HUSHES_CAPTURE: AtomicBool = AtomicBool::new(false);
@@ -34,12 +35,13 @@ pub fn install() {
     }));
 }
 
+/// Applies `--verbose` and `--log-format`.
 pub fn configure(verbose: bool, format: LogFormat) {
     log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
     LOGS_JSON.store(format == LogFormat::Json, Relaxed);
 }
 
-/// What the capture says is about copies and targets, which `tail` has none of.
+/// Drops the log lines of `rowtide-core`. They are about snapshots and targets, and `tail` has neither.
 pub fn hush_capture() {
     HUSHES_CAPTURE.store(true, Relaxed);
 }
@@ -63,21 +65,22 @@ pub fn report_failure(error: &Error) -> u8 {
     if error.fault == Fault::Setup { 2 } else { 1 }
 }
 
+/// Reports the error, and ends the process at once.
 pub fn exit_with(error: &Error) -> ! {
     std::process::exit(report_failure(error).into())
 }
 
-/// The answer to a command, on standard output.
+/// Writes a command's answer to standard output.
 pub fn output(text: &str) -> Result<()> {
     std::io::stdout().write_all(text.as_bytes()).map_err(output_failed)
 }
 
-/// Names come from the source, and must not steer the terminal.
+/// Replaces control characters. Names come from the source, and must not steer the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|character: char| character.is_control() && character != '\n', "\u{fffd}")
 }
 
-/// In UTC. `format` is as for `strftime`.
+/// Formats a time in UTC. `format` is as for `strftime`.
 pub fn time_as(format: &str, time_ms: u64) -> String {
     jiff::Timestamp::from_millisecond(time_ms as i64).unwrap_or_default().strftime(format).to_string()
 }
@@ -101,6 +104,7 @@ fn print(level: Level, text: &str, with_time: bool) {
     BARS.suspend(|| drop(std::io::stderr().write_all(format!("{line}\n").as_bytes())));
 }
 
+/// Prints rowtide's own log lines, and keeps its warnings for the status.
 struct Logger;
 
 impl Log for Logger {

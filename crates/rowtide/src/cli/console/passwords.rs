@@ -18,9 +18,9 @@ fn without_secret_option(line: String) -> String {
     let is_secret = |name: &str| {
         ["password", "secret", "key.pem", "jaas", "passphrase", "api"].iter().any(|word| name.contains(word))
     };
-    let value_start = line.match_indices(['?', '&']).find_map(|(mark, _)| {
-        let end = mark + 1 + line[mark + 1..].find(['=', ' ', '?', '&'])?;
-        (line[end..].starts_with('=') && is_secret(&line[mark..end].to_lowercase())).then_some(end + 1)
+    let value_start = line.match_indices(['?', '&']).find_map(|(separator, _)| {
+        let end = separator + 1 + line[separator + 1..].find(['=', ' ', '?', '&'])?;
+        (line[end..].starts_with('=') && is_secret(&line[separator..end].to_lowercase())).then_some(end + 1)
     });
     value_start.map(|start| format!("{}***", &line[..start])).unwrap_or(line)
 }

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 
 const BAR_INTERVAL: Duration = Duration::from_millis(200);
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
-/// How many copies are shown. The others wait their turn anyway.
+/// How many snapshots are shown. The others wait their turn anyway.
 const MAX_SHOWN: usize = 8;
 
-/// Shows progress until it is dropped.
+/// Shows progress until the result is dropped. There are no bars if data goes to the same terminal.
 pub fn show_progress(status: Arc<Status>, data_on_stdout: bool) -> Periodic {
     let bars = is_watched() && !(data_on_stdout && std::io::stdout().is_terminal());
     let mut view = View { summary: bars.then(|| BARS.add(ProgressBar::new_spinner())), ..View::default() };
@@ -36,6 +36,7 @@ pub fn show_progress(status: Arc<Status>, data_on_stdout: bool) -> Periodic {
 struct Rate(std::collections::VecDeque<(Instant, u64)>);
 
 impl Rate {
+    /// Adds a reading, and returns the rate once there are two.
     fn update(&mut self, count: u64) -> Option<u64> {
         self.0.push_back((Instant::now(), count));
         while self.0.len() > 2 && self.0[1].0.elapsed() > Duration::from_secs(3) {
@@ -46,25 +47,28 @@ impl Rate {
     }
 }
 
+/// The display of one table's snapshot.
 #[derive(Default)]
 struct CopyView {
     rate: Rate,
     bar: Option<ProgressBar>,
 }
 
+/// All that is shown: a line for each snapshot, and a summary.
 #[derive(Default)]
 struct View {
     /// `None` when there are no bars.
     summary: Option<ProgressBar>,
     copies: BTreeMap<TableName, CopyView>,
     rate: Rate,
+    /// Without bars, the summary is logged only when this count has changed.
     last_written: u64,
 }
 
 impl View {
-    fn show(&mut self, source: &Report) {
-        let written = source.written;
-        let shown = &source.copies[..source.copies.len().min(MAX_SHOWN)];
+    fn show(&mut self, report: &Report) {
+        let written = report.written;
+        let shown = &report.copies[..report.copies.len().min(MAX_SHOWN)];
         for (_, ended) in self.copies.extract_if(.., |name, _| !shown.iter().any(|copy| copy.name == *name)) {
             if let Some(bar) = &ended.bar {
                 bar.finish_and_clear();
@@ -74,11 +78,11 @@ impl View {
         shown.iter().for_each(|copy| self.show_copy(copy));
         let mut parts = vec![format!("{} changes written", HumanCount(written))];
         parts.extend(self.rate.update(written).map(|rate| format!("{}/s", HumanCount(rate))));
-        parts.extend(source.lag_seconds.map(|lag| format!("lag {lag:.1} s")));
-        parts.extend(matches!(source.phase, Phase::Standby | Phase::Waiting).then(|| source.phase.name()));
+        parts.extend(report.lag_seconds.map(|lag| format!("lag {lag:.1} s")));
+        parts.extend(matches!(report.phase, Phase::Standby | Phase::Waiting).then(|| report.phase.name()));
         parts.extend(
-            (source.copies.len() > MAX_SHOWN)
-                .then(|| format!("{} more tables to copy", source.copies.len() - MAX_SHOWN)),
+            (report.copies.len() > MAX_SHOWN)
+                .then(|| format!("{} more tables to copy", report.copies.len() - MAX_SHOWN)),
         );
         match &self.summary {
             Some(summary) => {

@@ -8,6 +8,7 @@ use prometheus_client::registry::Registry;
 
 type Labelled = Family<Vec<(&'static str, String)>, Gauge>;
 
+/// The report in the OpenMetrics text format. A value that is unknown is left out.
 pub(super) fn encode(report: &Report) -> String {
     let mut registry = Registry::with_prefix("rowtide");
     for (name, help, count) in [
@@ -30,7 +31,9 @@ pub(super) fn encode(report: &Report) -> String {
             registry.register(name, help, ConstGauge::new(value));
         }
     }
-    let [phases, copied, estimated] = [(); 3].map(|()| Labelled::default());
+    let phases = Labelled::default();
+    let copied = Labelled::default();
+    let estimated = Labelled::default();
     for phase in Phase::ALL {
         phases.get_or_create(&vec![("phase", phase.name())]).set((phase == report.phase).into());
     }
@@ -44,4 +47,44 @@ pub(super) fn encode(report: &Report) -> String {
     registry.register("copy_rows_estimated", "Rows that it will read, roughly", estimated);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rowtide_core::TableName;
+    use rowtide_core::capture::CopyStatus;
+
+    #[test]
+    fn a_report_gives_these_samples() {
+        let copy = CopyStatus { name: TableName::new("shop", "orders"), rows: 12, estimated_rows: 10 };
+        let text = encode(&Report {
+            phase: Phase::Copying,
+            written: 7,
+            stale: 2,
+            lag_seconds: Some(0.5),
+            complete_through_ms: Some(1500),
+            copies: vec![copy],
+            ..Report::default()
+        });
+        for sample in [
+            "rowtide_changes_written_total 7",
+            "rowtide_stale_writes_total 2",
+            "rowtide_retries_total 0",
+            "rowtide_lag_seconds 0.5",
+            "rowtide_complete_through_seconds 1.5",
+            "rowtide_tables_copying 1.0",
+            r#"rowtide_phase{phase="copying"} 1"#,
+            r#"rowtide_phase{phase="streaming"} 0"#,
+            r#"rowtide_copy_rows{database="shop",table="orders"} 12"#,
+            r#"rowtide_copy_rows_estimated{database="shop",table="orders"} 12"#,
+        ] {
+            assert!(text.lines().any(|line| line == sample), "no {sample} in\n{text}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_lag_is_not_shown_as_zero() {
+        assert!(!encode(&Report::default()).contains("lag_seconds"));
+    }
 }

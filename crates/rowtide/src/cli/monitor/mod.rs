@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use crate::api::status::{Phase, Status};
+use crate::api::status::{Phase, Report, Status};
 use crate::transform::Transforms;
 use rowtide_core::{Error, Result};
 use serde_json::json;
@@ -14,11 +14,12 @@ const PAGE: &str = include_str!("page.html");
 /// The page may use only what it holds, and ask only this server.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const TEXT: &str = "text/plain; charset=utf-8";
+/// How many tables `/status.json` lists.
 const MAX_TABLES: usize = 200;
-/// So that one client that does not read holds up no other.
+/// Several, so that a client that does not read holds up no other.
 const THREADS: usize = 4;
 
-/// An address with no host is on loopback.
+/// Opens the port. An address with no host is on loopback.
 pub fn bind(address: &str) -> Result<Server> {
     let address = address.trim().trim_start_matches(':');
     let address = if address.parse::<u16>().is_ok() { format!("127.0.0.1:{address}") } else { address.to_owned() };
@@ -27,6 +28,7 @@ pub fn bind(address: &str) -> Result<Server> {
     })
 }
 
+/// Serves on threads of its own, until the process ends.
 pub fn start(address: &str, status: &Arc<Status>, transforms: &Transforms) -> Result<()> {
     let server = Arc::new(bind(address)?);
     let is_private = server.server_addr().to_ip().is_some_and(|bound| bound.ip().is_loopback());
@@ -37,31 +39,34 @@ pub fn start(address: &str, status: &Arc<Status>, transforms: &Transforms) -> Re
         let transforms = transforms.clone();
         std::thread::spawn(move || {
             for request in server.incoming_requests() {
-                let (code, kind, body) = match () {
-                    () if is_private && !is_for_this_machine(&request) => {
-                        (403, TEXT, "ask for localhost, or for an IP address\n".into())
-                    }
-                    () if !matches!(request.method(), Method::Get | Method::Head) => {
-                        (405, TEXT, "this server only shows\n".into())
-                    }
-                    () => answer(request.url(), &status, &transforms),
-                };
-                let headers = [
-                    ("Content-Type", kind),
-                    ("Content-Security-Policy", POLICY),
-                    ("Cache-Control", "no-store"),
-                    ("X-Content-Type-Options", "nosniff"),
-                ];
-                let headers = headers.iter().filter_map(|(name, value)| Header::from_bytes(*name, *value).ok());
-                let _ = request
-                    .respond(headers.fold(Response::from_data(body).with_status_code(code), Response::with_header));
+                respond(request, is_private, &status, &transforms);
             }
         });
     }
     Ok(())
 }
 
-/// A site could have its own name lead to loopback, and so read the page from a browser on this machine.
+/// `is_private` says that the server listens on loopback alone.
+fn respond(request: Request, is_private: bool, status: &Status, transforms: &Transforms) {
+    let (code, kind, body) = match () {
+        () if is_private && !is_for_this_machine(&request) => {
+            (403, TEXT, "ask for localhost, or for an IP address\n".into())
+        }
+        () if !matches!(request.method(), Method::Get | Method::Head) => (405, TEXT, "this server only shows\n".into()),
+        () => answer(request.url(), status, transforms),
+    };
+    let headers = [
+        ("Content-Type", kind),
+        ("Content-Security-Policy", POLICY),
+        ("Cache-Control", "no-store"),
+        ("X-Content-Type-Options", "nosniff"),
+    ];
+    let headers = headers.iter().filter_map(|(name, value)| Header::from_bytes(*name, *value).ok());
+    let _ = request.respond(headers.fold(Response::from_data(body).with_status_code(code), Response::with_header));
+}
+
+/// Whether the request names localhost or an IP address. Otherwise a site could have its own name lead to loopback, and
+/// so read the page from a browser on this machine.
 fn is_for_this_machine(request: &Request) -> bool {
     request.headers().iter().filter(|header| header.field.equiv("Host")).all(|header| {
         let host = header.value.as_str();
@@ -70,6 +75,7 @@ fn is_for_this_machine(request: &Request) -> bool {
     })
 }
 
+/// The status code, the content type and the body for a URL.
 fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static str, String) {
     let report = status.report();
     match url.split('?').next().unwrap_or_default() {
@@ -81,21 +87,22 @@ fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static
             TEXT,
             format!("{}\n", report.phase.name()),
         ),
-        "/status.json" => {
-            let mut json = json!(report);
-            let mut written = status.tables();
-            let copies = report.copies.iter().map(|copy| (transforms.name_of(&copy.name), Some(copy)));
-            let copies: Vec<_> = copies.map(|(name, copy)| (written.remove(&name).unwrap_or(0), name, copy)).collect();
-            let mut tables: Vec<_> =
-                written.into_iter().map(|(name, count)| (count, name, None)).chain(copies).collect();
-            tables.sort_by_key(|(count, _, copy)| (copy.is_none(), std::cmp::Reverse(*count)));
-            json["table_count"] = json!(tables.len());
-            let shown = tables.iter().take(MAX_TABLES);
-            json["tables"] = shown
-                .map(|(count, name, copy)| json!({"name": name.to_string(), "written": count, "copy": copy}))
-                .collect();
-            (200, "application/json", json.to_string())
-        }
+        "/status.json" => (200, "application/json", status_json(&report, status, transforms)),
         _ => (404, TEXT, "there are /, /status.json, /metrics, /healthz and /readyz\n".into()),
     }
+}
+
+/// The report with a list of tables: those that are being copied first, and then the most written.
+fn status_json(report: &Report, status: &Status, transforms: &Transforms) -> String {
+    let mut json = json!(report);
+    let mut written = status.tables();
+    let copies = report.copies.iter().map(|copy| (transforms.name_of(&copy.name), Some(copy)));
+    let copies: Vec<_> = copies.map(|(name, copy)| (written.remove(&name).unwrap_or(0), name, copy)).collect();
+    let mut tables: Vec<_> = written.into_iter().map(|(name, count)| (count, name, None)).chain(copies).collect();
+    tables.sort_by_key(|(count, _, copy)| (copy.is_none(), std::cmp::Reverse(*count)));
+    json["table_count"] = json!(tables.len());
+    let shown = tables.iter().take(MAX_TABLES);
+    json["tables"] =
+        shown.map(|(count, name, copy)| json!({"name": name.to_string(), "written": count, "copy": copy})).collect();
+    json.to_string()
 }

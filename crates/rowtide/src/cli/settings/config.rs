@@ -11,7 +11,7 @@ use toml::{Spanned, Value};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The flags that the file stands for, by their long names.
+/// The arguments that each key of the file stands for, by the flag's long name.
 pub fn read(path: &Path) -> Result<BTreeMap<String, Vec<String>>> {
     let mut text = String::new();
     std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text)).map_err(|error| {
@@ -42,6 +42,7 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, Vec<String>>> {
     Ok(flags)
 }
 
+/// The arguments for one setting. `name` is the flag's, and `key` is that as the user has spelt it.
 fn as_flag(name: &str, key: &str, value: &Value) -> Result<Vec<String>> {
     let command = Flags::augment_args(clap::Command::new("rowtide").no_binary_name(true));
     let known = || command.get_arguments().filter(|flag| flag.get_id() != "config");
@@ -69,4 +70,55 @@ fn as_flag(name: &str, key: &str, value: &Value) -> Result<Vec<String>> {
     };
     command.clone().try_get_matches_from(&arguments).map_err(super::arguments::usage_error)?;
     Ok(arguments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn arguments(text: &str) -> Result<Vec<String>> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        Ok(read(file.path())?.into_values().flatten().collect())
+    }
+
+    #[test]
+    fn each_kind_of_value_becomes_its_flags() {
+        let text = "adopt = false\nonce = true\nreaders = 2\ntables = ['a', 'b']\nto = '-'";
+        assert_eq!(arguments(text).unwrap(), ["--once", "--readers=2", "--tables=a", "--tables=b", "--to=-"]);
+    }
+
+    #[test]
+    fn a_file_may_be_saved_on_windows_and_spelt_in_any_case() {
+        let text = "\u{feff}Copy_Rate = 5\r\n\r\nFORMAT = 'Canal'\r\n";
+        assert_eq!(arguments(text).unwrap(), ["--copy-rate=5", "--format=Canal"]);
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line() {
+        for (text, expected) in [
+            ("once = true\r\ncopy_rat = 5", "line 2: there is no setting copy_rat"),
+            ("config = 'other.toml'", "line 1: there is no setting config"),
+            ("[source]\nfrom = '-'", "line 1: there is no setting source"),
+            ("copy-rate = 1\ncopy_rate = 2", "copy-rate is set twice"),
+            ("once = 'yes'", "line 1: once is a switch"),
+            ("readers = 1.5", "line 1: readers cannot be a float"),
+            ("readers = 0", "line 1: invalid value '0'"),
+        ] {
+            let error = arguments(text).unwrap_err();
+            assert!(error.cause.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_suggestion_is_spelt_as_the_key_was() {
+        assert_eq!(arguments("copy_rat = 5").unwrap_err().fixes, ["did you mean copy_rate?"]);
+        assert_eq!(arguments("copy-rat = 5").unwrap_err().fixes, ["did you mean copy-rate?"]);
+    }
+
+    #[test]
+    fn a_line_that_is_no_toml_is_not_quoted() {
+        let error = arguments("from = mysql://u:secret@db").unwrap_err().to_string();
+        assert!(error.contains("line 1") && !error.contains("secret"), "{error}");
+    }
 }

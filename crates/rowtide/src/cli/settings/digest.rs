@@ -4,10 +4,8 @@ use super::Flags;
 use crate::api::{FormatName, OnSchemaChange, PartitionBy};
 use crate::util::text::{join, short_hash};
 
-/// It covers the flags that decide what is sent, apart from the choice of tables and the transforms.
-///
-/// States hold it, so the text that is hashed is spelt out, and must never change. A new flag may add to that text
-/// only when it is given.
+/// A hash of the flags that decide what is sent, apart from the choice of tables and the transforms. States hold it, so
+/// the text that is hashed is spelt out, and must never change. A new flag may add to that text only when it is given.
 pub(super) fn of(flags: &Flags) -> String {
     let format = match flags.format.unwrap_or_default() {
         FormatName::Rowtide => "Rowtide",

@@ -107,6 +107,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// `None` for a command that takes none.
     pub fn flags(&self) -> Option<&Flags> {
         match self {
             Self::Sync(flags)
@@ -251,6 +252,7 @@ pub struct Flags {
 }
 
 impl Flags {
+    /// Whether a table that is new to the sync begins with a snapshot.
     pub fn has_initial_snapshot(&self) -> bool {
         !self.no_snapshot && self.start_at.is_none()
     }

@@ -7,6 +7,10 @@ mod flags;
 #[cfg(test)]
 mod pins;
 mod state;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod url_tests;
 mod variables;
 
 pub(super) use arguments::{command_line, completions};
@@ -46,6 +50,7 @@ pub(super) fn state_location(flags: Flags) -> Result<Arc<dyn StateLocation>> {
 }
 
 impl Settings {
+    /// Fills in the defaults, and refuses flags that do not go together. It connects to nothing.
     pub fn new(flags: Flags, purpose: Purpose) -> Result<Self> {
         let from = endpoint("from", flags.from.as_deref(), "mysql://USER@HOST/DATABASE")?;
         let to = endpoint("to", flags.to.as_deref(), "sqlite:shop.db")?;
@@ -69,6 +74,7 @@ impl Settings {
     }
 }
 
+/// Reads the URL given to `--flag`. `example` is shown if there is none.
 fn endpoint(flag: &str, text: Option<&str>, example: &str) -> Result<Arc<dyn Endpoint>> {
     let missing = || Error::setup("this flag is missing").fix(format!("add it, like --{flag} {example}"));
     text.ok_or_else(missing).and_then(connectors::parse).map_err(|error| error.context(format!("--{flag}")))

@@ -1,17 +1,12 @@
 //! Names that users have stored. One that changes moves them to another state or consumer group.
 
-use super::Settings;
-use super::flags::CommandLine;
-use crate::api::Purpose;
 use crate::connectors;
 use crate::pipeline::Pipeline;
 use crate::queue::default_group;
-use clap::Parser;
 use sha2::{Digest, Sha256};
 
 fn settings(flags: &str) -> Pipeline {
-    let arguments = ["rowtide", "sync"].into_iter().chain(flags.split_whitespace());
-    Settings::new(CommandLine::parse_from(arguments).command.flags().unwrap().clone(), Purpose::Sync).unwrap().pipeline
+    super::tests::pipeline(flags).unwrap()
 }
 
 fn identity(url: &str) -> String {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub(super) const DEFAULT_FOLDER: &str = ".rowtide";
 
-/// The same for the same source and target. Users' states have these names, so they must never change.
+/// A name that is the same for the same source and target. Users' states have it, so it must never change.
 pub(super) fn default_name(source: &dyn Endpoint, target: &dyn Endpoint) -> String {
     let from = source.identity();
     let to = target.identity();

@@ -205,3 +205,22 @@ impl ChangeLog for CanalLog {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(server_id: u64, file: &str, offset: u64, time_ms: u64) -> LogPlace {
+        LogPlace { server_id, offset: log_offset(file, offset), time_ms }
+    }
+
+    #[test]
+    fn only_what_is_no_later_in_the_same_log_is_a_repeat() {
+        let last = place(1, "binlog.000002", 500, 9000);
+        assert!(last.covers(&last));
+        assert!(last.covers(&place(1, "binlog.000001", 900, 8000)));
+        assert!(!last.covers(&place(1, "binlog.000002", 501, 8000)), "DDL that began earlier");
+        assert!(!last.covers(&place(1, "binlog.000001", 4, 9001)), "a log that was reset");
+        assert!(!last.covers(&place(2, "binlog.000001", 4, 8000)), "another server");
+    }
+}

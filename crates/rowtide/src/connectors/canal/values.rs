@@ -114,3 +114,47 @@ fn push_value(out: &mut Vec<u8>, text: &str, kind: &ColumnType, zone: &TimeZone)
     });
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(declared: &str) -> ColumnType {
+        ddl::parse_catalog_type(declared, collation(), &Dialect::default()).unwrap()
+    }
+
+    /// The cell that Canal's text becomes, if Canal runs at +08:00.
+    fn cell(declared: &str, text: &str) -> Option<String> {
+        let mut out = Vec::new();
+        push_value(&mut out, text, &kind(declared), &TimeZone::fixed(jiff::tz::offset(8)))?;
+        Some(format!("{:?}", rowtide_core::Key(out)))
+    }
+
+    #[test]
+    fn values_are_spelt_as_the_mysql_source_spells_them() {
+        for (declared, text, expected) in [
+            ("int(5) unsigned zerofill", "00042", "42"),
+            ("bit(64)", "-1", "18446744073709551615"),
+            ("double", "1.5E3", "1500.0"),
+            ("decimal(6,3)", "1.5", r#""1.500""#),
+            ("datetime(3)", "2024-05-01 10:00:00.5", r#""2024-05-01 10:00:00.500""#),
+            ("timestamp", "2024-05-01 03:00:00", r#""2024-04-30 19:00:00""#),
+            ("timestamp", "0000-00-00 00:00:00", r#""0000-00-00 00:00:00""#),
+            ("enum('a','b')", "2", r#""b""#),
+            ("enum('a','b')", "0", r#""""#),
+            ("set('a','b','c')", "5", r#""a,c""#),
+            ("binary(3)", "\u{ff}a", "0xff6100"),
+        ] {
+            assert_eq!(cell(declared, text).as_deref(), Some(expected), "{declared}");
+        }
+    }
+
+    #[test]
+    fn text_that_is_no_value_of_the_type_is_refused() {
+        for (declared, text) in
+            [("int", "a"), ("double", "NaN"), ("decimal(6,3)", "1e3"), ("enum('a')", "2"), ("blob", "€")]
+        {
+            assert_eq!(cell(declared, text), None, "{declared}");
+        }
+    }
+}

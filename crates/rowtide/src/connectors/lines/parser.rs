@@ -118,3 +118,97 @@ pub(super) fn emit(context: &RunContext<'_>, batch: Batch) -> Result<()> {
     }
     context.dispatcher.wait_for_room()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Cursor, Write};
+    use std::sync::mpsc::{Sender, channel};
+
+    /// A message that deletes the row with this id, without its line break.
+    fn message(id: u32) -> String {
+        use rowtide_core::{Cell, Column, ColumnType, Key, KeyPart, Op, Schema, Span, TableName, Version};
+        let column = Column {
+            id: 1,
+            name: "id".into(),
+            kind: ColumnType::parse("int").unwrap(),
+            fill: None,
+            traits: Default::default(),
+        };
+        let schema = Schema {
+            name: TableName::new("shop", "orders"),
+            generation: Version(1),
+            revision: 1,
+            columns: vec![column],
+            key: vec![KeyPart { column: 0, prefix: None }],
+            ..Schema::default()
+        };
+        let mut batch = Batch { origins: vec![Default::default()], ..Batch::default() };
+        let row = Span::append(&mut batch.bytes, &Key::from_iter([Cell::Number(id.to_string().as_bytes())]).0);
+        batch.push(&schema.into(), Version(2), Op::Delete, Some(row), None);
+        let mut line = Vec::new();
+        crate::api::MessageFormat::default().build().lines(&batch, &mut line).unwrap();
+        String::from_utf8(line).unwrap().trim_end().to_owned()
+    }
+
+    fn parser<R: Read>(input: R) -> Parser<R> {
+        Parser::new(input, "in.jsonl".into(), Filter::default(), None)
+    }
+
+    /// How many changes the next batch has.
+    fn next(parser: &mut Parser<impl Read>, is_final: bool) -> Option<usize> {
+        parser.batch(is_final).unwrap().map(|batch| batch.changes.len())
+    }
+
+    #[test]
+    fn a_byte_order_mark_blank_lines_and_any_line_ending_are_read() {
+        let text = format!("\u{feff}{}\r\n\r\n{}", message(1), message(2));
+        let mut parser = parser(text.as_bytes());
+        assert_eq!(next(&mut parser, true), Some(2));
+        assert_eq!(next(&mut parser, true), None);
+        assert_eq!(parser.lines, 3);
+        assert_eq!(parser.bytes, text.len() as u64);
+    }
+
+    #[test]
+    fn half_a_line_waits_for_its_rest() {
+        let line = message(1) + "\n";
+        let (front, back) = line.split_at(20);
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut parser = parser(file.reopen().unwrap());
+        write!(file, "{line}{front}").unwrap();
+        assert_eq!(next(&mut parser, false), Some(1));
+        assert_eq!(next(&mut parser, false), None);
+        assert_eq!(parser.bytes, line.len() as u64);
+        write!(file, "{back}").unwrap();
+        assert_eq!(next(&mut parser, false), Some(1));
+        assert_eq!(parser.lines, 2);
+    }
+
+    #[test]
+    fn the_lines_before_a_bad_one_are_passed_on_first() {
+        let mut parser = parser(Cursor::new(format!("{}\n{{bad\n{}\n", message(1), message(2))));
+        assert_eq!(next(&mut parser, true), Some(1));
+        let error = parser.batch(true).err().unwrap();
+        assert!(error.cause.starts_with("in.jsonl, line 2: "), "{error}");
+        assert_eq!(parser.lines, 1);
+    }
+
+    struct Collector(Sender<Vec<u8>>);
+
+    impl DeadLetters for Collector {
+        fn append(&mut self, message: &[u8], _: &Error) -> Result<()> {
+            self.0.send(message.to_vec()).unwrap();
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn with_dead_letters_a_bad_line_is_set_aside() {
+        let (sender, letters) = channel();
+        let mut parser = parser(Cursor::new(format!("{}\nbad\n{}\n", message(1), message(2))));
+        parser.dead_letters = Some(Box::new(Collector(sender)));
+        assert_eq!(next(&mut parser, true), Some(2));
+        assert_eq!(Vec::from_iter(letters.try_iter()), [b"bad"]);
+    }
+}

@@ -163,3 +163,31 @@ impl Health for Appender {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a file holds once a sync has looked at it.
+    fn mended(text: &str) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut sink = open(file.path(), &MessageFormat::default()).unwrap();
+        sink.health.probe("state", &TargetCheckpoint::default()).unwrap();
+        std::fs::read_to_string(&file).unwrap()
+    }
+
+    #[test]
+    fn a_torn_message_is_cut_off() {
+        assert_eq!(mended("{}\n{\"v\":1,\"ver"), "{}\n");
+        assert_eq!(mended(&format!("{{}}\n{{\"a\":\"{}", "x".repeat(20_000))), "{}\n");
+        assert_eq!(mended("{"), "");
+    }
+
+    #[test]
+    fn any_other_last_line_is_kept() {
+        assert_eq!(mended("{}\n"), "{}\n");
+        assert_eq!(mended("{\"v\":1}"), "{\"v\":1}\n");
+        assert_eq!(mended("a note"), "a note\n");
+    }
+}

@@ -5,7 +5,7 @@ use super::scan::Suspects;
 use super::sides::{KEYS_PER_READ, Sides, Table};
 use super::{Differences, Listener, MAX_LISTED};
 use crate::api::{DatabaseConnection, KeyPage, StateBackend};
-use rowtide_core::{Error, Key, Result, Row};
+use rowtide_core::{Error, Key, Result, Row, Schema};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -17,16 +17,23 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const LEAST_LOOKS: u32 = 10;
 /// With this many suspects, the scan waits.
 const MAX_SUSPECTS: usize = 200_000;
+/// How long a wait lasts before the user is told of it.
 const FIRST_REPORT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
+/// How long the target may take to catch up.
 const TIMEOUT: Duration = Duration::from_secs(900);
 
+/// One way in which the target differs from the source.
 pub(super) enum Difference {
+    /// The table is missing or has other columns, as this text says.
     Table(String),
+    /// The target has a row under this name, which is no key of the table.
     Stray(String),
+    /// Only the source has the row.
     Missing(Key),
+    /// Only the target has the row.
     Extra(Key),
-    /// With the columns.
+    /// Both have the row, and these columns differ.
     Different(Key, Vec<String>),
 }
 
@@ -42,32 +49,44 @@ impl fmt::Display for Difference {
     }
 }
 
+/// One point in time, by both clocks.
+#[derive(Clone, Copy)]
+struct Moment {
+    source_ms: u64,
+    instant: Instant,
+}
+
 /// What has been seen of a row in the source.
 #[derive(Clone, Copy, PartialEq)]
 enum Seen {
     Nothing,
-    /// With its hash.
+    /// It was the same at every look, and has this hash.
     Still(u64),
     Changing,
 }
 
 /// Rows of one table that came under suspicion together.
 struct Group {
+    /// An index into the judge's `tables`.
     table: usize,
     keys: Vec<(Key, Seen)>,
-    /// The source's time, and ours, after the first look.
-    since: Option<(u64, Instant)>,
+    /// When the first look ended. The target must catch up with that.
+    since: Option<Moment>,
     looks: u32,
 }
 
+/// Tells real differences from changes that are still on their way to the target.
 pub(super) struct Judge<'a> {
     sides: Sides,
+    /// The source, for its clock.
     server: &'a mut dyn DatabaseConnection,
     tables: &'a [Table],
     /// A capture behind a queue records no progress in the target, but reports to its state.
     state: Option<Box<dyn StateBackend>>,
     watch: Watch,
+    /// The suspects that are not decided yet.
     groups: Vec<Group>,
+    /// When the user was last told that we are waiting.
     last_report: Option<Instant>,
     listener: Listener<'a>,
     pub found: Differences,
@@ -95,7 +114,7 @@ impl<'a> Judge<'a> {
         judge.watch_writers().map(|()| judge)
     }
 
-    /// The difference is certain.
+    /// Counts a difference that is certain, and lists it unless too many are.
     fn report(&mut self, table: usize, difference: Difference) -> Result<()> {
         if self.found.count < MAX_LISTED {
             (self.listener)(&format!("{}: {difference}", self.tables[table].source.name))?;
@@ -104,10 +123,11 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    fn now(&mut self) -> Result<(u64, Instant)> {
-        Ok((self.server.now()?.as_millis() as u64, Instant::now()))
+    fn now(&mut self) -> Result<Moment> {
+        Ok(Moment { source_ms: self.server.now()?.as_millis() as u64, instant: Instant::now() })
     }
 
+    /// Reads the progress of the target's writers and of the running sync.
     fn watch_writers(&mut self) -> Result<()> {
         let writers = self.sides.target.writers()?.into_iter().map(|writer| (writer.state_id, writer.source_time));
         let report =
@@ -116,8 +136,9 @@ impl<'a> Judge<'a> {
         Ok(())
     }
 
-    fn has_caught_up(&mut self, (time_ms, instant): (u64, Instant)) -> Result<bool> {
-        if self.watch.has_passed(time_ms, instant) {
+    /// Whether the target has all that was committed by then. Fails once that has taken `TIMEOUT`.
+    fn has_caught_up(&mut self, Moment { source_ms, instant }: Moment) -> Result<bool> {
+        if self.watch.has_passed(source_ms, instant) {
             return Ok(true);
         }
         if instant.elapsed() > TIMEOUT {
@@ -131,7 +152,7 @@ impl<'a> Judge<'a> {
         Ok(false)
     }
 
-    /// Those of the tables that the target has, with the same columns.
+    /// Those of the tables that the target has, with the same columns. The others are reported once it has caught up.
     pub fn comparable(&mut self, wanted: BTreeSet<usize>) -> Result<Vec<usize>> {
         let since = self.now()?;
         let mut doubtful = wanted.clone();
@@ -144,18 +165,7 @@ impl<'a> Judge<'a> {
                 let held = self.sides.target.schema(&ours.name)?.filter(|_| {
                     self.sides.target.stored_name(&ours.name).is_ok_and(|name| present.contains_key(&name))
                 });
-                let names = |schema: &rowtide_core::Schema| {
-                    schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>()
-                };
-                let lone = |side: &str, names: BTreeSet<String>| {
-                    (!names.is_empty()).then(|| format!("only the {side} has {}", Vec::from_iter(names).join(", ")))
-                };
-                let objection = held.map_or(Some("missing table".to_owned()), |held| {
-                    lone("source", &names(ours) - &names(&held))
-                        .into_iter()
-                        .chain(lone("target", &names(&held) - &names(ours)))
-                        .reduce(|a, b| a + "; " + &b)
-                });
+                let objection = held.map_or(Some("missing table".to_owned()), |held| column_difference(ours, &held));
                 objections.extend(objection.map(|what| (place, what)));
             }
             doubtful = objections.keys().copied().collect();
@@ -164,7 +174,7 @@ impl<'a> Judge<'a> {
                 return Ok(wanted.difference(&doubtful).copied().collect());
             }
             // This reads the target's whole catalog, so it is done ever more rarely.
-            let next_look = Instant::now() + (since.1.elapsed() / 4).clamp(LOOK_INTERVAL, REPORT_INTERVAL);
+            let next_look = Instant::now() + (since.instant.elapsed() / 4).clamp(LOOK_INTERVAL, REPORT_INTERVAL);
             while Instant::now() < next_look && !self.has_caught_up(since)? {
                 std::thread::sleep(LOOK_INTERVAL);
                 self.watch_writers()?;
@@ -172,6 +182,7 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Takes on suspects. A stray is reported at once, as no write on its way could explain it.
     fn admit(&mut self, (table, KeyPage { keys, strays }): Suspects) -> Result<()> {
         let group = |keys: &[Key]| Group {
             table,
@@ -183,8 +194,8 @@ impl<'a> Judge<'a> {
         strays.into_iter().try_for_each(|name| self.report(table, Difference::Stray(name)))
     }
 
-    /// Returns when the scan has ended, and all is decided.
-    pub fn hear(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Suspects>>) -> Result<()> {
+    /// Decides on the `known` suspects and all that the scan finds. Returns when that has ended and none is left.
+    pub fn decide_all(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Suspects>>) -> Result<()> {
         known.into_iter().try_for_each(|(table, keys)| self.admit((table, KeyPage { keys, strays: Vec::new() })))?;
         loop {
             let next_look = Instant::now() + LOOK_INTERVAL;
@@ -210,7 +221,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// A row is cleared once it is equal. One that keeps changing may never be, and is left to a writer that is at work.
+    /// Reads the group's rows on both sides again. A row is cleared once it is equal. One that keeps changing may never
+    /// be, and is left to a writer that is at work.
     fn look(&mut self, group: &mut Group) -> Result<()> {
         group.looks += 1;
         let is_final = group.since.map_or(Ok(false), |since| self.has_caught_up(since))? && group.looks >= LEAST_LOOKS;
@@ -247,4 +259,15 @@ impl<'a> Judge<'a> {
         }
         Ok(())
     }
+}
+
+/// Says which columns only one side has, if any.
+fn column_difference(source: &Schema, target: &Schema) -> Option<String> {
+    let names = |schema: &Schema| schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>();
+    let only = |side: &str, names: BTreeSet<String>| {
+        (!names.is_empty()).then(|| format!("only the {side} has {}", Vec::from_iter(names).join(", ")))
+    };
+    let in_source = only("source", &names(source) - &names(target));
+    let in_target = only("target", &names(target) - &names(source));
+    in_source.into_iter().chain(in_target).reduce(|a, b| a + "; " + &b)
 }

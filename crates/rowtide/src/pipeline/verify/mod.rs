@@ -1,7 +1,7 @@
 //! Compares a database with a store while both are written.
 //!
-//! A scan of each side looks its rows up in the other. What differs is only a suspect, until the judge has seen the
-//! target catch up and the source stand still.
+//! A scan of each side looks its rows up in the other. A row that differs is only a suspect, since its change may be
+//! on its way. The judge reports it once the target has caught up and the source's row has stood still.
 
 mod judge;
 mod lag;
@@ -99,8 +99,8 @@ impl<'a> Comparison<'a> {
         let comparable = judge.comparable(earlier.whole)?;
         let scan = Scan::new(&self.tables, &comparable, options.snapshot_rate);
         std::thread::scope(|threads| {
-            let heard = judge.hear(earlier.keys, scan.start(threads, splitter, lister, comparers));
-            heard.inspect_err(|_| scan.call_off())
+            let decided = judge.decide_all(earlier.keys, scan.start(threads, splitter, lister, comparers));
+            decided.inspect_err(|_| scan.cancel())
         })?;
         Ok(Differences { rows: scan.rows(), ..judge.found })
     }

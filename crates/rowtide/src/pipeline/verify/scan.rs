@@ -13,41 +13,46 @@ use std::time::{Duration, Instant};
 
 const CHUNK_ROWS: usize = 5000;
 
-/// Rows of the table at that place in the list.
+/// Rows that differ at first sight, with their table's index.
 pub(super) type Suspects = (usize, KeyPage);
 
+/// One task for a comparing thread.
 enum Work {
     /// Rows of the source, to be looked up in the target.
     Range(KeyRange),
-    /// The other way round.
+    /// Keys of the target, to be looked up in the source.
     Keys(KeyPage),
 }
 
+/// One pass over both sides of some tables.
 pub(super) struct Scan<'a> {
     tables: &'a [Table],
-    /// Places in `tables`.
+    /// The tables to scan, as indexes into `tables`.
     wanted: &'a [usize],
+    /// The most source rows to read in a second.
     rate: Option<u32>,
     started: Instant,
     rows: AtomicU64,
-    is_called_off: AtomicBool,
+    is_cancelled: AtomicBool,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(tables: &'a [Table], wanted: &'a [usize], rate: Option<u32>) -> Self {
-        Self { tables, wanted, rate, started: Instant::now(), rows: 0.into(), is_called_off: false.into() }
+        Self { tables, wanted, rate, started: Instant::now(), rows: 0.into(), is_cancelled: false.into() }
     }
 
-    /// How many of the source's have been read.
+    /// How many of the source's rows have been read.
     pub fn rows(&self) -> u64 {
         self.rows.load(Relaxed)
     }
 
-    pub fn call_off(&self) {
-        self.is_called_off.store(true, Relaxed);
+    /// Has each thread end when it next has something to pass on.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
     }
 
-    /// The `splitter` cuts the source into ranges, and the `lister` lists the target's keys.
+    /// Starts the threads. The `splitter` cuts the source into ranges, the `lister` lists the target's keys, and the
+    /// `comparers` look both up on the other side. The channel closes when all are done.
     pub fn start<'s>(
         &'s self,
         threads: &'s Scope<'s, '_>,
@@ -88,7 +93,7 @@ impl<'a> Scan<'a> {
     }
 
     fn emit<T>(&self, to: &SyncSender<T>, item: T) -> Result<()> {
-        let is_wanted = !self.is_called_off.load(Relaxed) && to.send(item).is_ok();
+        let is_wanted = !self.is_cancelled.load(Relaxed) && to.send(item).is_ok();
         is_wanted.then_some(()).ok_or_else(|| Error::stop("the comparison has ended"))
     }
 
@@ -103,7 +108,7 @@ impl<'a> Scan<'a> {
         if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.emit(found, Ok((place, page))) }
     }
 
-    /// Also keeps to the rate.
+    /// Counts rows as read, and sleeps as long as the rate demands.
     fn count(&self, rows: usize) {
         let total = Duration::from_secs(self.rows.fetch_add(rows as u64, Relaxed) + rows as u64);
         std::thread::sleep(
@@ -112,6 +117,7 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// Calls `each` with key ranges of about `CHUNK_ROWS` rows, which together cover all keys.
 fn split(sides: &mut Sides, table: &Table, each: impl Fn(KeyRange) -> Result<()>) -> Result<()> {
     let mut range = KeyRange::default();
     while let Found::Bound(Some(key)) =

@@ -7,6 +7,7 @@ use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
 
 pub(super) const KEYS_PER_READ: usize = 1000;
 
+/// A table of the source, with the transform that gives what the target should have.
 pub(super) struct Table {
     pub source: Schema,
     pub transform: TableTransform,
@@ -20,6 +21,7 @@ impl Table {
     }
 }
 
+/// One thread's readers of the source and the target.
 pub(super) struct Sides {
     source: Box<dyn TableReader>,
     pub target: Box<dyn Inspector>,
@@ -42,24 +44,29 @@ impl Sides {
 
     /// The names of the columns in which two transformed rows of one key differ.
     pub fn differing(&self, schema: &Schema, source: &[u8], target: &[u8]) -> Vec<String> {
-        if source == target {
-            return Vec::new();
-        }
-        let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
-        let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (kind, ours, theirs) {
-            // Few targets have a negative zero.
-            (ColumnType::Float | ColumnType::Double, Cell::Number(a), Cell::Number(b)) => float(a) == float(b),
-            (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => self.embeds_json,
-            (_, Cell::Text(json), Cell::Text(held @ [b'{' | b'[', ..])) if self.embeds_json && json != held => {
-                json.trim_ascii().iter().map(|byte| if matches!(byte, b'\r' | b'\n') { &b' ' } else { byte }).eq(held)
-            }
-            _ => ours == theirs || ours.as_plain() == theirs,
-        };
-        let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
-        let differing = cells
-            .filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(&column.kind, *ours, *theirs));
-        differing.map(|((_, column), _)| column.name.clone()).collect()
+        differing(schema, source, target, self.embeds_json)
     }
+}
+
+/// Compares by value, and passes over the key, by which the rows were matched.
+fn differing(schema: &Schema, source: &[u8], target: &[u8], embeds_json: bool) -> Vec<String> {
+    if source == target {
+        return Vec::new();
+    }
+    let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
+    let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (kind, ours, theirs) {
+        // Few targets have a negative zero.
+        (ColumnType::Float | ColumnType::Double, Cell::Number(a), Cell::Number(b)) => float(a) == float(b),
+        (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => embeds_json,
+        (_, Cell::Text(json), Cell::Text(held @ [b'{' | b'[', ..])) if embeds_json && json != held => {
+            json.trim_ascii().iter().map(|byte| if matches!(byte, b'\r' | b'\n') { &b' ' } else { byte }).eq(held)
+        }
+        _ => ours == theirs || ours.as_plain() == theirs,
+    };
+    let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
+    let differing =
+        cells.filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(&column.kind, *ours, *theirs));
+    differing.map(|((_, column), _)| column.name.clone()).collect()
 }
 
 fn explain(error: Error, schema: &Schema) -> Error {
@@ -68,5 +75,49 @@ fn explain(error: Error, schema: &Schema) -> Error {
             error.context(format!("cannot read {}", schema.name)).fix("if its schema has just changed, run again")
         }
         _ => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rowtide_core::{Column, KeyPart};
+
+    /// Whether two rows differ in their one column beside the key.
+    fn differs(kind: ColumnType, ours: Cell<'_>, theirs: Cell<'_>, embeds_json: bool) -> bool {
+        let column = |name: &str| Column {
+            id: 0,
+            name: name.into(),
+            kind: kind.clone(),
+            fill: None,
+            traits: Default::default(),
+        };
+        let schema = Schema {
+            columns: ["id", "value"].map(column).into(),
+            key: vec![KeyPart { column: 0, prefix: None }],
+            ..Schema::default()
+        };
+        // The keys are spelt differently, which must never count.
+        let source = Key::from_iter([Cell::Text(b"a"), ours]);
+        let target = Key::from_iter([Cell::Text(b"A"), theirs]);
+        let names = differing(&schema, &source.0, &target.0, embeds_json);
+        assert!(names.iter().all(|name| name == "value"), "{names:?}");
+        !names.is_empty()
+    }
+
+    #[test]
+    fn floats_are_compared_by_value() {
+        assert!(!differs(ColumnType::Double, Cell::Number(b"-0.0"), Cell::Number(b"0"), false));
+        assert!(differs(ColumnType::Double, Cell::Number(b"0.1"), Cell::Number(b"0.10000000000000002"), false));
+        assert!(differs(ColumnType::Double, Cell::Number(b"0"), Cell::Null, false));
+    }
+
+    #[test]
+    fn json_may_lose_its_line_breaks_and_its_null_only_where_it_is_embedded() {
+        for (ours, theirs) in [(Cell::Text(b"null"), Cell::Null), (Cell::Text(b" [1,\n2]\n"), Cell::Text(b"[1, 2]"))] {
+            assert!(!differs(ColumnType::Json, ours, theirs, true));
+            assert!(differs(ColumnType::Json, ours, theirs, false));
+        }
+        assert!(differs(ColumnType::Json, Cell::Text(b"[1, 2]"), Cell::Text(b"[1, 3]"), true));
     }
 }

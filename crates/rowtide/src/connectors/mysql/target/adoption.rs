@@ -171,3 +171,33 @@ impl Examination<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_fits_if_it_holds_every_value_as_it_is() {
+        let kind = |declared: &str| ColumnType::parse(declared).unwrap();
+        let fits = |ours: &str, held: &str| misfit(&kind(ours), Some(&kind(held)), false, true).is_none();
+        assert!(fits("int unsigned", "bigint"));
+        assert!(!fits("int", "bigint unsigned"));
+        assert!(fits("decimal(5,2)", "decimal(9,2)"));
+        assert!(!fits("decimal(5,2)", "decimal(9,3)"), "it would add a zero");
+        assert!(misfit(&kind("int"), None, false, true).is_some(), "a generated column");
+        assert!(fits("point", "point"));
+        assert!(
+            misfit(&kind("point"), Some(&kind("point")), false, false).is_some(),
+            "a delete could not lock its key"
+        );
+    }
+
+    #[test]
+    fn a_key_needs_its_own_collation_or_an_exact_one() {
+        let varchar = |name: &str| ColumnType::VarChar { length: 10, collation: Collation::new(name).unwrap() };
+        let as_key = |held: &str| misfit(&varchar("utf8mb4_bin"), Some(&varchar(held)), true, false);
+        assert_eq!(as_key("utf8mb4_bin"), None);
+        assert_eq!(as_key("utf8mb4_0900_bin"), None);
+        assert_eq!(as_key("utf8mb4_general_ci"), Some("may take two keys for one"));
+    }
+}

@@ -62,3 +62,49 @@ pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>, source: &Column, hel
         _ => sql::write_value(out, cell, &held.kind),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kind(declared: &str) -> ColumnType {
+        ColumnType::parse(declared).unwrap()
+    }
+
+    fn varchar(name: &str) -> ColumnType {
+        ColumnType::VarChar { length: 10, collation: collation(name) }
+    }
+
+    fn mysql() -> Dialect {
+        Dialect {
+            collations: (1..).zip(["utf8mb4_0900_ai_ci", "utf8mb4_0900_bin"].map(collation)).collect(),
+            charsets: [("utf8mb4".to_owned(), (collation("utf8mb4_0900_ai_ci"), 4))].into_iter().collect(),
+            ..Dialect::default()
+        }
+    }
+
+    #[test]
+    fn a_type_that_the_target_lacks_gets_one_that_holds_its_values() {
+        let mariadb = Dialect { mariadb: true, has_address_types: true, ..Dialect::default() };
+        assert_eq!(held_as(&ColumnType::Json, false, &mysql()), ColumnType::Json);
+        assert_eq!(
+            held_as(&ColumnType::Json, false, &mariadb),
+            ColumnType::Text { size: 4, collation: collation("utf8mb4_bin") }
+        );
+        assert_eq!(held_as(&ColumnType::Uuid, true, &mariadb), ColumnType::Uuid);
+        assert_eq!(
+            held_as(&ColumnType::Uuid, true, &mysql()),
+            ColumnType::VarChar { length: 36, collation: collation("ascii_bin") }
+        );
+        assert_eq!(held_as(&ColumnType::Vector(3), false, &mysql()), kind("mediumblob"));
+    }
+
+    #[test]
+    fn a_missing_collation_is_replaced_by_one_that_keeps_keys_apart() {
+        let held = |name: &str, is_key: bool| held_as(&varchar(name), is_key, &mysql());
+        assert_eq!(held("utf8mb4_0900_ai_ci", true), varchar("utf8mb4_0900_ai_ci"));
+        assert_eq!(held("utf8mb4_uca1400_ai_ci", false), varchar("utf8mb4_0900_ai_ci"));
+        assert_eq!(held("utf8mb4_uca1400_ai_ci", true), varchar("utf8mb4_0900_bin"));
+        assert_eq!(held("utf8mb4_uca1400_as_cs", false), varchar("utf8mb4_0900_bin"));
+    }
+}
