@@ -1,6 +1,7 @@
 //! Has glibc give large blocks back to the system when they are freed.
 //!
-//! Left alone, it raises its threshold for that with each one, and then every thread keeps its share of a copy for good.
+//! Left alone, it raises its threshold for that with each large block that is freed. Every thread then keeps the
+//! memory that it used during a snapshot for good.
 
 const LARGE_BLOCK_BYTES: i32 = 128 << 10;
 

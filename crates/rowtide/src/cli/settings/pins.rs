@@ -54,10 +54,10 @@ fn identities_of_urls() {
 
 #[test]
 fn default_groups_for_other_machines() {
-    let shaped = "--to hbase://gateway/ns --tables a,b --exclude c --rename-table a=x --rename-column a.b=c \
+    let transformed = "--to hbase://gateway/ns --tables a,b --exclude c --rename-table a=x --rename-column a.b=c \
         --exclude-columns a.d --mask-columns a.e --mask-key 0123456789abcdef";
     let groups =
-        ["--to mysql://u@db/copy", "--to elasticsearch://es?prefix=p_", "--to nsq://other/t", shaped].map(group);
+        ["--to mysql://u@db/copy", "--to elasticsearch://es?prefix=p_", "--to nsq://other/t", transformed].map(group);
     assert_eq!(
         groups,
         ["rowtide-copy-56230e73face", "rowtide-p_-2b455a893eae", "rowtide-t-8083412577ed", "rowtide-ns-5e97e6d66fcc"]

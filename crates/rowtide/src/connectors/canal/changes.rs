@@ -120,12 +120,21 @@ impl Changes<'_, '_> {
         else {
             return Ok(());
         };
-        let id = self.events.capture.track(&table);
+        self.apply_ddl(&table, statement, &session)?;
+        if self.events.options.relays_ddl {
+            self.events.capture.relay(&table, Ddl { kind, text: ddl::without_secrets(&change.sql, &session) });
+        }
+        Ok(())
+    }
+
+    /// Updates the schema of the selected table that the statement is about.
+    fn apply_ddl(&mut self, table: &TableName, statement: Statement, session: &Session<'_>) -> Result<()> {
+        let id = self.events.capture.track(table);
         let known = self.events.capture.schema(id).map(|schema| Schema::clone(schema));
-        let was_gone = matches!(statement, Statement::Create { .. }) && self.log.position.gone.remove(&table);
+        let was_gone = matches!(statement, Statement::Create { .. }) && self.log.position.gone.remove(table);
         match statement {
             Statement::Truncate(_) => {
-                if self.events.capture.last_schema(&table).is_none() && self.events.is_in_target(&table) {
+                if self.events.capture.last_schema(table).is_none() && self.events.is_in_target(table) {
                     self.events.capture.allow_gap(id, "it was truncated before Canal has shown its columns")?;
                 }
                 self.events.capture.truncate(id);
@@ -133,13 +142,13 @@ impl Changes<'_, '_> {
             }
             Statement::Create { if_missing: true, .. } if !was_gone => {}
             Statement::Create { creation: Creation::Columns(elements), .. }
-                if let Some(schema) = created(&table, &elements, &session) =>
+                if let Some(schema) = created(table, &elements, session) =>
             {
                 self.events.capture.regenerate(id, schema, Contents::Empty)?;
             }
             Statement::Alter { alterations: Some(alterations), renamed: None, .. }
                 if let Some(Followed { schema, rewritten, .. }) =
-                    known.and_then(|known| ddl::follow(&known, &alterations, &session)) =>
+                    known.and_then(|known| ddl::follow(&known, &alterations, session)) =>
             {
                 match rewritten || self.events.masks_anew(id, &schema) {
                     true => self.events.capture.regenerate(
@@ -151,9 +160,6 @@ impl Changes<'_, '_> {
                 }
             }
             _ => self.events.capture.lose_track(id, "DDL has changed it"),
-        }
-        if self.events.options.relays_ddl {
-            self.events.capture.relay(&table, Ddl { kind, text: ddl::without_secrets(&change.sql, &session) });
         }
         Ok(())
     }

@@ -87,13 +87,8 @@ impl ClientErrors {
     }
 }
 
-/// Builds any kind of client. The URL's options override `tuning`, but not `safety`.
-pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
-    url: &KafkaUrl,
-    tuning: &[(&str, &str)],
-    safety: &[(&str, &str)],
-    context: C,
-) -> Result<T> {
+/// The settings that follow from the URL's hosts, login and TLS options.
+fn connection_config(url: &KafkaUrl) -> ClientConfig {
     let mut config = ClientConfig::new();
     let tls = &url.tls;
     let path = |path: &std::path::Path| path.display().to_string();
@@ -122,6 +117,17 @@ pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
     if let Some((certificate, key)) = &tls.identity {
         config.set("ssl.certificate.location", path(certificate)).set("ssl.key.location", path(key));
     }
+    config
+}
+
+/// Builds any kind of client. The URL's options override `tuning`, but not `safety`.
+pub(super) fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+    url: &KafkaUrl,
+    tuning: &[(&str, &str)],
+    safety: &[(&str, &str)],
+    context: C,
+) -> Result<T> {
+    let mut config = connection_config(url);
     let owned = |pairs: &[(&str, &str)]| {
         pairs.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect::<Vec<_>>()
     };

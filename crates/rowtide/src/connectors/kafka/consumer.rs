@@ -57,10 +57,13 @@ struct KafkaConsumer {
     topic_check: Every,
 }
 
-/// Joins the group. `None` if the topic is missing and may not be created.
-pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
-    let ConsumerOptions { group, creates, accepts_gaps } = options;
-    let client_errors = ClientErrors::default();
+/// A client for the group, which commits nothing by itself.
+fn member_client(
+    url: &KafkaUrl,
+    group: &str,
+    accepts_gaps: bool,
+    client_errors: &ClientErrors,
+) -> Result<BaseConsumer<Member>> {
     let reset = if accepts_gaps { "earliest" } else { "error" };
     let safety = [
         ("group.id", group),
@@ -68,7 +71,14 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         ("enable.auto.offset.store", "false"),
         ("auto.offset.reset", reset),
     ];
-    let client: BaseConsumer<Member> = client(url, &TUNING, &safety, Member::new(client_errors.clone(), accepts_gaps))?;
+    client(url, &TUNING, &safety, Member::new(client_errors.clone(), accepts_gaps))
+}
+
+/// Joins the group. `None` if the topic is missing and may not be created.
+pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
+    let ConsumerOptions { group, creates, accepts_gaps } = options;
+    let client_errors = ClientErrors::default();
+    let client = member_client(url, group, accepts_gaps, &client_errors)?;
     let explain = |error: KafkaError| client_errors.explain_for(&client, error);
     let all = client.fetch_metadata(None, TIMEOUT).map_err(explain)?;
     let topics: Vec<_> = all
@@ -93,7 +103,7 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         ends.extend((high > 0).then(|| ((topic.to_owned(), partition), high)));
         past_gaps.extend((accepts_gaps && low > 0).then(|| ((topic.to_owned(), partition), low)));
     }
-    let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
+
     let mut consumer = KafkaConsumer {
         client,
         lanes: Vec::new(),
@@ -105,17 +115,22 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         has_written: false,
         topic_check: Every::new(TOPIC_CHECK_INTERVAL),
     };
-    let progress = consumer.progress(consumer.ends.keys())?;
-    consumer.has_written = progress.values().any(|known| known.has_written);
-    consumer.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
-    consumer
-        .client
-        .subscribe(&[if url.is_pattern() { &expression } else { &url.name }])
-        .map_err(|error| consumer.explain(error))?;
+    consumer.subscribe(url)?;
     Ok(Some(Box::new(consumer)))
 }
 
 impl KafkaConsumer {
+    /// Learns how far the group has come, and then subscribes to the URL's topics.
+    fn subscribe(&mut self, url: &KafkaUrl) -> Result<()> {
+        let progress = self.progress(self.ends.keys())?;
+        self.has_written = progress.values().any(|known| known.has_written);
+        self.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
+        let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
+        self.client
+            .subscribe(&[if url.is_pattern() { &expression } else { &url.name }])
+            .map_err(|error| self.explain(error))
+    }
+
     fn explain(&self, error: KafkaError) -> Error {
         self.client.context().client_errors.explain(error)
     }

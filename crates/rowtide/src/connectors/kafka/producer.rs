@@ -170,7 +170,7 @@ impl KafkaProducer {
         }
         let topic = self.admin.topic(&name)?;
         self.known.extend(self.url.names_topic(&name).then(|| name.clone()));
-        // An earlier run may have published part of a copy.
+        // An earlier run may have published part of a snapshot.
         let end = |partition: usize| match topic.created {
             true => Ok(0),
             false => watermarks(self.client.client(), &name, partition as i32).map(|(_, high)| high),

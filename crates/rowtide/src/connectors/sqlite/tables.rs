@@ -60,7 +60,7 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
         connection.execute("DELETE FROM _rowtide_tombstones WHERE table_id = ?", [record.id])?;
         return rebuild(new, false);
     }
-    // An adopted table may not take the NULLs that stand in until the copy comes.
+    // An adopted table may not take the NULLs that stand in until the snapshot comes.
     if is_strict && migration.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. })) {
         rebuild(old, true)?;
     }
