@@ -17,6 +17,11 @@ pub const SLOW: &[&str] = &[
     // These wait out Kafka's timeouts, and hold up the test that kills the broker.
     "kafka::a_capture_notices_that_someone_else_has_made_its_topic_anew",
     "kafka::a_consumer_keeps_its_membership_while_the_target_is_down",
+    // It starts a cluster of its own.
+    "kafka::three_brokers_",
+    // These wait out the timeouts of a call. The SQL stores do it in the default tier.
+    "conformance::hbase::a_wedged_connection",
+    "conformance::search::a_wedged_connection",
     // It starts a search server of its own, twice.
     "search::deletes_and_sweeps_outlast_a_restart",
 ];
@@ -29,7 +34,8 @@ const NOT_ON_OTHER_MYSQL: &[&str] = &["long::", "verify::", "every_order"];
 /// The search servers of `--full`, each with the tests that it is spared.
 const OTHER_SEARCH: [(Tool, &[&str]); 4] = [
     (Tool::Elasticsearch("8.19.21"), &["_for_a_minute", "_among_a_million", "_in_elasticsearch"]),
-    (Tool::Elasticsearch("7.17.29"), &["long::", "every_order", "restart"]),
+    // This build of it has no data streams.
+    (Tool::Elasticsearch("7.17.29"), &["long::", "every_order", "restart", "data_streams"]),
     (Tool::Elasticsearch("9.1.0"), &["long::", "every_order", "restart"]),
     (Tool::OpenSearch("2.19.1"), &["long::", "every_order", "restart"]),
 ];

@@ -201,6 +201,19 @@ impl Batch {
         });
     }
 
+    /// Keeps only the schemas that are `wanted`, and their changes.
+    pub fn retain_tables(&mut self, wanted: impl Fn(&Schema) -> bool) {
+        let mut places = Vec::new();
+        let mut kept = 0;
+        self.schemas.retain(|schema| {
+            let is_wanted = wanted(schema);
+            places.push(is_wanted.then_some(kept));
+            kept += usize::from(is_wanted);
+            is_wanted
+        });
+        self.changes.retain_mut(|change| places[change.schema].map(|place| change.schema = place).is_some());
+    }
+
     /// Takes the last change out, as a batch of its own. It must have no rows.
     pub fn split_off_last(&mut self) -> Batch {
         let mut alone = Batch::default();

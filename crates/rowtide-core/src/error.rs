@@ -1,5 +1,6 @@
 //! The error type that all crates share. An error tells the program what to do next, and the user how to fix it.
 
+use crate::TableName;
 use std::fmt;
 
 /// A result whose error is [`Error`], unless another is named.
@@ -22,6 +23,17 @@ pub enum Fault {
     Closed,
 }
 
+/// What an error keeps from being synced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// All tables.
+    All,
+    /// One table, or one of its rows. Whoever knows which table that is adds it, with [`Error::in_table`].
+    SomeTable,
+    /// The table with this name in the target. The others could go on.
+    Table(Box<TableName>),
+}
+
 /// A failure as the user sees it: a cause, followed by remedies.
 #[derive(Clone, Debug)]
 pub struct Error {
@@ -33,12 +45,14 @@ pub struct Error {
     pub fixes: Vec<String>,
     /// The server's own error number, if a server refused.
     pub code: Option<u16>,
+    /// Whether only one table is concerned. The cause of such an error may quote a row's values.
+    pub scope: Scope,
 }
 
 impl Error {
     /// An error that has no remedy yet, and no server's code.
     pub fn new(fault: Fault, cause: impl Into<String>) -> Self {
-        Self { fault, cause: cause.into(), fixes: Vec::new(), code: None }
+        Self { fault, cause: cause.into(), fixes: Vec::new(), code: None, scope: Scope::All }
     }
 
     /// An error in the settings or in how a server is configured: [`Fault::Setup`].
@@ -71,6 +85,24 @@ impl Error {
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
         self.cause = format!("{doing}: {}", self.cause);
         self
+    }
+
+    /// Says that the target refuses one table or one row, and would take others.
+    pub fn of_one_table(self) -> Self {
+        Self { scope: Scope::SomeTable, ..self }
+    }
+
+    /// Names the table, if the error is about one that has no name yet.
+    pub fn in_table(self, table: &TableName) -> Self {
+        match self.scope {
+            Scope::SomeTable => Self { scope: Scope::Table(Box::new(table.clone())), ..self },
+            _ => self,
+        }
+    }
+
+    /// The one table that it is about, if that is known.
+    pub fn table(&self) -> Option<&TableName> {
+        if let Scope::Table(table) = &self.scope { Some(table) } else { None }
     }
 
     /// Joins errors into one that prints them all, and has the fault and code of the last. `None` if there are none.

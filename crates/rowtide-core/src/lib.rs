@@ -22,6 +22,7 @@ pub mod formats;
 pub mod guard;
 pub mod message;
 mod number;
+mod receipts;
 mod row;
 mod schema;
 mod version;
@@ -29,8 +30,9 @@ mod window;
 
 pub use batch::{Batch, Change, Ddl, DdlKind, Op, Origin, Span};
 pub use column_type::{Collation, ColumnType, Encoding, SHAPES, TypeParts};
-pub use error::{Error, Fault, Result};
+pub use error::{Error, Fault, Result, Scope};
 pub use number::{is_number, write_double};
+pub use receipts::{Receipts, Sequence};
 pub use row::{Cell, Key, Row, RowWriter};
 pub use schema::{Column, ColumnTraits, KeyPart, Schema, TableName, TableTraits, VERSION_COLUMN};
 pub use version::{Clock, Tick, Version};

@@ -27,6 +27,11 @@ impl TableName {
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
     }
+
+    /// Whether it is another table of the same database, whose name differs only in letter case.
+    pub fn is_other_case_of(&self, other: &Self) -> bool {
+        self != other && self.database == other.database && self.table.to_lowercase() == other.table.to_lowercase()
+    }
 }
 
 impl fmt::Display for TableName {
@@ -85,7 +90,7 @@ pub struct KeyPart {
     pub prefix: Option<u32>,
 }
 
-/// What only the capture needs to know of a table. Messages do not carry it.
+/// What only the capture needs to know of a table. Messages do not carry it, unless a field says so.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TableTraits {
@@ -113,6 +118,10 @@ pub struct TableTraits {
     /// Every name, present or former, of the columns that the table has lost.
     #[serde(skip_serializing_if = "is_default")]
     pub dropped_names: BTreeSet<String>,
+    /// Whether it follows a table that is gone, and whose name differed only in letter case. Messages do carry this:
+    /// a target that ignores case gives it that table's place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub recased: bool,
 }
 
 /// What only the capture and the transforms need to know of a column. Messages carry only its former names.
@@ -281,6 +290,7 @@ impl Schema {
             gone.iter().copied().filter(|old| !match_by_id && !self.traits.dropped_names.contains(&old.name)).collect();
         let dropped = gone.iter().flat_map(|column| column.names()).chain(&earlier.traits.dropped_names);
         self.traits.dropped_names.extend(dropped.cloned());
+        self.traits.recased |= earlier.traits.recased;
         for column in &mut self.columns {
             let kept = earlier.columns.iter().find(|old| same(old, column));
             let ancestors = kept.into_iter().chain(unexplained.iter().copied().filter(|_| kept.is_none()));

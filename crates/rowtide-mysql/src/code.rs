@@ -21,6 +21,16 @@ pub const NO_VARIABLE: u16 = 1193;
 /// The server, or the account, has all the connections that it may have.
 pub const TOO_MANY_CONNECTIONS: [u16; 3] = [1040, 1203, 1226];
 
+/// Whether an error that stops the run would meet every table alike.
+pub fn is_server_wide(code: u16) -> bool {
+    // The host or the account is blocked, or the password has expired.
+    matches!(code, 1129 | 1820 | 1862 | 3118 | 3955 | 4150 | 4151)
+        // A disk, the binlog or a commit has failed.
+        || matches!(code, 3 | 1026 | 1030 | 1180 | 1598)
+        // It is read-only, or has too many transactions.
+        || matches!(code, 1637 | 1792 | 1874)
+}
+
 /// Classes an error number. One that is not listed stops the run, since a retry would likely repeat it.
 pub(crate) fn fault_of(code: u16) -> Fault {
     match code {

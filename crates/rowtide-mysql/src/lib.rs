@@ -19,6 +19,7 @@ pub mod code;
 mod cursor;
 pub mod ddl;
 mod dialect;
+mod fitness;
 #[cfg(test)]
 mod fixtures;
 mod server;

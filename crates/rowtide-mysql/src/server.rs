@@ -8,7 +8,6 @@ use rowtide_core::{Collation, Error, Fault, Result, Schema, TableName};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const TIMEOUT: Duration = Duration::from_secs(120);
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
 /// How far the stream had read at some moment. A query sees all of that after [`Server::await_visible`].
@@ -52,10 +51,9 @@ fn identify(connection: &mut Connection) -> Result<Record> {
 }
 
 impl Server {
-    /// Connects, and reads the server's identity and dialect. Its queries time out after two minutes of silence.
+    /// Connects, and reads the server's identity and dialect.
     pub fn connect(host: &Host, login: &Login) -> Result<Self> {
         let mut connection = Connection::open(host, login)?;
-        connection.set_timeout(Some(TIMEOUT));
         let known = identify(&mut connection)?;
         Ok(Self {
             dialect: Arc::new(Dialect::fetch(&mut connection)?),
@@ -77,7 +75,6 @@ impl Server {
     /// Reconnects, to pick up new grants. A connection keeps the global privileges and the roles that it began with.
     pub fn renew_rights(&mut self) -> Result<()> {
         self.connection = self.connect_again()?;
-        self.connection.set_timeout(Some(TIMEOUT));
         Ok(())
     }
 
@@ -112,56 +109,6 @@ impl Server {
         }
     }
 
-    /// Lists the reasons why the log would miss changes to these databases, or could not be read. The list is empty if
-    /// all is well. An error means that the check itself failed.
-    pub fn problems(&mut self, databases: &[&str]) -> Result<Vec<Error>> {
-        let host = self.host.clone();
-        let mariadb = self.dialect.mariadb;
-        let mut problems = Vec::new();
-        if self.connection.series() < if mariadb { [10, 6] } else { [8, 0] } {
-            let problem = Error::setup(format!("{host} runs version {}", self.connection.version()));
-            return Ok(vec![problem.fix("use MySQL 8.0 or MariaDB 10.6, or a later one")]);
-        }
-        if self.variable("log_bin")?.as_deref() != Some("1") {
-            problems.push(
-                Error::setup(format!("the binlog of {host} is off"))
-                    .fix("set log_bin=binlog and binlog_format=ROW in the server's configuration, and restart it"),
-            );
-        }
-        if let Some(format) = self.variable("binlog_format")?.filter(|format| format != "ROW") {
-            problems.push(
-                Error::setup(format!("{host} has binlog_format={format}, so its log does not hold the rows"))
-                    .fix(self.setting("binlog_format = 'ROW'")),
-            );
-        }
-        let status = match self.log_status() {
-            Err(error) if error.fault == Fault::Setup => return Ok([problems, vec![error]].concat()),
-            status => status?,
-        };
-        let do_db = status.text(2);
-        let ignore_db = status.text(3);
-        let listed = |list: &str, database: &str| list.split(',').any(|listed| listed == database);
-        for database in
-            databases.iter().filter(|name| listed(&ignore_db, name) || !(do_db.is_empty() || listed(&do_db, name)))
-        {
-            problems.push(
-                Error::setup(format!("{host} leaves the database {database} out of its binlog"))
-                    .fix("remove binlog-do-db and binlog-ignore-db from the server's configuration"),
-            );
-        }
-        if self.variable("log_slave_updates")?.or(self.variable("log_replica_updates")?).as_deref() == Some("0")
-            && self.is_replica()?
-        {
-            let setting = if mariadb { "log_slave_updates" } else { "log_replica_updates" };
-            problems.push(
-                Error::setup(format!("{host} is a replica that does not log the changes it applies"))
-                    .fix(format!("set {setting}=ON in its configuration, and restart it"))
-                    .fix("read from its primary"),
-            );
-        }
-        Ok(problems)
-    }
-
     /// Advice on how to make an assignment such as `binlog_format = 'ROW'` outlast a restart. It runs nothing.
     pub fn setting(&self, assignment: &str) -> String {
         match self.dialect.mariadb {
@@ -178,16 +125,6 @@ impl Server {
         match crate::binlog::request(&mut connection, &nowhere).and_then(|()| connection.packet().map(drop)) {
             Err(error) if error.fault == Fault::Setup => Err(self.lacks_grant(error)),
             _ => Ok(()),
-        }
-    }
-
-    fn is_replica(&mut self) -> Result<bool> {
-        match self.connection.query("SHOW REPLICA STATUS") {
-            // MariaDB keeps that for another grant.
-            Err(error) if error.fault == Fault::Setup => {
-                Ok(self.connection.first("SHOW GLOBAL STATUS LIKE 'Slaves_running'")?.number::<u32>(1) > Some(0))
-            }
-            channels => Ok(!channels?.is_empty()),
         }
     }
 
@@ -211,7 +148,7 @@ impl Server {
         self.now().map(|now| now.saturating_sub(since))
     }
 
-    fn log_status(&mut self) -> Result<Record> {
+    pub(crate) fn log_status(&mut self) -> Result<Record> {
         let renamed = !self.dialect.mariadb && self.connection.series() >= [8, 2];
         let status = self.connection.first(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
         status.map_err(|error| if error.fault == Fault::Setup { self.lacks_grant(error) } else { error })

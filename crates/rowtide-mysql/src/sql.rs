@@ -1,6 +1,6 @@
 //! Writes names and values as SQL. It only builds text.
 //!
-//! The quoting is safe only under `NO_BACKSLASH_ESCAPES`, which every [`Connection`](crate::Connection) sets.
+//! The quoting needs `utf8mb4` and backslash escapes, as every [`Connection`](crate::Connection) has them.
 
 use rowtide_core::{Cell, Column, ColumnType, Key, TableName};
 
@@ -14,18 +14,23 @@ pub fn table(table: &TableName) -> String {
     format!("{}.{}", name(&table.database), name(&table.table))
 }
 
-/// Quotes text as a string literal. Only single quotes are escaped, by doubling them.
+/// Quotes text as a string literal. Single quotes and backslashes are doubled.
 pub fn string(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+}
+
+/// A column's type, for a definition.
+pub fn column_type(kind: &ColumnType) -> String {
+    kind.to_string().replace('\\', r"\\")
 }
 
 /// Appends bytes as a string literal, quoted as by [`string`]. They need not be UTF-8.
 pub fn write_quoted(out: &mut Vec<u8>, bytes: &[u8]) {
     out.push(b'\'');
     let mut start = 0;
-    for quote in memchr::memchr_iter(b'\'', bytes) {
-        out.extend_from_slice(&bytes[start..=quote]);
-        start = quote;
+    for special in memchr::memchr2_iter(b'\'', b'\\', bytes) {
+        out.extend_from_slice(&bytes[start..=special]);
+        start = special;
     }
     out.extend_from_slice(&bytes[start..]);
     out.push(b'\'');
@@ -107,9 +112,9 @@ mod tests {
     use crate::fixtures::{table as schema_of, written};
 
     #[test]
-    fn only_the_quote_itself_is_escaped() {
+    fn quotes_and_backslashes_are_doubled() {
         assert_eq!(table(&TableName::new("a`b", "c.d")), "`a``b`.`c.d`");
-        for (text, literal) in [("", "''"), ("''", "''''''"), (r"it's \'", r"'it''s \'''")] {
+        for (text, literal) in [("", "''"), ("''", "''''''"), (r"it's \'", r"'it''s \\'''")] {
             assert_eq!(string(text), literal);
             assert_eq!(written(|out| write_quoted(out, text.as_bytes())), literal);
         }

@@ -119,6 +119,15 @@ struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+type Signed = Result<HandshakeSignatureValid, rustls::Error>;
+
+impl Verifier {
+    /// Where any certificate will do, its signature proves nothing. And the check cannot read X.509 version 1.
+    fn check_signature(&self, check: impl FnOnce() -> Signed) -> Signed {
+        if self.mode >= SslMode::VerifyCa { check() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -143,8 +152,8 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    ) -> Signed {
+        self.check_signature(|| verify_tls12_signature(message, certificate, signed, &self.algorithms))
     }
 
     fn verify_tls13_signature(
@@ -152,8 +161,8 @@ impl ServerCertVerifier for Verifier {
         message: &[u8],
         certificate: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    ) -> Signed {
+        self.check_signature(|| verify_tls13_signature(message, certificate, signed, &self.algorithms))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

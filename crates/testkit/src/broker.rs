@@ -4,8 +4,6 @@ use crate::java::{LEAN, java, output_of};
 use crate::process::{await_ready, new_folder};
 use crate::{Daemon, Database, free_port, install, make_certificates};
 use provision::{Program, Tool};
-use std::io::Write;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, RwLock};
@@ -22,6 +20,7 @@ pub struct Broker {
     spare_ports: [u16; 2],
     /// Holds its data, its log and its certificates.
     pub folder: PathBuf,
+    /// Those of Canal's launcher. For a member of a Kafka cluster: its id, and the controller's port if that is another.
     arguments: Vec<String>,
     daemon: Mutex<Option<Daemon>>,
     /// Held for writing by a test that kills it.
@@ -32,6 +31,14 @@ impl Broker {
     /// Starts Kafka, RabbitMQ or NSQ, and waits until it is ready.
     pub fn start(tool: Tool) -> Self {
         Self::start_with(tool, Vec::new())
+    }
+
+    /// Three Kafka brokers, of which two must hold each message. The first is also the controller.
+    pub fn kafka_cluster() -> [Self; 3] {
+        let first = Self::start_with(Tool::Kafka, vec!["1".into()]);
+        let join = |id: &str| Self::start_with(Tool::Kafka, vec![id.into(), first.spare_ports[0].to_string()]);
+        let [second, third] = ["2", "3"].map(join);
+        [first, second, third]
     }
 
     /// Canal, following this database from now on, and printing times at +05:45.
@@ -115,21 +122,40 @@ impl Broker {
                     !self.kafka_tool("TopicCommand", &["--list"]).lines().any(|topic| topic == name)
                 });
             }
-            Tool::RabbitMq => {
-                let home = install::tool(Tool::RabbitMq);
-                let mut control = Command::new("sh");
-                control
-                    .args(["-c", r#"PATH="$0/bin:$PATH" exec "$0/lib/rabbitmq/sbin/rabbitmqctl" delete_queue "$1""#]);
-                let server = self.rabbitmq();
-                control.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
-                output_of(control.arg(home).arg(name));
-            }
+            Tool::RabbitMq => drop(self.rabbitmqctl(&["delete_queue", name])),
+            _ => self.post_to_nsq(&format!("topic/delete?topic={name}")),
+        }
+    }
+
+    /// Drops the messages that wait in RabbitMQ's queue, or in NSQ's topic with the channel of the same name.
+    pub fn purge(&self, name: &str) {
+        match self.tool {
+            Tool::RabbitMq => drop(self.rabbitmqctl(&["purge_queue", name])),
             _ => {
-                let mut http = TcpStream::connect(("127.0.0.1", self.spare_ports[0])).expect("nsqd runs");
-                write!(http, "POST /topic/delete?topic={name} HTTP/1.0\r\n\r\n").expect("nsqd listens");
-                assert!(std::io::read_to_string(http).is_ok_and(|answer| answer.contains("200 OK")));
+                self.post_to_nsq(&format!("topic/empty?topic={name}"));
+                self.post_to_nsq(&format!("channel/empty?topic={name}&channel={name}"));
             }
         }
+    }
+
+    /// Makes a request that changes something, such as `channel/delete?topic=a&channel=b`.
+    pub fn post_to_nsq(&self, path: &str) {
+        let answer = crate::http("POST", &format!("http://127.0.0.1:{}/{path}", self.spare_ports[0]), &[]);
+        assert_eq!(answer, Ok((200, String::new())));
+    }
+
+    /// Runs RabbitMQ's own tool, and gives its output.
+    pub fn rabbitmqctl(&self, arguments: &[&str]) -> String {
+        let mut control = Command::new("sh");
+        control.args(["-c", r#"PATH="$0/bin:$PATH" exec "$0/lib/rabbitmq/sbin/rabbitmqctl" "$@""#]);
+        let server = self.rabbitmq();
+        control.envs(server.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        output_of(control.arg(install::tool(Tool::RabbitMq)).args(arguments))
+    }
+
+    /// Sends it a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        self.daemon.lock().expect("no panic").iter_mut().for_each(|daemon| daemon.signal(name));
     }
 
     /// Runs one of Kafka's own tools, such as `consumer.ConsoleConsumer`.
@@ -146,14 +172,20 @@ impl Broker {
     fn kafka(&self) -> Command {
         let Self { port, secure_port, spare_ports: [controller, _], .. } = self;
         let folder = self.folder.display();
+        let id = self.arguments.first().map_or("1", String::as_str);
+        let (replicas, in_sync) = if self.arguments.is_empty() { (1, 1) } else { (3, 2) };
+        let (roles, controller, own_listener) = match self.arguments.get(1) {
+            Some(theirs) => ("broker", theirs.clone(), String::new()),
+            None => ("broker,controller", controller.to_string(), format!(",CONTROLLER://127.0.0.1:{controller}")),
+        };
         let settings = format!(
-            "process.roles=broker,controller\nnode.id=1\nlog.dirs={folder}/data
+            "process.roles={roles}\nnode.id={id}\nmin.insync.replicas={in_sync}\nlog.dirs={folder}/data
             controller.quorum.voters=1@127.0.0.1:{controller}\ncontroller.listener.names=CONTROLLER
-            listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},SASL_SSL://localhost:{secure_port}
+            listeners=PLAINTEXT://127.0.0.1:{port}{own_listener},SASL_SSL://localhost:{secure_port}
             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
             ssl.keystore.type=PEM\nssl.keystore.location={folder}/server.both\nsasl.enabled.mechanisms=PLAIN
             listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_reader=\"hunter2-secret\";
-            offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
+            offsets.topic.replication.factor={replicas}\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
             transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1
             broker.session.timeout.ms=5000\nbroker.heartbeat.interval.ms=500\nlog.cleaner.dedupe.buffer.size=16777216"
         );

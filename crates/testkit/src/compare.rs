@@ -182,7 +182,7 @@ impl Database<'_> {
 
     fn plain_client(&self) -> Client {
         let mut client = self.client();
-        client.run("SET sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES'");
+        client.run("SET sql_mode = 'ALLOW_INVALID_DATES'");
         client
     }
 }
@@ -195,6 +195,16 @@ impl Target<'_> {
             Target::MySql(database) => database.root_url(),
             Target::Search(server, prefix, _) => server.url(prefix),
             Target::HBase(server, namespace, _) => server.url(namespace),
+        }
+    }
+
+    /// The server's port. `None` for a file.
+    pub fn port(&self) -> Option<u16> {
+        match self {
+            Target::Sqlite(_) => None,
+            Target::MySql(database) => Some(database.server.port),
+            Target::Search(server, ..) => Some(server.port),
+            Target::HBase(server, ..) => Some(server.port),
         }
     }
 

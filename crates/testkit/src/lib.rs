@@ -51,7 +51,8 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(|| if holds() { Ok(()) } else { Err(what.to_owned()) });
 }
 
-/// Makes the authorities `ca` and `other`, and from the first, certificates for `localhost` and for a client.
+/// Makes the authorities `ca` and `other`, and from the first, certificates for `localhost` and for a client. `v1.pem`
+/// is an old kind of certificate, for the server's key.
 pub fn make_certificates(folder: &std::path::Path) {
     const SCRIPT: &str = "
         openssl() { \"$0\" \"$@\"; }
@@ -61,6 +62,9 @@ pub fn make_certificates(folder: &std::path::Path) {
         for name in server client; do
             $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out $name.pem
         done
+        # From OpenSSL 3.2 on, it takes a flag to get X.509 version 1.
+        old='openssl req -new -key server.key -subj /CN=v1'
+        $old -x509 -x509v1 -config /dev/null -out v1.pem || $old | openssl x509 -req -signkey server.key -out v1.pem
         cat server.key server.pem > server.both";
     let openssl = install::program(provision::Program::OpenSsl, "openssl");
     java::output_of(std::process::Command::new("sh").args(["-ec", SCRIPT]).arg(openssl).current_dir(folder));

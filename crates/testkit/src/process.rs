@@ -7,10 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-/// Runs the server, and kills it, with its group if it has one, when its own input ends, which happens however we die. If no line came
-/// before that end, it also removes the server's folder.
+/// Runs the server, and kills it, with its group if it has one, when its own input ends. That happens however we die.
+/// It then removes the server's folder, unless it has read `keep`. Any other line names a signal for the server.
 const KEEPER: &str = r#"folder=$1; shift; "$@" </dev/null & server=$!
-read -r keep; kill -9 -$server 2>/dev/null || kill -9 $server; wait $server; [ -n "$keep" ] || rm -rf "$folder""#;
+signal() { kill -$1 -$server 2>/dev/null || kill -$1 $server; }
+while read -r line && [ "$line" != keep ]; do signal $line; done
+signal 9; wait $server; [ "$line" = keep ] || rm -rf "$folder""#;
 
 /// A server's process. When this is dropped, it is killed and its folder is removed.
 pub struct Daemon(Child);
@@ -29,7 +31,16 @@ impl Daemon {
 
     /// `kill -9`, which leaves the folder as it is.
     pub fn kill(mut self) {
-        let _ = self.0.stdin.as_mut().map(|input| input.write_all(b"keep\n"));
+        self.tell("keep");
+    }
+
+    /// Sends the server a signal, such as `STOP`.
+    pub fn signal(&mut self, name: &str) {
+        self.tell(name);
+    }
+
+    fn tell(&mut self, line: &str) {
+        let _ = self.0.stdin.as_mut().map(|input| writeln!(input, "{line}"));
     }
 }
 

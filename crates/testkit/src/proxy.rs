@@ -16,6 +16,10 @@ struct Plan {
     damage: Option<Vec<u8>>,
     /// All connections are cut once the server has sent this many more bytes.
     cut_after: Option<usize>,
+    /// How many connections have been taken.
+    taken: usize,
+    /// The connections with a lower number pass nothing on, not even their end.
+    wedged_below: usize,
 }
 
 impl Plan {
@@ -42,10 +46,14 @@ impl Proxy {
         let plan = proxy.plan.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !plan.lock().expect("no panic").closed) {
-                let port = plan.lock().expect("no panic").port;
+                let mut planned = plan.lock().expect("no panic");
+                let port = planned.port;
+                let number = planned.taken;
+                planned.taken += 1;
+                drop(planned);
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", port)) {
-                    relay(&client, &server, &plan, false);
-                    relay(&server, &client, &plan, true);
+                    relay(&client, &server, &plan, number, false);
+                    relay(&server, &client, &plan, number, true);
                 }
             }
         });
@@ -73,6 +81,22 @@ impl Proxy {
         self.change(|plan| plan.cut_after = Some(bytes));
     }
 
+    /// The open connections stay open, and carry nothing more. New ones work.
+    pub fn wedge(&self) {
+        self.change(|plan| plan.wedged_below = plan.taken);
+    }
+
+    /// As `wedge`, for new connections too: the server seems frozen.
+    pub fn freeze(&self) {
+        self.change(|plan| plan.wedged_below = usize::MAX);
+    }
+
+    /// Ends a `freeze`. The connections have lost bytes, and so are cut.
+    pub fn thaw(&self) {
+        self.wedge();
+        self.cut();
+    }
+
     /// Flips one bit in the next bytes from the server that equal `marker`.
     pub fn damage(&self, marker: &[u8]) {
         self.change(|plan| plan.damage = Some(marker.to_vec()));
@@ -92,11 +116,12 @@ impl Drop for Proxy {
     }
 }
 
-fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server: bool) {
+fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, number: usize, from_server: bool) {
     let copy = |stream: &TcpStream| stream.try_clone().expect("a socket");
     let mut from = copy(from);
     let mut to = copy(to);
     let plan = plan.clone();
+    let watched = plan.clone();
     let _ = to.set_nodelay(true);
     plan.lock().expect("no panic").connections.push(copy(&from));
     let (sender, under_way) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);
@@ -104,6 +129,9 @@ fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server:
         let mut buffer = vec![0; 64 << 10];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             let mut plan = plan.lock().expect("no panic");
+            if number < plan.wedged_below {
+                continue;
+            }
             if from_server {
                 inject(&mut plan, &mut buffer[..count]);
             }
@@ -119,7 +147,9 @@ fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, from_server:
             std::thread::sleep(arrival.saturating_duration_since(Instant::now()));
             to.write_all(&bytes)
         });
-        let _ = to.shutdown(Shutdown::Both);
+        if number >= watched.lock().expect("no panic").wedged_below {
+            let _ = to.shutdown(Shutdown::Both);
+        }
     });
 }
 

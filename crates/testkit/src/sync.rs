@@ -9,6 +9,8 @@ use std::sync::Mutex;
 use tempfile::NamedTempFile;
 
 const LAST_LINES: usize = 15;
+/// How the log line of a mend begins.
+const AUDIT_FINDING: &str = "the audit has found";
 
 /// A command line, with the folder in which it runs.
 #[derive(Clone)]
@@ -19,6 +21,7 @@ pub struct Rowtide {
     arguments: Vec<OsString>,
     variables: Vec<(String, String)>,
     input: Option<PathBuf>,
+    expects_mends: bool,
 }
 
 impl Rowtide {
@@ -31,6 +34,7 @@ impl Rowtide {
             arguments: Vec::new(),
             variables: Vec::new(),
             input: None,
+            expects_mends: false,
         }
     }
 
@@ -62,6 +66,11 @@ impl Rowtide {
         Self { input: Some(input.to_owned()), ..self.clone() }
     }
 
+    /// Lets the audit mend rows. Otherwise a mend fails the test, as it may hide a fault of ours.
+    pub fn expecting_mends(&self) -> Self {
+        Self { expects_mends: true, ..self.clone() }
+    }
+
     /// The command, for a caller that runs it in its own way.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
@@ -83,7 +92,7 @@ impl Rowtide {
         let log = NamedTempFile::new_in(&self.folder).expect("a log file");
         let child =
             self.command().stdout(output).stderr(log.reopen().expect("a log file")).spawn().expect("rowtide runs");
-        Running { child: Mutex::new(child), log, output: None }
+        Running { child: Mutex::new(child), log, output: None, expects_mends: self.expects_mends }
     }
 
     /// Runs it to its end, whatever its exit status.
@@ -107,6 +116,7 @@ pub struct Running {
     child: Mutex<Child>,
     log: NamedTempFile,
     output: Option<NamedTempFile>,
+    expects_mends: bool,
 }
 
 impl Running {
@@ -208,6 +218,10 @@ impl Drop for Running {
                 last.iter().rev().for_each(|line| eprintln!("  {line}"));
             }
             let _ = child.kill().and_then(|()| child.wait());
+        }
+        if !self.expects_mends && !std::thread::panicking() {
+            let log = fs::read_to_string(&self.log).unwrap_or_default();
+            assert!(!log.contains(AUDIT_FINDING), "the audit has had to mend rows:\n{log}");
         }
     }
 }

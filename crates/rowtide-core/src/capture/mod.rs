@@ -16,6 +16,7 @@ mod outbox;
 mod pending;
 mod range;
 mod schemas;
+mod set_aside;
 mod table;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
@@ -27,7 +28,7 @@ use crate::{Cell, Clock, Error, Key, Op, Origin, Result, Schema, Span, Step, Tab
 use chunk::Chunk;
 use outbox::Outbox;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -106,6 +107,8 @@ pub struct Capture {
     /// The tables that exist, as far as the stream knows.
     ids: BTreeMap<TableName, TableId>,
     previous_schemas: BTreeMap<TableName, Arc<Schema>>,
+    /// The last few tables that were dropped or renamed.
+    dropped: VecDeque<TableName>,
     /// The reads that are in flight, in the order of their registration.
     chunks: Vec<Chunk>,
     next_job: u64,
@@ -145,6 +148,7 @@ impl Capture {
             copying: BTreeSet::new(),
             has_superseded: false,
             previous_schemas: progress.previous_schemas.into_iter().collect(),
+            dropped: VecDeque::new(),
             tables,
             chunks: Vec::new(),
             next_job: 0,

@@ -1,6 +1,6 @@
 //! Tells when the snapshots and row reads that were pending at some moment are done, whatever was requested since.
 
-use super::{Capture, JobId, Task};
+use super::{Capture, GapPolicy, JobId, Task};
 
 impl Capture {
     /// Remembers which snapshots and row reads are pending now, in place of those that an earlier call noted.
@@ -13,10 +13,15 @@ impl Capture {
     }
 
     /// Whether all that [`Capture::note_pending`] noted has been emitted. It need not be durable yet.
+    ///
+    /// A table that is [unfit](Capture::unfit) does not count, if it will get a snapshot once it is mended.
     pub fn has_sent_pending(&mut self) -> bool {
         let mut all_sent = true;
         for id in self.ids.values() {
             let table = &mut self.tables[id.0];
+            if table.unfit.is_some() && self.options.gaps == GapPolicy::Snapshot {
+                continue;
+            }
             let mut reads =
                 self.chunks.iter().filter(|chunk| chunk.table == *id && matches!(chunk.job.task, Task::Keys(_)));
             // Keys that are neither pending nor being read any more have been left to a copy.

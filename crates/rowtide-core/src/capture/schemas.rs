@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 /// After this many consecutive events or reads that do not fit the schema, another snapshot is not going to help.
 const MAX_MISFITS: u32 = 3;
+/// Enough for a migration that renames all tables of an application by way of other names.
+const REMEMBERED_DROPS: usize = 1000;
 
 /// What a table holds when a new generation of it begins.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +61,13 @@ impl Capture {
         self.ids.remove(&table.saved.name);
         self.unsettled.insert(id);
         self.has_superseded |= table.saved.schema.is_some();
+    }
+
+    /// Like [`Capture::forget`], for a table that the source no longer has under its name.
+    pub fn drop_table(&mut self, id: TableId) {
+        self.dropped.truncate(REMEMBERED_DROPS - 1);
+        self.dropped.push_front(self.name(id).clone());
+        self.forget(id);
     }
 
     /// What is known of the columns under this name, even if it no longer fits the rows.
@@ -337,6 +346,10 @@ impl Capture {
             column.fill = None;
             schema.traits.last_id = id;
         }
+        let is_twin = |name: &TableName| name.is_other_case_of(&schema.name);
+        // It must never take the place of a table that is still there, whatever schema it was made like.
+        let follows_twin = schema.traits.recased || self.dropped.iter().any(is_twin);
+        schema.traits.recased = follows_twin && !self.ids.keys().any(is_twin);
         schema.generation = self.out.reserve();
         schema.revision = 1;
         self.cancel_chunks(id);

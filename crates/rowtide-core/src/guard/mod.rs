@@ -12,7 +12,7 @@ mod tests;
 pub use migration::{ColumnSource, Migration};
 pub use store::{Entry, Folded, Meta, MetaKey, Store, Written};
 
-use crate::{Batch, Change, Column, Error, Op, Result, Schema, TableName, Version};
+use crate::{Batch, Change, Column, Error, Op, Result, Schema, Scope, TableName, Version};
 use fold::FoldBuilder;
 use foldhash::HashMap;
 use std::collections::BTreeMap;
@@ -61,7 +61,8 @@ impl<S: Store> Guard<S> {
         }
         for batch in batches.iter().filter(|batch| batch.barrier) {
             for change in batch.changes.iter().filter(|change| change.op.is_table_level()) {
-                self.apply_to_table(change, &batch.schemas[change.schema])?;
+                let schema = &batch.schemas[change.schema];
+                self.apply_to_table(change, schema).map_err(|error| error.in_table(&schema.name))?;
             }
         }
         if self.feed == Feed::Capture { self.check_generations(batches) } else { Ok(()) }
@@ -79,7 +80,7 @@ impl<S: Store> Guard<S> {
     /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
     fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-            self.ensure_schema(schema)?;
+            self.ensure_schema(schema).map_err(|error| error.in_table(&schema.name))?;
         }
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could remove them.
@@ -91,7 +92,7 @@ impl<S: Store> Guard<S> {
         if tables.is_empty() {
             return Ok(true);
         }
-        let Written::Done { stale } = self.store.write(&tables)? else { return Ok(false) };
+        let Written::Done { stale } = self.write(&tables)? else { return Ok(false) };
         self.stale += stale;
         if S::IS_FENCED {
             return Ok(true);
@@ -99,12 +100,25 @@ impl<S: Store> Guard<S> {
         tables.iter().try_fold(true, |held, table| Ok(self.repair_after_write(table)? && held))
     }
 
+    /// If the store refuses one of several tables, they are written one by one, which shows the culprit.
+    fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
+        match (self.store.write(tables), tables) {
+            (Err(error), [table]) => Err(error.in_table(&table.meta.schema.name)),
+            (Err(error), _) if error.scope == Scope::SomeTable => {
+                let outcomes = tables.chunks(1).map(|table| self.write(table)).collect::<Result<Vec<_>>>()?;
+                Ok(if outcomes.contains(&Written::Outdated) { Written::Outdated } else { Written::Done { stale: 0 } })
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
     /// Makes sure that the target is at `schema` or past it.
     fn ensure_schema(&mut self, schema: &Arc<Schema>) -> Result<()> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
         let key = MetaKey::of(schema);
         if !self.known.get(&key).is_some_and(reached) {
-            let held = self.store.meta(&key)?;
+            // Whether a table in other letter case gives way to this one is for `raise` to decide.
+            let held = self.store.meta(&key)?.filter(|held| held.schema.name == schema.name);
             if let Some(held) = &held {
                 check_same_transforms(schema, &held.schema)?;
             }

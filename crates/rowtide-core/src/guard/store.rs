@@ -114,7 +114,8 @@ pub trait Store {
     /// reads the metadata after each write, and repairs what a sweep or a migration has missed.
     const IS_FENCED: bool;
 
-    /// The metadata as it is now. `None` if the target has none under that key.
+    /// The metadata as it is now. `None` if the target has none under that key. A store that ignores letter case may
+    /// give that of a table whose name differs only so.
     fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>>;
 
     /// Creates the table, or migrates it to [`Meta::raised_to`]. Returns the metadata that holds then, which another

@@ -1,7 +1,7 @@
 //! Converts a schema to and from the compact JSON of a message's `schema`. SQL targets store the same text.
 
 use super::value::{read_cell, write_cell, write_json_string};
-use crate::{Column, ColumnTraits, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, Version};
+use crate::{Column, ColumnTraits, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, TableTraits, Version};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +20,8 @@ struct WireSchema<'a> {
     indexes: Vec<Vec<WirePart>>,
     #[serde(default)]
     renamed: BTreeMap<String, BTreeSet<String>>,
+    #[serde(default)]
+    recased: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,7 +45,7 @@ fn write_list<T>(out: &mut Vec<u8>, items: &[T], mut write: impl FnMut(&mut Vec<
     out.push(b']');
 }
 
-/// The schema as one line of JSON. The table's name is left out, and so are all traits but former column names.
+/// The schema as one line of JSON. The table's name is left out, and so are most traits.
 pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     let write_parts = |out: &mut Vec<u8>, parts: &Vec<KeyPart>| {
         write_list(out, parts, |out, part| {
@@ -71,6 +73,9 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     let renamed: BTreeMap<_, _> = renamed.map(|column| (&column.name, &column.traits.former_names)).collect();
     if !renamed.is_empty() {
         out.extend_from_slice(format!(",\"renamed\":{}", serde_json::json!(renamed)).as_bytes());
+    }
+    if schema.traits.recased {
+        out.extend_from_slice(b",\"recased\":true");
     }
     if with_indexes {
         out.extend_from_slice(b",\"indexes\":");
@@ -118,7 +123,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         key: parts(wire.key)?,
         indexes: wire.indexes.into_iter().map(parts).collect::<Result<_>>()?,
         columns,
-        traits: Default::default(),
+        traits: TableTraits { recased: wire.recased, ..TableTraits::default() },
     };
     schema.key.iter().for_each(|part| schema.columns[part.column].traits.required = true);
     schema.validate().map_err(|error| invalid(error.cause))?;

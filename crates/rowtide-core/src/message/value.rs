@@ -101,6 +101,25 @@ struct Inexact {
     text: String,
 }
 
+/// Whether a date or a time is spelt as MySQL prints it. Most targets keep the text, so another spelling would be
+/// another value there.
+fn is_temporal(text: &[u8], kind: &ColumnType) -> bool {
+    const FORM: &[u8] = b"0000-00-00 00:00:00.000000";
+    let fraction = |digits: &u8| usize::from(*digits) + usize::from(*digits > 0);
+    let (text, form) = match kind {
+        ColumnType::DateTime(digits) | ColumnType::Timestamp(digits) => (text, FORM.get(..19 + fraction(digits))),
+        ColumnType::Time(digits) => {
+            let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+            // The hours may have a third digit.
+            let is_long = matches!(unsigned, [b'1'..=b'8', _, _, b':', ..]);
+            (&unsigned[usize::from(is_long)..], FORM.get(11..19 + fraction(digits)))
+        }
+        _ => (text, FORM.get(..10)),
+    };
+    let fits = |(byte, form): (&u8, &u8)| if *form == b'0' { byte.is_ascii_digit() } else { byte == form };
+    form.is_some_and(|form| text.len() == form.len() && text.iter().zip(form).all(fits))
+}
+
 /// Appends the cell that `json` stands for. `None` if it is no value of that type.
 pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()> {
     let string = || serde_json::from_str::<Str<'_>>(json).ok().map(|string| string.0);
@@ -122,6 +141,9 @@ pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()>
         (_, ColumnType::Decimal { .. }) => {
             out.push_cell(Cell::Text(string().filter(|text| is_number(text.as_bytes()))?.as_bytes()));
         }
+        (_, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_) | ColumnType::Time(_)) => {
+            out.push_cell(Cell::Text(string().filter(|text| is_temporal(text.as_bytes(), kind))?.as_bytes()));
+        }
         _ if json.starts_with('{') && kind.collation().is_some() => {
             let Inexact { base64, text } = serde_json::from_str(json).ok()?;
             out.push_cell(Cell::Inexact { stored: &BASE64.decode(base64).ok()?, text: text.as_bytes() });
@@ -134,6 +156,22 @@ pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn dates_and_times_are_read_only_as_they_are_written() {
+        for (kind, text, is_read) in [
+            (ColumnType::Date, "0000-00-00", true),
+            (ColumnType::Date, "2020-1-2", false),
+            (ColumnType::DateTime(2), "2020-01-02 03:04:05.60", true),
+            (ColumnType::DateTime(2), "2020-01-02 03:04:05.6", false),
+            (ColumnType::Timestamp(0), "2020-01-02T03:04:05", false),
+            (ColumnType::Time(0), "-838:59:59", true),
+            (ColumnType::Time(6), "00:00:01.000000", true),
+            (ColumnType::Time(0), "1:00:00", false),
+        ] {
+            assert_eq!(read_cell(&mut Vec::new(), &format!("{text:?}"), &kind).is_some(), is_read, "{text}");
+        }
+    }
 
     #[test]
     fn strings_are_quoted_as_serde_json_quotes_them() {

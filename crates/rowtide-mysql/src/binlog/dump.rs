@@ -47,7 +47,7 @@ impl Log {
     /// Starts at the position's offset, or if it `skips_until` somewhere, after its GTIDs.
     pub(super) fn open(server: &Server, position: Position) -> Result<Self> {
         let mut connection = server.connect_again()?;
-        connection.set_timeout(Some(SILENCE_TIMEOUT));
+        connection.set_timeout(SILENCE_TIMEOUT);
         connection.execute(format!(
             "SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32', @mariadb_slave_capability = 4, \
              @master_heartbeat_period = {0}, @source_heartbeat_period = {0}",

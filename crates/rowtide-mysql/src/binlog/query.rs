@@ -77,7 +77,10 @@ impl<'a> Query<'a> {
         let (text, exact) = client.map_or(Ok(Charset::Utf8), |client| server.charset(client))?.decode(&self.text);
         let converted = client.map(Collation::charset) != connection.map(Collation::charset)
             || client == Some(&Collation::binary());
-        Ok((text, self.text.is_ascii() || (exact && !converted)))
+        // In these, even ASCII has other bytes, and a binary column takes those.
+        let is_wide = |connection: &Collation| ["ucs2", "utf16", "utf16le", "utf32"].contains(&connection.charset());
+        let is_ascii = self.text.is_ascii() && !connection.is_some_and(is_wide);
+        Ok((text, is_ascii || (exact && !converted)))
     }
 
     /// The settings under which the text must be parsed.

@@ -106,6 +106,11 @@ impl<'a> RowsEvent<'a> {
         self.columns == map.columns.len()
     }
 
+    /// Whether its images hold every value. They do not with `binlog_row_image=MINIMAL` or `NOBLOB`, or partial JSON.
+    pub fn has_whole_images(&self) -> bool {
+        !self.json_differences && self.present.iter().all(|present| present.count == self.columns)
+    }
+
     /// Whether the session had `foreign_key_checks` on. If it did not, nothing cascaded.
     pub fn checks_foreign_keys(&self) -> bool {
         self.flags & 2 == 0

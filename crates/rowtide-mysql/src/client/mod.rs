@@ -1,10 +1,12 @@
 //! A small blocking client for MySQL's text protocol. Rows and events are lent out as raw bytes, without a copy.
 
 mod handshake;
+mod inquiry;
 mod wire;
 
 use crate::code;
 use crate::cursor::{Cursor, Parsed, lossy};
+use inquiry::Inquiry;
 use rowtide_core::{Error, Result};
 use rowtide_net::{CONNECT_TIMEOUT, Host, SslMode, TlsOptions, connect};
 use std::str::FromStr;
@@ -15,8 +17,11 @@ const COM_QUERY: u8 = 3;
 const MORE_RESULTS: u64 = 8;
 
 /// Makes a session the same whatever the server's defaults are. All SQL that we write assumes it.
+///
+/// It must not have NO_BACKSLASH_ESCAPES. MySQL parses a table's checks, defaults and generated columns under the mode of
+/// the session that opens it, and then lends the result to the application's sessions.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
-    sql_mode = 'NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', \
+    sql_mode = 'ALLOW_INVALID_DATES,STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', \
     sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, sql_auto_is_null = 0, \
     sql_quote_show_create = 1, wait_timeout = 2147483, net_write_timeout = 2147483";
 
@@ -54,7 +59,7 @@ impl Record {
 
 /// One logged-in session.
 ///
-/// Whatever the server's defaults are, it uses `utf8mb4`, UTC, autocommit, READ COMMITTED and `NO_BACKSLASH_ESCAPES`.
+/// Whatever the server's defaults are, it uses `utf8mb4`, UTC, autocommit, READ COMMITTED and backslash escapes.
 /// It never reconnects: after the connection has failed, open another.
 pub struct Connection {
     wire: Wire,
@@ -74,11 +79,11 @@ pub struct Outcome {
 }
 
 impl Connection {
-    /// Connects, logs in and sets up the session. Only that has a timeout: later reads wait for ever, unless
+    /// Connects, logs in and sets up the session. A later read waits for as long as the server is at work on it, unless
     /// [`Connection::set_timeout`] is called.
     pub fn open(host: &Host, login: &Login) -> Result<Self> {
         let mut wire = Wire::new(connect(host)?);
-        wire.set_timeout(Some(CONNECT_TIMEOUT));
+        wire.set_timeout(CONNECT_TIMEOUT);
         let version = handshake::log_in(&mut wire, login, &host.name).map_err(|error| match error.code {
             Some(1045) if login.password.starts_with('$') => {
                 error.context(host).fix("if the password is a variable, write it in braces: ${NAME}")
@@ -88,12 +93,21 @@ impl Connection {
         })?;
         let mut connection = Self { wire, version, account: String::new(), outcomes: Vec::new() };
         let no_time_limit = if connection.is_mariadb() { "max_statement_time" } else { "max_execution_time" };
-        let account = connection.first(format!(
-            "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT CURRENT_USER()"
-        ))?.text(0);
+        let session = connection.first(format!(
+            "{SESSION}, {no_time_limit} = 0; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+             SELECT CURRENT_USER(), {}, CONNECTION_ID()",
+            inquiry::IDENTITY
+        ))?;
+        let account = session.text(0);
         let (user, from) = account.rsplit_once('@').unwrap_or((&account, "%"));
         connection.account = format!("{}@{}", crate::sql::string(user), crate::sql::string(from));
-        connection.set_timeout(None);
+        let inquiry = Inquiry {
+            host: host.clone(),
+            login: login.clone(),
+            identity: session.text(1),
+            connection_id: session.text(2),
+        };
+        connection.wire.inquire_when_silent(inquiry);
         Ok(connection)
     }
 
@@ -118,9 +132,8 @@ impl Connection {
         self.version.contains("MariaDB")
     }
 
-    /// Sets how long a read may wait before the connection counts as dropped. `None` waits for ever. Writes have no
-    /// timeout.
-    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+    /// Sets how long a read may wait before the connection counts as dropped, whatever the server is doing.
+    pub fn set_timeout(&mut self, timeout: Duration) {
         self.wire.set_timeout(timeout);
     }
 

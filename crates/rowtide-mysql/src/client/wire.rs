@@ -1,5 +1,6 @@
 //! Sends and receives packets on a socket. They are lent out of the read buffer, so a row or an event is not copied.
 
+use super::inquiry::{Inquiry, SILENCE};
 use crate::cursor::little_endian;
 use rowtide_core::{Error, Result};
 use rustls::{ClientConnection, Stream};
@@ -11,6 +12,8 @@ use std::time::Duration;
 const HEADER: usize = 4;
 /// A packet of this size is continued in the next one.
 const FRAGMENT: usize = 0xff_ffff;
+/// A server reads a statement whole before it runs it, so one that takes no byte for this long is gone.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 256 << 10;
 /// No server sends more: a gigabyte, and an event's header.
 const MAX_PACKET: usize = (1 << 30) + 4096;
@@ -45,8 +48,10 @@ pub(super) struct Wire {
     /// Holds a packet that does not fit the buffer.
     large: Vec<u8>,
     sequence: u8,
-    /// How long a read may wait. `None` is for ever.
-    timeout: Option<Duration>,
+    /// How long a read may wait.
+    timeout: Duration,
+    /// If set, it decides whether a read that has timed out waits on.
+    inquiry: Option<Box<Inquiry>>,
     /// What the socket is set to now.
     socket_timeout: Option<Duration>,
 }
@@ -62,13 +67,15 @@ pub(super) fn dropped(error: io::Error) -> Error {
 
 impl Wire {
     pub fn new(tcp: TcpStream) -> Self {
+        let _ = tcp.set_write_timeout(Some(WRITE_TIMEOUT));
         Self {
             socket: Socket { tcp, tls: None },
             buffer: vec![0; BUFFER_BYTES],
             unread: 0..0,
             large: Vec::new(),
             sequence: 0,
-            timeout: None,
+            timeout: SILENCE,
+            inquiry: None,
             socket_timeout: None,
         }
     }
@@ -83,8 +90,14 @@ impl Wire {
         Ok(())
     }
 
-    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+    pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
+        self.inquiry = None;
+    }
+
+    pub fn inquire_when_silent(&mut self, inquiry: Inquiry) {
+        self.timeout = SILENCE;
+        self.inquiry = Some(Box::new(inquiry));
     }
 
     /// Begins a new exchange.
@@ -127,7 +140,7 @@ impl Wire {
 
     /// Reads what has come, waiting for at most `wait`. False if nothing came.
     pub fn receive(&mut self, wait: Duration) -> Result<bool> {
-        match self.fill(Some(wait)) {
+        match self.fill(wait) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) =>
             {
@@ -137,15 +150,15 @@ impl Wire {
         }
     }
 
-    fn wait_at_most(&mut self, timeout: Option<Duration>) -> io::Result<()> {
-        if std::mem::replace(&mut self.socket_timeout, timeout) != timeout {
-            self.socket.tcp.set_nonblocking(timeout == Some(Duration::ZERO))?;
-            self.socket.tcp.set_read_timeout(timeout.filter(|timeout| !timeout.is_zero()))?;
+    fn wait_at_most(&mut self, timeout: Duration) -> io::Result<()> {
+        if self.socket_timeout.replace(timeout) != Some(timeout) {
+            self.socket.tcp.set_nonblocking(timeout.is_zero())?;
+            self.socket.tcp.set_read_timeout(Some(timeout).filter(|timeout| !timeout.is_zero()))?;
         }
         Ok(())
     }
 
-    fn fill(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+    fn fill(&mut self, timeout: Duration) -> io::Result<()> {
         self.wait_at_most(timeout)?;
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
@@ -159,12 +172,26 @@ impl Wire {
     #[inline]
     fn buffer_at_least(&mut self, count: usize) -> Result<()> {
         while self.unread.len() < count {
-            match self.fill(self.timeout) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(dropped(error)),
-                _ => {}
-            }
+            self.await_bytes()?;
         }
         Ok(())
+    }
+
+    fn await_bytes(&mut self) -> Result<()> {
+        let mut inquiries = 0;
+        loop {
+            match (self.fill(self.timeout), &self.inquiry) {
+                (Err(error), _) if error.kind() == ErrorKind::Interrupted => {}
+                (Err(error), Some(inquiry)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
+                    inquiries += 1;
+                    if let Err(error) = inquiry.ask(inquiries) {
+                        // The statement may have ended just before we asked.
+                        return self.fill(Duration::from_secs(1)).map_err(|_| error);
+                    }
+                }
+                (outcome, _) => return outcome.map_err(dropped),
+            }
+        }
     }
 
     /// The length of the next packet, or of its first fragment.

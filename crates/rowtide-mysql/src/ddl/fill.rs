@@ -16,23 +16,26 @@ pub(super) enum Literal {
     Number(String),
     Text(String),
     Bytes(Vec<u8>),
+    /// ASCII text in brackets, which is the only form of default that MySQL allows a TEXT or a BLOB.
+    Bracketed(String),
     /// Anything that only the server can evaluate, such as `NOW()`.
     Expression,
 }
 
 impl Literal {
     pub(super) fn parse(parser: &mut Parser<'_>) -> Option<Self> {
-        match parser.group() {
-            Some(mut inside) => {
-                Some(Self::parse_plain(&mut inside).filter(|_| inside.is_done()).unwrap_or(Self::Expression))
-            }
-            None => Self::parse_plain(parser),
-        }
+        let Some(mut inside) = parser.group() else { return Self::parse_plain(parser) };
+        // The server checks a plain default against its column. One in brackets it only converts, as the session sees fit.
+        Some(match Self::parse_plain(&mut inside).filter(|_| inside.is_done()) {
+            Some(Self::Null) => Self::Null,
+            Some(Self::Text(text)) if text.is_ascii() => Self::Bracketed(text),
+            _ => Self::Expression,
+        })
     }
 
     fn parse_plain(parser: &mut Parser<'_>) -> Option<Self> {
         let sign = if !parser.eat_symbol('+') && parser.eat_symbol('-') { "-" } else { "" };
-        parser.eat_any(&["_utf8mb4", "_utf8mb3", "_utf8", "N"]);
+        let has_introducer = parser.eat_any(&["_utf8mb4", "_utf8mb3", "_utf8", "N"]);
         Some(match parser.take()? {
             Token::Number(digits) => Self::Number(format!("{sign}{digits}")),
             _ if !sign.is_empty() => return None,
@@ -42,7 +45,8 @@ impl Literal {
                     text += more;
                     parser.take();
                 }
-                Self::Text(text)
+                // The bytes are then read in another character set than the rest of the statement.
+                if has_introducer && !text.is_ascii() { Self::Expression } else { Self::Text(text) }
             }
             Token::Hex(digits) => Self::Bytes(hex::decode(format!("{}{digits}", "0".repeat(digits.len() % 2))).ok()?),
             Token::Bits(digits) => {
@@ -52,7 +56,10 @@ impl Literal {
             token if token.is("NULL") => Self::Null,
             token if token.is("TRUE") || token.is("FALSE") => Self::Number(u8::from(token.is("TRUE")).to_string()),
             _ => {
-                parser.group();
+                // A function's arguments, or the string behind another introducer.
+                if parser.group().is_none() && matches!(parser.rest.first(), Some(Token::Text(_) | Token::Hex(_))) {
+                    parser.take();
+                }
                 Self::Expression
             }
         })
@@ -111,6 +118,11 @@ fn implicit(kind: &ColumnType) -> Option<Literal> {
 fn converted(literal: &Literal, kind: &ColumnType, session: &Session<'_>) -> Option<Vec<u8>> {
     use {ColumnType as Is, Literal::*};
     let text = match (kind, literal) {
+        // These keep their default as an expression, which is printed and read again under other rules for escapes.
+        (Is::Text { .. } | Is::Blob { .. }, Text(text) | Bracketed(text)) if !is_plain(text) || text.len() > 255 => {
+            return None;
+        }
+        (Is::Text { .. } | Is::Blob { .. }, Bracketed(text)) => text.clone(),
         (Is::Int { .. }, Number(text) | Text(text)) | (Is::Bit(_), Number(text)) => {
             text.parse::<i128>().ok()?.to_string()
         }
@@ -124,12 +136,15 @@ fn converted(literal: &Literal, kind: &ColumnType, session: &Session<'_>) -> Opt
             let mut out = Vec::new();
             return value.is_finite().then(|| write_double(&mut out, value)).map(|()| out);
         }
+        // A lax session takes such a default, and may make zeros of it.
+        (Is::Date | Is::DateTime(_) | Is::Timestamp(_), Text(text)) if !is_sure_date(text) => return None,
         (Is::Date, Text(text)) => fitted(text, "0000-00-00", 10, 0)?,
         (Is::Time(digits), Text(text)) => fitted(text, "00:00:00", 8, *digits)?,
         (Is::DateTime(digits), Text(text)) => fitted(text, ZERO_DATETIME, 10, *digits)?,
         (Is::Timestamp(digits), Text(text)) => in_utc(&fitted(text, ZERO_DATETIME, 10, *digits)?, session.time_zone)?,
         (Is::Enum { labels, .. }, Text(text)) => labels.iter().find(|label| *label == text)?.clone(),
-        (Is::Set { labels, .. }, Text(text)) => {
+        // Whether an empty label gets its comma depends on its place.
+        (Is::Set { labels, .. }, Text(text)) if text.is_empty() || !labels.contains(&String::new()) => {
             let chosen: Vec<_> =
                 labels.iter().filter(|label| text.split(',').any(|given| given == *label)).cloned().collect();
             (text.is_empty() || chosen.len() == text.split(',').count()).then(|| chosen.join(","))?
@@ -138,10 +153,11 @@ fn converted(literal: &Literal, kind: &ColumnType, session: &Session<'_>) -> Opt
             text.parse::<i64>().ok().map(|number| number.to_string())?
         }
         (Is::Char { collation, .. } | Is::VarChar { collation, .. } | Is::Text { collation, .. }, Text(text)) => {
-            let plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" .,:;-_/+*()'\"!?=%".contains(&byte));
+            let is_unicode =
+                collation.charset().starts_with("utf") && text.chars().all(|character| character.len_utf8() < 4);
             let kept = if matches!(kind, Is::Char { .. }) { text.trim_end_matches(' ') } else { text };
             let fits = !matches!(kind, Is::VarChar { length, .. } if kept.chars().count() > *length as usize);
-            (fits && (plain || collation.charset().starts_with("utf"))).then(|| kept.to_owned())?
+            (fits && (is_unicode || is_plain(&text.replace('\'', "")))).then(|| kept.to_owned())?
         }
         (Is::Binary(_) | Is::VarBinary(_) | Is::Blob { .. }, _) => {
             let mut bytes = match literal {
@@ -159,7 +175,20 @@ fn converted(literal: &Literal, kind: &ColumnType, session: &Session<'_>) -> Opt
     Some(text.into_bytes())
 }
 
+/// Whether the text is the same in every character set, and needs no escape.
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" .,:;-_/+*()\"!?=%".contains(&byte))
+}
+
 const ZERO_DATETIME: &str = "0000-00-00 00:00:00";
+
+/// Whether the text is all zeros, or begins with a day that every year has.
+fn is_sure_date(text: &str) -> bool {
+    const DAYS: [usize; 13] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    let number = |place: usize| text.get(place..place + 2)?.parse::<usize>().ok();
+    let exists = |(month, day)| DAYS.get(month).is_some_and(|days: &usize| (1..=*days).contains(&day));
+    !text.contains(|digit| matches!(digit, '1'..='9')) || number(5).zip(number(8)).is_some_and(exists)
+}
 
 /// Pads a decimal to `scale` digits. `None` if it would have to be rounded.
 fn decimal(text: &str, scale: u8) -> Option<String> {
@@ -190,7 +219,8 @@ fn in_utc(local: &str, zone: Option<&str>) -> Option<String> {
     let (hours, minutes) = zone.filter(|zone| zone.starts_with(['+', '-']))?.split_once(':')?;
     let size = i64::from(hours.parse::<i8>().ok()?).abs() * 3600 + i64::from(minutes.parse::<u8>().ok()?) * 60;
     let offset = if hours.starts_with('-') { -size } else { size };
-    let seconds = u32::try_from(Temporal::parse_datetime(local)?.unix_seconds() - offset).ok()?;
+    let seconds = Temporal::parse_datetime(local)?.unix_seconds() - offset;
+    let seconds = u32::try_from(seconds).ok().filter(|seconds| (1..1 << 31).contains(seconds))?;
     let mut out = Vec::new();
     Temporal::unix(seconds.into(), 0).write_datetime(&mut out, 0);
     Some(crate::cursor::lossy(&out) + &local[ZERO_DATETIME.len()..])

@@ -8,6 +8,8 @@ use crate::catalog::with_plain_labels;
 use rowtide_core::{Column, ColumnType, KeyPart, Schema};
 
 const MAX_COLUMNS: usize = 4096;
+/// MariaDB's limit, which is just below MySQL's.
+const MAX_VARCHAR_BYTES: u32 = 65_532;
 
 /// What a statement has made of a table.
 #[derive(Debug)]
@@ -17,9 +19,9 @@ pub struct Followed {
     /// Whether the key has changed, or rows may have in a way that the two schemas do not tell. A snapshot is then
     /// needed.
     pub rewritten: bool,
-    /// Whether TIMESTAMPs in the hour that repeats when clocks go back may have moved, because MySQL copied the table
-    /// by way of local time.
-    pub shifted: bool,
+    /// Why values may have changed in columns that the statement does not name. They keep their types, so the rows
+    /// that a target holds can stay until a snapshot has corrected them.
+    pub side_effect: Option<&'static str>,
 }
 
 /// A schema to which one statement's clauses are being applied.
@@ -179,6 +181,15 @@ impl SchemaEditor<'_> {
 
     fn column(&self, definition: &Definition) -> Option<Column> {
         let kind = definition.kind(self.new.traits.collation.as_ref(), self.session.dialect)?;
+        let bytes = match &kind {
+            ColumnType::VarChar { length, collation } => {
+                length.saturating_mul(self.session.dialect.bytes_per_character(collation))
+            }
+            ColumnType::VarBinary(length) => *length,
+            _ => 0,
+        };
+        // A lax session makes a TEXT or a BLOB of a longer one, and logs the statement as it was typed.
+        (bytes <= MAX_VARCHAR_BYTES).then_some(())?;
         Some(with_plain_labels(Column {
             id: 0,
             name: definition.name.clone(),
@@ -204,28 +215,47 @@ impl SchemaEditor<'_> {
         let computed = new.traits.generated
             || old.traits.generated
             || (new.traits.auto_increment && !old.traits.auto_increment)
-            || (retyped && self.old.columns.iter().any(|column| column.traits.generated));
+            // An expression also sees what a type does not show, such as the width of a ZEROFILL.
+            || self.old.columns.iter().any(|column| column.traits.generated);
         old.kind.widening_to(&new.kind).is_some()
             && old.traits.logged_as == new.traits.logged_as
             && !(nulls_filled || negatives_clamped || padded || computed || definition.rounds())
     }
 
-    /// MySQL copies a table's TIMESTAMPs by way of local time, in which the two halves of a repeated hour are one.
-    fn may_shift_timestamps(&self) -> bool {
+    /// Whether the server may convert each row, and not alter the table in place.
+    fn may_copy_table(&self) -> bool {
         let dialect = self.session.dialect;
-        let zone_may_repeat = self.session.time_zone.is_some_and(|zone| match zone {
-            "SYSTEM" => !dialect.system_is_utc,
-            zone => !zone.starts_with(['+', '-']) && !zone.to_uppercase().ends_with("UTC"),
-        });
         let is_retyped = |old: &Column| {
             self.new.columns.iter().any(|new| new.id == old.id && !grows_in_place(&old.kind, &new.kind, dialect))
         };
-        !dialect.mariadb
-            && zone_may_repeat
-            && self.old.columns.iter().any(|column| matches!(column.kind, ColumnType::Timestamp(_)))
-            && (self.old.traits.engine.is_some()
-                || self.alterations.iter().any(|alteration| matches!(alteration, Alteration::CopyTable))
-                || self.old.columns.iter().any(is_retyped))
+        self.old.traits.engine.is_some()
+            || self.alterations.iter().any(|alteration| matches!(alteration, Alteration::CopyTable))
+            || self.old.columns.iter().any(is_retyped)
+    }
+
+    /// What copying the table in this session may do to the columns that stay as they are.
+    fn side_effect(&self) -> Option<&'static str> {
+        let session = self.session;
+        let has = |is: fn(&Column) -> bool| self.old.columns.iter().any(is);
+        // MySQL copies a TIMESTAMP by way of local time, in which the two halves of a repeated hour are one.
+        let zone_may_repeat = session.time_zone.is_some_and(|zone| match zone {
+            "SYSTEM" => !session.dialect.system_is_utc,
+            zone => !zone.starts_with(['+', '-']) && !zone.to_uppercase().ends_with("UTC"),
+        });
+        let shifts_times = zone_may_repeat && !session.dialect.mariadb;
+        Some(match () {
+            () if !self.may_copy_table() => return None,
+            () if shifts_times && has(|column| matches!(column.kind, ColumnType::Timestamp(_))) => {
+                "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour"
+            }
+            () if !session.has_mode(mode::STRICT)
+                && has(|column| matches!(column.kind, ColumnType::Date | ColumnType::DateTime(_))) =>
+            {
+                "an ALTER TABLE in a session that is not strict may have zeroed impossible dates"
+            }
+            () if has(|column| column.traits.generated) => "an ALTER TABLE has computed its generated columns again",
+            () => return None,
+        })
     }
 
     fn finish(mut self) -> Option<Followed> {
@@ -252,10 +282,6 @@ impl SchemaEditor<'_> {
         }
         let same_key = self.old.key_survives(&self.new, |old, new| old.id == new.id)
             && self.old.traits.descending == self.new.traits.descending;
-        Some(Followed {
-            rewritten: self.rewritten || !same_key,
-            shifted: self.may_shift_timestamps(),
-            schema: self.new,
-        })
+        Some(Followed { rewritten: self.rewritten || !same_key, side_effect: self.side_effect(), schema: self.new })
     }
 }

@@ -40,7 +40,7 @@ fn columns_keep_their_ids_through_renames_and_moves() {
 
 #[test]
 fn a_missing_column_or_key_leaves_the_schema_to_the_catalog() {
-    for clauses in ["DROP z", "ADD c INT AFTER z", "DROP PRIMARY KEY", "DROP id"] {
+    for clauses in ["DROP z", "ADD c INT AFTER z", "DROP PRIMARY KEY", "DROP id", "ADD b VARCHAR(20000)"] {
         assert!(alter("a INT", clauses).is_none(), "{clauses}");
     }
 }
@@ -76,7 +76,18 @@ fn timestamps_may_shift_only_when_copied_in_a_zone_whose_clocks_go_back() {
         ("Europe/Berlin", "ADD b INT", false),
         ("+01:00", "MODIFY id BIGINT", false),
     ] {
-        assert_eq!(alter_in(STRICT, zone, "at TIMESTAMP", clauses).unwrap().shifted, shifted, "{zone} {clauses}");
+        let followed = alter_in(STRICT, zone, "at TIMESTAMP", clauses).unwrap();
+        assert_eq!(followed.side_effect.is_some(), shifted, "{zone} {clauses}");
+    }
+}
+
+#[test]
+fn impossible_dates_may_be_zeroed_only_when_a_lax_session_copies_the_table() {
+    for (sql_mode, clauses, zeroed) in
+        [(LAX, "MODIFY id BIGINT", true), (STRICT, "MODIFY id BIGINT", false), (LAX, "ADD b INT", false)]
+    {
+        let followed = alter_in(sql_mode, "+00:00", "born DATE", clauses).unwrap();
+        assert_eq!(followed.side_effect.is_some(), zeroed, "{clauses}");
     }
 }
 
@@ -92,6 +103,7 @@ fn existing_rows_take_the_default_as_the_column_would_print_it() {
         ("FLOAT DEFAULT 0.1", Some("0.10000000149011612")),
         ("CHAR(5) DEFAULT 'a' 'b '", Some("ab")),
         ("BINARY(3) DEFAULT 0xA", Some("0x0a0000")),
+        ("TEXT DEFAULT (_utf8mb4'a b')", Some("a b")),
         ("ENUM('x', 'y') NOT NULL", Some("x")),
         ("SET('x', 'y') DEFAULT 'y,x'", Some("x,y")),
         ("DATETIME(2) DEFAULT '2020-01-02'", Some("2020-01-02 00:00:00.00")),
@@ -107,10 +119,19 @@ fn existing_rows_take_the_default_as_the_column_would_print_it() {
 fn a_default_that_the_server_must_work_out_needs_a_snapshot() {
     for definition in [
         "DATETIME DEFAULT CURRENT_TIMESTAMP",
+        "DATETIME DEFAULT '2021-00-10'",
+        "DATE DEFAULT '2021-02-31'",
+        "TIMESTAMP DEFAULT '2040-01-01'",
         "INT DEFAULT (1 + 1)",
         "INT AS (a + 1)",
         "DECIMAL(5,2) DEFAULT 1.005",
         "YEAR DEFAULT 20",
+        "TINYINT DEFAULT (300)",
+        "CHAR(2) DEFAULT ('abcd')",
+        r"TEXT DEFAULT ('a\\b')",
+        "VARCHAR(5) DEFAULT _utf8mb4'é'",
+        "VARCHAR(5) DEFAULT _latin1'a'",
+        "SET('', 'x') DEFAULT ',x'",
         "VARCHAR(5) CHARSET latin1 DEFAULT 'é'",
     ] {
         assert!(alter("a INT", &format!("ADD b {definition}")).unwrap().rewritten, "{definition}");

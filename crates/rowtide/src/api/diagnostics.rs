@@ -4,6 +4,8 @@ use rowtide_core::{Error, Fault, Result, Schema};
 
 /// The log target of warnings that tell of no failure. The status does not list those as errors.
 pub const ADVICE: &str = "rowtide::advice";
+/// The log target of warnings that may quote a row's key or values. `--listen` does not serve their text.
+pub const QUOTES_ROWS: &str = "rowtide::rows";
 
 /// The findings of `rowtide check`, and of the same checks at the start of a sync.
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! How messages are written: `--format`, `--format-option` and `--field`.
 
+use super::{SourceCapabilities, TargetCapabilities};
 use crate::util::text::likely_word;
 use clap::ValueEnum;
 use jiff::tz::{Offset, TimeZone};
@@ -58,6 +59,7 @@ impl Default for MessageFormat {
             decimals: Decimals::Text,
             tombstones: true,
             truncates: false,
+            table_in_key: false,
         };
         Self {
             name: FormatName::Rowtide,
@@ -72,10 +74,17 @@ impl Default for MessageFormat {
 
 impl MessageFormat {
     /// Reads the `NAME=VALUE` pairs of both flags. Unless the source has DDL, Canal's format makes it up from schemas.
-    pub fn new(name: FormatName, options: &[String], fields: &[String], source_has_ddl: bool) -> Result<Self> {
+    pub fn new(
+        name: FormatName,
+        options: &[String],
+        fields: &[String],
+        source: SourceCapabilities,
+        target: TargetCapabilities,
+    ) -> Result<Self> {
         let field = |text: &String| pair("field", text).map(|(name, value)| (name.to_owned(), value.into()));
         let fields = Fields(fields.iter().map(field).collect::<Result<_>>()?);
-        let mut format = Self { name, fields, source_has_ddl, ..Self::default() };
+        let mut format = Self { name, fields, source_has_ddl: source.captures, ..Self::default() };
+        format.debezium.table_in_key = target.mixes_keys;
         for option in options {
             let (option, value) = pair("format-option", option)?;
             format
@@ -92,7 +101,7 @@ impl MessageFormat {
                     Error::setup("rowtide's own format has no options").fix("add --format debezium or --format canal")
                 );
             }
-            FormatName::Debezium => &["name", "schemas", "decimals", "tombstones", "truncates", "ddl"],
+            FormatName::Debezium => &["name", "schemas", "decimals", "tombstones", "truncates", "table-in-key", "ddl"],
             FormatName::Canal => &["timezone", "ddl"],
         };
         let switch = || {
@@ -109,6 +118,7 @@ impl MessageFormat {
             }
             ("name", _) => self.debezium.name = value.to_owned(),
             ("timezone", _) => self.zone = time_zone(value)?,
+            ("table-in-key", _) => self.debezium.table_in_key = switch()?,
             ("schemas", _) => self.debezium.schemas = switch()?,
             ("tombstones", _) => self.debezium.tombstones = switch()?,
             ("truncates", _) => self.debezium.truncates = switch()?,

@@ -30,8 +30,15 @@ pub trait Inspector: Send {
     /// The row of each key, packed as `schema` has its columns.
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>>;
 
-    /// Goes through the keys of all rows, in any order.
-    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()>;
+    /// The keys of some rows, in an order of the store's own: its first, or those that follow a [`KeyPage::next`].
+    ///
+    /// Nothing is held between two calls. A row that is not written meanwhile is on exactly one page.
+    fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage>;
+
+    /// Why the store would refuse these tables or their rows, as far as that shows beforehand.
+    fn refusals(&mut self, _tables: &[Schema]) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
 
     /// Whether it may hold JSON as part of a document: on one line, and with its null as NULL.
     fn embeds_json(&self) -> bool {
@@ -46,6 +53,8 @@ pub struct KeyPage {
     pub keys: Vec<Key>,
     /// Rows that no key of the source could stand for, as the store names them.
     pub strays: Vec<String>,
+    /// Where the next page begins, in bytes that only the store reads. `None` on the last.
+    pub next: Option<Key>,
 }
 
 /// What a store records of each state that writes to it.

@@ -13,6 +13,7 @@ mod inspector;
 mod offset;
 mod options;
 pub mod secret;
+mod set_aside;
 mod source;
 mod state;
 pub mod status;
@@ -20,18 +21,21 @@ mod target;
 pub mod url;
 
 pub use control::Control;
-pub use diagnostics::{ADVICE, Diagnostics};
+pub use diagnostics::{ADVICE, Diagnostics, QUOTES_ROWS};
 pub use endpoint::{Address, Connector, Endpoint, Location, Parsed, StateParser};
 pub use filter::{Filter, Pattern, Selection};
 pub use format::{FormatName, MessageFormat, time_zone};
 pub use inspector::{Inspector, KeyPage, SourceTime, WriterProgress};
-pub use offset::{Checkpoint, Completeness, Position, SourceOffset};
+pub use offset::{Checkpoint, Completeness, GroupReceipts, Position, SourceOffset};
 pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions};
+pub use set_aside::{Due, SetAside};
 pub use source::{
     Database, DatabaseConnection, Dispatcher, OpenSource, RunContext, Source, SourceCapabilities, SourceSetup,
     TableReader,
 };
-pub use state::{Inbox, Request, SavedState, StateBackend, StateLease, StateLocation, TransformRules};
+pub use state::{
+    AuditCursor, Inbox, Request, SavedState, StateBackend, StateLease, StateLocation, TableAudit, TransformRules,
+};
 pub use status::Status;
 pub use target::{
     DeadLetters, Health, Overlapping, Recovery, Sink, Target, TargetCapabilities, TargetCheckpoint, TargetContext,

@@ -2,12 +2,13 @@
 
 use super::errors::foreign_state;
 use rowtide_core::capture::Progress;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Receipts, Result};
 use serde::de::{DeserializeOwned, Error as _, MapAccess, Visitor};
 use serde::ser::{Error as _, SerializeMap};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use std::fmt;
+use std::time::Instant;
 
 /// A source's own record of where it is.
 ///
@@ -136,6 +137,15 @@ pub enum Completeness {
     Through(u64),
 }
 
+/// The messages that one consumer has applied, on their way to the record that its group keeps in the target.
+#[derive(Clone, Debug)]
+pub struct GroupReceipts {
+    /// The name of that record.
+    pub group: String,
+    /// What is to be added to it.
+    pub receipts: Receipts,
+}
+
 /// An offset on its way to the state, with what else the pipeline should know once it is saved.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
@@ -147,6 +157,10 @@ pub struct Checkpoint {
     pub number: Option<u64>,
     /// How complete the target is once this is saved.
     pub completeness: Completeness,
+    /// By our own clock, a moment by which all commits lie before it, apart from those to tables that are set aside.
+    pub caught_up: Option<Instant>,
+    /// For a consumer of numbered messages: those that lie before it.
+    pub receipts: Option<GroupReceipts>,
     only_moves_on: fn(&SourceOffset, &SourceOffset) -> bool,
 }
 
@@ -159,6 +173,8 @@ impl Checkpoint {
             description: position.describe(),
             number: None,
             completeness: Completeness::Untracked,
+            caught_up: None,
+            receipts: None,
             only_moves_on: SourceOffset::only_moves_on_from::<P>,
         }
     }

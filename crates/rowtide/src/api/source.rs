@@ -1,9 +1,9 @@
 //! What the pipeline asks of any source, and what it gives that in return.
 
 use super::{Checkpoint, Control, DeadLetters, Diagnostics, Endpoint, Filter, Inbox, SavedState, SourceOptions};
-use super::{Status, Target};
+use super::{SetAside, Status, Target};
 use rowtide_core::capture::{Found, TargetStatus, Task};
-use rowtide_core::{Key, Result, Schema, Step, TableName};
+use rowtide_core::{Key, Receipts, Result, Schema, Step, TableName};
 use std::time::{Duration, Instant};
 
 /// What a source can do. The pipeline asks this, and never which source it is.
@@ -89,6 +89,8 @@ pub struct RunContext<'a> {
     pub control: &'a Control,
     /// Takes the source's lag and the progress of its snapshots.
     pub status: &'a Status,
+    /// The tables that are not being synced for now.
+    pub set_aside: &'a SetAside,
     /// Takes the source's steps.
     pub dispatcher: &'a dyn Dispatcher,
     /// What the target said of itself as the session began. Its tables have their names in the target.
@@ -124,6 +126,9 @@ pub trait Dispatcher {
     /// The number of the last numbered checkpoint that was saved in this session, or zero.
     fn saved_number(&self) -> u64;
 
+    /// What all consumers of the group have applied, if a checkpoint's receipts have been recorded since the last call.
+    fn take_receipts(&self) -> Option<Receipts>;
+
     /// Notes what the source's clock has just shown. A tick is held back until that clock has reached it.
     fn set_source_clock(&self, now: Duration);
 
@@ -135,6 +140,9 @@ pub trait Dispatcher {
 pub trait Database {
     /// The selected tables that exist now.
     fn selected_tables(&self, filter: &Filter) -> Result<Vec<TableName>>;
+
+    /// A reader of the server that this state follows.
+    fn reader(&self, saved: &SavedState) -> Result<Box<dyn TableReader>>;
 
     /// Connects, and gives the schemas of the selected tables. Fails if one of them could not be synced.
     fn describe(&self, setup: SourceSetup<'_>) -> Result<(Box<dyn DatabaseConnection>, Vec<Schema>)>;

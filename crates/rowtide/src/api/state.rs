@@ -5,7 +5,7 @@
 use super::status::Report;
 use super::{Control, Position, Selection, SourceOffset, TargetCheckpoint};
 use rowtide_core::capture::{Progress, SavedTable};
-use rowtide_core::{Key, Result, TableName};
+use rowtide_core::{Key, Result, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
 use std::sync::Arc;
@@ -34,6 +34,46 @@ pub struct SavedState {
     /// How far the source has been read. `None` before the first checkpoint.
     #[serde(rename = "bookmark")]
     pub offset: Option<SourceOffset>,
+    /// The tables that are set aside, by their names in the target. Each is owed a new snapshot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<TableName>,
+    /// How far the audit has come with each table, in the order of their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub audits: Vec<TableAudit>,
+    /// Whether a run has left out its first snapshots, so that the target lacks rows on purpose.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skipped_snapshots: bool,
+}
+
+/// What the audit knows of one table. Times are in milliseconds since 1970.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableAudit {
+    /// Its name in the source.
+    pub name: TableName,
+    /// Its generation and revision, as the audit last saw them.
+    pub age: (Version, u32),
+    /// When the last pass ended.
+    pub ended_ms: Option<u64>,
+    /// When the last pass ended that left no difference.
+    pub equal_ms: Option<u64>,
+    /// Whether something has happened that makes it go first.
+    pub is_urgent: bool,
+    /// Where the pass that is under way goes on.
+    pub cursor: Option<AuditCursor>,
+    /// Whether that pass has left a difference.
+    pub differs: bool,
+    /// Whether it became urgent during that pass, which then proves nothing of its first rows.
+    pub must_repeat: bool,
+}
+
+/// A place in a pass of the audit. Each part goes on after the key that it holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AuditCursor {
+    /// First, the source's rows are looked up in the target.
+    SourceRows(Option<Key>),
+    /// Then the target's keys are looked up in the source. This is a [`KeyPage::next`](super::KeyPage::next).
+    TargetKeys(Option<Key>),
 }
 
 impl SavedState {

@@ -1,6 +1,6 @@
 //! What the sync is doing, for whoever shows it: the bars, `rowtide status`, the metrics and the page.
 
-use super::Endpoint;
+use super::{Endpoint, TableAudit};
 use crate::util::{lock, now_ms};
 use rowtide_core::capture::CopyStatus;
 use rowtide_core::{Batch, TableName};
@@ -9,10 +9,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// A write that takes longer than this counts as stuck.
+/// A write that takes longer than this counts as stuck, and so does a source that is silent for as long.
 const STALL: Duration = Duration::from_secs(10);
 /// With nothing written for this long, a reader of messages counts as caught up.
 const IDLE: Duration = Duration::from_secs(2);
+/// A source is heard from more often than this while all is well, so a shorter silence is no lag.
+const USUAL_SILENCE: Duration = Duration::from_secs(6);
 const KEPT_ERRORS: usize = 10;
 
 /// The logger is one for the process, so these are too.
@@ -25,14 +27,17 @@ pub struct LoggedError {
     pub time_ms: u64,
     /// Its cause and remedies.
     pub text: String,
+    /// Whether the text may quote a row's key or values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub quotes_rows: bool,
 }
 
 /// Keeps an error for the reports. The caller has taken any password out of it.
-pub fn remember_error(text: &str) {
+pub fn remember_error(text: &str, quotes_rows: bool) {
     let text = format!("{text:.2000}");
     let mut errors = lock(&RECENT_ERRORS);
     errors.retain(|earlier| earlier.text != text);
-    errors.push_back(LoggedError { time_ms: now_ms(), text });
+    errors.push_back(LoggedError { time_ms: now_ms(), text, quotes_rows });
     if errors.len() > KEPT_ERRORS {
         errors.pop_front();
     }
@@ -79,6 +84,17 @@ pub struct SourceStatus {
     pub lag: Option<Duration>,
 }
 
+/// A table that is not being synced for now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SetAsideTable {
+    /// Its name in the target.
+    pub name: TableName,
+    /// Since when, in this run.
+    pub since_ms: u64,
+    /// Why, with the remedies. It may quote a row. `None` until it has been tried in this run.
+    pub error: Option<String>,
+}
+
 /// The status at one moment. Counts are those of the present run. It is stored, and served as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -108,6 +124,12 @@ pub struct Report {
     pub copies: Vec<CopyStatus>,
     /// The last few errors, with the latest last.
     pub errors: Vec<LoggedError>,
+    /// The tables that are set aside.
+    #[serde(default)]
+    pub set_aside: Vec<SetAsideTable>,
+    /// Rows that the audit has found wrong, and mended.
+    #[serde(default)]
+    pub mended: u64,
 }
 
 #[derive(Default)]
@@ -117,11 +139,25 @@ struct Inner {
     batches: u64,
     /// Changes written, by the table's name in the target.
     tables: BTreeMap<TableName, u64>,
-    /// When each write that is under way began.
-    writes: Vec<Instant>,
+    /// When the audit last found each table equal, by its name in the source.
+    found_equal: BTreeMap<TableName, u64>,
+    /// When each write that is under way began, and what it is made to.
+    writes: Vec<(Instant, &'static str)>,
+    /// When the source last showed that it is there. `None` if it does not say.
+    heard: Option<Instant>,
     waiting_since: Option<Instant>,
     /// When the last batch was written, and when the source had committed it.
     last_batch: Option<(Instant, u64)>,
+}
+
+impl Inner {
+    /// What has kept the sync waiting longest, and for how long.
+    fn longest_wait(&self) -> Option<(Duration, &'static str)> {
+        let write = self.writes.iter().map(|(since, place)| (since.elapsed(), *place)).max();
+        let silence = self.heard.map(|heard| heard.elapsed()).filter(|silence| *silence > USUAL_SILENCE);
+        // A source that has no room to go on is silent too.
+        write.filter(|(waited, _)| *waited > USUAL_SILENCE).or(silence.map(|silence| (silence, "the source"))).or(write)
+    }
 }
 
 /// Gathers what all threads of a run say of their work.
@@ -165,7 +201,8 @@ impl Status {
     /// The time spent in `Phase::Waiting` counts as lag.
     pub fn set_phase(&self, phase: Phase) {
         let mut inner = lock(&self.0);
-        inner.waiting_since = (phase == Phase::Waiting).then(|| inner.waiting_since.unwrap_or_else(Instant::now));
+        let since = inner.heard.take().or(inner.waiting_since).unwrap_or_else(Instant::now);
+        inner.waiting_since = (phase == Phase::Waiting).then_some(since);
         inner.report.phase = phase;
     }
 
@@ -174,6 +211,38 @@ impl Status {
         let mut inner = lock(&self.0);
         inner.report.copies = copies;
         inner.source_lag = lag;
+        inner.heard = Some(Instant::now());
+    }
+
+    /// For a source of messages: when it last knew that it gets all that there is. The time since counts as lag.
+    pub fn set_heard(&self, heard: Instant) {
+        lock(&self.0).heard = Some(heard);
+    }
+
+    /// Lists the tables that are set aside now.
+    pub fn set_tables_aside(&self, tables: Vec<SetAsideTable>) {
+        lock(&self.0).report.set_aside = tables;
+    }
+
+    /// Notes when the audit last found each table equal.
+    pub fn set_audits(&self, audits: &[TableAudit]) {
+        lock(&self.0).found_equal =
+            audits.iter().filter_map(|audit| Some((audit.name.clone(), audit.equal_ms?))).collect();
+    }
+
+    /// When the audit last found each table equal, by its name in the source.
+    pub fn found_equal(&self) -> BTreeMap<TableName, u64> {
+        lock(&self.0).found_equal.clone()
+    }
+
+    /// Counts rows that the audit has mended.
+    pub fn add_mended(&self, rows: u64) {
+        lock(&self.0).report.mended += rows;
+    }
+
+    /// For how long the sync has been stuck, and on what. `None` if it is not.
+    pub fn stall(&self) -> Option<(Duration, &'static str)> {
+        lock(&self.0).longest_wait().filter(|(waited, _)| *waited > STALL)
     }
 
     /// Notes the checkpoint that is being saved.
@@ -188,14 +257,14 @@ impl Status {
         lock(&self.0).report.retries += 1;
     }
 
-    /// Runs a write. The time that it takes counts as lag.
-    pub fn during_write<T>(&self, write: impl FnOnce() -> T) -> T {
+    /// Runs a write to `place`, such as "the target". The time that it takes counts as lag.
+    pub fn during_write<T>(&self, place: &'static str, write: impl FnOnce() -> T) -> T {
         let started = Instant::now();
-        lock(&self.0).writes.push(started);
+        lock(&self.0).writes.push((started, place));
         let outcome = write();
         let writes = &mut lock(&self.0).writes;
-        if let Some(place) = writes.iter().position(|since| *since == started) {
-            writes.swap_remove(place);
+        if let Some(index) = writes.iter().position(|write| *write == (started, place)) {
+            writes.swap_remove(index);
         }
         outcome
     }
@@ -212,6 +281,10 @@ impl Status {
             }
             inner.last_batch = batch.origins.last().map(|origin| (Instant::now(), origin.time_ms));
         }
+        // A capture says nothing while it reads one very large transaction.
+        if inner.source_lag.is_some() {
+            inner.heard = inner.heard.map(|_| Instant::now());
+        }
         inner.batches += batches.len() as u64;
         inner.report.stale += stale;
     }
@@ -221,7 +294,9 @@ impl Status {
         let errors = lock(&RECENT_ERRORS).iter().cloned().collect();
         let inner = lock(&self.0);
         let time_ms = now_ms();
-        let held_up = inner.writes.iter().chain(&inner.waiting_since).map(Instant::elapsed).max().unwrap_or_default();
+        let waits =
+            inner.longest_wait().map(|(waited, _)| waited).max(inner.waiting_since.map(|since| since.elapsed()));
+        let held_up = waits.unwrap_or_default();
         let message_lag = inner.last_batch.map(|(written, commit_ms)| match written.elapsed() < IDLE {
             true => Duration::from_millis(time_ms.saturating_sub(commit_ms)).saturating_sub(written.elapsed()),
             false => Duration::ZERO,
@@ -231,7 +306,8 @@ impl Status {
             Phase::Streaming if !inner.report.copies.is_empty() => Phase::Copying,
             phase => phase,
         };
-        let lag_seconds = inner.source_lag.or(message_lag).map(|lag| (lag + held_up).as_millis() as f64 / 1000.0);
+        let lag = inner.source_lag.or(message_lag).or((held_up > STALL).then_some(Duration::ZERO));
+        let lag_seconds = lag.map(|lag| (lag + held_up).as_millis() as f64 / 1000.0);
         Report { phase, time_ms, lag_seconds, errors, ..inner.report.clone() }
     }
 }

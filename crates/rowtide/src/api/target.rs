@@ -1,9 +1,9 @@
 //! What the pipeline asks of any target.
 
-use super::{Endpoint, Filter, Inspector, TargetOptions};
+use super::{Endpoint, Filter, GroupReceipts, Inspector, QUOTES_ROWS, TargetOptions};
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::{Feed, Guard, Store};
-use rowtide_core::{Batch, Error, Result, Schema, TableName, Version};
+use rowtide_core::{Batch, Error, Receipts, Result, Schema, Sequence, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -18,6 +18,8 @@ pub struct TargetCapabilities {
     pub is_queue: bool,
     /// It spreads messages over partitions.
     pub has_partitions: bool,
+    /// It may keep only the last message of each key, among those of several tables.
+    pub mixes_keys: bool,
     /// Its readers are likely to go by the order of the messages, and not by their versions.
     pub is_read_in_order: bool,
     /// It can keep dead letters.
@@ -31,6 +33,7 @@ impl TargetCapabilities {
         can_adopt: false,
         is_queue: false,
         has_partitions: false,
+        mixes_keys: false,
         is_read_in_order: false,
         takes_dead_letters: false,
     };
@@ -46,6 +49,11 @@ pub trait Target: Endpoint {
     /// Each table comes with its name in the source, and its schema after the transforms. A source of messages
     /// names none.
     fn check(&self, tables: &[(TableName, Schema)], options: &TargetOptions) -> Result<Vec<Error>>;
+
+    /// For `rowtide check`: why single tables would be set aside, as far as that shows beforehand. It changes nothing.
+    fn foresee_refusals(&self, _tables: &[Schema], _options: &TargetOptions) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
 
     /// Connects for one session, and creates whatever rowtide itself needs there.
     fn open(&self, context: &TargetContext<'_>) -> Result<Sink>;
@@ -80,8 +88,8 @@ pub struct Recovery {
     pub finds_lost_tables: bool,
     /// The table's record may be removed. If the source can mend nothing, it must stay until the user has acted.
     pub may_forget: bool,
-    /// The sync runs on and would bring the table back, so it is worth looking for lost ones now and then.
-    pub restores_lost_tables: bool,
+    /// The sync runs on, and would bring the table back or stop for it. So it looks for lost ones now and then.
+    pub watches_tables: bool,
     /// Which of the store's tables are this sync's. `None` if their names there do not tell.
     pub own_tables: Option<Filter>,
 }
@@ -148,11 +156,16 @@ pub struct TargetCheckpoint {
     /// For each topic that was published to, its id, or its count of messages.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topics: BTreeMap<String, u64>,
+    /// Where messages are numbered: all numbers that the broker has confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmed: Option<Sequence>,
 }
 
 impl TargetCheckpoint {
-    /// No target lives up to it, so the next session knows of a loss.
-    pub const LOST: Self = Self { count: u64::MAX, checksum: 0, topics: BTreeMap::new() };
+    /// A checkpoint that no target lives up to, so that the next session knows of a loss.
+    pub fn lost(&self) -> Self {
+        Self { count: u64::MAX, confirmed: self.confirmed, ..Self::default() }
+    }
 }
 
 /// A target's own account of what it has taken, by which a loss is noticed.
@@ -175,6 +188,11 @@ pub trait Health: Send {
     /// It is called at each checkpoint, and may give none until another look is due.
     fn lost_tables(&mut self) -> Result<Vec<TableName>> {
         Ok(Vec::new())
+    }
+
+    /// Adds the receipts to those of their group, durably, and gives them all. `None` if the target keeps none.
+    fn merge_receipts(&mut self, _new: &GroupReceipts) -> Result<Option<Receipts>> {
+        Ok(None)
     }
 
     /// Called last, if all is written.
@@ -206,6 +224,7 @@ pub trait DeadLetters: Send {
 
     /// Appends the message, and tells the user.
     fn put(&mut self, message: &[u8], why: &Error) -> Result<()> {
-        self.append(message, why).inspect(|()| log::warn!("{}; it went to the dead letters", why.cause))
+        self.append(message, why)
+            .inspect(|()| log::warn!(target: QUOTES_ROWS, "{}; it went to the dead letters", why.cause))
     }
 }

@@ -4,7 +4,7 @@ use crate::api::{Checkpoint, Completeness, RunContext, SourceOptions};
 use crate::transform::Transforms;
 use rowtide_core::capture::{Capture, Progress, TableId, TargetStatus};
 use rowtide_core::{Origin, Result, Schema, TableName};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The capture, with the way on for its steps, and what it must know of the transforms further on.
 pub struct Events<'a> {
@@ -15,6 +15,7 @@ pub struct Events<'a> {
     context: &'a RunContext<'a>,
     pub(super) transforms: Transforms,
     pub(super) completeness: Completeness,
+    pub(super) caught_up: Option<Instant>,
     last_commit: Duration,
     has_begun: bool,
 }
@@ -28,6 +29,7 @@ impl<'a> Events<'a> {
             context,
             transforms: Transforms::without_key(options.rules.clone())?,
             completeness,
+            caught_up: None,
             last_commit: Duration::ZERO,
             has_begun: false,
         })
@@ -63,6 +65,7 @@ impl<'a> Events<'a> {
             self.context.dispatcher.push(step.map(|progress| {
                 let mut checkpoint = checkpoint(progress);
                 checkpoint.completeness = self.completeness;
+                checkpoint.caught_up = self.caught_up;
                 checkpoint
             }));
         }

@@ -10,6 +10,7 @@ mod events;
 mod readers;
 mod requests;
 pub mod selection;
+mod set_aside;
 mod start;
 
 pub use change_log::{ChangeLog, Opening, SnapshotSource};
@@ -20,7 +21,7 @@ pub use start::Start;
 use crate::api::RunContext;
 use crate::api::status::SourceStatus;
 use crate::util::Every;
-use completeness::CompletenessTracker;
+use completeness::{CompletenessTracker, LogEnd};
 use requests::Requests;
 use rowtide_core::capture::LogOffset;
 use rowtide_core::{Fault, Result};
@@ -48,7 +49,11 @@ pub fn run(mut log: impl ChangeLog, start: Start, context: &RunContext<'_>) -> R
     let started = (context.now)();
     let mut capture_loop = CaptureLoop {
         timers: Timers::new(started, opening.map_or(0, |opening| opening.tables.len())),
-        completeness: CompletenessTracker::new(opening.map(|opening| (source_time, opening.log_end))),
+        completeness: CompletenessTracker::new(opening.map(|opening| LogEnd {
+            time: source_time,
+            instant: context.held_since,
+            offset: opening.log_end,
+        })),
         context,
         log,
         events,
@@ -187,11 +192,13 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
         }
         self.plan(offset, now)?;
         let has_snapshots = self.log.snapshots().is_some();
-        let is_done = self.context.control.is_interrupted()
-            || (has_ended && (!has_snapshots || self.events.capture.is_finished()?));
+        let is_done =
+            self.context.control.is_interrupted() || (has_ended && (!has_snapshots || self.has_finished()?));
         if self.log.wants_checkpoint(self.timers.checkpoint.is_due(now)) || is_done {
             if let Some(source) = self.log.snapshots() {
-                let look = || Ok((self.context.dispatcher.source_clock(), source.log_end()?));
+                set_aside::review(&mut self.events, self.context.set_aside)?;
+                let time = self.context.dispatcher.source_clock();
+                let look = || Ok(LogEnd { time, instant: now, offset: source.log_end()? });
                 self.completeness.advance(&mut self.events, offset, look)?;
             }
             self.events.capture.checkpoint();
@@ -202,6 +209,17 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
             self.requests.clear_when_saved(self.context.dispatcher)?;
         }
         self.emit().map(|()| is_done)
+    }
+
+    /// For `--once`: whether all is sent. The target may yet refuse a table, which is then owed another try.
+    fn has_finished(&mut self) -> Result<bool> {
+        if !self.events.capture.is_finished()? {
+            return Ok(false);
+        }
+        self.events.capture.flush();
+        self.emit()?;
+        self.context.dispatcher.drain()?;
+        set_aside::review(&mut self.events, self.context.set_aside).map(|retries| !retries)
     }
 
     /// Reads the catalog if need be, sends the chunks that the log has caught up with, and asks for more.

@@ -1,7 +1,7 @@
 //! Begins a session: squares the saved progress with the source's tables and with the target.
 
 use super::requests::Requests;
-use super::{ChangeLog, Events, Opening};
+use super::{ChangeLog, Events, Opening, set_aside};
 use crate::api::{Completeness, RunContext};
 use rowtide_core::capture::{Capture, GapPolicy, Options};
 use rowtide_core::{Clock, Result, TableName, Version};
@@ -38,6 +38,7 @@ pub(super) fn begin<'a>(
     }
     reconcile(&mut events, context)?;
     if has_snapshots {
+        set_aside::review(&mut events, context.set_aside)?;
         // Before anything is sent, the state must hold these decisions, and stop claiming to know all that was sent.
         events.capture.gate();
         events.emit(|progress| log.checkpoint(progress))?;

@@ -1,9 +1,10 @@
 //! `rowtide status`: the last report that a sync has left with its state.
 
 use super::console::{self, printable, timestamp};
-use crate::api::StateLocation;
 use crate::api::status::{Phase, Report};
+use crate::api::{StateLocation, TableAudit};
 use crate::util::now_ms;
+use crate::util::text::counted;
 use crate::{connectors, state};
 use indicatif::HumanCount;
 use rowtide_core::Result;
@@ -26,7 +27,9 @@ fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
     let mut backend = location.open();
     let report = backend.report()?;
     let is_running = backend.is_held()?;
-    let mut report = match (report, backend.peek()?) {
+    let saved = backend.peek()?;
+    let audits = saved.as_ref().map(|saved| saved.audits.clone()).unwrap_or_default();
+    let mut report = match (report, saved) {
         (report, Some(saved)) => {
             let position = saved.offset.as_ref().and_then(connectors::describe_offset);
             Report { position, ..report.unwrap_or(Report { target: saved.target, ..Report::default() }) }
@@ -45,15 +48,16 @@ fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
         report.lag_seconds = report.complete_through_ms.map(|through| now_ms.saturating_sub(through) as f64 / 1000.0);
     }
     if !as_json {
-        return Ok(as_text(&report, is_running));
+        return Ok(as_text(&report, &audits, is_running));
     }
     let mut json = json!(report);
     json["running"] = json!(is_running);
+    json["audits"] = audits.iter().map(|audit| json!({"name": audit.name, "equal_ms": audit.equal_ms})).collect();
     json["last_error"] = json!(report.errors.last());
     Ok(format!("{json}\n"))
 }
 
-fn as_text(report: &Report, is_running: bool) -> String {
+fn as_text(report: &Report, audits: &[TableAudit], is_running: bool) -> String {
     let phase = match is_running {
         true => format!("{}, as process {}", report.phase.name(), report.process),
         false => format!("{}, last seen {}", report.phase.name(), timestamp(report.time_ms)),
@@ -68,10 +72,11 @@ fn as_text(report: &Report, is_running: bool) -> String {
         let total = HumanCount(copy.estimated_rows.max(copy.rows));
         ("copying", Some(format!("{}: {} of about {total} rows", copy.name, HumanCount(copy.rows))))
     });
-    let last_error = report
-        .errors
-        .last()
-        .map(|error| format!("{} {}", timestamp(error.time_ms), error.text.replace('\n', "\n            ")));
+    let set_aside = report.set_aside.iter().map(|table| {
+        let reason = table.error.as_deref().unwrap_or("it is being tried again");
+        ("set aside", Some(format!("{}, since {}: {reason}", table.name, timestamp(table.since_ms))))
+    });
+    let last_error = report.errors.last().map(|error| format!("{} {}", timestamp(error.time_ms), error.text));
     let lines = [
         ("sync", Some(format!("{} -> {}", report.source, report.target))),
         ("phase", Some(phase)),
@@ -79,7 +84,27 @@ fn as_text(report: &Report, is_running: bool) -> String {
         ("lag", report.lag_seconds.map(|seconds| format!("{seconds:.1} s"))),
         ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
         ("written", Some(written)),
+        ("audit", audit_summary(report, audits)),
     ];
-    let lines = lines.into_iter().chain(copies).chain([("last error", last_error.or(Some("none".into())))]);
-    lines.filter_map(|(name, value)| Some(format!("{name:<11} {}\n", printable(&value?)))).collect()
+    let lines =
+        lines.into_iter().chain(copies).chain(set_aside).chain([("last error", last_error.or(Some("none".into())))]);
+    lines
+        .filter_map(|(name, value)| {
+            Some(format!("{name:<11} {}\n", printable(&value?.replace('\n', "\n            "))))
+        })
+        .collect()
+}
+
+/// `None` until the audit has found something.
+fn audit_summary(report: &Report, audits: &[TableAudit]) -> Option<String> {
+    audits.iter().find(|audit| audit.ended_ms.is_some())?;
+    let times: Vec<_> = audits.iter().filter_map(|audit| audit.equal_ms).collect();
+    let oldest =
+        times.iter().min().map(|time| format!(", the longest ago at {}", timestamp(*time))).unwrap_or_default();
+    let tables = counted(audits.len(), "table");
+    Some(format!(
+        "{} of {tables} found equal{oldest}; rows mended in this run: {}",
+        times.len(),
+        HumanCount(report.mended)
+    ))
 }

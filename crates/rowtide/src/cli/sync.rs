@@ -7,7 +7,7 @@ use crate::api::{Control, Filter, Location, Purpose, Status};
 use crate::pipeline::{self, Pipeline};
 use crate::state::State;
 use indicatif::HumanCount;
-use rowtide_core::Result;
+use rowtide_core::{Result, Scope};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -60,9 +60,11 @@ impl Run {
         let reporter =
             pipeline.state.as_ref().map(|location| pipeline::start_reporter(location.open(), status.clone()));
         let display = shows_progress.then(|| console::show_progress(status.clone(), writes_to_stdout));
+        let watchdog = pipeline::start_watchdog(status.clone());
         let outcome = pipeline::run(pipeline.clone(), &mut state, control, status, reload);
+        drop(watchdog);
         if let Err(error) = &outcome {
-            console::remember(&error.to_string());
+            console::remember(&error.to_string(), error.scope != Scope::All);
         }
         status.set_phase(if outcome.is_ok() { Phase::Stopped } else { Phase::Failed });
         drop(display);

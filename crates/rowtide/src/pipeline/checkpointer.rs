@@ -1,12 +1,14 @@
 //! The thread that records ticks and checkpoints: first in the target, then in the state.
 
-use super::dispatcher::{ThreadedDispatcher, Workplace};
+use super::audit::Audit;
+use super::dispatcher::{TARGET, ThreadedDispatcher, Workplace};
 use crate::api::{Checkpoint, Completeness, Dispatcher, Health, SavedState};
 use crate::state::State;
 use crate::util::Every;
 use rowtide_core::capture::{Progress, SavedTable};
 use rowtide_core::{Result, Tick, ToSave, Version};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// While nothing is written, the target is asked this often whether it still holds what it had.
@@ -27,7 +29,7 @@ pub(super) struct Checkpointer<'a> {
     checking: Every,
     last_saving: Instant,
     /// A state that waits for `IDLE_SAVING`.
-    unsaved: Option<SavedState>,
+    unsaved: Option<Arc<SavedState>>,
     /// The commit time that the writing has got to.
     source_time_ms: Option<u64>,
 }
@@ -80,31 +82,56 @@ impl<'a> Checkpointer<'a> {
         std::thread::sleep(not_before.saturating_sub(self.dispatcher.source_clock()));
         self.next.tick = tick.seconds;
         self.record_in_target(false)?;
-        self.save(SavedState { tick: tick.seconds, ..self.state.saved().clone() })
+        self.save(&SavedState { tick: tick.seconds, ..self.state.saved().clone() })
     }
 
     fn save_checkpoint(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let status = self.workplace.status;
-        let complete_ms = if let Completeness::Through(time) = checkpoint.completeness { Some(time) } else { None };
-        self.source_time_ms =
-            if checkpoint.completeness == Completeness::Untracked { status.last_commit_ms() } else { complete_ms };
-        status.set_checkpoint(checkpoint.description.clone(), complete_ms);
+        self.note_progress(&checkpoint);
         self.record_in_target(checkpoint.number.is_some())?;
+        if let Some(new) = &checkpoint.receipts {
+            let all = self.dispatcher.persist(self.workplace, TARGET, || self.health.merge_receipts(new))?;
+            self.dispatcher.set_receipts(all);
+        }
         self.look_for_lost_tables(checkpoint.offset.progress.as_ref())?;
         let can_wait = self.last_saving.elapsed() < IDLE_SAVING && self.only_moves_on(&checkpoint);
-        let next = SavedState { offset: Some(checkpoint.offset), ..self.next.clone() };
-        if can_wait {
-            self.unsaved = Some(next);
-            return Ok(());
+        let next = Arc::new(SavedState { offset: Some(checkpoint.offset), ..self.next.clone() });
+        match can_wait {
+            true => self.unsaved = Some(next.clone()),
+            false => self.save(&next)?,
         }
-        self.save(next)
+        if let Some((audit, caught_up)) = self.workplace.audit.zip(checkpoint.caught_up) {
+            audit.show(next, caught_up);
+        }
+        Ok(())
     }
 
-    /// Whether nothing but the place in the log is new.
+    /// Gathers what the writers and the audit have done by now, for the state and the status.
+    fn note_progress(&mut self, checkpoint: &Checkpoint) {
+        let Workplace { status, set_aside, audit, .. } = self.workplace;
+        let set_aside = set_aside.tables();
+        self.source_time_ms = match checkpoint.completeness {
+            Completeness::Untracked => status.last_commit_ms(),
+            // Such a table lacks what has come since.
+            _ if !set_aside.is_empty() => self.source_time_ms,
+            Completeness::Pending => None,
+            Completeness::Through(time) => Some(time),
+        };
+        let is_tracked = checkpoint.completeness != Completeness::Untracked;
+        status.set_checkpoint(checkpoint.description.clone(), self.source_time_ms.filter(|_| is_tracked));
+        self.next.set_aside = set_aside.iter().map(|table| table.name.clone()).collect();
+        status.set_tables_aside(set_aside);
+        if let Some(news) = audit.and_then(Audit::take_news) {
+            status.add_mended(news.mended);
+            status.set_audits(&news.tables);
+            self.next.audits = news.tables;
+        }
+    }
+
+    /// Whether nothing is new but the place in the log, and that of the audit.
     fn only_moves_on(&self, checkpoint: &Checkpoint) -> bool {
         let saved = self.state.saved();
         saved.offset.as_ref().is_some_and(|earlier| checkpoint.only_moves_on_from(earlier))
-            && SavedState { offset: saved.offset.clone(), ..self.next.clone() } == *saved
+            && SavedState { offset: saved.offset.clone(), audits: saved.audits.clone(), ..self.next.clone() } == *saved
     }
 
     /// `acknowledges` says that the source lets go of changes behind this, whether or not a state is kept.
@@ -114,17 +141,18 @@ impl<'a> Checkpointer<'a> {
         let news = Some((*tick, workplace.status.batches()));
         if news != self.recorded && (self.state.is_kept() || acknowledges) {
             let highest = Version(Version::start_of(tick.saturating_add(1)).0 - 1);
-            *target_checkpoint = dispatcher.persist(*workplace, || health.record(id, highest, *source_time_ms))?;
+            *target_checkpoint =
+                dispatcher.persist(*workplace, TARGET, || health.record(id, highest, *source_time_ms))?;
             self.recorded = news;
         } else if self.checking.is_due(Instant::now()) {
-            dispatcher.persist(*workplace, || health.check(*source_time_ms))?;
+            dispatcher.persist(*workplace, TARGET, || health.check(*source_time_ms))?;
         }
         Ok(())
     }
 
     /// A new session brings them back. A source without `progress` cannot say which tables are its own.
     fn look_for_lost_tables(&mut self, progress: Option<&Progress>) -> Result<()> {
-        let lost = BTreeSet::from_iter(self.dispatcher.persist(self.workplace, || self.health.lost_tables())?);
+        let lost = BTreeSet::from_iter(self.dispatcher.persist(self.workplace, TARGET, || self.health.lost_tables())?);
         let is_lost = |table: &SavedTable| lost.contains(&self.workplace.transforms.name_of(&table.name));
         if !lost.is_empty() && progress.is_none_or(|progress| progress.tables.iter().any(is_lost)) {
             self.workplace.control.request_reload();
@@ -132,10 +160,10 @@ impl<'a> Checkpointer<'a> {
         Ok(())
     }
 
-    fn save(&mut self, next: SavedState) -> Result<()> {
+    fn save(&mut self, next: &SavedState) -> Result<()> {
         self.unsaved = None;
         self.last_saving = Instant::now();
         // Starting over from the saved state would send changes twice, and so take rows back to older states.
-        self.dispatcher.persist(self.workplace, || self.state.save(&next))
+        self.dispatcher.persist(self.workplace, "the state", || self.state.save(next))
     }
 }

@@ -1,11 +1,12 @@
 //! The threads that write a source's batches, and the window that keeps them in step with its checkpoints.
 
+use super::audit::Audit;
 use super::checkpointer::Checkpointer;
-use crate::api::{Checkpoint, Control, Dispatcher, SavedState, Sink, Status, Writer};
+use crate::api::{Checkpoint, Control, Dispatcher, SavedState, SetAside, Sink, Status, Writer};
 use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
-use rowtide_core::{Batch, Error, Fault, Result, Step, Ticket, ToSave, Window};
+use rowtide_core::{Batch, Error, Fault, Receipts, Result, Step, Ticket, ToSave, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -16,6 +17,9 @@ const WINDOW_STEPS: usize = 256;
 const JOIN_BYTES: usize = 1 << 20;
 /// Deadlocks and the like are over by this try, and not worth a word.
 const QUIET_RETRIES: u32 = 3;
+/// Unless the tries have taken this long.
+const QUIET_TIME: Duration = Duration::from_secs(1);
+pub(super) const TARGET: &str = "the target";
 
 #[derive(Default)]
 struct Shared {
@@ -24,6 +28,8 @@ struct Shared {
     closing: bool,
     /// The number of the last checkpoint that was saved.
     saved_number: u64,
+    /// What the target last said of the group's receipts, until the source takes it.
+    receipts: Option<Receipts>,
     /// What the source's clock showed, at the latest, at that instant.
     source_clock: Option<(Instant, Duration)>,
 }
@@ -34,6 +40,10 @@ pub(super) struct Workplace<'a> {
     pub control: &'a Control,
     pub status: &'a Status,
     pub transforms: &'a Transforms,
+    pub set_aside: &'a SetAside,
+    /// Whether the source could bring a table back that is set aside. If not, a refusal ends the sync.
+    pub may_set_aside: bool,
+    pub audit: Option<&'a Audit>,
 }
 
 /// The dispatcher of a real run, with a thread for each writer and one for the checkpoints.
@@ -77,6 +87,10 @@ impl ThreadedDispatcher {
             shared.window.saved();
             shared.saved_number = number.unwrap_or(shared.saved_number);
         });
+    }
+
+    pub(super) fn set_receipts(&self, receipts: Option<Receipts>) {
+        lock(&self.shared).receipts = receipts;
     }
 
     fn update(&self, change: impl FnOnce(&mut Shared)) {
@@ -125,6 +139,7 @@ impl ThreadedDispatcher {
         let take = |window: &mut Window<Checkpoint>| window.take_batches(JOIN_BYTES);
         let finish = |(ticket, batches): (Ticket, Vec<Batch>), stale: u64| {
             workplace.status.add_written(&batches, stale);
+            workplace.set_aside.note_written(&batches);
             drop(batches);
             self.update(|shared| shared.window.finish(ticket));
         };
@@ -136,18 +151,19 @@ impl ThreadedDispatcher {
                 return Ok(());
             }
             next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| transformer.apply(batch))?;
+            next.iter_mut().for_each(|(_, batches)| workplace.set_aside.filter(batches));
             let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
             let ahead = writer.as_overlapping().filter(|_| workplace.control.check_lease().is_ok());
-            match ahead.map(|writer| workplace.status.during_write(|| writer.write_ahead(batches))) {
+            match ahead.map(|writer| workplace.status.during_write(TARGET, || writer.write_ahead(batches))) {
                 Some(Ok(())) => {
                     if let Some(confirmed) = std::mem::replace(&mut unconfirmed, next) {
                         finish(confirmed, 0);
                     }
                 }
-                Some(Err(error)) if error.fault != Fault::Retry => return Err(error),
+                Some(Err(error)) if error.fault != Fault::Retry && error.table().is_none() => return Err(error),
                 _ => {
-                    for work in unconfirmed.take().into_iter().chain(next) {
-                        self.persist(workplace, || writer.write(&work.1))?;
+                    for mut work in unconfirmed.take().into_iter().chain(next) {
+                        self.write_what_is_taken(&mut *writer, &mut work.1, workplace)?;
                         finish(work, writer.take_stale());
                     }
                 }
@@ -155,17 +171,41 @@ impl ThreadedDispatcher {
         }
     }
 
+    /// Sets aside each table that the target refuses, if that may be done, and writes the rest.
+    fn write_what_is_taken(
+        &self,
+        writer: &mut dyn Writer,
+        batches: &mut [Batch],
+        workplace: Workplace<'_>,
+    ) -> Result<()> {
+        loop {
+            workplace.set_aside.filter(batches);
+            let Err(error) = self.persist(workplace, TARGET, || writer.write(batches)) else { return Ok(()) };
+            let refused = error.table().filter(|_| workplace.may_set_aside);
+            if !refused.is_some_and(|table| workplace.set_aside.refuse(table, batches, &error)) {
+                return Err(error);
+            }
+        }
+    }
+
     /// Tries again in place, so that the source need not send anything twice.
-    pub(super) fn persist<T>(&self, workplace: Workplace<'_>, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    pub(super) fn persist<T>(
+        &self,
+        workplace: Workplace<'_>,
+        place: &'static str,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
         let Workplace { control, status, .. } = workplace;
+        let started = Instant::now();
         let mut failures = 0;
-        status.during_write(|| {
+        status.during_write(place, || {
             loop {
                 let is_over =
                     || control.is_stopping() && failures >= QUIET_RETRIES || lock(&self.shared).failure.is_some();
                 match control.check_lease().and_then(|()| attempt()) {
                     Err(error) if error.fault == Fault::Retry && !is_over() => {
-                        let level = if failures < QUIET_RETRIES { log::Level::Debug } else { log::Level::Warn };
+                        let is_quiet = failures < QUIET_RETRIES && started.elapsed() < QUIET_TIME;
+                        let level = if is_quiet { log::Level::Debug } else { log::Level::Warn };
                         log::log!(level, "{}; trying again", error.cause);
                         status.add_retry();
                         control.back_off(failures);
@@ -198,6 +238,10 @@ impl Dispatcher for ThreadedDispatcher {
 
     fn saved_number(&self) -> u64 {
         lock(&self.shared).saved_number
+    }
+
+    fn take_receipts(&self) -> Option<Receipts> {
+        lock(&self.shared).receipts.take()
     }
 
     fn drain(&self) -> Result<()> {

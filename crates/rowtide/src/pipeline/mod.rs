@@ -2,7 +2,9 @@
 //!
 //! It knows connectors only through the traits of `api`, and asks what they can do.
 
+mod audit;
 mod checkpointer;
+mod compare;
 mod dispatcher;
 pub mod preflight;
 mod reporter;
@@ -10,18 +12,21 @@ mod run;
 mod standby;
 mod validate;
 pub mod verify;
+mod watchdog;
 
+pub use audit::AuditEvery;
 pub use reporter::start_reporter;
 pub use run::run;
 pub use standby::await_state;
 pub use validate::no_place_for_dead_letters;
+pub use watchdog::start_watchdog;
 
 use crate::api::{Recovery, SavedState, Source, SourceOptions, SourceSetup, StateLocation, Target};
 use crate::api::{Selection, TargetContext, TargetOptions};
 use crate::transform::Transforms;
-use rowtide_core::Result;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::guard::Feed;
+use rowtide_core::{Error, Result};
 use std::sync::Arc;
 
 /// One sync, as the user has described it. Nothing has been connected to yet.
@@ -41,6 +46,8 @@ pub struct Pipeline {
     pub target_options: TargetOptions,
     /// `None` if progress is kept only in memory, or by a broker.
     pub state: Option<Arc<dyn StateLocation>>,
+    /// How often the audit goes over each table. `None` if the user has not said.
+    pub audit_every: Option<AuditEvery>,
     /// A digest of the settings that decide what is sent, apart from the choice of tables and the transforms.
     pub settings_digest: String,
 }
@@ -59,6 +66,25 @@ impl Pipeline {
             *filter = filter.with_selection(saved.clone());
         }
         pipeline
+    }
+
+    fn skips_snapshots(&self) -> bool {
+        self.source.capabilities().can_snapshot && !self.source_options.initial_snapshot
+    }
+
+    /// Why this sync could not audit its target, if it could not.
+    fn audit_obstacle(&self) -> Option<Error> {
+        let (cause, fix) = match () {
+            () if !self.source.capabilities().can_snapshot || !self.target.capabilities().is_store => (
+                "--audit-every needs a database as the source, and a store as the target",
+                "leave it out. Behind a queue or a file, run `rowtide verify --repair` on a timer",
+            ),
+            () if self.skips_snapshots() => {
+                ("--audit-every would bring the rows that --no-snapshot and --start-at leave out", "leave it out")
+            }
+            () => return None,
+        };
+        Some(Error::setup(cause).fix(fix))
     }
 
     /// All that is written to: the target, and the dead letters.
@@ -87,7 +113,7 @@ impl Pipeline {
             recovery: Recovery {
                 finds_lost_tables: source.captures,
                 may_forget: accepts_gaps || !source.is_queue,
-                restores_lost_tables: !options.once && source.can_replay,
+                watches_tables: !options.once && (source.can_replay || source.is_queue),
                 own_tables: options.rules.is_empty().then(|| options.filter.clone()),
             },
         }

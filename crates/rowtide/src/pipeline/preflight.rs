@@ -2,9 +2,9 @@
 
 use super::Pipeline;
 use crate::api::errors::same_name;
-use crate::api::{Diagnostics, SavedState};
+use crate::api::{Diagnostics, Purpose, SavedState};
 use crate::transform::{TableTransform, Transforms};
-use rowtide_core::{Error, Schema, TableName};
+use rowtide_core::{Error, Schema, Scope, TableName};
 use std::collections::HashMap;
 
 /// Runs every check that `rowtide check` and a starting sync have in common.
@@ -19,6 +19,14 @@ pub fn examine(pipeline: &Pipeline, saved: &SavedState) -> Diagnostics {
     for output in pipeline.outputs().skip(usize::from(diagnostics.is_target_the_source)) {
         let problems = output.check(&tables, &pipeline.target_options);
         diagnostics.problems.extend(problems.unwrap_or_else(|error| vec![error]));
+    }
+    // `check` says what a sync would only set aside, and a sync does not stop for what it has set aside before.
+    if pipeline.source_options.purpose != Purpose::Check {
+        diagnostics.problems.retain(|problem| !problem.table().is_some_and(|table| saved.set_aside.contains(table)));
+    } else if diagnostics.problems.iter().all(|problem| problem.scope != Scope::All) {
+        let schemas: Vec<_> = tables.into_iter().map(|(_, schema)| schema).collect();
+        let refusals = pipeline.target.foresee_refusals(&schemas, &pipeline.target_options);
+        diagnostics.problems.extend(refusals.unwrap_or_else(|error| vec![error]));
     }
     diagnostics
 }

@@ -1,12 +1,14 @@
 //! Runs one session after another. Each opens source and target and starts from the state, as a new process would.
 
+use super::audit::Audit;
 use super::dispatcher::{ThreadedDispatcher, Workplace};
 use super::{Pipeline, preflight};
 use crate::api::errors::missed_messages;
 use crate::api::status::Phase;
-use crate::api::{Control, Filter, Inbox, RunContext, SavedState, Status, TargetCheckpoint};
+use crate::api::{Control, Filter, Inbox, RunContext, SavedState, SetAside, Status};
 use crate::state::{self, State};
-use rowtide_core::{Error, Fault, Result};
+use rowtide_core::capture::GapPolicy;
+use rowtide_core::{Error, Fault, Result, TableName};
 use std::time::{Duration, Instant};
 
 /// A target that is lost more often than this within `CALM` will not be cured by another snapshot.
@@ -34,7 +36,18 @@ pub fn run(
     if !is_established || state.saved().rules != *pipeline.transforms.rules() {
         preflight::examine(&pipeline, state.saved()).conclude()?;
     }
-    Run { pipeline, state, control, status, is_established, losses: 0, held_since }.until_done(reload)
+    let set_aside = left_aside(&pipeline, state.saved());
+    Run { pipeline, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
+        .until_done(reload)
+}
+
+/// The tables that an earlier run has set aside.
+fn left_aside(pipeline: &Pipeline, saved: &SavedState) -> SetAside {
+    let generation = |name: &TableName| {
+        let table = saved.tables().iter().find(|table| pipeline.transforms.name_of(&table.name) == *name)?;
+        Some(table.schema.as_ref()?.generation)
+    };
+    SetAside::new(saved.set_aside.iter().map(|name| (name.clone(), generation(name).unwrap_or_default())))
 }
 
 struct Run<'a> {
@@ -42,6 +55,9 @@ struct Run<'a> {
     state: &'a mut State,
     control: &'a Control,
     status: &'a Status,
+    set_aside: SetAside,
+    /// Whether the last session ended with an error, as after a failover or a restart of the target.
+    has_failed: bool,
     /// Whether a session has got going. From then on, servers are waited for.
     is_established: bool,
     losses: u32,
@@ -57,6 +73,7 @@ impl Run<'_> {
             let started = Instant::now();
             let outcome = self.session();
             self.held_since = Instant::now();
+            self.has_failed = outcome.is_err();
             if started.elapsed() > CALM {
                 failures = 0;
                 self.losses = 0;
@@ -67,7 +84,8 @@ impl Run<'_> {
                         self.pipeline.source_options.filter = filter;
                     }
                 }
-                Ok(()) => break,
+                Ok(()) if self.control.is_stopping() => break,
+                Ok(()) => return self.set_aside.error().map_or(Ok(()), Err),
                 Err(error) if error.fault == Fault::Retry && self.control.is_stopping() => break,
                 Err(error) => {
                     self.allow_another_session(error, examined)?;
@@ -124,13 +142,17 @@ impl Run<'_> {
         self.is_established = true;
         self.status.set_phase(Phase::Streaming);
         let next = self.next_state(&saved, target_status.intact);
-        let Self { pipeline, control, status, .. } = self;
-        let workplace = Workplace { control, status, transforms: &pipeline.transforms };
+        let Self { pipeline, control, status, set_aside, .. } = self;
+        let audit = Audit::start(pipeline, &saved, self.has_failed);
+        let may_set_aside = pipeline.source_options.gaps == GapPolicy::Snapshot;
+        let transforms = &pipeline.transforms;
+        let workplace = Workplace { control, status, transforms, set_aside, may_set_aside, audit: audit.as_ref() };
         let outcome = ThreadedDispatcher::serve(sink, self.state, next, workplace, |dispatcher| {
             source.run(&RunContext {
                 setup: pipeline.source_setup(&saved),
                 control,
                 status,
+                set_aside,
                 dispatcher,
                 target_status,
                 after_loss: self.losses > 0,
@@ -158,6 +180,9 @@ impl Run<'_> {
             selection: self.pipeline.source_options.filter.selection().clone(),
             rules: self.pipeline.transforms.rules().clone(),
             offset: None,
+            set_aside: saved.set_aside.clone(),
+            audits: saved.audits.clone(),
+            skipped_snapshots: saved.skipped_snapshots || self.pipeline.skips_snapshots(),
         }
     }
 
@@ -166,6 +191,7 @@ impl Run<'_> {
         if !self.pipeline.target.capabilities().is_queue {
             return Ok(());
         }
-        self.state.save(&SavedState { target_checkpoint: TargetCheckpoint::LOST, ..self.state.saved().clone() })
+        let saved = self.state.saved();
+        self.state.save(&SavedState { target_checkpoint: saved.target_checkpoint.lost(), ..saved.clone() })
     }
 }

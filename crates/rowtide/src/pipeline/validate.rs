@@ -1,6 +1,6 @@
 //! Refuses settings that make no sense together, before anything is connected to.
 
-use super::Pipeline;
+use super::{AuditEvery, Pipeline};
 use crate::api::{OnSchemaChange, PartitionBy, Target};
 use rowtide_core::{Error, Result, VERSION_COLUMN};
 
@@ -18,6 +18,9 @@ impl Pipeline {
     pub fn validate(&self) -> Result<()> {
         self.validate_source()?;
         self.validate_target()?;
+        self.audit_obstacle()
+            .filter(|_| matches!(self.audit_every, Some(AuditEvery::Period(_))))
+            .map_or(Ok(()), Err)?;
         self.target_options.dead_letters.as_deref().map_or(Ok(()), |output| self.validate_dead_letters(output))
     }
 

@@ -18,6 +18,17 @@ pub trait Broker: Clone + Send + Sync + 'static {
     /// Whether `--partition-by` means anything.
     const HAS_PARTITIONS: bool = false;
 
+    /// Whether messages get numbers, by which consumers notice a loss. A broker with offsets shows that by itself.
+    ///
+    /// Its producer must then confirm all in [`Producer::confirm_earlier`], and its consumer must say what is
+    /// [`Consumer::outstanding`].
+    const IS_NUMBERED: bool;
+
+    /// As [`TargetCapabilities::mixes_keys`](crate::api::TargetCapabilities::mixes_keys).
+    fn mixes_keys(_url: &QueueUrl<Self>) -> bool {
+        false
+    }
+
     /// The options that are part of the URL's identity, from the `?` on.
     fn identifying_options(_url: &QueueUrl<Self>) -> String {
         String::new()
@@ -28,7 +39,7 @@ pub trait Broker: Clone + Send + Sync + 'static {
         false
     }
 
-    /// Connects and logs in, and creates nothing.
+    /// Connects and logs in, fails if the queue is set up to lose messages, and creates nothing.
     fn probe(url: &QueueUrl<Self>) -> Result<()>;
 
     /// Connects to publish, and creates the topic or queue if it is missing.
@@ -138,6 +149,17 @@ impl Verdict {
     }
 }
 
+/// Where a message may be that has not come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outstanding {
+    /// It may be waiting for its turn.
+    InQueue,
+    /// Only another consumer can have it.
+    WithOthers,
+    /// It is lost.
+    Nowhere,
+}
+
 /// One member of a group. What is not acknowledged is delivered again, to this consumer or to another.
 pub trait Consumer {
     /// The next message, if one comes within `timeout`.
@@ -156,6 +178,14 @@ pub trait Consumer {
     ///
     /// `is_idle` says that this consumer holds nothing, and has had nothing for a while.
     fn is_drained(&mut self, is_idle: bool) -> Result<bool>;
+
+    /// Where a message could be that was published before the last one that this consumer got, and has not come.
+    fn outstanding(&mut self) -> Result<Outstanding> {
+        Ok(Outstanding::InQueue)
+    }
+
+    /// When the broker last showed that it is there. An idle consumer must make sure of that every few seconds.
+    fn last_heard(&mut self) -> Result<Instant>;
 
     /// Where a person would find the message.
     fn place_of(&self, tag: Tag) -> String;

@@ -5,13 +5,16 @@
 
 mod broker;
 mod consume;
+mod gaps;
 mod group;
+mod numbering;
 mod publish;
+mod stream;
 mod url;
 
 pub use broker::{
-    Broker, Consumer, ConsumerOptions, Delivery, HeldSweep, LossDetector, Producer, SWEEP_GRACE, Tag, TopicCount,
-    Verdict, too_large,
+    Broker, Consumer, ConsumerOptions, Delivery, HeldSweep, LossDetector, Outstanding, Producer, SWEEP_GRACE, Tag,
+    TopicCount, Verdict, too_large,
 };
 pub use group::default_group;
 pub use url::{QueueUrl, check_plain_name};
@@ -68,6 +71,7 @@ impl<B: Broker> Target for QueueUrl<B> {
         TargetCapabilities {
             is_queue: true,
             has_partitions: B::HAS_PARTITIONS,
+            mixes_keys: B::mixes_keys(self),
             takes_dead_letters: true,
             ..TargetCapabilities::STREAM
         }

@@ -1,12 +1,13 @@
 //! Publishes to any queue, in order, and notices when the broker has lost what it had confirmed.
 
 use super::broker::TOO_LARGE;
+use super::numbering::Numbering;
 use super::{Broker, LossDetector, Producer, QueueUrl};
 use crate::api::{DeadLetters, Health, Overlapping, Sink, TargetCheckpoint, TargetOptions, Writer};
 use crate::util::lock;
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::formats::{Format, Record};
-use rowtide_core::{Batch, Change, Error, Fault, Op, Result, TableName, Version};
+use rowtide_core::{Batch, Change, Error, Fault, Key, Op, Result, TableName, Version};
 use std::sync::{Arc, Mutex};
 
 /// A producer that is made again after any error.
@@ -78,8 +79,21 @@ impl<B: Broker> DeadLetters for Reconnecting<B> {
 struct Publisher<B> {
     queue: Reconnecting<B>,
     format: Format,
-    /// The size and the row of the largest message in the call before, which the broker may yet refuse.
-    earlier_largest: Option<(usize, String)>,
+    /// The largest message of the call before, which the broker may yet refuse.
+    earlier_largest: Option<Largest>,
+    numbering: SharedNumbering,
+    /// Holds a message with its number.
+    numbered: Vec<u8>,
+}
+
+/// `None` if messages are not numbered.
+type SharedNumbering = Option<Arc<Mutex<Numbering>>>;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Largest {
+    bytes: usize,
+    table: TableName,
+    key: Key,
 }
 
 struct QueueHealth {
@@ -88,24 +102,29 @@ struct QueueHealth {
     published: Arc<Mutex<Published>>,
     loss_detector: Option<Box<dyn LossDetector>>,
     checkpoint: TargetCheckpoint,
+    numbering: SharedNumbering,
 }
 
 pub(super) fn open<B: Broker>(url: &QueueUrl<B>, options: &TargetOptions) -> Result<Sink> {
     let loss_detector = B::loss_detector(url)?;
     let queue = Reconnecting::open(url, options)?;
+    let is_numbered = B::IS_NUMBERED && !options.format.is_foreign();
+    let numbering = is_numbered.then(|| Arc::new(Mutex::new(Numbering::resume(None, true))));
     let health = QueueHealth {
         found: queue.producer.as_ref().map_or(0, |producer| producer.topic_count().found),
         published: queue.published.clone(),
         loss_detector,
         checkpoint: TargetCheckpoint::default(),
+        numbering: numbering.clone(),
     };
-    let publisher = Publisher { queue, format: options.format.build(), earlier_largest: None };
+    let publisher =
+        Publisher { queue, format: options.format.build(), earlier_largest: None, numbering, numbered: Vec::new() };
     Ok(Sink { writers: vec![Box::new(publisher)], health: Box::new(health) })
 }
 
 impl<B: Broker> Writer for Publisher<B> {
     fn write(&mut self, batches: &[Batch]) -> Result<()> {
-        self.send(batches, |producer| producer.confirm())
+        self.send(batches, false)
     }
 
     fn as_overlapping(&mut self) -> Option<&mut dyn Overlapping> {
@@ -115,12 +134,12 @@ impl<B: Broker> Writer for Publisher<B> {
 
 impl<B: Broker> Overlapping for Publisher<B> {
     fn write_ahead(&mut self, batches: &[Batch]) -> Result<()> {
-        self.send(batches, |producer| producer.confirm_earlier())
+        self.send(batches, true)
     }
 }
 
 impl<B: Broker> Publisher<B> {
-    fn send(&mut self, batches: &[Batch], confirm: fn(&mut dyn Producer) -> Result<()>) -> Result<()> {
+    fn send(&mut self, batches: &[Batch], sends_ahead: bool) -> Result<()> {
         let mut largest: Option<(usize, &Batch, Change)> = None;
         let published = self.queue.with_producer(|producer| {
             batches.iter().try_for_each(|batch| {
@@ -133,21 +152,30 @@ impl<B: Broker> Publisher<B> {
                     if record.change.op == Op::Sweep {
                         producer.confirm()?;
                     }
-                    producer.send(&record)
+                    let Some((numbering, message)) = self.numbering.as_ref().zip(record.value) else {
+                        return producer.send(&record);
+                    };
+                    lock(numbering).next().stamp(message, &mut self.numbered);
+                    producer.send(&Record { value: Some(&self.numbered), ..record })
                 })
             })?;
-            confirm(producer)
+            if sends_ahead { producer.confirm_earlier() } else { producer.confirm() }
         });
-        let largest = largest.map(|(size, batch, change)| {
+        self.numbering.iter().for_each(|numbering| lock(numbering).settle(published.is_ok()));
+        let largest = largest.map(|(bytes, batch, change)| {
             let schema = &batch.schemas[change.schema];
             let key = batch.keyed_row(&change).map(|row| schema.key_of(row)).unwrap_or_default();
-            (size, format!("{key:?} of {}", schema.name))
+            Largest { bytes, table: schema.name.clone(), key }
         });
-        let suspect = std::mem::replace(&mut self.earlier_largest, largest.clone()).max(largest);
+        let unconfirmed = largest.clone().filter(|_| published.is_ok() && sends_ahead);
+        let suspect = std::mem::replace(&mut self.earlier_largest, unconfirmed).max(largest);
         published.map_err(|error| match suspect.filter(|_| error.code == Some(TOO_LARGE)) {
-            Some((size, row)) => {
-                error.context(format!("the message for the row {row} has {size} bytes, too many for the broker"))
-            }
+            Some(Largest { bytes, table, key }) => error
+                .context(format!(
+                    "the message for the row {key:?} of {table} has {bytes} bytes, too many for the broker"
+                ))
+                .of_one_table()
+                .in_table(&table),
             None => error,
         })
     }
@@ -165,12 +193,14 @@ impl Health for QueueHealth {
             self.checkpoint = TargetCheckpoint::default();
             self.check(None)?;
         }
+        self.numbering.iter().for_each(|numbering| *lock(numbering) = Numbering::resume(checkpoint.confirmed, intact));
         Ok(TargetStatus { intact, ..TargetStatus::default() })
     }
 
     fn record(&mut self, _: &str, _: Version, _: Option<u64>) -> Result<TargetCheckpoint> {
-        self.check(None)
-            .map(|()| TargetCheckpoint { count: lock(&self.published).known + 1, ..self.checkpoint.clone() })
+        self.check(None)?;
+        let confirmed = self.numbering.as_ref().map(|numbering| lock(numbering).confirmed());
+        Ok(TargetCheckpoint { count: lock(&self.published).known + 1, confirmed, ..self.checkpoint.clone() })
     }
 
     fn check(&mut self, _: Option<u64>) -> Result<()> {

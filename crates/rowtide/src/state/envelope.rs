@@ -47,20 +47,22 @@ mod tests {
     use crate::api::{Request, SavedState};
     use serde_json::{Value, json};
 
-    /// What a released binary has written, before and after it has been through our types.
-    fn assert_kept_whole<T: Serialize + DeserializeOwned>(name: &str) {
+    /// What a released binary has written, before and after it has been through our types, which add `added`.
+    fn assert_kept_whole<T: Serialize + DeserializeOwned>(name: &str, added: &[(&str, Value)]) {
         let released = std::fs::read(format!("{}/tests/pins/states/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let saved_again = seal(&open::<T>(&released, name).unwrap());
-        assert_eq!(open::<Value>(saved_again.as_bytes(), name).unwrap(), open::<Value>(&released, name).unwrap());
+        let mut expected = open::<Value>(&released, name).unwrap();
+        added.iter().for_each(|(field, value)| expected[field] = value.clone());
+        assert_eq!(open::<Value>(saved_again.as_bytes(), name).unwrap(), expected);
     }
 
     #[test]
     fn released_states_requests_and_reports_are_read_whole() {
         for name in ["mysql", "mariadb", "stopped", "canal", "queue", "lost", "lines", "lines_to_file"] {
-            assert_kept_whole::<SavedState>(name);
+            assert_kept_whole::<SavedState>(name, &[]);
         }
-        assert_kept_whole::<Request>("request");
-        assert_kept_whole::<Report>("status");
+        assert_kept_whole::<Request>("request", &[]);
+        assert_kept_whole::<Report>("status", &[("set_aside", json!([])), ("mended", json!(0))]);
     }
 
     #[test]

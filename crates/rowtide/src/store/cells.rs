@@ -24,7 +24,7 @@ pub fn is_possible(key: &Key, schema: &Schema) -> bool {
 }
 
 /// Parts the keys that the source could be asked for from the others.
-pub fn key_page(keys: Vec<Key>, schema: &Schema) -> KeyPage {
+pub fn key_page(keys: Vec<Key>, schema: &Schema, next: Option<Key>) -> KeyPage {
     let (keys, strays): (_, Vec<_>) = keys.into_iter().partition(|key| is_possible(key, schema));
-    KeyPage { keys, strays: strays.iter().map(|key| format!("{key:?}")).collect() }
+    KeyPage { keys, next, strays: strays.iter().map(|key| format!("{key:?}")).collect() }
 }

@@ -18,15 +18,19 @@ pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)]
         let name = match store.stored_name(&schema.name) {
             Ok(name) => name,
             Err(error) => {
-                problems.push(error);
+                problems.push(error.in_table(&schema.name));
                 continue;
             }
         };
         match (wanted.insert(name.clone(), source), taken.get(&name)) {
-            (Some(other), _) if collided.insert(name.clone()) => problems.push(collision(source, other, &name)),
-            (None, Some(Some(owner))) if *owner != schema.name => problems.push(collision(source, owner, &name)),
+            (Some(other), _) if collided.insert(name.clone()) => {
+                problems.push(collision(source, other, &name).in_table(&schema.name))
+            }
+            (None, Some(Some(owner))) if *owner != schema.name && !owner.is_other_case_of(&schema.name) => {
+                problems.push(collision(source, owner, &name).in_table(&schema.name))
+            }
             (None, Some(None)) if adopts => problems.extend(store.adoption_problems(schema)?),
-            (None, Some(None)) => problems.push(not_ours(source, &name)),
+            (None, Some(None)) => problems.push(not_ours(source, &name).in_table(&schema.name)),
             _ => {}
         }
     }

@@ -2,11 +2,11 @@
 
 use super::metadata::{MetadataStore, Presence, TableRecord};
 use crate::api::errors::missed_messages;
-use crate::api::{Health, Recovery, SourceTime, TargetCheckpoint, TargetContext, WriterProgress};
+use crate::api::{GroupReceipts, Health, Recovery, SourceTime, TargetCheckpoint, TargetContext, WriterProgress};
 use crate::util::now_ms;
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::Meta;
-use rowtide_core::{Error, Result, TableName, Version};
+use rowtide_core::{Error, Receipts, Result, TableName, Version};
 use std::time::{Duration, Instant};
 
 /// Between two looks for lost tables: this long, or this many times as long as the last one took.
@@ -102,7 +102,7 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
 
     fn lost_tables(&mut self) -> Result<Vec<TableName>> {
         let started = Instant::now();
-        if !self.recovery.restores_lost_tables || started < self.next_look {
+        if !self.recovery.watches_tables || started < self.next_look {
             return Ok(Vec::new());
         }
         let mut tables = self.metadata.records()?;
@@ -111,6 +111,10 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
             table.definition.is_some() && *presence != Presence::Present && self.may_be_ours(table)
         });
         Ok(tables.into_iter().map(|(table, _)| table.source).collect())
+    }
+
+    fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Option<Receipts>> {
+        self.metadata.merge_receipts(new).map(Some)
     }
 
     fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {
@@ -127,7 +131,7 @@ mod tests {
 
     const DEFINITION: &str = r#"{"generation":"5","revision":1,"key":["id"],"columns":[[1,"id","int"]]}"#;
     const CAPTURE: Recovery =
-        Recovery { finds_lost_tables: true, may_forget: true, restores_lost_tables: true, own_tables: None };
+        Recovery { finds_lost_tables: true, may_forget: true, watches_tables: true, own_tables: None };
 
     #[derive(Default)]
     struct Memory {
@@ -154,6 +158,10 @@ mod tests {
             let held = self.writers.extract_if(.., |writer| writer.state_id == progress.state_id).next();
             self.writers.push(progress.clone());
             Ok(held.map_or(0, |held| held.checkpoint) >= at_least)
+        }
+
+        fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Receipts> {
+            Ok(new.receipts.clone())
         }
 
         fn make_visible(&mut self) -> Result<()> {

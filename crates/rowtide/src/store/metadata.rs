@@ -1,10 +1,10 @@
 //! What every store records about its tables and its writers.
 
 use super::names::collision;
-use crate::api::WriterProgress;
+use crate::api::{GroupReceipts, WriterProgress};
 use rowtide_core::guard::{Meta, MetaKey};
 use rowtide_core::message::schema_from_json;
-use rowtide_core::{Error, Result, Schema, TableName, VERSION_COLUMN, Version};
+use rowtide_core::{Error, Receipts, Result, Schema, TableName, VERSION_COLUMN, Version};
 use std::sync::Arc;
 
 /// The format number of rowtide's own records.
@@ -73,8 +73,20 @@ pub fn recorded_table(key: &MetaKey) -> Result<&TableName> {
 }
 
 /// Refuses a second source table for the target's table that `owner` fills.
+///
+/// One in other letter case passes, since it may be the same table renamed. [`check_succession`] decides that.
 pub fn check_owner(owner: &TableName, table: &TableName) -> Result<()> {
-    if owner == table { Ok(()) } else { Err(collision(table, owner, &table.table)) }
+    if owner == table || owner.is_other_case_of(table) { Ok(()) } else { Err(collision(table, owner, &table.table)) }
+}
+
+/// Refuses a schema for the target's table that holds `held`, unless both are of one table, or the later of them has
+/// replaced the other under a name in other letter case.
+pub fn check_succession(held: &Schema, schema: &Schema) -> Result<()> {
+    let later = if schema.generation > held.generation { schema } else { held };
+    match held.name == schema.name || later.traits.recased {
+        true => Ok(()),
+        false => Err(collision(&schema.name, &held.name, &schema.name.table)),
+    }
 }
 
 /// Refuses records that a later rowtide has written.
@@ -118,6 +130,9 @@ pub trait MetadataStore: Send {
     ///
     /// False if the state's last one, whose checkpoint was `at_least`, is gone.
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool>;
+
+    /// Adds the receipts to those of their group, in one durable step, and gives them all.
+    fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Receipts>;
 
     /// Has readers see all that was written.
     fn make_visible(&mut self) -> Result<()>;

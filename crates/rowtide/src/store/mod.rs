@@ -42,6 +42,10 @@ impl<S: StoreTarget> Target for S {
         check::problems(&mut *self.inspect(options)?, tables, options.adopt)
     }
 
+    fn foresee_refusals(&self, tables: &[Schema], options: &TargetOptions) -> Result<Vec<Error>> {
+        self.inspect(options)?.refusals(tables)
+    }
+
     fn open(&self, context: &TargetContext<'_>) -> Result<Sink> {
         self.connect(context)
     }

@@ -12,6 +12,7 @@ pub const OWN_PREFIX: &str = "_rowtide";
 pub fn collision(table: &TableName, other: &TableName, place: &str) -> Error {
     same_name(table, other, place)
         .fix(format!("leave one out with --exclude, and if {other} is no longer synced, drop its table in the target"))
+        .of_one_table()
 }
 
 /// The target's table `place` is the user's own.
@@ -19,12 +20,14 @@ pub fn not_ours(table: &TableName, place: &str) -> Error {
     Error::setup(format!("the target has a table {place} that rowtide did not create, so it is left alone"))
         .fix("drop or rename it there, fill another with --rename-table, or let rowtide take it over with --adopt")
         .fix(format!("leave it out with --exclude {}", table.table))
+        .of_one_table()
 }
 
 /// The table would get a name that rowtide or the store needs.
 pub fn reserved(table: &TableName, name: &str) -> Error {
     Error::setup(format!("{table} cannot be synced: the target keeps the name {name} for itself"))
         .fix(format!("give it another with --rename-table, or leave it out with --exclude {}", table.table))
+        .of_one_table()
 }
 
 /// Refuses a table whose name begins with one of the prefixes, in any letter case.
@@ -36,7 +39,9 @@ pub fn check_name(table: &TableName, prefixes: &[&str]) -> Result<()> {
 /// Refuses a schema that has a column of this name already.
 pub fn check_version_column(schema: &Schema, name: &str) -> Result<()> {
     let cause = format!("{} has a column named {name}, which rowtide needs itself in the target", schema.name);
-    schema.position(name).map_or(Ok(()), |_| Err(Error::setup(cause).fix("give it another name with --rename-column")))
+    schema
+        .position(name)
+        .map_or(Ok(()), |_| Err(Error::setup(cause).fix("give it another name with --rename-column").of_one_table()))
 }
 
 /// The same for the same table and columns, so that an index is never made twice.

@@ -20,7 +20,9 @@ impl RejectedRows {
     pub fn take(&self, schema: &Arc<Schema>, version: Version, row: &[u8], why: Error) -> Result<()> {
         let why = why.context(format!("the target rejects the row {:?} of {}", schema.key_of(Row(row)), schema.name));
         let Some(dead_letter) = &self.0 else {
-            return Err(why.fix("add --dead-letter URL, with a file or a queue, to move such rows there"));
+            return Err(why
+                .fix("add --dead-letter URL, with a file or a queue, to move such rows there")
+                .of_one_table());
         };
         let mut batch = Batch { origins: vec![Origin::default()], ..Batch::default() };
         let mut line = Vec::new();

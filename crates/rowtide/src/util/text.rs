@@ -9,6 +9,11 @@ pub fn likely_word<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) ->
     known.into_iter().min_by_key(distance).filter(|word| distance(word) <= word.len().div_ceil(3))
 }
 
+/// A count with its noun, such as `1 row` or `3 rows`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The items with the separator between them.
 pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)

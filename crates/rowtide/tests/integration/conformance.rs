@@ -1,7 +1,7 @@
 //! What every target must pass. A new one joins with a line at the end.
 
-use crate::support::{HBASE, MARIADB, MYSQL, SEARCH, Scene, numbers, shuffled};
-use testkit::Target;
+use crate::support::{HBASE, MARIADB, MYSQL, SEARCH, Scene, await_readiness, gentle_churn, numbers, served, shuffled};
+use testkit::{Proxy, Target, wait_until};
 
 type NewTarget = fn(&Scene) -> Target<'static>;
 
@@ -152,8 +152,63 @@ fn differences_are_mended(new_target: NewTarget) {
     target.assert_equals(&source);
 }
 
+fn unlogged_writes_are_mended(new_target: NewTarget) {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "busy", 100);
+    // More than one page of keys.
+    numbers(&source, "t", 6000);
+    let target = new_target(&scene);
+    let running =
+        scene.sync(&source, &target).with(&["--audit-every", "5s", "--listen", "0"]).expecting_mends().spawn();
+    running.await_log_times("copied", 2);
+    let load = source.load(1, gentle_churn("busy", 100));
+    source.run("SET sql_log_bin = 0; UPDATE t SET v = 7 WHERE id = 5999; DELETE FROM t WHERE id IN (1, 6000); INSERT INTO t VALUES (0, 0)");
+    wait_until("all are mended", || served(&running, "metrics").1.contains("rowtide_audit_mended_rows_total 4\n"));
+    drop(load);
+    target.await_equal(&source, &running);
+    let log = running.stop().log;
+    assert!(
+        !log.contains(".busy differ") && !log.lines().any(|line| line.contains("copying") && line.contains("again")),
+        "{log}"
+    );
+}
+
+/// Has a sync write through a proxy, until `fail` has done its work. It must then go on by itself.
+fn survives(new_target: NewTarget, fail: impl FnOnce(&Proxy, &dyn Fn(), &testkit::Running)) {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let target = new_target(&scene);
+    let port = target.port().unwrap();
+    let proxy = Proxy::to(port);
+    let url = target.url().replace(&format!("127.0.0.1:{port}"), &proxy.address);
+    let running = scene.rowtide.between(&source.url(), &url).with(&["--listen", "0", "--writers", "1"]).spawn();
+    target.await_equal(&source, &running);
+    fail(&proxy, &|| source.run("UPDATE t SET v = 1"), &running);
+    target.await_equal(&source, &running);
+    await_readiness(&running, true);
+}
+
+fn a_frozen_server(new_target: NewTarget) {
+    survives(new_target, |proxy, write, running| {
+        proxy.freeze();
+        write();
+        await_readiness(running, false);
+        running.await_log("waiting for the target");
+        proxy.thaw();
+    });
+}
+
+fn a_wedged_connection(new_target: NewTarget) {
+    survives(new_target, |proxy, write, _| {
+        proxy.wedge();
+        write();
+    });
+}
+
 macro_rules! conformance {
-    ($($name:ident: $new_target:expr;)*) => {$(
+    ($($name:ident $(+ $over_a_network:ident)*: $new_target:expr;)*) => {$(
         mod $name {
             use super::*;
 
@@ -186,14 +241,24 @@ macro_rules! conformance {
             fn verify_finds_and_mends_differences() {
                 differences_are_mended($new_target);
             }
+
+            #[test]
+            fn the_audit_mends_unlogged_writes() {
+                unlogged_writes_are_mended($new_target);
+            }
+
+            $(#[test]
+            fn $over_a_network() {
+                super::$over_a_network($new_target);
+            })*
         }
     )*};
 }
 
 conformance! {
     sqlite: Scene::sqlite;
-    mysql: |_| Target::MySql(MYSQL.extra_database());
-    mariadb: |_| Target::MySql(MARIADB.extra_database());
-    search: |_| SEARCH.target();
-    hbase: |_| HBASE.target();
+    mysql + a_frozen_server + a_wedged_connection: |_| Target::MySql(MYSQL.extra_database());
+    mariadb + a_frozen_server + a_wedged_connection: |_| Target::MySql(MARIADB.extra_database());
+    search + a_frozen_server + a_wedged_connection: |_| SEARCH.target();
+    hbase + a_frozen_server + a_wedged_connection: |_| HBASE.target();
 }

@@ -168,3 +168,18 @@ fn keys_that_lie_evenly_only_in_stretches_come_once_each_in_few_chunks() {
     assert_eq!(keys, held.iter().filter_map(|row| row.number(0)).collect::<Vec<i64>>());
     assert!(log.matches("watermark").count() < 2 * 200, "{log}");
 }
+
+#[test]
+fn a_copy_leaves_generated_columns_as_the_application_has_defined_them() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    // The next session that opens the table parses the expression, for every session.
+    source.run(
+        r"CREATE TABLE t (id INT PRIMARY KEY, path VARCHAR(9) AS (CONCAT('a\\', id)) STORED);
+          INSERT INTO t (id) VALUES (1); FLUSH TABLES t",
+    );
+    scene.sync(&source, &scene.sqlite()).once();
+    // The server keeps its open tables in 16 caches, and picks one by the connection's id.
+    (2..40).for_each(|id| source.run(format!("INSERT INTO t (id) VALUES ({id})")));
+    assert_eq!(source.value(r"SELECT COUNT(*) FROM t WHERE path <> CONCAT('a\\', id)"), "0");
+}

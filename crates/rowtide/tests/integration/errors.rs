@@ -150,7 +150,7 @@ fn a_row_past_the_targets_packet_limit() {
     let source = MYSQL.database();
     let target = Target::MySql(MARIADB.extra_database());
     source.run("CREATE TABLE t (id INT PRIMARY KEY, b LONGBLOB); INSERT INTO t VALUES (7, REPEAT('x', 17000000))");
-    scene.sync(&source, &target).run().expect(1, &["the row 7 of", "SET GLOBAL max_allowed_packet"]);
+    scene.sync(&source, &target).spawn_once().wait().expect(1, &["the row 7 of", "SET GLOBAL max_allowed_packet"]);
 }
 
 #[test]

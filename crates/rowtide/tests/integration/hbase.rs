@@ -87,3 +87,13 @@ fn a_table_is_adopted_once_it_keeps_deletes() {
     let rows = HBASE.rows(target.name(), "t").unwrap();
     assert!(rows.len() == 2 && rows.iter().all(|row| row.len() == 3 && row.contains_key("ver")), "{rows:?}");
 }
+
+#[test]
+fn a_name_that_hbase_does_not_allow_gets_an_underscore() {
+    let target = HBASE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "`preis_m²`", 2);
+    scene.sync(&source, &target).once();
+    assert_eq!(target.pairs("preis_m_", ["id", "v"]), Ok(vec![[1, 0], [2, 0]]));
+}

@@ -1,8 +1,9 @@
 //! What is particular to Kafka.
 
 use crate::queues::new_queue;
-use crate::support::{KAFKA, MYSQL, Scene, gentle_churn, numbers};
-use testkit::{Proxy, Target, wait_until};
+use crate::support::{KAFKA, MYSQL, Scene, await_readiness, gentle_churn, numbers};
+use std::collections::BTreeSet;
+use testkit::{Broker, Proxy, Target, wait_until};
 
 #[test]
 fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
@@ -275,4 +276,78 @@ fn a_consumer_keeps_its_membership_while_the_target_is_down() {
     target.await_equal(&source, &consumer);
     let log = consumer.stop().log;
     assert!(log.matches("now reading 6").count() == 1 && !log.contains("poll interval"), "{log}");
+}
+
+fn syncs_through_a_topic_with(setting: &str) {
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3000);
+    // Text that does not compress.
+    source.run("ALTER TABLE t ADD s TEXT; UPDATE t SET s = TO_BASE64(RANDOM_BYTES(300))");
+    KAFKA.kafka_tool("TopicCommand", &["--create", "--topic", &name, "--partitions", "1", "--config", setting]);
+    let target = scene.sqlite();
+    scene.capture(&source, &KAFKA.url(&name)).once();
+    scene.rowtide.between(&KAFKA.url(&name), &target.url()).once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_topic_may_compress_with_zstd() {
+    syncs_through_a_topic_with("compression.type=zstd");
+}
+
+#[test]
+fn a_topic_may_take_only_small_batches() {
+    syncs_through_a_topic_with("max.message.bytes=65536");
+}
+
+#[test]
+fn tables_that_share_a_topic_have_distinct_keys_in_debeziums_format() {
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    ["a", "b"].iter().for_each(|table| numbers(&source, table, 1));
+    let keys = |pattern: &str, topic: &str, count: &str| {
+        scene.capture(&source, &KAFKA.url(pattern)).with(&["--format", "debezium"]).once();
+        let options =
+            ["--topic", topic, "--from-beginning", "--max-messages", count, "--formatter-property", "print.key=true"];
+        let records = KAFKA.kafka_tool("consumer.ConsoleConsumer", &options);
+        BTreeSet::from_iter(records.lines().filter_map(|line| Some(line.split_once('\t')?.0.to_owned())))
+    };
+    let key = |table| format!(r#"{{"id":1,"__dbz__physicalTableIdentifier":"rowtide.{}.{table}"}}"#, source.name);
+    assert_eq!(keys(&name, &name, "2"), [key("a"), key("b")].into());
+    assert_eq!(keys(&format!("{name}.{{table}}"), &format!("{name}.a"), "1"), [r#"{"id":1}"#.to_owned()].into());
+}
+
+#[test]
+fn three_brokers_lose_leaders_replicas_and_a_consumer() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 2000);
+    let brokers = Broker::kafka_cluster();
+    let url = brokers[0].url("shop") + "replicas=3";
+    let target = Target::MySql(MYSQL.extra_database());
+    let capture = scene.capture(&source, &url).with(&["--listen", "0"]).spawn();
+    let consume = scene.rowtide.between(&url, &target.url()).with(&["-v"]);
+    let [leaving, staying] = [consume.spawn(), consume.spawn()];
+    staying.await_log("now reading 3");
+    let catches_up = |id: u32| {
+        source.run(format!("INSERT INTO t VALUES ({id}, 0); UPDATE t SET v = v + 1"));
+        target.await_equal(&source, &staying);
+    };
+    catches_up(3001);
+    // Each broker leads two of the six partitions.
+    brokers[1].kill();
+    catches_up(3002);
+    // With one replica left, no write can be confirmed.
+    brokers[2].kill();
+    source.run("DELETE FROM t WHERE id % 3 = 0");
+    await_readiness(&capture, false);
+    brokers[1..].iter().for_each(Broker::restart);
+    catches_up(3003);
+    leaving.stop();
+    catches_up(3004);
+    let log = capture.stop().log;
+    assert!(!log.contains(".t again"), "{log}");
 }

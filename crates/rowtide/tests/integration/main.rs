@@ -1,6 +1,7 @@
 //! rowtide against real servers. `cargo xtask test` runs these.
 
 mod adoption;
+mod audit;
 mod canal;
 mod cases;
 mod conformance;
@@ -19,16 +20,20 @@ mod nsq;
 mod operations;
 mod page;
 mod queues;
+mod rabbitmq;
 mod random;
 mod recovery;
 mod schema_changes;
 mod search;
 mod selection;
+mod set_aside;
 mod shaping;
 mod soak;
 mod sources;
+mod stalls;
 mod standby;
 mod support;
 mod tls;
+mod unlogged;
 mod upgrade;
 mod verify;

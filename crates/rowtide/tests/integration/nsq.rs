@@ -1,7 +1,8 @@
 //! What is particular to NSQ.
 
-use crate::queues::new_queue;
+use crate::queues::{messages_are_dropped_behind_our_back, new_queue};
 use crate::support::{MYSQL, NSQ, Scene, numbers};
+use testkit::{Broker, Tool};
 
 #[test]
 fn a_running_capture_notices_that_nsq_has_lost_its_topic() {
@@ -31,4 +32,29 @@ fn more_sweeps_than_nsq_keeps_in_flight_are_all_applied() {
     scene.rowtide.between("sweeps.jsonl", &NSQ.url(&name)).once();
     scene.rowtide.between(&NSQ.url(&name), "out.jsonl").once();
     assert_eq!(scene.lines("out.jsonl").len(), 3000);
+}
+
+#[test]
+fn a_consumer_misses_the_messages_of_an_emptied_channel() {
+    messages_are_dropped_behind_our_back(&NSQ, |name| format!("&channel={name}"));
+}
+
+#[test]
+fn a_full_disk_at_the_broker_stops_the_capture() {
+    let broker = Broker::start(Tool::Nsq);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    // The broker keeps 10,000 messages in memory.
+    numbers(&source, "t", 18_000);
+    let spill = broker.folder.join("shop:copy.diskqueue.000000.dat");
+    std::os::unix::fs::symlink("/dev/full", &spill).unwrap();
+    let url = broker.url("shop") + "&channel=copy";
+    let capture = scene.capture(&source, &url);
+    capture.run().expect(2, &["nsqd cannot store messages", "no space left"]);
+    std::fs::remove_file(spill).unwrap();
+    broker.restart();
+    capture.once();
+    let target = scene.sqlite();
+    scene.rowtide.between(&url, &target.url()).once();
+    target.assert_equals(&source);
 }

@@ -1,8 +1,8 @@
 //! `check`, `status`, `tail`, secrets and `--listen`.
 
-use crate::support::{MYSQL, Scene, numbers};
+use crate::support::{MYSQL, Scene, address_of, numbers};
 use serde_json::Value;
-use testkit::{Running, SqlServer, free_port, http, wait_until};
+use testkit::{SqlServer, free_port, http, wait_until};
 
 crate::on_both!(check_lists_every_problem_and_changes_nothing, tail_shows_what_changed);
 
@@ -147,12 +147,6 @@ fn secrets_come_from_variables_and_files() {
             && log.contains("done: "),
         "{log}"
     );
-}
-
-/// The URL that a sync with `--listen` serves.
-pub fn address_of(sync: &Running) -> String {
-    sync.await_log("the live page is at ");
-    sync.log().split("is at ").nth(1).unwrap().lines().next().unwrap().to_owned()
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! The live page, in a real browser.
 
-use crate::operations::address_of;
-use crate::support::{MYSQL, Scene, gentle_churn, numbers};
+use crate::support::{MYSQL, Scene, address_of, gentle_churn, numbers};
 use testkit::http;
 
 #[test]

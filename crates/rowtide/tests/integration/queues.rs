@@ -1,6 +1,7 @@
 //! What every broker must pass. A new one joins with a line at the end.
 
-use crate::support::{MYSQL, Scene, gentle_churn, numbers};
+use crate::support::{MYSQL, Scene, await_readiness, gentle_churn, numbers};
+use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, RwLockReadGuard};
 use testkit::{Broker, Running, Target, eventually, wait_until};
 
@@ -71,6 +72,21 @@ fn once_drains_the_queue_and_a_resync_sweeps(broker: &Broker) {
     target.assert_equals(&source);
 }
 
+fn a_consumer_notices_that_a_quiet_table_is_dropped(broker: &Broker) {
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    ["busy", "quiet"].iter().for_each(|table| numbers(&source, table, 3));
+    let target = scene.sqlite();
+    let _capture = scene.capture(&source, &broker.url(&name)).spawn();
+    let consumer = scene.rowtide.between(&broker.url(&name), &target.url()).spawn();
+    target.await_equal(&source, &consumer);
+    target.await_swept("quiet");
+    target.run("DROP TABLE quiet");
+    let _load = source.load(1, gentle_churn("busy", 3));
+    consumer.wait().expect(1, &["has lost its table quiet", "rowtide resync"]);
+}
+
 fn a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters(broker: &Broker) {
     let (name, _calm) = new_queue(broker);
     let scene = Scene::new();
@@ -88,7 +104,7 @@ fn a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters(broker: &Bro
     target.assert_equals(&source);
 }
 
-fn a_message_over_the_limit_stops_the_sync_and_loses_nothing(broker: &Broker) {
+fn a_message_over_the_limit_sets_its_table_aside(broker: &Broker) {
     let (name, _calm) = new_queue(broker);
     let scene = Scene::new();
     let source = MYSQL.database();
@@ -100,7 +116,7 @@ fn a_message_over_the_limit_stops_the_sync_and_loses_nothing(broker: &Broker) {
     };
     source.run(format!("CREATE TABLE t (id INT PRIMARY KEY, s LONGTEXT); INSERT INTO t VALUES (1, ''), (7, REPEAT(X'01', {size})), (9, '')"));
     let capture = scene.capture(&source, &broker.url(&name));
-    capture.run().expect(1, &[&format!("the row 7 of {}.t", source.name), "bytes", setting]);
+    capture.spawn_once().wait().expect(1, &[&format!("the row 7 of {}.t", source.name), "bytes", setting]);
     source.run(format!("SET sql_log_bin = 0; UPDATE t SET s = LEFT(s, {size} / 8)"));
     capture.once();
     let target = scene.sqlite();
@@ -127,6 +143,59 @@ fn a_deleted_queue_is_never_passed_in_silence(broker: &Broker) {
     (0..2).for_each(|_| drop(capture.with(&["--no-snapshot"]).run().expect(1, &["was deleted"])));
     capture.once();
     consume.with(&["--accept-gap"]).once();
+    target.assert_equals(&source);
+}
+
+fn a_frozen_broker_shows_in_its_consumer(broker: &Broker) {
+    let _alone = broker.calm.write().unwrap_or_else(PoisonError::into_inner);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 20);
+    let url = broker.url(&source.name);
+    let target = scene.sqlite();
+    let capture = scene.capture(&source, &url).with(&["--listen", "0"]).spawn();
+    let consumer = scene.rowtide.between(&url, &target.url()).with(&["--listen", "0"]).spawn();
+    target.await_equal(&source, &consumer);
+    broker.signal("STOP");
+    source.run("UPDATE t SET v = 1");
+    let noticed = std::panic::catch_unwind(AssertUnwindSafe(|| {
+        [&capture, &consumer].into_iter().for_each(|sync| await_readiness(sync, false));
+    }));
+    // Other tests share the broker.
+    broker.signal("CONT");
+    noticed.unwrap();
+    target.await_equal(&source, &consumer);
+    [&capture, &consumer].into_iter().for_each(|sync| await_readiness(sync, true));
+}
+
+/// For the brokers without offsets. Kafka's own tests have retention.
+pub fn messages_are_dropped_behind_our_back(broker: &Broker, options: impl Fn(&str) -> String) {
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 20);
+    let url = broker.url(&name) + &options(&name);
+    let capture = scene.capture(&source, &url);
+    let target = scene.sqlite();
+    let consume = scene.rowtide.between(&url, &target.url());
+    capture.once();
+    consume.once();
+    source.run("DELETE FROM t WHERE id < 5");
+    capture.once();
+    broker.purge(&name);
+    source.run("UPDATE t SET v = 1 WHERE id = 20");
+    capture.once();
+    consume.spawn_once().wait().expect(1, &["has lost messages", "rowtide resync", "--accept-gap"]);
+    let running = consume.with(&["--listen", "0"]).spawn();
+    running.await_log("has lost messages");
+    await_readiness(&running, false);
+    running.stop();
+    capture.verb(&["resync", "*"]).run().ok();
+    consume.with(&["--accept-gap"]).once();
+    target.assert_equals(&source);
+    source.run("UPDATE t SET v = 2");
+    capture.once();
+    consume.once();
     target.assert_equals(&source);
 }
 
@@ -160,8 +229,9 @@ macro_rules! suite {
     ($($name:ident: $broker:ident;)*) => {$(
         mod $name {
             suite!(@each $broker: everything_is_killed_along_the_way once_drains_the_queue_and_a_resync_sweeps tls_and_passwords
-                a_deleted_queue_is_never_passed_in_silence check_passes_and_leaves_no_file
-                a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters a_message_over_the_limit_stops_the_sync_and_loses_nothing);
+                a_deleted_queue_is_never_passed_in_silence check_passes_and_leaves_no_file a_frozen_broker_shows_in_its_consumer
+                a_consumer_notices_that_a_quiet_table_is_dropped
+                a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters a_message_over_the_limit_sets_its_table_aside);
         }
     )*};
     (@each $broker:ident: $($test:ident)*) => {$(

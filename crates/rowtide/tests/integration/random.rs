@@ -147,7 +147,12 @@ fn check_both_paths(source: &Database, create: &str, fill: &str) {
     }
 }
 
-on_both!(random_schemas_and_values, every_character_set, random_ddl_and_writes_with_kills);
+on_both!(
+    random_schemas_and_values,
+    every_character_set,
+    random_ddl_and_writes_with_kills,
+    random_sessions_defaults_and_widths
+);
 
 fn random_schemas_and_values(server: &SqlServer) {
     let mut random = seeded();
@@ -270,6 +275,93 @@ fn random_ddl_and_writes_with_kills(server: &SqlServer) {
     }
     for target in scene.targets(server) {
         shuffled(scene.lines("all.jsonl"), 5).chunks(300).for_each(|lines| scene.apply(lines, &target));
+        target.assert_equals(&source);
+    }
+}
+
+fn random_session(random: &mut Rng) -> String {
+    let modes = [
+        "STRICT_TRANS_TABLES",
+        "NO_BACKSLASH_ESCAPES",
+        "ALLOW_INVALID_DATES",
+        "NO_ZERO_DATE",
+        "NO_ZERO_IN_DATE",
+        "ANSI_QUOTES",
+        "REAL_AS_FLOAT",
+        "PAD_CHAR_TO_FULL_LENGTH",
+    ];
+    let modes: Vec<_> = modes.into_iter().filter(|_| random.u8(..3) == 0).collect();
+    let names = *random.choice(&["utf8mb4", "utf8mb4", "utf8mb3", "latin1", "gbk", "binary"]).unwrap();
+    let connection = *random.choice(&[names, names, names, names, "latin1", "utf16"]).unwrap();
+    format!("SET NAMES {names}; SET sql_mode = '{}', character_set_connection = {connection}", modes.join(","))
+}
+
+/// A type with a default that it may or may not take, in any of the forms that a default can have.
+fn random_defaulted_column(random: &mut Rng) -> String {
+    let texts = ["''", "'a'", "'a '", "'é'", "'😀'", r"'a\\b'", "'it''s'", "'abcdefghijkl'", "12", "0x41", "TRUE"];
+    let numbers = ["0", "-1", "300", "1.5", "'7'", "1e2", "0.1", "b'11'", "+3", "'1.25'", "99999999999"];
+    let dates =
+        ["'2021-02-31'", "'2021-00-10'", "'2020-01-02'", "0", "'2020-01-02 03:04:05.678'", "20200102", "'25:61:00'"];
+    let (kinds, literals): (&[&str], &[&str]) = match random.u8(..8) {
+        0..3 => (
+            &[
+                "CHAR(3)",
+                "VARCHAR(9)",
+                "VARCHAR(9) CHARSET latin1",
+                "VARCHAR(9) CHARSET utf8mb3",
+                "TEXT",
+                "BINARY(4)",
+                "VARBINARY(9)",
+                "BLOB",
+                "VARCHAR(20000)",
+            ],
+            &texts,
+        ),
+        3..6 => (&["TINYINT", "INT UNSIGNED", "DECIMAL(4, 1)", "FLOAT", "REAL UNSIGNED", "BIT(2)", "YEAR"], &numbers),
+        6 => (&["DATE", "DATETIME", "DATETIME(2)", "TIME", "TIMESTAMP NULL"], &dates),
+        _ => (&["ENUM('a', '', 'é')", "SET('', 'a', 'é')", "SET('a', 'b')"], &["''", "'a'", "',a'", "'A'", "2", "'é'"]),
+    };
+    let literal = *random.choice(literals).unwrap();
+    let introducer =
+        if literal.starts_with('\'') { *random.choice(&["", "", "", "_utf8mb4", "N", "_latin1"]).unwrap() } else { "" };
+    let default =
+        if random.u8(..4) == 0 { format!("({introducer}{literal})") } else { format!("{introducer}{literal}") };
+    format!("{} DEFAULT {default}", random.choice(kinds).unwrap())
+}
+
+/// Each table gets one ALTER, since the snapshot that follows from one would hide another's wrong fill.
+fn random_sessions_defaults_and_widths(server: &SqlServer) {
+    const TABLES: usize = 120;
+    let scene = Scene::new();
+    let source = server.database();
+    let mut random = seeded();
+    let mut client = source.client();
+    for table in 0..TABLES {
+        // Some rows come within a few bytes of the server's limit.
+        let filler = if random.u8(..6) == 0 { 65_523 - random.u32(..30) } else { 9 };
+        client.run(format!(
+            "SET sql_mode = 'ALLOW_INVALID_DATES';
+             CREATE TABLE t{table} (id INT PRIMARY KEY, d DATE, filler VARCHAR({filler}) CHARSET latin1);
+             INSERT INTO t{table} VALUES (1, '{}', 'a')",
+            random.choice(&["2021-02-31", "2021-00-10", "2021-02-03", "2021-02-03"]).unwrap()
+        ));
+    }
+    let capture = scene.capture(&source, "all.jsonl");
+    capture.once();
+    let mut altered = 0;
+    for table in 0..TABLES {
+        let change = match random.u8(..10) {
+            0 => "MODIFY id BIGINT".into(),
+            1 => "ADD c INT, ALGORITHM = COPY".into(),
+            _ => format!("ADD c {}", random_defaulted_column(&mut random)),
+        };
+        client.run(random_session(&mut random));
+        altered += usize::from(client.0.execute(format!("ALTER TABLE t{table} {change}")).is_ok());
+    }
+    assert!(altered > TABLES / 3, "{altered}");
+    capture.once();
+    for target in scene.targets(server) {
+        scene.apply(&scene.lines("all.jsonl"), &target);
         target.assert_equals(&source);
     }
 }

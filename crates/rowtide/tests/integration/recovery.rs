@@ -248,6 +248,9 @@ fn a_target_that_crashes_and_loses_commits_gets_them_again() {
     let load = source.load(2, gentle_churn("t", 1000));
     running.await_log("copied");
     load.wait_for_more(800);
+    // A server's start is known only to the second.
+    let uptime = || server.client().rows("SHOW GLOBAL STATUS LIKE 'Uptime'")[0].number::<u32>(1);
+    testkit::wait_until("its next start can be told from this one", || uptime() > Some(3));
     server.restart();
     drop(load);
     target.await_equal(&source, &running);

@@ -3,7 +3,7 @@
 use crate::support::{MYSQL, SEARCH, Scene, numbers};
 use serde_json::{Value, json};
 use std::io::{Read, Write};
-use testkit::{Target, http};
+use testkit::{Target, Tool, http};
 
 fn count(target: &Target, table: &str, query: Value) -> u64 {
     SEARCH.ask("POST", &format!("{}{table}/_count", target.name()), &json!({"query": query}))["count"].as_u64().unwrap()
@@ -141,8 +141,9 @@ fn an_index_of_the_users_is_left_alone() {
     scene
         .rowtide
         .between(&source.url(), &SEARCH.url(&format!("{}a_", target.name())))
-        .run()
-        .expect(2, &["rowtide did not create"]);
+        .spawn_once()
+        .wait()
+        .expect(1, &["set aside", "rowtide did not create"]);
 }
 
 /// The URL of a relay that passes each request on, unless `fault` answers it.
@@ -211,4 +212,36 @@ fn a_lost_page_of_a_scan_is_read_again() {
     source.run("TRUNCATE t");
     sync.once();
     target.assert_equals(&source);
+}
+
+#[test]
+fn a_template_that_would_round_values_is_refused() {
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, price DECIMAL(5, 2)); INSERT INTO t VALUES (1, 19.90)");
+    let settings = match SEARCH.tool {
+        Tool::OpenSearch(version) if version >= "3.2" => json!({"index.derived_source.enabled": true}),
+        _ => json!({}),
+    };
+    // The other servers get the older way to store less.
+    let mappings = if settings == json!({}) { json!({"_source": {"enabled": false}}) } else { json!({}) };
+    let template = json!({"index_patterns": [format!("{}t", target.name())], "template": {"settings": settings, "mappings": mappings}});
+    SEARCH.ask("PUT", &format!("_index_template/{}", target.name()), &template);
+    scene.sync(&source, &target).spawn_once().wait().expect(1, &["from storing whole documents"]);
+}
+
+#[test]
+fn a_name_that_is_kept_for_data_streams_sets_only_its_table_aside() {
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    ["logs", "t"].iter().for_each(|table| numbers(&source, table, 3));
+    let template = json!({"index_patterns": [format!("{}logs-*-*", target.name())], "data_stream": {}});
+    SEARCH.ask("PUT", &format!("_index_template/{}", target.name()), &template);
+    let sync = scene.sync(&source, &target);
+    sync.spawn_once().wait().expect(1, &[".logs is set aside", "--rename-table"]);
+    target.compare_table(&source, "t").unwrap();
+    sync.with(&["--rename-table", "logs=journal"]).once();
+    assert_eq!(count(&target, "journal", json!({"match_all": {}})), 3);
 }

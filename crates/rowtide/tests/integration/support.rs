@@ -3,7 +3,7 @@
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use testkit::{Broker, Database, HBase, Product, Rowtide, Search, SqlServer, Target, Tool};
+use testkit::{Broker, Database, HBase, Product, Rowtide, Running, Search, SqlServer, Target, Tool};
 
 pub const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
 
@@ -91,6 +91,25 @@ impl Scene {
         let input = self.write_lines(&format!("{:08x}.jsonl", fastrand::u32(..)), lines);
         self.rowtide.between("-", &target.url()).reading(&input).run().ok();
     }
+}
+
+/// The URL that a sync with `--listen` serves.
+pub fn address_of(sync: &Running) -> String {
+    sync.await_log("the live page is at ");
+    sync.log().split("is at ").nth(1).unwrap().lines().next().unwrap().to_owned()
+}
+
+/// What a sync with `--listen` serves at this path: the status code and the body.
+pub fn served(sync: &Running, path: &str) -> (u16, String) {
+    sync.log_while_alive();
+    testkit::http("GET", &(address_of(sync) + path), &[]).unwrap()
+}
+
+pub fn await_readiness(sync: &Running, is_ready: bool) {
+    testkit::eventually(|| match served(sync, "readyz") {
+        (code, _) if (code == 200) == is_ready => Ok(()),
+        (_, phase) => Err(format!("it is {phase}{}", sync.log())),
+    });
 }
 
 pub fn shuffled(mut lines: Vec<String>, seed: u64) -> Vec<String> {

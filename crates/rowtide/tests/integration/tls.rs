@@ -39,3 +39,18 @@ fn required_never_falls_back_to_plain_text() {
     let source = MARIADB.database();
     scene.rowtide.between(&(source.url() + "?ssl-mode=REQUIRED"), "-").run().expect(2, &["does not offer TLS"]);
 }
+
+#[test]
+fn a_version_1_certificate_does_where_none_is_checked() {
+    let scene = Scene::new();
+    testkit::make_certificates(&scene.path(""));
+    let files = [("cert", "v1.pem"), ("key", "server.key")]
+        .map(|(option, file)| format!("--ssl-{option}={}", scene.path(file).display()));
+    let server = SqlServer::start(mysql_product(), &files.each_ref().map(String::as_str));
+    let source = server.database();
+    numbers(&source, "t", 3);
+    let run = |options: &str| scene.rowtide.between(&format!("{}?{options}", source.url()), "-").spawn_once().wait();
+    run("").ok();
+    run("ssl-mode=REQUIRED").ok();
+    run("ssl-ca=v1.pem").expect(2, &["TLS failed", "UnsupportedCertVersion"]);
+}

@@ -43,6 +43,10 @@ fn a_report_is_shown_whole() {
     expected["running"] = json!(false);
     expected["phase"] = json!("stopped");
     expected["last_error"] = expected["errors"][0].clone();
+    // What the released report did not have.
+    expected["set_aside"] = json!([]);
+    expected["audits"] = json!([]);
+    expected["mended"] = json!(0);
     // It grows while no sync runs.
     expected["lag_seconds"] = json!(status["lag_seconds"].as_f64().unwrap());
     assert_eq!(status, expected);

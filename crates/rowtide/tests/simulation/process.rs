@@ -3,10 +3,10 @@
 use crate::source::{self, Event, Source, offset};
 use corosensei::{Coroutine, Yielder};
 use rowtide::api::{Checkpoint, Control, Dispatcher, Inbox, Position, Request, RunContext, SavedState, SourceOptions};
-use rowtide::api::{SourceSetup, Status};
+use rowtide::api::{SetAside, SourceSetup, Status};
 use rowtide::capture::{self, ChangeLog, Events, Opening, SnapshotSource, Start};
 use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, LogOffset, Progress, TargetStatus};
-use rowtide_core::{Error, Origin, Result, Schema, Span, Step, ToSave, Window};
+use rowtide_core::{Error, Key, Origin, Receipts, Result, Schema, Span, Step, ToSave, Window};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -22,8 +22,8 @@ pub struct Surroundings {
     pub elapsed: Duration,
     /// Counts the world's steps. It stands in for the source's clock where that must not jump: in commit times.
     pub steps: u64,
-    /// The names of the requests for a resync that wait in the inbox.
-    pub requests: Vec<String>,
+    /// The requests that wait in the inbox, by name. One with no keys is for a resync.
+    pub requests: Vec<(String, Vec<Key>)>,
     /// The step at which the source last changed, or a request was last taken.
     pub last_news: u64,
     /// Whether the next wait for the log fails.
@@ -123,6 +123,7 @@ impl Machine<'_> {
             setup: SourceSetup { options: &options, saved, target: &*rowtide::connectors::parse("-")?.into_target()? },
             control,
             status: &Status::default(),
+            set_aside: &SetAside::default(),
             dispatcher: &self,
             target_status,
             after_loss: false,
@@ -164,6 +165,10 @@ impl Dispatcher for Machine<'_> {
         0
     }
 
+    fn take_receipts(&self) -> Option<Receipts> {
+        None
+    }
+
     fn set_source_clock(&self, _: Duration) {}
 
     fn source_clock(&self) -> Duration {
@@ -175,13 +180,16 @@ struct ModelInbox(Rc<RefCell<Surroundings>>);
 
 impl Inbox for ModelInbox {
     fn requests(&mut self) -> Result<Vec<(String, Request)>> {
-        let resync = |name: &String| (name.clone(), Request { resync: vec![source::name()], keys: Vec::new() });
-        Ok(self.0.borrow().requests.iter().map(resync).collect())
+        let request = |(name, keys): &(String, Vec<Key>)| {
+            let resync = Vec::from_iter(keys.is_empty().then(source::name));
+            (name.clone(), Request { resync, keys: vec![(source::name(), keys.clone())] })
+        };
+        Ok(self.0.borrow().requests.iter().map(request).collect())
     }
 
     fn remove(&mut self, request: &str) -> Result<()> {
         let mut around = self.0.borrow_mut();
-        around.requests.retain(|name| name != request);
+        around.requests.retain(|(name, _)| name != request);
         around.last_news = around.steps;
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 /// No write touches this key, so only a truncate may take its row from a target.
 pub const STEADY_KEY: i64 = 12;
-const KEYS: i64 = 24;
+pub const KEYS: i64 = 24;
 
 #[derive(Clone)]
 pub struct Table {

@@ -6,7 +6,7 @@ use crate::store::{Memory, Writer};
 use rowtide::api::{Checkpoint, Completeness, SavedState};
 use rowtide_core::capture::{Answer, TargetStatus};
 use rowtide_core::message::{Decoder, Encoder};
-use rowtide_core::{Batch, Fault, Key, Op, Schema, Span, Ticket, ToSave, Version, Window};
+use rowtide_core::{Batch, Cell, Fault, Key, Op, Row, Schema, Span, Ticket, ToSave, Version, Window};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -47,6 +47,7 @@ pub struct World {
     memory: Rc<RefCell<Memory>>,
     writers: Vec<(Writer, Option<Busy>)>,
     went_back: bool,
+    posted: usize,
     versions: BTreeSet<Version>,
     /// What a consumer of the ordered stream holds.
     consumed: BTreeMap<Key, Vec<u8>>,
@@ -92,6 +93,7 @@ impl World {
             writers: (0..2).map(|_| (Writer::new(&memory), None)).collect(),
             memory,
             went_back: false,
+            posted: 0,
             versions: BTreeSet::new(),
             consumed: BTreeMap::new(),
             had_steady_row: false,
@@ -110,6 +112,7 @@ impl World {
                 21 if (self.climate.wild || self.first_copy_is_sent) && self.random.u8(..4) == 0 => {
                     self.ask_for_resync()
                 }
+                22 | 23 if self.first_copy_is_sent => self.audit(),
                 _ => self.step()?,
             }
         }
@@ -157,8 +160,28 @@ impl World {
     }
 
     fn ask_for_resync(&mut self) {
+        self.post(Vec::new());
+    }
+
+    /// Asks for a mend as the audit does, of a row that someone has spoilt in the target and of one that is right. The
+    /// source goes on changing both. A mend that undid such a change would show in the stream, or in the end.
+    fn audit(&mut self) {
+        let keys =
+            [(); 2].map(|()| Key(self.around.borrow().source.latest().pack(self.random.i64(0..source::KEYS), &[])));
+        // A mend cannot outlast a state that goes back.
+        if !self.climate.loses_state
+            && let Some((_, Some(row))) = self.memory.borrow_mut().rows.get_mut(&keys[0])
+        {
+            let spoilt = Row(row).enumerate().map(|(place, cell)| if place == 0 { cell } else { Cell::Null });
+            *row = spoilt.collect::<Key>().0;
+        }
+        self.post(keys.into());
+    }
+
+    fn post(&mut self, keys: Vec<Key>) {
         let around = &mut *self.around.borrow_mut();
-        around.requests.push(format!("{}-{}", around.steps, around.requests.len()));
+        self.posted += 1;
+        around.requests.push((self.posted.to_string(), keys));
     }
 
     /// The loop is told to stop, or loses its connection. Either way it saves where it is.
@@ -282,7 +305,11 @@ impl World {
                 if let Some(key) = batch.keyed_row(change).filter(|_| is_exact).map(|row| schema.key_of(row)) {
                     // A later copy holds nothing back, and so brings nothing new.
                     let is_repeat = change.op == Op::Read && self.first_copy_is_sent;
-                    if self.consumed.remove(&key) != image(if is_repeat { change.after } else { change.before }) {
+                    // A mend of a row that is missing on both sides deletes it again.
+                    let is_key_alone =
+                        change.before.is_some_and(|span| span.row(&batch.bytes).any(|cell| cell == Cell::Absent));
+                    let before = change.before.filter(|_| !is_key_alone);
+                    if self.consumed.remove(&key) != image(if is_repeat { change.after } else { before }) {
                         return Err(format!("a consumer in order does not hold what comes before {change:?}"));
                     }
                     self.consumed.extend(image(change.after).map(|after| (key, after)));

@@ -113,7 +113,10 @@ impl<'a> Round<'a> {
         let consume = |queue: &String| Process::start(rowtide.between(queue, &to), "reading");
         let consumers = queue.iter().chain(&queue).map(consume).collect();
         let capture = rowtide.between(&source.url_at(&proxies[0].address), queue.as_ref().unwrap_or(&to));
-        let capture = Process::start(capture.with(&["--state", "state", "--chunk-rows", "100"]), "following");
+        // A mend fails the round, since it would hide a fault.
+        let audit: &[_] = if queue.is_none() { &["--audit-every", "1s"] } else { &[] };
+        let capture = capture.with(&["--state", "state", "--chunk-rows", "100"]).with(audit);
+        let capture = Process::start(capture, "following");
         Self {
             servers,
             broker,

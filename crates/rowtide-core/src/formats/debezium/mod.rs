@@ -34,7 +34,12 @@ pub struct DebeziumOptions {
     pub tombstones: bool,
     /// Whether a truncate gives a message, with the op `t`.
     pub truncates: bool,
+    /// Whether keys also name their table, as they do behind Debezium's `ByLogicalTableRouter`.
+    pub table_in_key: bool,
 }
+
+/// The key's field that keeps the rows of tables apart that share a topic.
+const TABLE_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 /// The encoder of Debezium's format. It leaves out sweeps and schema messages, which Debezium does not have.
 pub struct Debezium {
@@ -51,6 +56,8 @@ struct Template {
     key_wrapper: String,
     /// The same for a value.
     value_wrapper: String,
+    /// What follows a key's last column.
+    key_end: String,
 }
 
 impl Template {
@@ -65,7 +72,9 @@ impl Template {
         let source = format!(
             r#""version":"{version}","connector":"mysql","name":{name},"db":{database},"sequence":null,"table":{table},"query":null"#
         );
+        let identifier = json!(format!("{}.{}", options.name, schema.name));
         Self {
+            key_end: if options.table_in_key { format!(",\"{TABLE_FIELD}\":{identifier}}}") } else { "}".into() },
             names: member_names(schema),
             source,
             key_wrapper: key_wrapper.unwrap_or_default(),
@@ -176,6 +185,8 @@ impl Debezium {
         if let span @ Some(_) = change.after.or(change.before) {
             out.extend(template.key_wrapper.bytes());
             self.write_columns(out, batch, change, template, span, true);
+            out.pop();
+            out.extend(template.key_end.bytes());
             out.extend(self.options.schemas.then_some(b'}'));
         }
     }

@@ -1,6 +1,6 @@
 //! Builds the Kafka Connect schemas that wrap keys and values, for consumers that ask for them.
 
-use super::{DebeziumOptions, Decimals};
+use super::{DebeziumOptions, Decimals, TABLE_FIELD};
 use crate::formats::{Fields, VERSION_FIELD};
 use crate::{Column, ColumnType, Schema};
 use serde_json::{Value, json};
@@ -87,7 +87,9 @@ fn name_of(schema: &Schema, options: &DebeziumOptions, part: &str) -> String {
 }
 
 pub(super) fn key(schema: &Schema, options: &DebeziumOptions) -> Value {
-    let fields: Vec<_> = schema.key_columns().map(|key| with(column(key, options), "optional", false.into())).collect();
+    let columns = schema.key_columns().map(|key| with(column(key, options), "optional", false.into()));
+    let table = options.table_in_key.then(|| field(TABLE_FIELD, "string", false, json!({})));
+    let fields: Vec<_> = columns.chain(table).collect();
     json!({"type": "struct", "fields": fields, "optional": false, "name": name_of(schema, options, "Key")})
 }
 

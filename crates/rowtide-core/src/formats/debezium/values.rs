@@ -106,6 +106,7 @@ mod tests {
             decimals: Decimals::Precise,
             tombstones: false,
             truncates: false,
+            table_in_key: false,
         };
         for (kind, value, json) in [
             ("date", "'1969-12-31", "-1"),

@@ -6,8 +6,8 @@ mod progress;
 pub use progress::show_progress;
 
 use super::settings::LogFormat;
-use crate::api::ADVICE;
 use crate::api::status::remember_error;
+use crate::api::{ADVICE, QUOTES_ROWS};
 use crate::util::files::output_failed;
 use crate::util::now_ms;
 use indicatif::MultiProgress;
@@ -52,8 +52,8 @@ fn is_watched() -> bool {
 }
 
 /// Keeps an error for the status.
-pub fn remember(text: &str) {
-    remember_error(&without_passwords(text));
+pub fn remember(text: &str, quotes_rows: bool) {
+    remember_error(&without_passwords(text), quotes_rows);
 }
 
 /// Says why the process ends, and returns its exit status.
@@ -119,7 +119,7 @@ impl Log for Logger {
         }
         let text = record.args().to_string();
         if record.level() <= Level::Warn && record.target() != ADVICE {
-            remember(&text);
+            remember(&text, record.target() == QUOTES_ROWS);
         }
         print(record.level(), &text, !is_watched());
     }

@@ -4,8 +4,10 @@ mod metrics;
 
 use crate::api::status::{Phase, Report, Status};
 use crate::transform::Transforms;
-use rowtide_core::{Error, Result};
+use rowtide_core::capture::CopyStatus;
+use rowtide_core::{Error, Result, TableName};
 use serde_json::json;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use tiny_http::{Header, Method, Request, Response, Server};
@@ -77,11 +79,16 @@ fn is_for_this_machine(request: &Request) -> bool {
 
 /// The status code, the content type and the body for a URL.
 fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static str, String) {
-    let report = status.report();
+    let report = without_rows(status.report());
     match url.split('?').next().unwrap_or_default() {
         "/" => (200, "text/html; charset=utf-8", PAGE.into()),
-        "/metrics" => (200, "application/openmetrics-text; version=1.0.0; charset=utf-8", metrics::encode(&report)),
+        "/metrics" => (
+            200,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            metrics::encode(&report, &status.found_equal()),
+        ),
         "/healthz" => (200, TEXT, format!("{}\n", report.phase.name())),
+        "/readyz" if !report.set_aside.is_empty() => (503, TEXT, "some tables are set aside\n".into()),
         "/readyz" => (
             if matches!(report.phase, Phase::Copying | Phase::Streaming) { 200 } else { 503 },
             TEXT,
@@ -92,17 +99,37 @@ fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static
     }
 }
 
-/// The report with a list of tables: those that are being copied first, and then the most written.
+/// Anyone who reaches the port can read what is served, so that must quote no row.
+fn without_rows(mut report: Report) -> Report {
+    const WITHHELD: &str = "an error that may quote a row; the log and `rowtide status` show it";
+    report.errors.iter_mut().filter(|error| error.quotes_rows).for_each(|error| error.text = WITHHELD.into());
+    report.set_aside.iter_mut().filter_map(|table| table.error.as_mut()).for_each(|error| *error = WITHHELD.into());
+    report
+}
+
+/// The report with a list of tables: those that are set aside or being copied first, and then the most written.
 fn status_json(report: &Report, status: &Status, transforms: &Transforms) -> String {
     let mut json = json!(report);
     let mut written = status.tables();
+    report.set_aside.iter().for_each(|table| *written.entry(table.name.clone()).or_default() += 0);
     let copies = report.copies.iter().map(|copy| (transforms.name_of(&copy.name), Some(copy)));
     let copies: Vec<_> = copies.map(|(name, copy)| (written.remove(&name).unwrap_or(0), name, copy)).collect();
     let mut tables: Vec<_> = written.into_iter().map(|(name, count)| (count, name, None)).chain(copies).collect();
-    tables.sort_by_key(|(count, _, copy)| (copy.is_none(), std::cmp::Reverse(*count)));
+    let is_set_aside = |name: &TableName| report.set_aside.iter().any(|table| table.name == *name);
+    let found_equal = status.found_equal();
+    let found_equal: HashMap<_, _> = found_equal.iter().map(|(name, time)| (transforms.name_of(name), time)).collect();
+    tables.sort_by_key(|(count, name, copy)| (!is_set_aside(name), copy.is_none(), std::cmp::Reverse(*count)));
     json["table_count"] = json!(tables.len());
     let shown = tables.iter().take(MAX_TABLES);
-    json["tables"] =
-        shown.map(|(count, name, copy)| json!({"name": name.to_string(), "written": count, "copy": copy})).collect();
+    let table = |(count, name, copy): &(u64, TableName, Option<&CopyStatus>)| {
+        json!({
+            "name": name.to_string(),
+            "written": count,
+            "copy": copy,
+            "set_aside": is_set_aside(name),
+            "equal_ms": found_equal.get(name),
+        })
+    };
+    json["tables"] = shown.map(table).collect();
     json.to_string()
 }

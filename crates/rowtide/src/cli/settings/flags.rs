@@ -2,6 +2,7 @@
 
 use crate::api::{FormatName, OnSchemaChange, PartitionBy};
 use crate::connectors;
+use crate::pipeline::AuditEvery;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use std::path::PathBuf;
 
@@ -240,6 +241,9 @@ pub struct Flags {
     /// A file or a queue for messages that cannot be read, and rows that the target rejects
     #[arg(long, value_name = "URL", help_heading = "Files and queues")]
     pub dead_letter: Option<String>,
+    /// How often each table of the target is compared with the source, and mended [default: 24h]
+    #[arg(long, value_name = "TIME|off", value_parser = AuditEvery::parse, help_heading = "Watching")]
+    pub audit_every: Option<AuditEvery>,
     /// Serve a live page, /metrics, /healthz and /readyz, on loopback unless a host is given
     #[arg(long, value_name = "[HOST:]PORT", help_heading = "Watching")]
     pub listen: Option<String>,

@@ -56,13 +56,14 @@ impl Settings {
         let to = endpoint("to", flags.to.as_deref(), "sqlite:shop.db")?;
         let source = from.into_source()?;
         let target = to.into_target()?;
-        let target_options = target_options(&flags, &*source)?;
+        let target_options = target_options(&flags, &*source, &*target)?;
         let state = state_of(&flags, &*source, &*target)?;
         let transforms = transforms(&flags)?;
         let pipeline = Pipeline {
             source_options: source_options(&flags, purpose, &*source, &transforms, &target_options.format),
             settings_digest: digest::of(&flags),
             uncover: flags.uncover,
+            audit_every: flags.audit_every,
             source,
             transforms,
             target,
@@ -136,7 +137,7 @@ fn source_options(
     }
 }
 
-fn target_options(flags: &Flags, source: &dyn Source) -> Result<TargetOptions> {
+fn target_options(flags: &Flags, source: &dyn Source, target: &dyn Target) -> Result<TargetOptions> {
     let usual = TargetOptions::default();
     let format_name = flags.format.unwrap_or_default();
     let dead_letters =
@@ -145,7 +146,13 @@ fn target_options(flags: &Flags, source: &dyn Source) -> Result<TargetOptions> {
         writers: flags.writers.map_or(usual.writers, |count| count as usize),
         adopt: flags.adopt,
         version_column: flags.version_column.clone().filter(|name| !name.is_empty()).unwrap_or(usual.version_column),
-        format: MessageFormat::new(format_name, &flags.format_option, &flags.field, source.capabilities().captures)?,
+        format: MessageFormat::new(
+            format_name,
+            &flags.format_option,
+            &flags.field,
+            source.capabilities(),
+            target.capabilities(),
+        )?,
         partition_by: flags.partition_by.unwrap_or_default(),
         dead_letters: flags.dead_letter.as_deref().map(dead_letters).transpose()?,
     })

@@ -212,6 +212,7 @@ impl Client {
             client_id: url.client_id.to_string(),
         };
         client.tcp.set_read_timeout(Some(TIMEOUT)).map_err(dropped)?;
+        client.tcp.set_write_timeout(Some(TIMEOUT)).map_err(dropped)?;
         let token = token(&url.password, &decode::<Handshake>(&client.receive()?)?.seed);
         let login = Authentication {
             user: url.user.clone(),

@@ -13,6 +13,8 @@ use rowtide_core::{Cell, Column, Error, Key, Result, Schema, TableName};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+const PAGE_ROWS: usize = 2000;
+
 /// Packs the row's values for these columns. A missing cell is NULL.
 fn cells<'a>(found: Found<'_>, columns: impl Iterator<Item = &'a Column>) -> Key {
     columns
@@ -64,25 +66,24 @@ impl Inspector for CasAdapter<HBase> {
             .collect())
     }
 
-    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+    fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let metadata = self.metadata(&schema.name)?;
         let physical = &metadata.current.physical;
         let names: Vec<_> =
             schema.key_columns().map(|column| column.name.as_str()).chain([physical.version_cell.as_str()]).collect();
         let wanted = Wanted { family: &physical.family, qualifiers: &names, ..Wanted::default() };
-        self.store.scan(&table_of(&schema.name), wanted, |_, rows| {
-            let mut page = KeyPage::default();
-            for found in rows {
-                let key =
-                    spelt_out_key(found.key(), physical.salt).unwrap_or_else(|| cells(*found, schema.key_columns()));
-                match is_possible(&key, schema) && row_key(&key, physical.salt) == found.key() {
-                    true => page.keys.push(key),
-                    // The row has only the nearest text of such a key.
-                    false if is_hashed(found.key(), physical.salt) => {}
-                    false => page.strays.push(found.key().escape_ascii().to_string()),
-                }
+        let rows = self.store.page(&table_of(&schema.name), wanted, after.map(|row| &row.0[..]), PAGE_ROWS)?;
+        let mut page = KeyPage::default();
+        for found in rows.items().iter().map(Found) {
+            page.next = Some(Key(found.key().to_vec()));
+            let key = spelt_out_key(found.key(), physical.salt).unwrap_or_else(|| cells(found, schema.key_columns()));
+            match is_possible(&key, schema) && row_key(&key, physical.salt) == found.key() {
+                true => page.keys.push(key),
+                // The row has only the nearest text of such a key.
+                false if is_hashed(found.key(), physical.salt) => {}
+                false => page.strays.push(found.key().escape_ascii().to_string()),
             }
-            each(page)
-        })
+        }
+        Ok(page)
     }
 }

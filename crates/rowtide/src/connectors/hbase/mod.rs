@@ -67,7 +67,11 @@ impl StoreTarget for HBaseUrl {
 
 /// The table's name, as far as HBase allows it.
 fn table_of(table: &TableName) -> String {
-    let name = table.table.replace(|character: char| !character.is_alphanumeric() && !"_-.".contains(character), "_");
+    // HBase takes letters and digits, but no other numbers, such as ² and ①.
+    let is_other_number = |character: char| matches!(character, '\u{80}'..='\u{ff}' | '\u{2000}'..='\u{33ff}');
+    let is_digit = |character: char| character.is_numeric() && !is_other_number(character);
+    let is_allowed = |character: char| character.is_alphabetic() || is_digit(character) || "_-.".contains(character);
+    let name = table.table.replace(|character| !is_allowed(character), "_");
     if name.starts_with(['-', '.']) || name == "zookeeper" { format!("t{name}") } else { name }
 }
 

@@ -254,6 +254,31 @@ impl HBase {
         }
     }
 
+    /// A list of the first rows in key order, or of the first `after` a key.
+    pub(super) fn page(
+        &mut self,
+        table: &str,
+        wanted: Wanted<'_>,
+        after: Option<&[u8]>,
+        rows: usize,
+    ) -> Result<Value<'static>> {
+        let start = after.map(|key| [key, &[0]].concat()).unwrap_or_default();
+        let times = wanted
+            .below
+            .map_or(Value::Nothing, |end| Value::Struct(vec![(1, Value::I64(0)), (2, Value::I64(end as i64))]));
+        let count = || Value::I32(rows as i32);
+        let scan = vec![
+            (1, bytes(&start)),
+            (3, wanted.columns()),
+            (4, count()),
+            (6, times),
+            (7, wanted.filter()),
+            (12, Value::Bool(false)),
+            (15, count()),
+        ];
+        self.on_table(table, "getScannerResults", [Value::Nothing, Value::Struct(scan), count()])
+    }
+
     /// Calls `each` with every page of the table's rows, in key order.
     pub(super) fn scan(
         &mut self,
@@ -261,26 +286,13 @@ impl HBase {
         wanted: Wanted<'_>,
         mut each: impl FnMut(&mut Self, &[Found<'_>]) -> Result<()>,
     ) -> Result<()> {
-        let mut start = Vec::new();
+        let mut after = None;
         let mut size = PageSize::default();
         loop {
-            let times = wanted
-                .below
-                .map_or(Value::Nothing, |end| Value::Struct(vec![(1, Value::I64(0)), (2, Value::I64(end as i64))]));
-            let count = || Value::I32(size.0 as i32);
-            let scan = vec![
-                (1, bytes(&start)),
-                (3, wanted.columns()),
-                (4, count()),
-                (6, times),
-                (7, wanted.filter()),
-                (12, Value::Bool(false)),
-                (15, count()),
-            ];
-            let page = self.on_table(table, "getScannerResults", [Value::Nothing, Value::Struct(scan), count()])?;
+            let page = self.page(table, wanted, after.as_deref(), size.0)?;
             let rows: Vec<_> = page.items().iter().map(Found).collect();
             let Some(last) = rows.last() else { return Ok(()) };
-            start = [last.key(), &[0]].concat();
+            after = Some(last.key().to_vec());
             size.adapt(
                 rows.len(),
                 rows.iter().flat_map(|row| row.cells()).map(|(.., value)| value.len() + CELL_BYTES).sum(),

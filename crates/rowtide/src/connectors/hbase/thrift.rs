@@ -13,6 +13,7 @@ use thrift::protocol::{
 
 const BUFFER_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 /// No answer that we ask for is nested deeper.
 const MAX_DEPTH: u8 = 8;
 /// The `code` of an error that the gateway itself has sent.
@@ -169,7 +170,7 @@ impl Gateway {
         let arguments = Value::Struct((1..).zip(arguments).collect());
         let exchange = |(mut input, mut output, tcp): Link| -> thrift::Result<_> {
             // A scan may go through a whole table before it finds a row.
-            tcp.set_read_timeout((method != "getScannerResults").then_some(TIMEOUT))?;
+            tcp.set_read_timeout(Some(if method == "getScannerResults" { SCAN_TIMEOUT } else { TIMEOUT }))?;
             tcp.set_write_timeout(Some(TIMEOUT))?;
             output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))?;
             arguments.write(&mut output)?;
@@ -211,11 +212,15 @@ fn explain(method: &str, exception: &str) -> Error {
         () if has(&["AccessDenied", "Insufficient permissions"]) => {
             Error::setup(cause).fix("grant the gateway's user RWC on the namespace")
         }
-        () if has(&["NoSuchColumnFamily"]) => {
-            Error::stop(cause).fix("put the column family back, or drop the table to have it copied again")
-        }
+        () if has(&["NoSuchColumnFamily"]) => Error::stop(cause)
+            .fix("put the column family back, or drop the table to have it copied again")
+            .of_one_table(),
         () if has(&["FailedSanityCheck"]) => Error::stop(cause)
-            .fix("unset hbase.hregion.keyvalue.timestamp.slop.millisecs, or raise hbase.server.keyvalue.maxsize"),
+            .fix("unset hbase.hregion.keyvalue.timestamp.slop.millisecs, or raise hbase.server.keyvalue.maxsize")
+            .of_one_table(),
+        () if has(&["Illegal character"]) => {
+            Error::stop(cause).fix("give it another name with --rename-table").of_one_table()
+        }
         () => Error::retry(cause),
     }
 }

@@ -55,6 +55,7 @@ struct KafkaConsumer {
     /// Whether the group has ever written to its target. It is kept in the commits' metadata.
     has_written: bool,
     topic_check: Every,
+    last_heard: Instant,
 }
 
 /// A client for the group, which commits nothing by itself.
@@ -114,6 +115,7 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         past_gaps,
         has_written: false,
         topic_check: Every::new(TOPIC_CHECK_INTERVAL),
+        last_heard: Instant::now(),
     };
     consumer.subscribe(url)?;
     Ok(Some(Box::new(consumer)))
@@ -192,9 +194,10 @@ impl KafkaConsumer {
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
         if self.topic_check.is_due(Instant::now())
-            && let Ok(Some(error)) = self.find_lost_topic(topic_ids::SHORT_TIMEOUT)
+            && let Ok(lost) = self.find_lost_topic(topic_ids::SHORT_TIMEOUT)
         {
-            return Err(error);
+            self.last_heard = Instant::now();
+            lost.map_or(Ok(()), Err)?;
         }
         let polled = self.client.poll(wait);
         if self.client.context().lacks_start.load(Relaxed) {
@@ -292,6 +295,11 @@ impl Consumer for KafkaConsumer {
             self.check_topics()?;
         }
         Ok(is_drained)
+    }
+
+    /// The topics are checked every few seconds, whether or not messages come.
+    fn last_heard(&mut self) -> Result<Instant> {
+        Ok(self.last_heard)
     }
 
     fn place_of(&self, tag: Tag) -> String {

@@ -70,6 +70,12 @@ impl KafkaUrl {
 impl Broker for Kafka {
     const SCHEME: &'static str = "kafka";
     const HAS_PARTITIONS: bool = true;
+    /// Compaction drops messages with every right.
+    const IS_NUMBERED: bool = false;
+
+    fn mixes_keys(url: &KafkaUrl) -> bool {
+        !url.name.contains("{table}")
+    }
 
     fn matches_by_pattern(source: &KafkaUrl, output: &KafkaUrl) -> bool {
         source.is_pattern() && source.names_topic(&output.topic_of("a", "a"))

@@ -17,10 +17,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-const TUNING: [(&str, &str); 5] = [
+const BATCH_BYTES: usize = 512 << 10;
+const TUNING: [(&str, &str); 4] = [
     ("linger.ms", "2"),
     ("compression.type", "lz4"),
-    ("batch.size", "524288"),
     ("partitioner", "murmur2_random"),
     ("message.max.bytes", "1000000000"),
 ];
@@ -29,7 +29,7 @@ const SAFETY: [(&str, &str); 3] =
     [("enable.idempotence", "true"), ("message.timeout.ms", "0"), ("allow.auto.create.topics", "false")];
 /// What Kafka adds to a message.
 const FRAMING_BYTES: usize = 256;
-const RAISE_LIMIT: &str = "raise the topic's max.message.bytes, and run again";
+const RAISE_LIMIT: &str = "raise the topic's max.message.bytes";
 
 /// What the delivery reports have said so far.
 #[derive(Default)]
@@ -87,6 +87,8 @@ impl ProducerContext for Context {
 /// Publishes to all topics of one URL, and creates those that are missing.
 struct KafkaProducer {
     client: ThreadedProducer<Context>,
+    /// The most bytes that the client puts into one batch.
+    batch_bytes: usize,
     admin: Admin,
     url: KafkaUrl,
     partition_by: PartitionBy,
@@ -105,17 +107,28 @@ struct KafkaProducer {
     round: usize,
 }
 
+fn producer_client(
+    url: &KafkaUrl,
+    batch_bytes: usize,
+    client_errors: &ClientErrors,
+    deliveries: Deliveries,
+) -> Result<ThreadedProducer<Context>> {
+    let context =
+        Context { client_errors: client_errors.clone(), deliveries: deliveries.into(), all_done: Condvar::new() };
+    let batch_bytes = batch_bytes.to_string();
+    client(url, &[&TUNING[..], &[("batch.size", &batch_bytes)]].concat(), &SAFETY, context)
+}
+
 pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Producer>> {
     let client_errors = ClientErrors::default();
-    let context =
-        Context { client_errors: client_errors.clone(), deliveries: Mutex::default(), all_done: Condvar::new() };
-    let client = client(url, &TUNING, &SAFETY, context)?;
+    let client = producer_client(url, BATCH_BYTES, &client_errors, Deliveries::default())?;
     let admin = Admin::new(url, &client_errors)?;
     let all = admin.client.inner().fetch_metadata(None, TIMEOUT).map_err(|error| client_errors.explain(error))?;
     let known: HashSet<_> =
         all.topics().iter().map(|topic| topic.name().to_owned()).filter(|name| url.names_topic(name)).collect();
     let mut producer = KafkaProducer {
         client,
+        batch_bytes: BATCH_BYTES,
         admin,
         found: known.len() as u64,
         known,
@@ -169,6 +182,15 @@ impl KafkaProducer {
             return Ok(number);
         }
         let topic = self.admin.topic(&name)?;
+        // A topic's limit is on whole batches, and a client's batch size cannot be changed.
+        let fitting = topic.max_bytes.map(|limit| limit.saturating_sub(FRAMING_BYTES).max(1));
+        if let Some(batch_bytes) = fitting.filter(|bytes| *bytes < self.batch_bytes) {
+            self.confirm()?;
+            let context = self.client.context();
+            let deliveries = std::mem::take(&mut *lock(&context.deliveries));
+            self.client = producer_client(&self.url, batch_bytes, &context.client_errors.clone(), deliveries)?;
+            self.batch_bytes = batch_bytes;
+        }
         self.known.extend(self.url.names_topic(&name).then(|| name.clone()));
         // An earlier run may have published part of a snapshot.
         let end = |partition: usize| match topic.created {

@@ -27,6 +27,10 @@ pub fn connect(url: &MySqlUrl) -> Result<Connection> {
 pub fn connect_to_host(url: &MySqlUrl) -> Result<(Host, Connection)> {
     rowtide_net::first_to_answer(&url.hosts, |host| {
         let mut connection = Connection::open(host, &url.login)?;
+        // Such a server refuses writes under READ COMMITTED. This level is as right for us, with more deadlocks.
+        if connection.first("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")?.text(0) == "1" {
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+        }
         match url.hosts.len() == 1 || connection.first("SELECT @@read_only = 0")?.text(0) == "1" {
             true => Ok((host.clone(), connection)),
             false => Err(Error::retry(format!("{host} cannot be written to")).fix("turn read_only off there")),

@@ -27,6 +27,8 @@ struct MySqlUrl {
     hosts: Vec<Host>,
     login: Login,
     database: Option<String>,
+    /// Whether the user has taken on the DDL that a filter on the binlog may hide.
+    accepts_filter: bool,
 }
 
 /// The URL in its parts, if it is MySQL's.
@@ -41,12 +43,21 @@ fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
 impl MySqlUrl {
     fn new(mut url: Url) -> Result<Self> {
         let tls = url.take_tls(SslMode::Preferred)?;
+        let filter = url.take("binlog-filter");
+        if filter.as_ref().is_some_and(|word| !word.eq_ignore_ascii_case("accept")) {
+            return Err(Error::setup("the URL's binlog-filter can only be `accept`").fix("mend it, or leave it out"));
+        }
         url.finish()?;
         let user = url
             .user
             .ok_or_else(|| Error::setup("the URL names no user").fix("write mysql://USER:PASSWORD@HOST/DATABASE"))?;
         let login = Login { user, password: url.password, tls };
-        Ok(Self { hosts: url.hosts, login, database: Some(url.path).filter(|path| !path.is_empty()) })
+        Ok(Self {
+            hosts: url.hosts,
+            login,
+            accepts_filter: filter.is_some(),
+            database: Some(url.path).filter(|path| !path.is_empty()),
+        })
     }
 }
 

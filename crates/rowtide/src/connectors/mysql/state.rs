@@ -124,7 +124,7 @@ impl Database {
 
     fn open(&mut self, creates: bool) -> Result<Connection> {
         let mut connection = access::connect(&self.url).map_err(|error| self.explain(error))?;
-        connection.set_timeout(Some(self.timeout));
+        connection.set_timeout(self.timeout);
         self.account = connection.account().to_owned();
         let used = match creates {
             true => access::use_or_create(&mut connection, &self.url),

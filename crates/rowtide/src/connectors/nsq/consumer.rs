@@ -3,7 +3,7 @@
 use super::NsqUrl;
 use super::http::statistics;
 use super::wire::{Frame, Wire};
-use crate::queue::{Consumer, Delivery, HeldSweep, SWEEP_GRACE, Tag, Verdict};
+use crate::queue::{Consumer, Delivery, HeldSweep, Outstanding, SWEEP_GRACE, Tag, Verdict};
 use rowtide_core::Result;
 use rowtide_net::Host;
 use serde_json::json;
@@ -160,6 +160,20 @@ impl Consumer for NsqConsumer {
 
     fn is_drained(&mut self, is_idle: bool) -> Result<bool> {
         Ok(is_idle && self.counts()? == Counts::default())
+    }
+
+    fn outstanding(&mut self) -> Result<Outstanding> {
+        Ok(match self.counts()? {
+            Counts { waiting: 1.., .. } | Counts { deferred: 1.., .. } => Outstanding::InQueue,
+            Counts { in_flight, .. } if in_flight > self.in_flight.len() as u64 => Outstanding::WithOthers,
+            _ => Outstanding::Nowhere,
+        })
+    }
+
+    /// Each host sends heartbeats. One that keeps us busy keeps those of the others from being read.
+    fn last_heard(&mut self) -> Result<Instant> {
+        let heard = self.subscriptions.iter().map(|subscription| subscription.wire.last_heard);
+        Ok(if self.in_flight.is_empty() { heard.min() } else { heard.max() }.unwrap_or_else(Instant::now))
     }
 
     fn place_of(&self, tag: Tag) -> String {

@@ -40,6 +40,7 @@ fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
 
 impl Broker for Nsq {
     const SCHEME: &'static str = "nsq";
+    const IS_NUMBERED: bool = true;
 
     fn probe(url: &NsqUrl) -> Result<()> {
         http::incarnation(url)?;

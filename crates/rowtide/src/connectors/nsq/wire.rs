@@ -29,7 +29,7 @@ pub(super) struct Wire {
     consumed: usize,
     /// Commands that `flush` sends.
     pub outgoing: Vec<u8>,
-    last_heard: Instant,
+    pub last_heard: Instant,
 }
 
 fn dropped(error: io::Error) -> Error {
@@ -40,6 +40,7 @@ impl Wire {
     /// Connects, sends `identify` with `IDENTIFY`, and sets up TLS and the login. Also returns the server's settings.
     pub fn open(url: &NsqUrl, host: &Host, mut identify: Value) -> Result<(Self, Value)> {
         let tcp = rowtide_net::connect(host)?;
+        tcp.set_write_timeout(Some(TIMEOUT)).map_err(dropped)?;
         let wants_tls = url.tls.mode > SslMode::Disabled;
         let mut wire = Self {
             tcp,
@@ -170,7 +171,7 @@ fn refusal(text: &str) -> Result<()> {
         // The message had timed out, and comes again.
         "E_FIN_FAILED" | "E_TOUCH_FAILED" | "E_REQ_FAILED" => Ok(()),
         _ if text.contains("too big") => {
-            Err(too_large(cause, "start nsqd with a larger --max-msg-size and --max-body-size, and run again"))
+            Err(too_large(cause, "start nsqd with a larger --max-msg-size and --max-body-size"))
         }
         // That is also the answer while its auth server is down.
         "E_AUTH_FAILED" => Err(Error::retry(cause).fix("check the secret in the URL, and nsqd's auth server")),

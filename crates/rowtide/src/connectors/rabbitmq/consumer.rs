@@ -2,19 +2,22 @@
 
 use super::RabbitUrl;
 use super::link::{Link, NOT_FOUND, RUNTIME, declare_queue, explain, wait};
-use crate::queue::{Consumer, Delivery, HeldSweep, SWEEP_GRACE, Tag, Verdict};
+use crate::queue::{Consumer, Delivery, HeldSweep, Outstanding, SWEEP_GRACE, Tag, Verdict};
 use futures_core::Stream;
 use lapin::options::BasicAckOptions;
 use lapin::types::FieldTable;
 use rowtide_core::{Error, Result};
 use std::pin::Pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+const PING_INTERVAL: Duration = Duration::from_secs(3);
 
 /// A subscription to one queue. A tag's `id` is the broker's delivery tag.
 struct RabbitConsumer {
     link: Link,
     queue: String,
     deliveries: lapin::Consumer,
+    last_heard: Instant,
 }
 
 /// `None` if the queue is missing and may not be created.
@@ -30,7 +33,7 @@ pub(super) fn open(url: &RabbitUrl, queue: &str, creates: bool) -> Result<Option
     wait(link.channel.basic_qos(url.broker.prefetch, Default::default()))?;
     let deliveries =
         wait(link.channel.basic_consume(queue.into(), "".into(), Default::default(), FieldTable::default()))?;
-    Ok(Some(Box::new(RabbitConsumer { link, queue: queue.to_owned(), deliveries })))
+    Ok(Some(Box::new(RabbitConsumer { link, queue: queue.to_owned(), deliveries, last_heard: Instant::now() })))
 }
 
 impl Consumer for RabbitConsumer {
@@ -58,12 +61,27 @@ impl Consumer for RabbitConsumer {
 
     /// A queue delivers in order, so all earlier messages are with some consumer already.
     fn review(&mut self, sweeps: &[&HeldSweep]) -> Result<Vec<Verdict>> {
-        let is_alone = declare_queue(&self.link.channel, &self.queue, true)?.consumer_count() <= 1;
+        let is_alone = self.outstanding()? == Outstanding::Nowhere;
         Ok(sweeps.iter().map(|sweep| Verdict::apply_if(is_alone || sweep.since.elapsed() > SWEEP_GRACE)).collect())
     }
 
     fn is_drained(&mut self, is_idle: bool) -> Result<bool> {
         Ok(is_idle && declare_queue(&self.link.channel, &self.queue, true)?.message_count() == 0)
+    }
+
+    /// Even a message that is returned goes to the queue's head.
+    fn outstanding(&mut self) -> Result<Outstanding> {
+        let is_alone = declare_queue(&self.link.channel, &self.queue, true)?.consumer_count() <= 1;
+        Ok(if is_alone { Outstanding::Nowhere } else { Outstanding::WithOthers })
+    }
+
+    /// The client's own heartbeats are not to be seen from here.
+    fn last_heard(&mut self) -> Result<Instant> {
+        if self.last_heard.elapsed() > PING_INTERVAL {
+            declare_queue(&self.link.channel, &self.queue, true)?;
+            self.last_heard = Instant::now();
+        }
+        Ok(self.last_heard)
     }
 
     fn place_of(&self, _: Tag) -> String {

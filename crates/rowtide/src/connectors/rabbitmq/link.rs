@@ -2,16 +2,19 @@
 
 use super::RabbitUrl;
 use crate::queue::too_large;
+use futures_core::Stream;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::types::FieldTable;
 use lapin::uri::{AMQPScheme, AMQPUri};
-use lapin::{Channel, Connection, ErrorKind, ExchangeKind, Queue};
+use lapin::{Channel, Connection, ErrorKind, Event, ExchangeKind, Queue};
 use rowtide_core::{Error, Result};
 use rowtide_net::{CONNECT_TIMEOUT, Host, SslMode};
+use std::pin::Pin;
 use std::sync::LazyLock;
 use std::time::Duration;
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
 
 const HEARTBEAT_SECONDS: u16 = 10;
 pub(super) const NOT_FOUND: u16 = 404;
@@ -25,9 +28,7 @@ pub(super) fn explain(error: lapin::Error) -> Error {
     let cause = format!("RabbitMQ: {error}");
     let code = if let ErrorKind::ProtocolError(refusal) = error.kind() { Some(refusal.get_id()) } else { None };
     match code {
-        Some(406) if cause.contains("max size") => {
-            too_large(cause, "raise max_message_size in rabbitmq.conf, and run again")
-        }
+        Some(406) if cause.contains("max size") => too_large(cause, "raise max_message_size in rabbitmq.conf"),
         Some(530) if cause.contains("limit") => Error::retry(cause).fix("raise that limit, or close other connections"),
         Some(403 | 530) => Error::setup(cause)
             .fix("check the user, the password and the virtual host in the URL, and the user's rights"),
@@ -47,10 +48,12 @@ pub(super) fn wait<T>(work: impl Future<Output = lapin::Result<T>>) -> Result<T>
 pub(super) struct Link {
     connection: Connection,
     pub channel: Channel,
+    alarms: JoinHandle<()>,
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
+        self.alarms.abort();
         let _ = RUNTIME.block_on(async {
             tokio::time::timeout(Duration::from_secs(1), self.connection.close(200, "done".into())).await
         });
@@ -93,10 +96,25 @@ fn connect(url: &RabbitUrl, host: &Host) -> Result<Connection> {
         .map_err(|error| error.context(host))
 }
 
+/// While the broker is short of disk or memory, it takes no messages, and gives no error.
+async fn log_alarms(mut events: Pin<Box<impl Stream<Item = Event>>>) {
+    while let Some(event) = std::future::poll_fn(|context| events.as_mut().poll_next(context)).await {
+        if let Event::ConnectionBlocked(reason) = event {
+            log::warn!("RabbitMQ takes no messages until its alarm is over: {reason}");
+        }
+    }
+}
+
 impl Link {
     pub fn open(url: &RabbitUrl) -> Result<Self> {
         let connection = rowtide_net::first_to_answer(&url.hosts, |host| connect(url, host))?;
-        Ok(Self { channel: wait(connection.create_channel())?, connection })
+        let alarms = RUNTIME.spawn(log_alarms(Box::pin(connection.events_listener())));
+        Ok(Self { channel: wait(connection.create_channel())?, connection, alarms })
+    }
+
+    /// A channel for a request that may fail, since that closes it.
+    pub fn spare_channel(&self) -> Result<Channel> {
+        wait(self.connection.create_channel())
     }
 
     /// Puts the queue and the exchange in place. True if the queue had to be made.
@@ -130,7 +148,7 @@ impl Link {
     fn ensure(&mut self, declare: impl Fn(&Channel, bool) -> Result<()>) -> Result<bool> {
         match declare(&self.channel, true) {
             Err(error) if error.code == Some(NOT_FOUND) => {
-                self.channel = wait(self.connection.create_channel())?;
+                self.channel = self.spare_channel()?;
                 declare(&self.channel, false).map(|()| true)
             }
             outcome => outcome.map(|()| false),

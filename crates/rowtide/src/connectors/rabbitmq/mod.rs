@@ -1,5 +1,6 @@
 //! RabbitMQ, through lapin.
 
+mod arguments;
 mod consumer;
 mod link;
 mod producer;
@@ -54,6 +55,7 @@ fn parse_url(rest: &str, is_secure: bool) -> Result<RabbitUrl> {
 
 impl Broker for RabbitMq {
     const SCHEME: &'static str = "amqp";
+    const IS_NUMBERED: bool = true;
 
     fn identifying_options(url: &RabbitUrl) -> String {
         match &url.broker.exchange {
@@ -63,7 +65,8 @@ impl Broker for RabbitMq {
     }
 
     fn probe(url: &RabbitUrl) -> Result<()> {
-        link::Link::open(url).map(drop)
+        let link = link::Link::open(url)?;
+        url.group.iter().try_for_each(|queue| arguments::check_queue(&link, queue))
     }
 
     fn producer(url: &RabbitUrl, _: &TargetOptions) -> Result<Box<dyn Producer>> {

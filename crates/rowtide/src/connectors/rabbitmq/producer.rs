@@ -3,8 +3,8 @@
 use super::RabbitUrl;
 use super::link::{Link, wait};
 use crate::queue::{Producer, TopicCount};
-use lapin::options::BasicPublishOptions;
-use lapin::{BasicProperties, Confirmation, PublisherConfirm};
+use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions};
+use lapin::{BasicProperties, Confirmation, ExchangeKind, PublisherConfirm};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 
@@ -34,6 +34,31 @@ pub(super) fn open(url: &RabbitUrl) -> Result<Box<dyn Producer>> {
     }))
 }
 
+impl RabbitProducer {
+    /// Why a message has not reached our queue, which we have bound to the exchange.
+    fn explain_return(&self) -> Error {
+        let queue = &self.queue;
+        let is_of_another_kind = |exchange: &&String| {
+            let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+            let declared = self.link.spare_channel().and_then(|channel| {
+                wait(channel.exchange_declare(
+                    exchange.as_str().into(),
+                    ExchangeKind::Topic,
+                    options,
+                    Default::default(),
+                ))
+            });
+            declared.is_err_and(|error| error.cause.contains("current is 'direct'"))
+        };
+        match self.exchange.as_ref().filter(is_of_another_kind) {
+            Some(exchange) => Error::setup(format!("the exchange {exchange} does not route to the queue {queue}"))
+                .fix("name a topic or a fanout exchange")
+                .fix("bind the queue to it with the routing key DATABASE.TABLE, for each table"),
+            None => Error::lost(format!("the queue {queue} was deleted")),
+        }
+    }
+}
+
 impl Producer for RabbitProducer {
     fn send(&mut self, record: &Record<'_>) -> Result<()> {
         let Some(body) = record.value else { return Ok(()) };
@@ -53,11 +78,9 @@ impl Producer for RabbitProducer {
     }
 
     fn confirm(&mut self) -> Result<()> {
-        self.confirms.drain(..).try_for_each(|confirm| match wait(confirm)? {
+        std::mem::take(&mut self.confirms).into_iter().try_for_each(|confirm| match wait(confirm)? {
             Confirmation::Ack(None) => Ok(()),
-            Confirmation::Ack(Some(_)) if !self.queue.is_empty() => {
-                Err(Error::lost(format!("the queue {} was deleted", self.queue)))
-            }
+            Confirmation::Ack(Some(_)) if !self.queue.is_empty() => Err(self.explain_return()),
             Confirmation::Ack(Some(_)) => {
                 Err(Error::retry("no queue is bound to the exchange: start a consumer, or add ?queue=NAME"))
             }

@@ -17,7 +17,8 @@ use ureq::http::{Method, Request};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const TIMEOUT: Duration = Duration::from_secs(120);
+/// Just past the minute for which the server itself waits for a shard.
+const TIMEOUT: Duration = Duration::from_secs(70);
 const PAGE_ROWS: usize = 1000;
 const UNSAFE_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
@@ -51,6 +52,14 @@ impl Refusal {
             (403, _) => {
                 Error::setup(cause).fix("give the account the privilege `all` on the indices, and on rowtide-books")
             }
+            // Elasticsearch comes with such templates for `logs-*-*` and `metrics-*-*`.
+            _ if cause.contains("creates data streams only") => Error::stop(cause)
+                .fix("give the table another name with --rename-table, or add ?prefix=shop_ to the URL")
+                .of_one_table(),
+            _ if cause.contains("maximum") && cause.contains("shards open") => Error::stop(cause)
+                .fix("raise cluster.max_shards_per_node, or give the indices fewer shards in a template")
+                .of_one_table(),
+            (400 | 413, _) => Error::stop(cause).of_one_table(),
             _ => Error::stop(cause),
         };
         Error { code: Some(status), ..error }
@@ -68,6 +77,8 @@ pub(super) struct Hit {
     pub version: u64,
     #[serde(rename = "_source", default)]
     pub fields: HashMap<String, Box<RawValue>>,
+    /// Its place in a sorted search.
+    pub sort: Option<Box<RawValue>>,
 }
 
 /// Clones share one pool of connections.
@@ -213,6 +224,15 @@ impl Client {
         if unseen == 0 { Ok(()) } else { Err(Error::retry(format!("a page of {index} was lost on its way"))) }
     }
 
+    /// The first documents that the search finds.
+    pub fn page(&mut self, index: &str, mut search: Value) -> Result<Vec<Hit>> {
+        search["size"] = json!(PAGE_ROWS);
+        search["track_total_hits"] = json!(false);
+        let path = format!("{}/_search?allow_partial_search_results=false", escaped(index));
+        let page: Page = self.ask(Method::POST, &path, &search)?;
+        page.shards.check(page.timed_out).map(|()| page.hits.hits)
+    }
+
     /// Each document as it is now, if it is there.
     pub fn look_up(&mut self, index: &str, ids: &[String]) -> Result<Vec<Option<Hit>>> {
         #[derive(Deserialize)]
@@ -236,7 +256,7 @@ impl Client {
     }
 }
 
-/// One page of a scroll.
+/// One page of a search or a scroll.
 #[derive(Deserialize)]
 struct Page {
     #[serde(rename = "_scroll_id")]
@@ -250,11 +270,13 @@ struct Page {
 /// The documents of a page, and how many the whole search has found.
 #[derive(Deserialize)]
 struct Hits {
+    /// Only a scroll asks for it.
+    #[serde(default)]
     total: Total,
     hits: Vec<Hit>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Total {
     value: usize,
 }

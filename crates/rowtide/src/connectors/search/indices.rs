@@ -131,6 +131,7 @@ impl Search {
         self.extend(&index, schema)?.ok_or_else(|| {
             Error::setup(format!("a template gives {alias} a field that rowtide had mapped for another type"))
                 .fix("remove `meta` from the template's fields to make them your own, or remove those fields")
+                .of_one_table()
         })
     }
 
@@ -158,9 +159,15 @@ impl Search {
         let path = format!("{}/_mapping", escaped(index));
         let lost = || Error::lost(format!("the target has lost its index {index}"));
         let held = self.client.get::<Value>(&path)?.ok_or_else(lost)?[index]["mappings"].take();
-        if held["_source"].is_object() {
+        let settings = self.client.get::<Value>(&format!("{}/_settings", escaped(index)))?.ok_or_else(lost)?;
+        let settings = &settings[index]["settings"]["index"];
+        // The server would make each document up from its indexed values, which are rounded.
+        let is_derived = settings["derived_source"]["enabled"] == "true"
+            || settings["mapping"]["source"]["mode"].as_str().is_some_and(|mode| !mode.eq_ignore_ascii_case("stored"));
+        if held["_source"].is_object() || is_derived {
             return Err(Error::setup(format!("a template keeps {index} from storing whole documents"))
-                .fix("remove `_source` from the template, and delete that index: rowtide reads documents back"));
+                .fix("remove `_source`, or a derived or synthetic source, from the template, and delete that index")
+                .of_one_table());
         }
         let mut physical = PhysicalLayout { index: index.to_owned(), embedded: Default::default() };
         let mut missing = Vec::new();

@@ -80,23 +80,29 @@ impl Inspector for CasAdapter<Search> {
         true
     }
 
-    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+    /// The newest version comes first, so a document that is written meanwhile moves to a page that is past.
+    fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let metadata = self.metadata(&schema.name)?;
         let alias = self.store.alias_of(&schema.name);
         let fields: Vec<_> = schema.key_columns().map(|column| field_name(&column.name)).collect();
-        self.store.client.scan(&alias, json!({"_source": fields}), |_, hits| {
-            let mut page = KeyPage::default();
-            for hit in hits {
-                let key = spelt_out_key(&hit.id)
-                    .unwrap_or_else(|| Key(hit.row(schema.key_columns(), &metadata.current.physical)));
-                match is_possible(&key, schema) && id_of(&key) == hit.id {
-                    true => page.keys.push(key),
-                    // The document has only the nearest text of such a key.
-                    false if hit.id.starts_with(HASHED) => {}
-                    false => page.strays.push(hit.id),
-                }
+        let mut search = json!({"_source": fields, "sort": [{"_rowtide.version": "desc"}]});
+        match after {
+            Some(after) => search["search_after"] = serde_json::from_slice(&after.0).unwrap_or_default(),
+            None => self.store.client.refresh(&escaped(&alias))?,
+        }
+        let hits = self.store.client.page(&alias, search)?;
+        let next = hits.last().and_then(|hit| hit.sort.as_ref()).map(|place| Key(place.get().into()));
+        let mut page = KeyPage { next, ..KeyPage::default() };
+        for hit in hits {
+            let key = spelt_out_key(&hit.id)
+                .unwrap_or_else(|| Key(hit.row(schema.key_columns(), &metadata.current.physical)));
+            match is_possible(&key, schema) && id_of(&key) == hit.id {
+                true => page.keys.push(key),
+                // The document has only the nearest text of such a key.
+                false if hit.id.starts_with(HASHED) => {}
+                false => page.strays.push(hit.id),
             }
-            each(page)
-        })
+        }
+        Ok(page)
     }
 }

@@ -39,9 +39,11 @@ pub(super) fn explain(path: &Path, error: rusqlite::Error) -> Error {
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
             Error::stop(cause).fix("check that its folder exists, is writable and has room")
         }
+        Some(ErrorCode::OutOfMemory | ErrorCode::PermissionDenied) => Error::stop(cause),
         _ if cause.contains("no such table") => Error::lost(cause),
         _ => Error::stop(cause)
-            .fix("if you have changed that table in the target, undo that, or drop it to have it copied again"),
+            .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
+            .of_one_table(),
     }
 }
 

@@ -1,13 +1,14 @@
 //! Reads a SQLite target back, for `check` and `verify`.
 
 use super::connection::Sqlite;
-use super::values::{push_cell, quoted, value};
+use super::values::{from_cursor, push_cell, quoted, to_cursor, value};
 use crate::api::{Inspector, KeyPage, TargetOptions, WriterProgress};
 use crate::store::cells::key_page;
 use crate::store::metadata::{MetadataStore, Presence};
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use crate::util::files::check_writable;
+use crate::util::text::join;
 use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use rusqlite::{Connection, OptionalExtension};
@@ -108,17 +109,21 @@ impl Inspector for SqliteInspector {
         Ok(rows.unwrap_or_else(|| vec![None; keys.len()]))
     }
 
-    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+    fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let table = schema.of_key_alone();
-        let mut outcome = Ok(());
+        let names = join(table.columns.iter().map(|column| format!("t.{}", quoted(&column.name))), ", ");
+        let bound = after.map(|_| format!("WHERE ({names}) > ({})", vec!["?"; table.columns.len()].join(", ")));
+        let query = format!("{} {} ORDER BY {names} LIMIT {PAGE_ROWS}", select(&table), bound.unwrap_or_default());
         self.read(|connection| {
-            let mut select = connection.prepare(&select(&table))?;
-            let mut keys = select.query_map([], |row| pack(row, &table).map(Key))?.peekable();
-            while outcome.is_ok() && keys.peek().is_some() {
-                outcome = each(key_page(keys.by_ref().take(PAGE_ROWS).collect::<rusqlite::Result<_>>()?, schema));
+            let mut select = connection.prepare_cached(&query)?;
+            let mut rows = select.query(rusqlite::params_from_iter(after.into_iter().flat_map(from_cursor)))?;
+            let mut keys = Vec::new();
+            let mut next = None;
+            while let Some(row) = rows.next()? {
+                keys.push(Key(pack(row, &table)?));
+                next = (keys.len() == PAGE_ROWS).then(|| to_cursor(row, table.columns.len()));
             }
-            Ok(())
-        })?;
-        outcome
+            Ok(key_page(keys, schema, next))
+        })
     }
 }

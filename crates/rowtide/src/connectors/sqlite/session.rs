@@ -62,7 +62,7 @@ impl SqlSession for Session<'_> {
 
     fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()> {
         self.run(|connection| match old {
-            None => tables::create(connection, &new.name.table, new, &record.version_column, ""),
+            None => tables::create(connection, new, &record.version_column),
             Some(old) => tables::migrate(connection, record, old, new),
         })
     }

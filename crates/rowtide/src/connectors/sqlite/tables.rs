@@ -11,9 +11,13 @@ use std::collections::BTreeMap;
 
 /// The name of a table while it is rebuilt, and the prefix of a column's while it is renamed.
 const DRAFT: &str = "_rowtide_draft";
+/// SQLite adds, drops and renames no column of these names in a table that has a rowid.
+const ROWID_NAMES: [&str; 3] = ["rowid", "oid", "_rowid_"];
 
 pub(super) fn exists(connection: &Connection, table: &str) -> Result<bool> {
-    connection.prepare_cached("SELECT 1 FROM pragma_table_info(?)")?.exists([table])
+    // `pragma_table_info` would also find built-in tables such as `dbstat`, which a real one may hide.
+    let select = "SELECT 1 FROM sqlite_schema WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view')";
+    connection.prepare_cached(select)?.exists([table])
 }
 
 pub(super) fn has_column(connection: &Connection, table: &str, column: &str) -> Result<bool> {
@@ -26,8 +30,13 @@ fn names<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
     columns.map(|column| quoted(&column.name)).collect::<Vec<_>>().join(", ")
 }
 
-/// Creates a table with the version column `version`. `others` defines further columns, each with a comma behind it.
-pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, version: &str, others: &str) -> Result<()> {
+/// Creates a table with the version column `version`.
+pub(super) fn create(connection: &Connection, schema: &Schema, version: &str) -> Result<()> {
+    connection.execute_batch(&definition(&schema.name.table, schema, version, "", true))
+}
+
+/// `others` defines further columns, each with a comma behind it.
+fn definition(table: &str, schema: &Schema, version: &str, others: &str, may_have_rowid: bool) -> String {
     let column = |(place, column): (usize, &Column)| {
         format!(
             "{} {}{}, ",
@@ -38,14 +47,14 @@ pub(super) fn create(connection: &Connection, table: &str, schema: &Schema, vers
     };
     // A lone INTEGER key is the rowid. Any other would need an index beside it.
     let is_rowid = schema.key_columns().map(|column| declared_type(&column.kind)).eq(["INTEGER"]);
-    connection.execute_batch(&format!(
+    format!(
         "CREATE TABLE {} ({}{others}{} INTEGER NOT NULL, PRIMARY KEY ({})){}",
         quoted(table),
         schema.columns.iter().enumerate().map(column).collect::<String>(),
         quoted(version),
         names(schema.key_columns()),
-        if is_rowid { "" } else { " WITHOUT ROWID" },
-    ))
+        if is_rowid && may_have_rowid { "" } else { " WITHOUT ROWID" },
+    )
 }
 
 /// Alters the table from `old` to `new`, and keeps the columns that the user has added.
@@ -55,13 +64,21 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
     let mut theirs = adoption::columns(connection, &new.name.table)?;
     let is_strict = theirs.iter().any(|held| held.is_required && !held.is_key && old.position(&held.name).is_some());
     theirs.retain(|held| old.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
-    let rebuild = |schema: &Schema, keeps_rows: bool| rebuild(connection, schema, keeps_rows, version, &theirs);
+    let names_rowid = |schema: &Schema, other: &Schema| {
+        let is_reserved = |column: &&Column| ROWID_NAMES.iter().any(|name| column.name.eq_ignore_ascii_case(name));
+        let stays = |column: &Column| other.columns.iter().any(|kept| kept.id == column.id && kept.name == column.name);
+        !schema.columns.iter().filter(is_reserved).all(stays)
+    };
+    let meets_rowid = names_rowid(old, new) || names_rowid(new, old);
+    let rebuild =
+        |schema: &Schema, keeps_rows: bool| rebuild(connection, schema, keeps_rows, version, &theirs, !meets_rowid);
     if migration.empties {
         connection.execute("DELETE FROM _rowtide_tombstones WHERE table_id = ?", [record.id])?;
         return rebuild(new, false);
     }
     // An adopted table may not take the NULLs that stand in until the snapshot comes.
-    if is_strict && migration.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. })) {
+    let is_replaced = |(_, source): &(&Column, ColumnSource<'_>)| matches!(source, ColumnSource::Replaced { .. });
+    if meets_rowid || (is_strict && migration.columns.iter().any(is_replaced)) {
         rebuild(old, true)?;
     }
     alter_columns(connection, &migration, new)?;
@@ -112,7 +129,14 @@ fn alter_columns(connection: &Connection, migration: &Migration<'_>, new: &Schem
 
 /// Makes the table anew, as SQLite cannot change a column's type or a key in place. `theirs` are the columns that the
 /// user has added.
-fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: &str, theirs: &[Held]) -> Result<()> {
+fn rebuild(
+    connection: &Connection,
+    schema: &Schema,
+    keeps_rows: bool,
+    version: &str,
+    theirs: &[Held],
+    may_have_rowid: bool,
+) -> Result<()> {
     let name = &schema.name.table;
     let table = quoted(name);
     let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
@@ -120,10 +144,11 @@ fn rebuild(connection: &Connection, schema: &Schema, keeps_rows: bool, version: 
         .prepare(attached)?
         .query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?
         .collect::<Result<_>>()?;
-    let definition = |held: &Held| {
+    let other = |held: &Held| {
         format!("{} {} DEFAULT ({}), ", quoted(&held.name), held.declared, held.default.as_deref().unwrap_or("NULL"))
     };
-    create(connection, DRAFT, schema, version, &theirs.iter().map(definition).collect::<String>())?;
+    let others: String = theirs.iter().map(other).collect();
+    connection.execute_batch(&definition(DRAFT, schema, version, &others, may_have_rowid))?;
     if keeps_rows {
         let columns = theirs
             .iter()

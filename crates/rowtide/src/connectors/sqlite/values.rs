@@ -1,7 +1,7 @@
 //! How MySQL's types and values are held in SQLite.
 
 use crate::store::cells::cell_of;
-use rowtide_core::{Cell, Column, ColumnType, Encoding, RowWriter, write_double};
+use rowtide_core::{Cell, Column, ColumnType, Encoding, Key, RowWriter, write_double};
 use rusqlite::types::ValueRef;
 
 pub(super) fn quoted(name: &str) -> String {
@@ -52,6 +52,34 @@ pub(super) fn push_cell(out: &mut Vec<u8>, value: ValueRef<'_>, column: &Column,
         }
         ValueRef::Blob(bytes) => out.push_cell(Cell::Bytes(bytes)),
     }
+}
+
+/// A row's first values, each with its exact kind, which decides its order. A cell would lose that for a stray value.
+pub(super) fn to_cursor(row: &rusqlite::Row<'_>, count: usize) -> Key {
+    let mut out = Vec::new();
+    for place in 0..count {
+        match row.get_ref_unwrap(place) {
+            ValueRef::Null => out.push_cell(Cell::Null),
+            ValueRef::Integer(number) => out.push_cell(Cell::Number(number.to_string().as_bytes())),
+            ValueRef::Real(number) => out.push_cell(Cell::Number(format!("{number:e}").as_bytes())),
+            ValueRef::Text(text) => out.push_cell(Cell::Text(text)),
+            ValueRef::Blob(bytes) => out.push_cell(Cell::Bytes(bytes)),
+        }
+    }
+    Key(out)
+}
+
+/// The way back from `to_cursor`.
+pub(super) fn from_cursor(cursor: &Key) -> impl Iterator<Item = ValueRef<'_>> {
+    cursor.cells().map(|cell| match cell {
+        Cell::Number(digits) => {
+            let text = str::from_utf8(digits).unwrap_or_default();
+            text.parse().map_or_else(|_| ValueRef::Real(text.parse().unwrap_or_default()), ValueRef::Integer)
+        }
+        Cell::Text(text) => ValueRef::Text(text),
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+        _ => ValueRef::Null,
+    })
 }
 
 /// A literal that is sure to give this value.

@@ -1,20 +1,15 @@
 //! Looks at suspects again and again, until each is cleared or certain.
 
 use super::lag::Watch;
-use super::scan::Suspects;
-use super::sides::{KEYS_PER_READ, Sides, Table};
+use super::scan::Sighting;
 use super::{Differences, Listener, MAX_LISTED};
 use crate::api::{DatabaseConnection, KeyPage, StateBackend};
-use rowtide_core::{Error, Key, Result, Row, Schema};
+use crate::pipeline::compare::{Difference, KEYS_PER_READ, LEAST_LOOKS, LOOK_INTERVAL, Sides, Suspects, Table};
+use rowtide_core::{Error, Key, Result, Schema};
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
-/// A row that flips between two states could look still for a while, so it must for this many looks.
-const LEAST_LOOKS: u32 = 10;
 /// With this many suspects, the scan waits.
 const MAX_SUSPECTS: usize = 200_000;
 /// How long a wait lasts before the user is told of it.
@@ -23,32 +18,6 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 /// How long the target may take to catch up.
 const TIMEOUT: Duration = Duration::from_secs(900);
 
-/// One way in which the target differs from the source.
-pub(super) enum Difference {
-    /// The table is missing or has other columns, as this text says.
-    Table(String),
-    /// The target has a row under this name, which is no key of the table.
-    Stray(String),
-    /// Only the source has the row.
-    Missing(Key),
-    /// Only the target has the row.
-    Extra(Key),
-    /// Both have the row, and these columns differ.
-    Different(Key, Vec<String>),
-}
-
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Table(what) => f.write_str(what),
-            Self::Stray(name) => write!(f, "extra {name:?}, which is no key of this table"),
-            Self::Missing(key) => write!(f, "missing {key:?}"),
-            Self::Extra(key) => write!(f, "extra {key:?}"),
-            Self::Different(key, columns) => write!(f, "different {key:?} in {}", columns.join(", ")),
-        }
-    }
-}
-
 /// One point in time, by both clocks.
 #[derive(Clone, Copy)]
 struct Moment {
@@ -56,20 +25,11 @@ struct Moment {
     instant: Instant,
 }
 
-/// What has been seen of a row in the source.
-#[derive(Clone, Copy, PartialEq)]
-enum Seen {
-    Nothing,
-    /// It was the same at every look, and has this hash.
-    Still(u64),
-    Changing,
-}
-
 /// Rows of one table that came under suspicion together.
 struct Group {
     /// An index into the judge's `tables`.
     table: usize,
-    keys: Vec<(Key, Seen)>,
+    suspects: Suspects,
     /// When the first look ended. The target must catch up with that.
     since: Option<Moment>,
     looks: u32,
@@ -183,24 +143,20 @@ impl<'a> Judge<'a> {
     }
 
     /// Takes on suspects. A stray is reported at once, as no write on its way could explain it.
-    fn admit(&mut self, (table, KeyPage { keys, strays }): Suspects) -> Result<()> {
-        let group = |keys: &[Key]| Group {
-            table,
-            keys: keys.iter().map(|key| (key.clone(), Seen::Nothing)).collect(),
-            since: None,
-            looks: 0,
-        };
+    fn admit(&mut self, (table, KeyPage { keys, strays, .. }): Sighting) -> Result<()> {
+        let group =
+            |keys: &[Key]| Group { table, suspects: Suspects::new(keys.iter().cloned()), since: None, looks: 0 };
         self.groups.extend(keys.chunks(KEYS_PER_READ).map(group));
         strays.into_iter().try_for_each(|name| self.report(table, Difference::Stray(name)))
     }
 
     /// Decides on the `known` suspects and all that the scan finds. Returns when that has ended and none is left.
-    pub fn decide_all(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Suspects>>) -> Result<()> {
-        known.into_iter().try_for_each(|(table, keys)| self.admit((table, KeyPage { keys, strays: Vec::new() })))?;
+    pub fn decide_all(&mut self, known: BTreeMap<usize, Vec<Key>>, scan: Receiver<Result<Sighting>>) -> Result<()> {
+        known.into_iter().try_for_each(|(table, keys)| self.admit((table, KeyPage { keys, ..KeyPage::default() })))?;
         loop {
             let next_look = Instant::now() + LOOK_INTERVAL;
             let mut has_ended = false;
-            while !has_ended && self.groups.iter().map(|group| group.keys.len()).sum::<usize>() < MAX_SUSPECTS {
+            while !has_ended && self.groups.iter().map(|group| group.suspects.count()).sum::<usize>() < MAX_SUSPECTS {
                 match scan.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
                     Ok(suspects) => self.admit(suspects?)?,
                     Err(RecvTimeoutError::Timeout) => break,
@@ -216,13 +172,12 @@ impl<'a> Judge<'a> {
             }
             for mut group in std::mem::take(&mut self.groups) {
                 self.look(&mut group)?;
-                self.groups.extend((!group.keys.is_empty()).then_some(group));
+                self.groups.extend((group.suspects.count() > 0).then_some(group));
             }
         }
     }
 
-    /// Reads the group's rows on both sides again. A row is cleared once it is equal. One that keeps changing may never
-    /// be, and is left to a writer that is at work.
+    /// Reads the group's rows on both sides again, and reports those that are now certain to differ.
     fn look(&mut self, group: &mut Group) -> Result<()> {
         group.looks += 1;
         let is_final = group.since.map_or(Ok(false), |since| self.has_caught_up(since))? && group.looks >= LEAST_LOOKS;
@@ -230,29 +185,10 @@ impl<'a> Judge<'a> {
         if !is_final && group.looks > 3 * LEAST_LOOKS && !group.looks.is_multiple_of(3 * LEAST_LOOKS) {
             return Ok(());
         }
-        let table = &self.tables[group.table];
-        let keys = group.keys.iter().map(|(key, _)| key.clone()).collect::<Vec<_>>();
-        let held = self.sides.target.rows(&table.transform.schema, &keys)?;
-        let rows = self.sides.source_rows(&table.source, &keys)?.into_iter().zip(held);
-        for ((key, earlier), (row, held)) in std::mem::take(&mut group.keys).into_iter().zip(rows) {
-            let now = Seen::Still(BuildHasherDefault::<DefaultHasher>::default().hash_one(&row));
-            let seen = if [Seen::Nothing, now].contains(&earlier) { now } else { Seen::Changing };
-            let difference = match (row, held) {
-                _ if seen == Seen::Changing && self.watch.has_writer() => continue,
-                (None, None) => continue,
-                (None, Some(_)) => Difference::Extra(key.clone()),
-                (Some(_), None) => Difference::Missing(key.clone()),
-                (Some(row), Some(held)) => {
-                    match self.sides.differing(&table.transform.schema, &table.transformed(Row(&row)), &held) {
-                        columns if columns.is_empty() => continue,
-                        columns => Difference::Different(key.clone(), columns),
-                    }
-                }
-            };
-            match is_final {
-                true => self.report(group.table, difference)?,
-                false => group.keys.push((key, seen)),
-            }
+        let differences = group.suspects.look(&mut self.sides, &self.tables[group.table], self.watch.has_writer())?;
+        if is_final {
+            group.suspects = Suspects::new([]);
+            differences.into_iter().try_for_each(|difference| self.report(group.table, difference))?;
         }
         if group.since.is_none() {
             group.since = Some(self.now()?);

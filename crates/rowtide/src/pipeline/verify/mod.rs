@@ -1,20 +1,18 @@
 //! Compares a database with a store while both are written.
 //!
-//! A scan of each side looks its rows up in the other. A row that differs is only a suspect, since its change may be
-//! on its way. The judge reports it once the target has caught up and the source's row has stood still.
+//! A scan of each side looks its rows up in the other. The judge then decides which of the suspects differ.
 
 mod judge;
 mod lag;
 mod scan;
-mod sides;
 
 use super::Pipeline;
+use super::compare::{Difference, Sides, Table};
 use crate::api::{DatabaseConnection, Location, Request, SavedState};
 use crate::transform::TableTransform;
-use judge::{Difference, Judge};
+use judge::Judge;
 use rowtide_core::{Error, Key, Result, Schema};
 use scan::Scan;
-use sides::{Sides, Table};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With more wrong rows than this in all, their tables are copied whole.
@@ -41,13 +39,9 @@ pub struct Differences {
 impl Differences {
     fn add(&mut self, place: usize, difference: Difference) {
         self.count += 1;
-        match difference {
-            Difference::Missing(key) | Difference::Extra(key) | Difference::Different(key, _)
-                if self.count <= MAX_KEYS as u64 =>
-            {
-                self.keys.entry(place).or_default().push(key)
-            }
-            _ => drop(self.whole.insert(place)),
+        match difference.into_key().filter(|_| self.count <= MAX_KEYS as u64) {
+            Some(key) => self.keys.entry(place).or_default().push(key),
+            None => drop(self.whole.insert(place)),
         }
     }
 }
@@ -75,6 +69,12 @@ impl<'a> Comparison<'a> {
         if saved.target == pipeline.target.identity() && saved.rules != *pipeline.transforms.rules() {
             return Err(Error::setup("the sync shapes its tables otherwise than these flags say")
                 .fix("give the same --rename-table, --rename-column, --exclude-columns, --mask-columns and key"));
+        }
+        // Its sync never catches up, so no difference could be told from lag.
+        if let Some(table) = saved.set_aside.first() {
+            return Err(Error::stop(format!("{table} is set aside, and so differs"))
+                .fix("mend the cause that `rowtide status` shows, and let the sync bring it back")
+                .fix("leave it out of the sync with --exclude"));
         }
         let (source, schemas) = database.describe(pipeline.source_setup(saved))?;
         let table =

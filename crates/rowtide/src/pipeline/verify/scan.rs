@@ -1,7 +1,7 @@
 //! Goes through both sides in parallel, and names the rows that differ at first sight.
 
-use super::sides::{KEYS_PER_READ, Sides, Table};
 use crate::api::KeyPage;
+use crate::pipeline::compare::{Sides, Table};
 use crate::util::lock;
 use rowtide_core::capture::{Found, KeyRange, Task};
 use rowtide_core::{Error, Key, Result};
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const CHUNK_ROWS: usize = 5000;
 
 /// Rows that differ at first sight, with their table's index.
-pub(super) type Suspects = (usize, KeyPage);
+pub(super) type Sighting = (usize, KeyPage);
 
 /// One task for a comparing thread.
 enum Work {
@@ -59,7 +59,7 @@ impl<'a> Scan<'a> {
         mut splitter: Sides,
         mut lister: Sides,
         comparers: Vec<Sides>,
-    ) -> Receiver<Result<Suspects>> {
+    ) -> Receiver<Result<Sighting>> {
         let (ranges, queue) = sync_channel(comparers.len());
         let (found, suspects) = sync_channel(comparers.len());
         let keys = ranges.clone();
@@ -77,9 +77,7 @@ impl<'a> Scan<'a> {
             })
         }));
         spawn(Box::new(move || {
-            each(&mut |place, table| {
-                lister.target.scan(&table.transform.schema, &mut |page| self.emit(&keys, (place, Work::Keys(page))))
-            })
+            each(&mut |place, table| list(&mut lister, table, |page| self.emit(&keys, (place, Work::Keys(page)))))
         }));
         for mut sides in comparers {
             let queue = queue.clone();
@@ -97,13 +95,13 @@ impl<'a> Scan<'a> {
         is_wanted.then_some(()).ok_or_else(|| Error::stop("the comparison has ended"))
     }
 
-    fn look_up(&self, sides: &mut Sides, place: usize, work: Work, found: &SyncSender<Result<Suspects>>) -> Result<()> {
+    fn look_up(&self, sides: &mut Sides, place: usize, work: Work, found: &SyncSender<Result<Sighting>>) -> Result<()> {
         let page = match work {
             Work::Range(range) => KeyPage {
                 keys: compare(sides, &self.tables[place], range, |rows| self.count(rows))?,
-                strays: Vec::new(),
+                ..KeyPage::default()
             },
-            Work::Keys(page) => KeyPage { keys: unknown(sides, &self.tables[place], &page.keys)?, ..page },
+            Work::Keys(page) => KeyPage { keys: sides.unknown(&self.tables[place], &page.keys)?, ..page },
         };
         if page.keys.is_empty() && page.strays.is_empty() { Ok(()) } else { self.emit(found, Ok((place, page))) }
     }
@@ -130,40 +128,25 @@ fn split(sides: &mut Sides, table: &Table, each: impl Fn(KeyRange) -> Result<()>
 
 /// The keys of the range's rows that the target lacks, or has otherwise.
 fn compare(sides: &mut Sides, table: &Table, mut range: KeyRange, count: impl Fn(usize)) -> Result<Vec<Key>> {
-    let schema = &table.transform.schema;
     let mut suspects = Vec::new();
-    while let Found::Rows(rows) =
-        sides.read(&table.source, &Task::Range { range: range.clone(), rows: 2 * CHUNK_ROWS })?
-    {
-        count(rows.spans.len());
-        for spans in rows.spans.chunks(KEYS_PER_READ) {
-            let keys: Vec<_> = spans.iter().map(|span| table.source.key_of(span.row(&rows.bytes))).collect();
-            range.after = keys.last().cloned();
-            for ((held, key), span) in sides.target.rows(schema, &keys)?.into_iter().zip(keys).zip(spans) {
-                let differs = |held: Vec<u8>| {
-                    !sides.differing(schema, &table.transformed(span.row(&rows.bytes)), &held).is_empty()
-                };
-                suspects.extend(held.is_none_or(differs).then_some(key));
-            }
-        }
-        if !rows.cut_short {
-            break;
-        }
+    loop {
+        let compared = sides.compare_first(table, range.clone(), 2 * CHUNK_ROWS)?;
+        count(compared.rows);
+        suspects.extend(compared.suspects);
+        let Some(last) = compared.last else { return Ok(suspects) };
+        range.after = Some(last);
     }
-    Ok(suspects)
 }
 
-/// Those of the keys that the source lacks.
-fn unknown(sides: &mut Sides, table: &Table, keys: &[Key]) -> Result<Vec<Key>> {
-    let schema = table.source.of_key_alone();
-    let mut unknown = Vec::new();
-    for some in keys.chunks(KEYS_PER_READ) {
-        unknown.extend(
-            some.iter()
-                .zip(sides.source_rows(&schema, some)?)
-                .filter(|(_, row)| row.is_none())
-                .map(|(key, _)| key.clone()),
-        );
+/// Calls `each` with every page of the target's keys.
+fn list(sides: &mut Sides, table: &Table, each: impl Fn(KeyPage) -> Result<()>) -> Result<()> {
+    let mut after = None;
+    loop {
+        let mut page = sides.target.keys(&table.transform.schema, after.as_ref())?;
+        after = page.next.take();
+        each(page)?;
+        if after.is_none() {
+            return Ok(());
+        }
     }
-    Ok(unknown)
 }

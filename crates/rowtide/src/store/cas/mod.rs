@@ -10,12 +10,12 @@ mod records;
 pub use page::PageSize;
 pub use records::{Kind, Layout, Record, TableMetadata};
 
-use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, recorded_table};
-use crate::api::{Sink, TargetContext, WriterProgress};
+use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, check_succession, recorded_table};
+use crate::api::{GroupReceipts, Sink, TargetContext, WriterProgress};
 use records::{from_text, parse, print, to_text};
 use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Migration, Store, Written};
 use rowtide_core::message::schema_to_json;
-use rowtide_core::{Error, Fault, KeyPart, Result, Schema, TableName, Version};
+use rowtide_core::{Error, Fault, KeyPart, Receipts, Result, Schema, TableName, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
@@ -153,6 +153,7 @@ impl<S: CasStore> Store for CasAdapter<S> {
         let place = self.store.stored_name(table);
         loop {
             let (record, held) = self.read(table)?.unzip();
+            held.iter().try_for_each(|held| check_succession(&held.current.schema, &to.schema))?;
             let raised = held.as_ref().map_or(to.clone(), |held| held.meta().raised_to(to));
             if held
                 .as_ref()
@@ -254,6 +255,20 @@ impl<S: CasStore> MetadataStore for CasAdapter<S> {
             let text = to_text(WriterProgress { version: writer.version.max(held.version), ..writer.clone() });
             if self.store.swap(Kind::Writer, &writer.state_id, record.as_ref(), Some(&text))? {
                 return Ok(true);
+            }
+        }
+    }
+
+    fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Receipts> {
+        loop {
+            let record = self.store.load(Kind::Receipts, &new.group)?;
+            let held: Option<Receipts> = record.as_ref().map(|record| from_text(&record.text)).transpose()?;
+            let mut all = held.clone().unwrap_or_default();
+            all.merge(&new.receipts);
+            if held.as_ref() == Some(&all)
+                || self.store.swap(Kind::Receipts, &new.group, record.as_ref(), Some(&to_text(&all)))?
+            {
+                return Ok(all);
             }
         }
     }

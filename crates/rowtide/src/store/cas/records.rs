@@ -15,12 +15,18 @@ pub enum Kind {
     Table,
     /// The progress of a state. Its id is the state's.
     Writer,
+    /// The numbered messages that a consumer group has applied. Its id is the group's.
+    Receipts,
 }
 
 impl Kind {
     /// The name under which stores have it.
     pub fn name(self) -> &'static str {
-        if self == Self::Table { "table" } else { "mark" }
+        match self {
+            Self::Table => "table",
+            Self::Writer => "mark",
+            Self::Receipts => "receipts",
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! A connector brings its DDL and its way of writing rows, as a [`SqlStore`] and a [`SqlSession`].
 
 mod adoption;
+mod receipts;
 mod records;
 mod schemas;
 
@@ -11,9 +12,9 @@ pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
 
 use super::metadata::{MetadataStore, Presence, TableRecord, recorded_table};
 use super::names::check_name;
-use crate::api::{TargetOptions, WriterProgress};
+use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
-use rowtide_core::{Error, KeyPart, Result, Schema, TableName, Version};
+use rowtide_core::{Error, KeyPart, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
 
 /// A row of a small result, with each value as text. `None` is NULL.
@@ -62,6 +63,11 @@ pub trait SqlSession {
     /// The name of a table or a column, quoted for a statement.
     fn quoted(&self, name: &str) -> String;
 
+    /// Text as a literal. In standard SQL, only the quote is special.
+    fn literal(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\'', "''"))
+    }
+
     /// Whether DDL is undone with the rest of a session that fails.
     ///
     /// If not, `_rowtide_tables` has the column `pending`, and `migrate` leaves a trace for `has_migrated`.
@@ -92,11 +98,6 @@ pub trait SqlSession {
     fn advise(&self, schema: &Schema, remedy: Remedy<'_>) -> String;
 }
 
-/// Text as a literal of standard SQL, in which only the quote is special.
-pub fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
-}
-
 /// Makes a [`Store`] and a [`MetadataStore`] of a [`SqlStore`].
 pub struct SqlAdapter<S> {
     /// The connector's part.
@@ -106,12 +107,19 @@ pub struct SqlAdapter<S> {
     version_column: String,
     /// Each table's record as last read, without its schema.
     known: HashMap<MetaKey, TableRecord>,
+    has_receipts_table: bool,
 }
 
 impl<S: SqlStore> SqlAdapter<S> {
     /// It connects to nothing yet.
     pub fn new(store: S, options: &TargetOptions) -> Self {
-        Self { store, adopts: options.adopt, version_column: options.version_column.clone(), known: HashMap::new() }
+        Self {
+            store,
+            adopts: options.adopt,
+            version_column: options.version_column.clone(),
+            known: HashMap::new(),
+            has_receipts_table: false,
+        }
     }
 
     /// Why versions could not be enforced in the user's own table of this name.
@@ -209,6 +217,17 @@ impl<S: SqlStore> MetadataStore for SqlAdapter<S> {
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {
         Ok(!self.store.is_replaced() && self.store.raise_progress(progress, at_least)?)
+    }
+
+    fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Receipts> {
+        let all = self.store.session(Access::Alter(&TableName::new("", receipts::TABLE)), |session| {
+            if !self.has_receipts_table {
+                receipts::create(session)?;
+            }
+            receipts::merge(session, new)
+        })?;
+        self.has_receipts_table = true;
+        Ok(all)
     }
 
     /// A commit is in view at once.

@@ -1,6 +1,6 @@
 //! The statements on rowtide's own tables that are the same in every database.
 
-use super::{SqlRow, SqlSession, literal};
+use super::{SqlRow, SqlSession};
 use crate::api::{SourceTime, WriterProgress};
 use crate::store::metadata::{FORMAT, TableRecord, check_owner};
 use rowtide_core::message::schema_to_json;
@@ -19,8 +19,8 @@ fn version(row: &SqlRow, column: usize) -> Version {
     Version(number(row, column).unwrap_or(0))
 }
 
-fn definition(schema: &Schema) -> String {
-    literal(&schema_to_json(schema, false))
+fn definition(session: &dyn SqlSession, schema: &Schema) -> String {
+    session.literal(&schema_to_json(schema, false))
 }
 
 fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableRecord>> {
@@ -49,7 +49,8 @@ pub(super) fn all(session: &mut dyn SqlSession) -> Result<Vec<TableRecord>> {
 
 /// Fails if another source table has that name in the target.
 pub(super) fn find(session: &mut dyn SqlSession, table: &TableName) -> Result<Option<TableRecord>> {
-    let found = select(session, &format!("WHERE name = {}", literal(&table.table)))?.pop();
+    let name = session.literal(&table.table);
+    let found = select(session, &format!("WHERE name = {name}"))?.pop();
     found.iter().try_for_each(|record| check_owner(&record.source, table))?;
     Ok(found)
 }
@@ -61,10 +62,10 @@ pub(super) fn insert(
     schema: &Schema,
     has_schema: bool,
 ) -> Result<()> {
-    let database = literal(&record.source.database);
-    let table = literal(&record.source.table);
-    let version_column = literal(&record.version_column);
-    let definition = if has_schema { definition(schema) } else { "NULL".into() };
+    let database = session.literal(&record.source.database);
+    let table = session.literal(&record.source.table);
+    let version_column = session.literal(&record.version_column);
+    let definition = if has_schema { definition(session, schema) } else { "NULL".into() };
     let (generation, revision) = schema.age();
     let insert = format!(
         "INSERT INTO _rowtide_tables \
@@ -80,15 +81,18 @@ fn update(session: &mut dyn SqlSession, record: &TableRecord, assignments: &str)
 }
 
 pub(super) fn set_pending(session: &mut dyn SqlSession, record: &TableRecord, schema: Option<&Schema>) -> Result<()> {
-    update(session, record, &format!("pending = {}", schema.map_or("NULL".into(), definition)))
+    let pending = schema.map_or("NULL".into(), |schema| definition(session, schema));
+    update(session, record, &format!("pending = {pending}"))
 }
 
 /// This also lets writers pass again.
 pub(super) fn set_schema(session: &mut dyn SqlSession, record: &TableRecord, schema: &Schema) -> Result<()> {
     let (generation, revision) = schema.age();
     let definition =
-        if session.has_transactional_ddl() { definition(schema) } else { "pending, pending = NULL".into() };
-    update(session, record, &format!("generation = {generation}, revision = {revision}, definition = {definition}"))
+        if session.has_transactional_ddl() { definition(session, schema) } else { "pending, pending = NULL".into() };
+    let table = session.literal(&schema.name.table);
+    let age = format!("generation = {generation}, revision = {revision}");
+    update(session, record, &format!("{age}, source_table = {table}, definition = {definition}"))
 }
 
 pub(super) fn set_floor(session: &mut dyn SqlSession, record: &TableRecord, floor: Version) -> Result<()> {
@@ -111,7 +115,7 @@ pub(super) fn remove_tombstones(
 
 /// The record goes last, so that after a crash on the way all of this is done again.
 pub(super) fn forget(session: &mut dyn SqlSession, table: &TableRecord, spared: &str) -> Result<()> {
-    session.query(&format!("DELETE FROM _rowtide_progress WHERE state_id <> {}", literal(spared)))?;
+    session.query(&format!("DELETE FROM _rowtide_progress WHERE state_id <> {}", session.literal(spared)))?;
     // Another process may have been first, and the id may be another table's by now.
     let Some(record) = find(session, &table.source)? else { return Ok(()) };
     remove_tombstones(session, &record, None)?;

@@ -4,7 +4,7 @@
 //! Whoever finds that after a crash asks the table whether the DDL ran.
 
 use super::{SqlSession, adoption, records};
-use crate::store::metadata::TableRecord;
+use crate::store::metadata::{TableRecord, check_succession};
 use crate::store::names::{check_version_column, not_ours};
 use rowtide_core::guard::Meta;
 use rowtide_core::{Error, KeyPart, Result, Schema, TableName};
@@ -40,7 +40,8 @@ pub(super) fn register(
         if !adopts {
             return Err(not_ours(table, &table.table));
         }
-        Error::of_all(adoption::problems(session, schema, version_column)?).map_or(Ok(()), Err)?;
+        let problem = Error::of_all(adoption::problems(session, schema, version_column)?);
+        problem.map_or(Ok(()), |problem| Err(problem.of_one_table()))?;
         log::info!("adopting the target's table {}; the copy removes the rows that the source lacks", table.table);
     }
     let record = TableRecord { version_column: version_column.into(), is_adopted, ..TableRecord::new(table.clone()) };
@@ -54,6 +55,7 @@ pub(super) fn register(
 /// Moves the schema and the floor up to `to`, if they are below it. Gives what holds then.
 pub(super) fn raise(session: &mut dyn SqlSession, record: &TableRecord, to: &Meta) -> Result<Meta> {
     let held = record.meta()?;
+    held.iter().try_for_each(|held| check_succession(&held.schema, &to.schema))?;
     let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
     let old = held.as_ref().map(|held| &*held.schema);
     if old.is_none_or(|old| old.age() < raised.schema.age()) {

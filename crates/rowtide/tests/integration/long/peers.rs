@@ -85,7 +85,7 @@ fn debezium_and_rowtide_agree_field_by_field_and_hand_over_without_a_gap() {
             options.iter().chain(&["name=peer"]).flat_map(|option| ["--format-option", option]).collect();
         scene
             .capture(&source, &(KAFKA.url(&topic) + "partitions=1"))
-            .with(&["--format", "debezium", "--start-at", &start])
+            .with(&["--format", "debezium", "--format-option", "table-in-key=false", "--start-at", &start])
             .with(&options)
             .once();
         let ours = records(&KAFKA.kafka_tool(

@@ -3,7 +3,7 @@
 use super::{MySqlPosition, selected_tables};
 use crate::api::Checkpoint;
 use crate::capture::Events;
-use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
+use rowtide_core::capture::{Capture, Contents, GapPolicy, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
 use rowtide_mysql::binlog::{
     Begin, GtidSet, Images, Listener, Loss, Position, Query, RowDecoder, RowsEvent, RowsKind, TableMap,
@@ -49,6 +49,8 @@ pub(super) struct BinlogState {
     /// The present decoder of each table.
     pub bindings: HashMap<TableName, Binding>,
     /// The `--start-at` with which this state began.
+    /// As in [`MySqlPosition`].
+    pub replicated: Option<String>,
     start_at: Option<String>,
 }
 
@@ -65,6 +67,7 @@ impl BinlogState {
             lists_tables: true,
             may_have_new_rights: false,
             bindings: HashMap::new(),
+            replicated: saved.replicated,
             start_at: saved.start_at,
         }
     }
@@ -75,6 +78,7 @@ impl BinlogState {
             position: position.clone(),
             sent,
             start_at: self.start_at.clone(),
+            replicated: self.replicated.clone(),
             cascades: self.cascades.clone(),
             guessed: self.guessed.clone().into_iter().collect(),
         };
@@ -272,6 +276,12 @@ fn take_binary_types(logged: &mut Schema, listed: &Schema) {
     }
 }
 
+/// Consumers of Debezium's and Canal's formats take back an update's old row, which such an event does not hold.
+fn partial_images(table: &TableName) -> Error {
+    Error::stop(format!("the log holds only part of a row of {table}, and this format needs it whole"))
+        .fix("have every session use binlog_row_image=FULL and no PARTIAL_JSON, and run once with --accept-gap to pass these rows")
+}
+
 impl Listener for BinlogHandler<'_, '_> {
     fn begin(&mut self, Begin { position, time_ms, server_id, gtid }: Begin<'_>) {
         self.events.begin(Origin {
@@ -289,6 +299,10 @@ impl Listener for BinlogHandler<'_, '_> {
         let Some(id) = self.bind(at, map)? else { return Ok(()) };
         self.events.capture.expect_rows(id);
         self.note_event(rows.start, rows.thread);
+        let needs_whole_images = self.events.options.foreign_format && self.events.options.gaps == GapPolicy::Stop;
+        if needs_whole_images && rows.kind != RowsKind::Insert && !rows.has_whole_images() {
+            return Err(partial_images(&map.name));
+        }
         // A compressed or spooled transaction never returns to the loop between its events.
         self.emit(at)?;
         self.state.bindings[&map.name].decoder.decode(

@@ -5,10 +5,12 @@ use super::{Connected, MySqlPosition, start_at};
 use crate::api::{Checkpoint, RunContext, SourceOptions};
 use crate::capture::{ChangeLog, Events, Opening, ReaderPool, SnapshotSource, Start};
 use rowtide_core::capture::{Capture, GapPolicy, Job, LogOffset, Progress};
-use rowtide_core::{Origin, Result};
+use rowtide_core::{Error, Origin, Result};
 use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
 use rowtide_mysql::{ChunkReader, LargeRows, Server};
 use std::time::{Duration, Instant};
+
+const UNLOGGED: &str = "the source has applied changes as a replica, and does not log those";
 
 /// An open binlog, with the connections that read snapshots.
 pub(super) struct MySqlLog {
@@ -24,12 +26,14 @@ pub(super) struct MySqlLog {
 pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(MySqlLog, Start)> {
     let Connected { mut server, tables, saved } = connected;
     let options = context.setup.options;
+    let replicated = if server.logs_replicated_changes()? { None } else { Some(server.replicated_so_far()?) };
     let (log, gap) = open_binlog(&mut server, options, saved.as_ref())?;
     let source_time = server.now()?;
     let log_end = server.log_end()?;
     let start_at = start_at(options)?.map(|start| start.to_string());
     let is_new_log = saved.is_none() || gap.is_some();
     let mut saved = saved.unwrap_or(MySqlPosition { start_at, ..MySqlPosition::default() });
+    saved.replicated = replicated;
     // An offset means nothing in another log.
     if is_new_log || saved.position.server != server.identity {
         saved.guessed.iter_mut().for_each(|(_, until)| *until = log_end);
@@ -63,11 +67,21 @@ fn open_binlog(
         };
         return Ok((log?, None));
     };
+    let is_same_server = saved.position.server == server.identity;
+    let has_unlogged = is_same_server && has_replicated_since(server, saved.replicated.as_deref())?;
     match Log::resume(server, &saved.position, saved.sent.as_ref())? {
+        Resumed::At(_) if has_unlogged && options.gaps == GapPolicy::Snapshot => {
+            Ok((Log::from_end(server)?, Some(UNLOGGED.into())))
+        }
+        Resumed::At(log) if has_unlogged => Ok((*log, Some(UNLOGGED.into()))),
         Resumed::At(log) => Ok((*log, None)),
         Resumed::Gap(reason) if options.gaps == GapPolicy::Snapshot => Ok((Log::from_end(server)?, Some(reason))),
         Resumed::Gap(reason) => Ok((Log::after_gap(server, &saved.position)?, Some(reason))),
     }
+}
+
+fn has_replicated_since(server: &mut Server, earlier: Option<&str>) -> Result<bool> {
+    earlier.map_or(Ok(false), |earlier| Ok(server.replicated_so_far()? != earlier))
 }
 
 impl ChangeLog for MySqlLog {
@@ -126,8 +140,16 @@ impl SnapshotSource for MySqlLog {
         &self.opening
     }
 
+    /// Becoming a replica ends no connection, so this is where a running sync learns of it. The next session decides.
     fn log_end(&mut self) -> Result<LogOffset> {
-        self.state.server.log_end()
+        let BinlogState { server, replicated, .. } = &mut self.state;
+        let leaves_no_trace = replicated.is_some() && !server.has_gtids;
+        if has_replicated_since(server, replicated.as_deref())? || (leaves_no_trace && server.is_replica()?) {
+            // Without GTIDs, only this tells the next session.
+            *replicated = Some("unknown".into());
+            return Err(Error::retry(UNLOGGED));
+        }
+        server.log_end()
     }
 
     fn check_catalog(&mut self, events: &mut Events<'_>) -> Result<()> {

@@ -12,7 +12,7 @@ pub(super) use position::MySqlPosition;
 
 use super::MySqlUrl;
 use crate::api::{Database, DatabaseConnection, Diagnostics, Filter, OpenSource, RunContext, Source};
-use crate::api::{SourceCapabilities, SourceOptions, SourceSetup, Target};
+use crate::api::{SavedState, SourceCapabilities, SourceOptions, SourceSetup, TableReader, Target};
 use crate::capture;
 use rowtide_core::{Error, Result, Schema, TableName};
 use rowtide_mysql::binlog::StartAt;
@@ -43,7 +43,7 @@ impl Source for MySqlUrl {
     fn open(&self, SourceSetup { options, saved, .. }: SourceSetup<'_>) -> Result<Box<dyn OpenSource>> {
         let saved = saved.position::<MySqlPosition>()?;
         let mut server = hosts::connect(self, saved.as_ref())?;
-        Error::of_all(preflight::server_problems(&mut server, &options.filter)?).map_or(Ok(()), Err)?;
+        Error::of_all(preflight::server_problems(self, &mut server, options)?).map_or(Ok(()), Err)?;
         let tables = selected_tables(&mut server, &options.filter)?;
         Ok(Box::new(Connected { server, tables, saved }))
     }
@@ -56,6 +56,10 @@ impl Source for MySqlUrl {
 impl Database for MySqlUrl {
     fn selected_tables(&self, filter: &Filter) -> Result<Vec<TableName>> {
         selected_tables(&mut hosts::connect(self, None)?, filter)
+    }
+
+    fn reader(&self, saved: &SavedState) -> Result<Box<dyn TableReader>> {
+        Ok(hosts::connect(self, saved.position::<MySqlPosition>()?.as_ref())?.reader())
     }
 
     fn describe(&self, setup: SourceSetup<'_>) -> Result<(Box<dyn DatabaseConnection>, Vec<Schema>)> {

@@ -20,6 +20,9 @@ pub struct MySqlPosition {
     pub cascades: Cascades,
     /// Tables decoded by a catalog that was read when the log ended at this later offset.
     pub guessed: Vec<(TableName, LogOffset)>,
+    /// For a server that would not log what it applies as a replica: what it had applied so when it was last opened.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replicated: Option<String>,
 }
 
 impl api::Position for MySqlPosition {

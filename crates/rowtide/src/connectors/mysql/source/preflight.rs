@@ -3,7 +3,7 @@
 use super::super::{MySqlUrl, access};
 use super::hosts::connect;
 use super::{MySqlPosition, list_tables, start_at};
-use crate::api::{Diagnostics, Filter, Position, Purpose, SourceOptions, SourceSetup};
+use crate::api::{Diagnostics, Position, Purpose, SourceOptions, SourceSetup};
 use crate::capture::selection::{check_patterns, note_work_tables, refusal_of};
 use crate::util::text::{join, likely_word};
 use rowtide_core::capture::GapPolicy;
@@ -16,10 +16,36 @@ use std::collections::{BTreeMap, BTreeSet};
 const SHORT_RETENTION_SECONDS: u64 = 3 * 24 * 3600;
 
 /// The server's settings and the account's rights that would stop a sync.
-pub(super) fn server_problems(server: &mut Server, filter: &Filter) -> Result<Vec<Error>> {
+pub(super) fn server_problems(url: &MySqlUrl, server: &mut Server, options: &SourceOptions) -> Result<Vec<Error>> {
     let databases = catalog::list_databases(server)?;
-    server
-        .problems(&databases.iter().map(String::as_str).filter(|database| filter.covers(database)).collect::<Vec<_>>())
+    let selected: Vec<_> = databases.iter().map(String::as_str).filter(|name| options.filter.covers(name)).collect();
+    let mut problems = server.problems(&selected)?;
+    if !problems.is_empty() || options.purpose == Purpose::Tail {
+        return Ok(problems);
+    }
+    let host = server.host.clone();
+    if let Some(option) = server.ddl_filter()?.filter(|_| !url.accepts_filter) {
+        problems.push(
+            Error::setup(format!(
+                "{host} has {option}, so its log lacks a TRUNCATE or an ALTER that is run from another database"
+            ))
+            .fix(format!("remove {option} from the server's configuration"))
+            .fix("if all DDL is run with its table's database in use, add ?binlog-filter=accept to --from"),
+        );
+    }
+    let needs_whole_images = options.foreign_format && options.gaps == GapPolicy::Stop;
+    for (name, whole) in [("binlog_row_image", "FULL"), ("binlog_row_value_options", "")] {
+        // MariaDB has FULL_NODUP too.
+        let is_partial = |value: &String| !value.is_empty() && !value.starts_with("FULL");
+        if let Some(value) = server.variable(name)?.filter(|value| needs_whole_images && is_partial(value)) {
+            problems.push(
+                Error::setup(format!("{host} has {name}={value}, and this format needs whole rows"))
+                    .fix(server.setting(&format!("{name} = '{whole}'")))
+                    .fix("use rowtide's own format"),
+            );
+        }
+    }
+    Ok(problems)
 }
 
 /// Adds all findings about the server and the selected tables to `diagnostics`.
@@ -27,7 +53,7 @@ pub(super) fn examine(url: &MySqlUrl, setup: SourceSetup<'_>, diagnostics: &mut 
     let options = setup.options;
     let saved = setup.saved.position::<MySqlPosition>()?;
     let mut server = connect(url, saved.as_ref())?;
-    diagnostics.problems.extend(server_problems(&mut server, &options.filter)?);
+    diagnostics.problems.extend(server_problems(url, &mut server, options)?);
     if diagnostics.problems.iter().all(|problem| problem.code.is_none()) {
         diagnostics.keep(server.check_dump_grant());
     }

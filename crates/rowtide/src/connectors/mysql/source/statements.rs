@@ -186,7 +186,7 @@ impl BinlogHandler<'_, '_> {
     fn drop_table(&mut self, table: &TableName) -> Result<()> {
         if let Some(id) = self.events.capture.find(table) {
             log::info!("{table} was dropped or renamed; its target stays as it is");
-            self.events.capture.forget(id);
+            self.events.capture.drop_table(id);
             self.state.bindings.remove(table);
         }
         Ok(())
@@ -222,6 +222,9 @@ impl BinlogHandler<'_, '_> {
             let schema = outcome.insert(from, None).map_or_else(|| self.schema_of(from), Option::flatten);
             outcome.insert(to, Some(schema));
         }
+        // A table that takes a name in other letter case must find the old one gone.
+        let mut outcome = Vec::from_iter(outcome);
+        outcome.sort_by_key(|(_, now)| now.is_some());
         outcome.into_iter().try_for_each(|(table, now)| match now {
             Some(schema) => self.replace(table, schema, "another table was renamed to it"),
             None => self.drop_table(table),
@@ -284,13 +287,9 @@ impl BinlogHandler<'_, '_> {
             Some(Followed { schema, .. }) if self.events.masks_anew(id, &schema) => {
                 return self.replace(table, Some(schema), "a column has been given a name that is masked");
             }
-            Some(Followed { schema, rewritten: false, shifted }) => {
+            Some(Followed { schema, rewritten: false, side_effect }) => {
                 self.events.capture.revise(id, schema);
-                if shifted {
-                    self.events
-                        .capture
-                        .request_snapshot(id, "an ALTER TABLE may have moved TIMESTAMPs that lie in a repeated hour");
-                }
+                side_effect.into_iter().for_each(|reason| self.events.capture.request_snapshot(id, reason));
             }
             Some(Followed { schema, .. }) => {
                 return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");

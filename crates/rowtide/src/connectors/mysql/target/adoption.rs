@@ -42,7 +42,7 @@ pub(super) fn advise(target: &TargetServer, schema: &Schema, remedy: Remedy<'_>)
     let table = qualified(target, schema);
     let column = |place: usize| {
         let column = &types::columns(schema, &target.dialect)[place];
-        format!("{} {}", sql::name(&column.name), column.kind)
+        format!("{} {}", sql::name(&column.name), sql::column_type(&column.kind))
     };
     let change = match remedy {
         Remedy::AddColumn(place) => format!("ADD COLUMN {}", column(place)),

@@ -1,7 +1,7 @@
 //! Reads a MySQL target back, for `check` and `verify`.
 
 use super::super::access::{connect_to_host, try_writing};
-use super::{MySqlStore, PRIVILEGES, TargetServer};
+use super::{MySqlStore, PRIVILEGES, TargetServer, fit, refusals};
 use crate::api::{Inspector, KeyPage, WriterProgress};
 use crate::store::cells::key_page;
 use crate::store::metadata::MetadataStore;
@@ -9,9 +9,9 @@ use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
 use rowtide_core::guard::{MetaKey, Store};
-use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use rowtide_core::{Error, Fault, Key, Result, Schema, TableName, Version};
 use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
@@ -25,6 +25,8 @@ pub(super) struct MySqlInspector {
     reading: Option<(Server, ChunkReader)>,
     /// The last table that was read, as the target has it, with the source's columns.
     table: Option<Arc<Schema>>,
+    /// The generation and the revision that it was read for.
+    age: (Version, u32),
 }
 
 /// Where there is no database, or none of our tables, there is nothing.
@@ -34,7 +36,7 @@ fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
 
 impl MySqlInspector {
     pub fn new(adapter: SqlAdapter<MySqlStore>, connection: Connection) -> Self {
-        Self { adapter, connection, reading: None, table: None }
+        Self { adapter, connection, reading: None, table: None, age: Default::default() }
     }
 
     /// The table as the target has it, and a reader for it.
@@ -49,7 +51,7 @@ impl MySqlInspector {
             }
         };
         let name = TableName::new(database, self.adapter.store.target.stored_name(&schema.name.table));
-        if let Some(table) = self.table.clone().filter(|table| table.name == name) {
+        if let Some(table) = self.table.clone().filter(|table| table.name == name && self.age == schema.age()) {
             return Ok((table, reader));
         }
         let held = catalog::describe(server, std::slice::from_ref(&name))?
@@ -64,6 +66,7 @@ impl MySqlInspector {
             })
         };
         let columns = schema.columns.iter().map(column).collect::<Result<_>>()?;
+        self.age = schema.age();
         Ok((
             self.table.insert(Arc::new(Schema { name, columns, key: schema.key.clone(), ..Schema::default() })).clone(),
             reader,
@@ -111,20 +114,22 @@ impl Inspector for MySqlInspector {
         reader.rows_of(&table, keys)
     }
 
-    fn scan(&mut self, schema: &Schema, each: &mut dyn FnMut(KeyPage) -> Result<()>) -> Result<()> {
+    fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let (table, reader) = self.open(schema)?;
-        let mut range = KeyRange::default();
-        let table = table.of_key_alone();
-        while let Found::Rows(Rows { bytes, spans, cut_short }) =
-            reader.read_now(&table, &Task::Range { range: range.clone(), rows: PAGE_ROWS })?
-        {
-            let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
-            range.after = keys.last().cloned();
-            each(key_page(keys, schema))?;
-            if !cut_short {
-                break;
-            }
-        }
-        Ok(())
+        let task = Task::Range { range: KeyRange { after: after.cloned(), through: None }, rows: PAGE_ROWS };
+        let Found::Rows(Rows { bytes, spans, cut_short }) = reader.read_now(&table.of_key_alone(), &task)? else {
+            return Ok(KeyPage::default());
+        };
+        let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
+        let next = keys.last().filter(|_| cut_short).cloned();
+        Ok(key_page(keys, schema, next))
+    }
+
+    fn refusals(&mut self, tables: &[Schema]) -> Result<Vec<Error>> {
+        let ours: HashSet<_> = unless_missing(self.adapter.own_tables())?.into_iter().collect();
+        let filled: Vec<_> = tables.iter().filter(|schema| ours.contains(&schema.name)).collect();
+        let clashes =
+            unless_missing(self.adapter.store.with(|connection, _| refusals::unique_indexes(connection, &filled)))?;
+        Ok(tables.iter().filter_map(fit::obstacle).chain(clashes).collect())
     }
 }

@@ -1,9 +1,11 @@
 //! MySQL and MariaDB as targets.
 
 mod adoption;
+mod fit;
 mod inspect;
 mod json;
 mod metadata;
+mod refusals;
 mod session;
 mod tables;
 mod types;
@@ -27,6 +29,9 @@ const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, I
 /// Goes before statements that take locks. The server hangs up on a writer that is frozen or cut off while it
 /// holds them, so that the others can go on.
 const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
+/// DDL that waits for a table holds up all who come after it, so it gives way soon, and tries again.
+const SHORT_LOCK_WAITS: &str = "SET lock_wait_timeout = 2";
+const LOCK_TIMEOUT: u16 = 1205;
 const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 
 /// One connection, made when first needed and again after any error.
@@ -41,7 +46,6 @@ struct TargetServer {
     account: String,
     database: String,
     dialect: Dialect,
-    max_packet: usize,
     incarnation: Incarnation,
 }
 
@@ -97,7 +101,6 @@ impl TargetServer {
             account: connection.account().to_owned(),
             database: url.database.clone().unwrap_or_default(),
             dialect: Dialect::fetch(&mut connection)?,
-            max_packet: connection.first("SELECT @@max_allowed_packet")?.number(0).unwrap_or(usize::MAX),
             incarnation: Incarnation::of(&mut connection)?,
         };
         Ok((Arc::new(target), connection))
@@ -112,7 +115,8 @@ impl TargetServer {
             Some(code::NO_DATABASE | code::NO_TABLE) => {
                 error.context("the target has lost a table").into_fault(Fault::Lost)
             }
-            Some(_) if error.fault == Fault::Stop => error
+            Some(code) if error.fault == Fault::Stop && !code::is_server_wide(code) => error
+                .of_one_table()
                 .context("the target refuses")
                 .fix("if you have changed that table in the target, undo that, or drop it to have it copied again")
                 .fix("leave the table out with --exclude"),
@@ -138,7 +142,7 @@ impl MySqlStore {
                 return Err(Error::new(Fault::StartOver, "the target has restarted, or is another server now")
                     .fix("send the messages again"));
             }
-            connection.execute(format!("USE {}", sql::name(&target.database))).map(|()| connection)
+            connection.execute(format!("USE {}; {SHORT_LOCK_WAITS}", sql::name(&target.database))).map(|()| connection)
         };
         let mut connection = self.connection.take().map_or_else(fresh, Ok).map_err(|error| target.explain(error))?;
         let value = work(&mut connection, target).map_err(|error| target.explain(error))?;
@@ -158,13 +162,34 @@ impl SqlStore for MySqlStore {
             while connection.first(format!("{BEFORE_LOCKS}; SELECT GET_LOCK({lock}, 60)"))?.text(0) != "1" {
                 log::info!("waiting for another writer that is altering the target's {}", table.table);
             }
-            let value = work(&mut Session { connection, target })?;
+            let value = work(&mut Session { connection, target }).map_err(|error| match error.code {
+                Some(LOCK_TIMEOUT) => {
+                    error.context(format!("another session keeps the target's {} in use", table.table))
+                }
+                _ => error,
+            })?;
             connection.execute(format!("DO RELEASE_LOCK({lock}); {AFTER_LOCKS}")).map(|()| value)
         })
     }
 
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
-        self.with(|connection, target| write::write(connection, target, records, tables))
+        let error = match self.with(|connection, target| write::write(connection, target, records, tables)) {
+            Err(error) => error,
+            written => return written,
+        };
+        // The guard goes on to write several tables one by one.
+        let ([record], [table]) = (records, tables) else { return Err(error) };
+        match error.code {
+            Some(code) if refusals::CLASHES.contains(&code) => {
+                let found = self.with(|connection, _| refusals::unique_indexes(connection, &[&table.meta.schema]))?;
+                Err(Error::of_all(found).unwrap_or(error))
+            }
+            Some(fit::NO_GEOMETRY) if !record.is_adopted => {
+                self.with(|connection, _| refusals::hold_empty_geometry(connection, table))?;
+                self.with(|connection, target| write::write(connection, target, records, tables))
+            }
+            _ => Err(error),
+        }
     }
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {

@@ -27,6 +27,10 @@ impl SqlSession for Session<'_> {
         sql::name(name)
     }
 
+    fn literal(&self, text: &str) -> String {
+        sql::string(text)
+    }
+
     fn has_transactional_ddl(&self) -> bool {
         false
     }

@@ -3,6 +3,7 @@
 //! Each statement leaves its schema's age in the comment of the version column, which tells whoever comes after
 //! a crash whether it ran.
 
+use super::fit::{self, Fit};
 use super::{metadata, types};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
@@ -12,9 +13,8 @@ use rowtide_core::{Cell, Column, ColumnType, Fault, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::BTreeMap;
 
-const ROW_TOO_LARGE: u16 = 1118;
 /// An index does not fit the new type of one of its columns.
-const INDEX_MISFITS: [u16; 5] = [1071, 1089, 1170, 1252, 3152];
+const INDEX_MISFITS: [u16; 8] = [1071, 1089, 1170, 1221, 1252, 1687, 3152, 3729];
 
 /// Creates the table, or alters it from the schema `old`.
 pub(super) fn migrate(
@@ -24,7 +24,8 @@ pub(super) fn migrate(
     old: Option<&Schema>,
     new: &Schema,
 ) -> Result<()> {
-    let mut change = Change { connection, dialect, record, new, moves_strings_out: false };
+    fit::obstacle(new).map_or(Ok(()), Err)?;
+    let mut change = Change { connection, dialect, record, new, fit: Fit::default() };
     match old {
         None => change.create(),
         Some(old) => change.alter(old),
@@ -43,23 +44,24 @@ struct Change<'a> {
     dialect: &'a Dialect,
     record: &'a TableRecord,
     new: &'a Schema,
-    /// The version column has taken a row past the server's limit, so long strings move out of the row.
-    moves_strings_out: bool,
+    fit: Fit,
 }
 
 impl Change<'_> {
     /// A column's definition. Only the key is `NOT NULL`.
     fn definition(&self, held: &Column, is_key: bool) -> String {
-        let kind = match held.kind.clone() {
-            ColumnType::VarChar { length: 64.., collation } if self.moves_strings_out && !is_key => {
-                ColumnType::Text { size: 2, collation }
-            }
-            ColumnType::VarBinary(256..) if self.moves_strings_out && !is_key => ColumnType::Blob { size: 2 },
-            kind => kind,
+        self.definition_with(self.fit, held, is_key)
+    }
+
+    fn definition_with(&self, fit: Fit, held: &Column, is_key: bool) -> String {
+        let kind = fit.kind(&held.kind, is_key, self.dialect);
+        let rules = match () {
+            // Without a default, an older server would make a TIMESTAMP key follow the clock.
+            () if is_key && matches!(kind, ColumnType::Timestamp(_)) => "NOT NULL DEFAULT 0",
+            () if is_key || fit::is_document_id(held) => "NOT NULL",
+            () => "NULL",
         };
-        // Without a default, an older server would make a TIMESTAMP key follow the clock.
-        let still = if is_key && matches!(kind, ColumnType::Timestamp(_)) { " DEFAULT 0" } else { "" };
-        format!("{} {kind} {}{still}", sql::name(&held.name), if is_key { "NOT NULL" } else { "NULL" })
+        format!("{} {} {rules}", sql::name(&held.name), sql::column_type(&kind))
     }
 
     fn version_column(&self) -> String {
@@ -68,15 +70,15 @@ impl Change<'_> {
         format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", metadata::age_comment(self.new))
     }
 
-    /// Runs the statement. If the row would be too large, it is built again with `moves_strings_out` set.
+    /// Runs the statement, and writes it anew for as long as another fit may help.
     fn execute(&mut self, statement: impl Fn(&Self) -> Vec<u8>) -> Result<()> {
-        match self.connection.execute(statement(self)) {
-            Err(error)
-                if error.code == Some(ROW_TOO_LARGE) && !std::mem::replace(&mut self.moves_strings_out, true) =>
-            {
-                self.execute(statement)
+        loop {
+            let Err(error) = self.connection.execute(statement(self)) else { return Ok(()) };
+            let Some(fit) = self.fit.after(&error) else { return Err(error) };
+            if fit.needs_lax_innodb() && self.connection.execute("SET innodb_strict_mode = OFF").is_err() {
+                return Err(error.fix("SET GLOBAL innodb_strict_mode = OFF; on the target"));
             }
-            outcome => outcome,
+            self.fit = fit;
         }
     }
 
@@ -117,8 +119,10 @@ impl Change<'_> {
             self.connection.execute(format!("UPDATE {table} SET {emptied}"))?;
         }
         match self.execute(|change| change.alter_statement(old, &migration)) {
-            Err(error) if error.code.is_some_and(|code| INDEX_MISFITS.contains(&code)) => {
-                self.drop_indexes_on_retyped(&migration)?;
+            Err(error)
+                if error.code.is_some_and(|code| INDEX_MISFITS.contains(&code))
+                    && self.drop_indexes_on_retyped(old, &migration)? =>
+            {
                 self.execute(|change| change.alter_statement(old, &migration))
             }
             outcome => outcome,
@@ -135,10 +139,12 @@ impl Change<'_> {
         for column in &migration.dropped {
             out.extend(format!(", DROP COLUMN {}", sql::name(&column.name)).bytes());
         }
+        // The user's own columns are not made to fit: that would cost their defaults and indexes.
+        let earlier_fit = if self.record.is_adopted { self.fit } else { Fit::default() };
         for (place, ((column, source), held)) in migration.columns.iter().zip(&new_columns).enumerate() {
             let definition = self.definition(held, new.is_key(place));
             if let Some(from) = source.earlier().and_then(|from| old.position(&from.name)) {
-                if definition != self.definition(&old_columns[from], old.is_key(from)) {
+                if definition != self.definition_with(earlier_fit, &old_columns[from], old.is_key(from)) {
                     out.extend(format!(", CHANGE {} {definition}", sql::name(&old.columns[from].name)).bytes());
                 }
                 continue;
@@ -163,8 +169,8 @@ impl Change<'_> {
     /// Appends the `DEFAULT` that fills a new column in the rows that are there. `held` is that column in the target.
     fn write_default(&self, out: &mut Vec<u8>, column: &Column, held: &Column) {
         // The long types take a default only as an expression.
-        let is_long = self.moves_strings_out
-            || matches!(held.kind, ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::Json);
+        let kind = self.fit.kind(&held.kind, false, self.dialect);
+        let is_long = matches!(kind, ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::Json);
         out.extend(if is_long { " DEFAULT (" } else { " DEFAULT " }.bytes());
         match column.fill_cell() {
             // MySQL 8.0 cannot read its own spelling of an empty hexadecimal literal.
@@ -178,24 +184,25 @@ impl Change<'_> {
         out.extend(if is_long { ")" } else { "" }.bytes());
     }
 
-    fn drop_indexes_on_retyped(&mut self, migration: &Migration<'_>) -> Result<()> {
+    /// False if there were none.
+    fn drop_indexes_on_retyped(&mut self, old: &Schema, migration: &Migration<'_>) -> Result<bool> {
         let table = &self.new.name.table;
+        let is_retyped = |to: &Column, from: &&Column| {
+            let is_key = old.position(&from.name).is_some_and(|place| old.is_key(place));
+            from.kind != self.fit.kind(&to.kind, is_key, self.dialect)
+        };
         let retyped =
-            migration.columns.iter().filter_map(|(to, source)| source.earlier().filter(|from| from.kind != to.kind));
+            migration.columns.iter().filter_map(|(to, source)| source.earlier().filter(|from| is_retyped(to, from)));
         let retyped: Vec<_> = retyped.collect();
-        for (index, columns) in indexes(self.connection, table)? {
-            if index != "PRIMARY" && columns.iter().any(|name| retyped.iter().any(|column| column.is_named(name))) {
-                log::warn!(
-                    "the index {index} on the target's {table} does not fit its column's new type, and is dropped"
-                );
-                self.connection.execute(format!(
-                    "ALTER TABLE {} DROP INDEX {}",
-                    sql::name(table),
-                    sql::name(&index)
-                ))?;
-            }
+        let mut misfits = indexes(self.connection, table)?;
+        misfits.retain(|index, columns| {
+            index != "PRIMARY" && columns.iter().any(|name| retyped.iter().any(|column| column.is_named(name)))
+        });
+        for index in misfits.keys() {
+            log::warn!("the index {index} on the target's {table} does not fit its column's new type, and is dropped");
+            self.connection.execute(format!("ALTER TABLE {} DROP INDEX {}", sql::name(table), sql::name(index)))?;
         }
-        Ok(())
+        Ok(!misfits.is_empty())
     }
 }
 

@@ -26,7 +26,7 @@ fn held_as(kind: &ColumnType, is_key: bool, dialect: &Dialect) -> ColumnType {
 
 /// A collation in place of one that the target lacks. Keys and labels that the source tells apart must stay apart,
 /// which only a binary collation that does not pad ensures.
-fn stand_in(wanted: &Collation, kind: &ColumnType, is_key: bool, dialect: &Dialect) -> Collation {
+pub(super) fn stand_in(wanted: &Collation, kind: &ColumnType, is_key: bool, dialect: &Dialect) -> Collation {
     let must_tell_apart =
         is_key || matches!(kind, ColumnType::Enum { .. } | ColumnType::Set { .. }) || !wanted.name().ends_with("_ci");
     let usual = dialect.default_collation(wanted.charset()).filter(|_| !must_tell_apart).cloned();

@@ -4,10 +4,11 @@
 //! ones too, is first upserted, which locks it. Only then are tombstones written and read, and the rows
 //! that they cover removed.
 
-use super::{AFTER_LOCKS, BEFORE_LOCKS, TargetServer, types};
+use super::{AFTER_LOCKS, BEFORE_LOCKS, TargetServer, fit, types};
 use crate::store::metadata::TableRecord;
+use crate::util::text::join;
 use rowtide_core::guard::{Entry, Folded, Written};
-use rowtide_core::{Cell, Column, ColumnType, Error, Result, Row, Schema, Version};
+use rowtide_core::{Cell, Column, ColumnType, Error, KeyPart, Result, Row, Schema, Version};
 use rowtide_mysql::{Connection, Outcome, Record, sql};
 use std::collections::HashMap;
 
@@ -26,17 +27,10 @@ pub(super) fn write(
     records: &[&TableRecord],
     tables: &[Folded<'_>],
 ) -> Result<Written> {
-    if !fence(connection, &records.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? {
+    let Some(max_packet) = fence(connection, &records.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? else {
         return connection.execute(format!("ROLLBACK; {AFTER_LOCKS}")).map(|()| Written::Outdated);
-    }
-    let mut script = Script {
-        connection,
-        max_packet: target.max_packet,
-        sql: Vec::new(),
-        results: Vec::new(),
-        upserts: 0,
-        changed: 0,
     };
+    let mut script = Script { connection, max_packet, sql: Vec::new(), results: Vec::new(), upserts: 0, changed: 0 };
     let tables: Vec<_> = records.iter().zip(tables).map(|(record, table)| Table::new(record, table, target)).collect();
     for table in &tables {
         table.upsert(&mut script)?;
@@ -63,17 +57,20 @@ pub(super) fn write(
 }
 
 /// Begins the transaction and share-locks each table's record, so that no floor or schema moves before the commit.
-/// False if one has moved already.
-fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<bool> {
+/// `None` if one has moved already. Otherwise it gives `max_allowed_packet`, which a new connection may find raised.
+fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<Option<usize>> {
     let held = connection.query(format!(
-        "{BEFORE_LOCKS}; START TRANSACTION; SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
+        "{BEFORE_LOCKS}; SELECT @@max_allowed_packet; START TRANSACTION; \
+         SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
          FROM _rowtide_tables WHERE id IN ({}) LOCK IN SHARE MODE",
         sql::list(ids.iter().map(u32::to_string))
     ))?;
-    let held: std::collections::HashSet<_> = held.iter().map(|record| record.text(0)).collect();
-    Ok(ids.iter().zip(tables).all(|(id, Folded { meta, .. })| {
+    let max_packet = held.first().and_then(|record| record.number(0)).unwrap_or(usize::MAX);
+    let held: std::collections::HashSet<_> = held.iter().skip(1).map(|record| record.text(0)).collect();
+    let all_hold = ids.iter().zip(tables).all(|(id, Folded { meta, .. })| {
         held.contains(&format!("{id} {} {} {} 1", meta.schema.generation, meta.schema.revision, meta.floor))
-    }))
+    });
+    Ok(all_hold.then_some(max_packet))
 }
 
 /// Statements that are sent together, to save round trips.
@@ -169,7 +166,8 @@ impl<'a> Table<'a> {
         // The key is assigned too, or 'a' would stay where the source has 'A'. The version must come last.
         let newer = |name: &String| format!("{name}=IF(VALUES({version})>{version},VALUES({name}),{name})");
         let head = format!("{verb} INTO {} ({}) VALUES ", self.name, names.join(","));
-        let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(names.iter().map(newer)));
+        let assignments = [self.key_check()].into_iter().chain(names.iter().map(newer));
+        let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(assignments));
         let mut open = false;
         for entry in entries {
             // A large row goes alone, so that only its own size can be too much for the server.
@@ -190,13 +188,28 @@ impl<'a> Table<'a> {
     }
 
     /// Appends one row of `VALUES`. A delete has only its key and its version.
+    /// An assignment that changes nothing, and overflows if the duplicate has another key. Someone has then added a
+    /// unique index, and the upsert would overwrite a row that the source still has.
+    fn key_check(&self) -> String {
+        let is_same = |part: &KeyPart| {
+            let name = sql::name(&self.held[part.column].name);
+            match part.prefix {
+                Some(length) => format!("LEFT({name},{length})=LEFT(VALUES({name}),{length})"),
+                None => format!("{name}=VALUES({name})"),
+            }
+        };
+        let version = &self.version;
+        let same_key = join(self.schema.key.iter().map(is_same), " AND ");
+        format!("{version}=IF({same_key},{version},VALUES({version})+{})", i64::MAX)
+    }
+
     fn write_row(&self, out: &mut Vec<u8>, entry: &Entry<'_>) {
         let key_only = |place: usize| {
             self.schema
                 .key
                 .iter()
                 .position(|part| part.column == place)
-                .map_or(Cell::Null, |part| entry.key.cells().cell(part))
+                .map_or_else(|| filler(&self.held[place]), |part| entry.key.cells().cell(part))
         };
         let mut cells = entry.row.as_deref().map(Row);
         out.push(b'(');
@@ -232,7 +245,8 @@ impl<'a> Table<'a> {
             "the row {:?} of {name} takes {size} bytes, and the target's max_allowed_packet is {limit}",
             entry.key
         ))
-        .fix("SET GLOBAL max_allowed_packet = 1073741824; on the target, and run again")
+        .fix("SET GLOBAL max_allowed_packet = 1073741824; on the target")
+        .of_one_table()
     }
 
     /// Writes a statement for each few of the entries that `pick` chooses.
@@ -306,4 +320,9 @@ impl<'a> Table<'a> {
             );
         })
     }
+}
+
+/// What a column gets in the row with which a delete locks its key.
+fn filler(column: &Column) -> Cell<'static> {
+    if fit::is_document_id(column) { Cell::Number(b"1") } else { Cell::Null }
 }

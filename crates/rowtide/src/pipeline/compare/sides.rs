@@ -2,27 +2,37 @@
 
 use crate::api::{Inspector, TableReader};
 use crate::transform::TableTransform;
-use rowtide_core::capture::{Found, Task};
+use rowtide_core::capture::{Found, KeyRange, Task};
 use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
 
-pub(super) const KEYS_PER_READ: usize = 1000;
+pub const KEYS_PER_READ: usize = 1000;
 
 /// A table of the source, with the transform that gives what the target should have.
-pub(super) struct Table {
+pub struct Table {
     pub source: Schema,
     pub transform: TableTransform,
 }
 
 impl Table {
-    pub fn transformed(&self, row: Row<'_>) -> Vec<u8> {
+    fn transformed(&self, row: Row<'_>) -> Vec<u8> {
         let mut out = Vec::with_capacity(row.0.len());
         self.transform.write_row(row, &mut out);
         out
     }
 }
 
+/// What one read of the source has shown.
+#[derive(Default)]
+pub struct Compared {
+    pub rows: usize,
+    /// The keys of those that the target lacks, or has otherwise.
+    pub suspects: Vec<Key>,
+    /// The last key that was read, if the range may have more.
+    pub last: Option<Key>,
+}
+
 /// One thread's readers of the source and the target.
-pub(super) struct Sides {
+pub struct Sides {
     source: Box<dyn TableReader>,
     pub target: Box<dyn Inspector>,
     /// Whether the target may hold JSON as part of a document: on one line, and with its null as NULL.
@@ -42,9 +52,39 @@ impl Sides {
         self.source.rows(schema, keys).map_err(|error| explain(error, schema))
     }
 
-    /// The names of the columns in which two transformed rows of one key differ.
-    pub fn differing(&self, schema: &Schema, source: &[u8], target: &[u8]) -> Vec<String> {
-        differing(schema, source, target, self.embeds_json)
+    /// The names of the columns in which the target's row differs from what the transforms make of the source's.
+    pub fn differing(&self, table: &Table, source: Row<'_>, target: &[u8]) -> Vec<String> {
+        differing(&table.transform.schema, &table.transformed(source), target, self.embeds_json)
+    }
+
+    /// Reads the first rows of the range, at most `limit`, and looks them up in the target.
+    pub fn compare_first(&mut self, table: &Table, range: KeyRange, limit: usize) -> Result<Compared> {
+        let Found::Rows(rows) = self.read(&table.source, &Task::Range { range, rows: limit })? else {
+            return Ok(Compared::default());
+        };
+        let mut compared = Compared { rows: rows.spans.len(), ..Compared::default() };
+        for spans in rows.spans.chunks(KEYS_PER_READ) {
+            let keys: Vec<_> = spans.iter().map(|span| table.source.key_of(span.row(&rows.bytes))).collect();
+            compared.last = keys.last().filter(|_| rows.cut_short).cloned();
+            for ((held, key), span) in
+                self.target.rows(&table.transform.schema, &keys)?.into_iter().zip(keys).zip(spans)
+            {
+                let differs = |held: Vec<u8>| !self.differing(table, span.row(&rows.bytes), &held).is_empty();
+                compared.suspects.extend(held.is_none_or(differs).then_some(key));
+            }
+        }
+        Ok(compared)
+    }
+
+    /// Those of the keys that the source lacks.
+    pub fn unknown(&mut self, table: &Table, keys: &[Key]) -> Result<Vec<Key>> {
+        let schema = table.source.of_key_alone();
+        let mut unknown = Vec::new();
+        for some in keys.chunks(KEYS_PER_READ) {
+            let rows = self.source_rows(&schema, some)?;
+            unknown.extend(some.iter().zip(rows).filter(|(_, row)| row.is_none()).map(|(key, _)| key.clone()));
+        }
+        Ok(unknown)
     }
 }
 

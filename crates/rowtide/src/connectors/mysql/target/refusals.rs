@@ -1,0 +1,50 @@
+//! Finds out why the server has refused rows, where its own error does not tell.
+
+use super::session::is_table;
+use rowtide_core::guard::{Entry, Folded};
+use rowtide_core::{Cell, ColumnType, Error, Result, Row, Schema};
+use rowtide_mysql::{Connection, sql};
+
+/// `ER_DUP_ENTRY`, and the `ER_DATA_OUT_OF_RANGE` with which our upsert refuses to overwrite the row of another key.
+pub(super) const CLASHES: [u16; 2] = [1062, 1690];
+
+/// An error for each unique index that these tables have beside their key. Each names its table.
+pub(super) fn unique_indexes(connection: &mut Connection, tables: &[&Schema]) -> Result<Vec<Error>> {
+    let condition = if let [one] = tables { is_table(&one.name) } else { "TABLE_SCHEMA = DATABASE()".into() };
+    let indexes = connection.query(format!(
+        "SELECT DISTINCT TABLE_NAME, INDEX_NAME FROM information_schema.STATISTICS \
+         WHERE {condition} AND NON_UNIQUE = 0 AND INDEX_NAME <> 'PRIMARY'"
+    ))?;
+    let refusal = |found: &rowtide_mysql::Record| {
+        let schema = tables.iter().find(|schema| schema.name.table.eq_ignore_ascii_case(&found.text(0)))?;
+        let table = sql::name(&schema.name.table);
+        let index = sql::name(&found.text(1));
+        let error = Error::stop(format!("the target's {table} has the unique index {index}, in which rows can clash"))
+            .fix(format!("DROP INDEX {index} ON {table}; on the target, and make it again without UNIQUE"));
+        Some(error.of_one_table().in_table(&schema.name))
+    };
+    Ok(indexes.iter().filter_map(refusal).collect())
+}
+
+/// Turns each geometry column that is to get an empty value into a BLOB of the same bytes.
+pub(super) fn hold_empty_geometry(
+    connection: &mut Connection,
+    Folded { meta, entries, .. }: &Folded<'_>,
+) -> Result<()> {
+    let schema = &meta.schema;
+    for (place, column) in schema.columns.iter().enumerate() {
+        let is_empty =
+            |entry: &Entry<'_>| entry.row.as_deref().is_some_and(|row| Row(row).cell(place) == Cell::Bytes(b""));
+        if !matches!(column.kind, ColumnType::Geometry(_)) || !entries.iter().any(is_empty) {
+            continue;
+        }
+        let table = sql::name(&schema.name.table);
+        let name = &column.name;
+        let held = connection.first(format!("SHOW COLUMNS FROM {table} WHERE Field = {}", sql::string(name)))?;
+        if held.text(1) != "longblob" {
+            log::warn!("the target has no empty geometry, so its {}.{name} becomes a LONGBLOB", schema.name.table);
+            connection.execute(format!("ALTER TABLE {table} MODIFY {} LONGBLOB", sql::name(name)))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Compares rows of a database with those of a store, for `verify` and for the audit.
+//!
+//! Both sides may be written meanwhile. So a row that differs is only a suspect, since its change may be on its way.
+//! It is a difference once the target has caught up, if the source's row has stood still.
+
+mod sides;
+mod suspects;
+
+pub(super) use sides::{KEYS_PER_READ, Sides, Table};
+pub(super) use suspects::{Difference, LEAST_LOOKS, LOOK_INTERVAL, Suspects};

@@ -1,0 +1,255 @@
+//! The loop that takes a queue's deliveries to the target, and acknowledges each once that has it.
+
+use super::gaps::GapWatch;
+use super::{Consumer, Delivery, HeldSweep, Tag, Verdict};
+use crate::api::{Checkpoint, DeadLetters, Position, RunContext};
+use crate::util::Every;
+use rowtide_core::message::{self, Decoder};
+use rowtide_core::{Batch, Op, Result, Step};
+use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+const LINGER: Duration = Duration::from_millis(1);
+const MAX_BATCH_AGE: Duration = Duration::from_millis(20);
+const IDLE_WAIT: Duration = Duration::from_millis(50);
+/// How often the broker is asked about held sweeps, and whether it is drained.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+/// A target that takes nothing for this long is waited for with the consumer paused.
+const STALL: Duration = Duration::from_secs(1);
+
+/// The broker keeps the offset. This only counts the checkpoints of one session.
+#[derive(Serialize, Deserialize)]
+pub(super) struct QueuePosition(u64);
+
+impl Position for QueuePosition {
+    const KIND: &'static str = "queue";
+
+    fn describe(&self) -> Option<String> {
+        None
+    }
+}
+
+pub(super) struct Stream {
+    consumer: Box<dyn Consumer>,
+    dead_letters: Option<Box<dyn DeadLetters>>,
+    /// `None` if the messages' numbers are not checked.
+    gaps: Option<GapWatch>,
+    decoder: Decoder,
+    batch: Batch,
+    /// The deliveries that the open batch stands for.
+    tags: Vec<Tag>,
+    /// Those of earlier batches, each with the number of the checkpoint behind it.
+    unacknowledged: VecDeque<(u64, Vec<Tag>)>,
+    checkpoints: u64,
+    /// The number of the first checkpoint that has changes before it.
+    first_with_changes: Option<u64>,
+    sweeps: Vec<(HeldSweep, Batch)>,
+    /// Sweeps that are held, or on their way to the target.
+    held: Vec<Tag>,
+}
+
+impl Stream {
+    pub fn new(
+        consumer: Box<dyn Consumer>,
+        dead_letters: Option<Box<dyn DeadLetters>>,
+        gaps: Option<GapWatch>,
+    ) -> Self {
+        Self {
+            consumer,
+            dead_letters,
+            gaps,
+            decoder: Decoder::default(),
+            batch: Batch::default(),
+            tags: Vec::new(),
+            unacknowledged: VecDeque::new(),
+            checkpoints: 0,
+            first_with_changes: None,
+            sweeps: Vec::new(),
+            held: Vec::new(),
+        }
+    }
+
+    /// Consumes until the session ends, and acknowledges all that is written by then.
+    pub fn run(mut self, context: &RunContext<'_>) -> Result<()> {
+        let outcome = self.consume(context);
+        self.emit(context);
+        context.dispatcher.drain()?;
+        outcome.and(self.acknowledge(context))
+    }
+
+    fn consume(&mut self, context: &RunContext<'_>) -> Result<()> {
+        let mut review = Every::new(REVIEW_INTERVAL);
+        let mut last_delivery = Instant::now();
+        context.status.set_heard(last_delivery);
+        while !context.control.is_interrupted() {
+            self.wait_for_room(context)?;
+            if self.gather(context)? {
+                last_delivery = Instant::now();
+            }
+            self.emit(context);
+            self.acknowledge(context)?;
+            if review.is_due(Instant::now()) {
+                self.review_sweeps(context)?;
+                // This also makes good a commit that has failed.
+                self.consumer.acknowledge(&[], &self.held)?;
+                let is_idle = self.unacknowledged.iter().all(|(_, tags)| tags.is_empty())
+                    && self.held.is_empty()
+                    && last_delivery.elapsed() >= REVIEW_INTERVAL;
+                let is_whole = self.review_gaps(context, is_idle)?;
+                if context.setup.options.once
+                    && is_whole
+                    && self.consumer.is_drained(is_idle)?
+                    && !(is_idle && self.gather(context)?)
+                {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Also tells the status how the broker is. True if no message is known to be missing.
+    fn review_gaps(&mut self, context: &RunContext<'_>, is_idle: bool) -> Result<bool> {
+        let heard = self.consumer.last_heard()?;
+        let Some(gaps) = &mut self.gaps else {
+            context.status.set_heard(heard);
+            return Ok(true);
+        };
+        // With no checkpoint on its way, the target's last answer covers all that we have applied.
+        let is_answered = self.unacknowledged.is_empty();
+        context.dispatcher.take_receipts().iter().for_each(|all| gaps.learn(all));
+        if is_answered {
+            gaps.note_answered();
+        }
+        if gaps.has_gap() {
+            gaps.review(self.consumer.outstanding()?, is_idle, context.setup.options.once)?;
+        }
+        context.status.set_heard(gaps.incomplete_since().map_or(heard, |since| since.min(heard)));
+        Ok(is_answered && !gaps.has_gap())
+    }
+
+    /// A broker may drop what is delivered too often, and then nothing else would tell that it has been there.
+    fn note_unread(&mut self) {
+        let Some(gaps) = &mut self.gaps else { return };
+        let started = Instant::now();
+        while let Ok(Some(delivery)) = self.consumer.receive(IDLE_WAIT)
+            && started.elapsed() < STALL
+        {
+            gaps.expect(&delivery.body);
+        }
+    }
+
+    /// While the target is down, the consumer must go on talking to the broker, or lose its place.
+    fn wait_for_room(&mut self, context: &RunContext<'_>) -> Result<()> {
+        if context.dispatcher.has_room(STALL)? {
+            return Ok(());
+        }
+        while !context.dispatcher.has_room(IDLE_WAIT)? && !context.control.is_interrupted() {
+            // Again each time, since a rebalance may have brought partitions that are not paused.
+            self.consumer.set_paused(true)?;
+            self.gather(context)?;
+            self.emit(context);
+            self.acknowledge(context)?;
+        }
+        self.consumer.set_paused(false)
+    }
+
+    /// Receives until the batch is full or old, or the queue pauses. False if nothing came.
+    fn gather(&mut self, context: &RunContext<'_>) -> Result<bool> {
+        let Some(first) = self.consumer.receive(if self.unacknowledged.is_empty() { IDLE_WAIT } else { LINGER })?
+        else {
+            return Ok(false);
+        };
+        let started = Instant::now();
+        let mut next = Some(first);
+        while let Some(delivery) = next {
+            self.take(context, delivery)?;
+            next = if self.batch.is_full() || started.elapsed() > MAX_BATCH_AGE {
+                None
+            } else {
+                self.consumer.receive(LINGER)?
+            };
+        }
+        Ok(true)
+    }
+
+    fn take(&mut self, context: &RunContext<'_>, Delivery { tag, body, after }: Delivery) -> Result<()> {
+        let count = self.batch.changes.len();
+        if let Err(error) = self
+            .decoder
+            .decode(message::text_of(&body), &mut self.batch, |name| context.setup.options.filter.admits(name))
+        {
+            let error = error.context(format!("a message in {}", self.consumer.place_of(tag)));
+            let Some(dead_letters) = &mut self.dead_letters else {
+                self.note_unread();
+                return Err(error.fix("add --dead-letter URL, with a file or a queue, to move such messages there"));
+            };
+            dead_letters.put(&body, &error)?;
+        }
+        if self.batch.changes.get(count).is_some_and(|change| change.op == Op::Sweep) {
+            self.gaps.iter_mut().for_each(|gaps| gaps.hold(tag, &body));
+            self.held.push(tag);
+            self.sweeps.push((HeldSweep { tag, after, since: Instant::now() }, self.batch.split_off_last()));
+        } else {
+            self.gaps.iter_mut().for_each(|gaps| gaps.add(&body));
+            self.tags.push(tag);
+        }
+        Ok(())
+    }
+
+    fn review_sweeps(&mut self, context: &RunContext<'_>) -> Result<()> {
+        if self.sweeps.is_empty() {
+            return Ok(());
+        }
+        let verdicts = self.consumer.review(&self.sweeps.iter().map(|(sweep, _)| sweep).collect::<Vec<_>>())?;
+        for ((sweep, batch), verdict) in std::mem::take(&mut self.sweeps).into_iter().zip(verdicts) {
+            if let Some(gaps) = self.gaps.as_mut().filter(|_| verdict != Verdict::Hold) {
+                gaps.release(sweep.tag, verdict == Verdict::Apply);
+            }
+            match verdict {
+                Verdict::Apply => {
+                    context.dispatcher.push(Step::Batch(batch));
+                    self.tags.push(sweep.tag);
+                }
+                Verdict::Hold => self.sweeps.push((sweep, batch)),
+                Verdict::Returned => self.held.retain(|tag| *tag != sweep.tag),
+            }
+        }
+        if let Some((_, batch)) = self.sweeps.first() {
+            log::debug!("the sweep of {} waits for other consumers", batch.schemas[0].name);
+        }
+        self.emit(context);
+        Ok(())
+    }
+
+    fn emit(&mut self, context: &RunContext<'_>) {
+        let batch = std::mem::take(&mut self.batch);
+        if !batch.changes.is_empty() {
+            self.first_with_changes.get_or_insert(self.checkpoints + 1);
+            context.dispatcher.push(Step::Batch(batch));
+        }
+        if !self.tags.is_empty() || self.gaps.as_ref().is_some_and(GapWatch::wants_checkpoint) {
+            self.checkpoints += 1;
+            self.unacknowledged.push_back((self.checkpoints, std::mem::take(&mut self.tags)));
+            let mut checkpoint = Checkpoint::new(&QueuePosition(self.checkpoints), None).numbered(self.checkpoints);
+            checkpoint.receipts = self.gaps.as_mut().map(GapWatch::for_checkpoint);
+            context.dispatcher.push(Step::Checkpoint(checkpoint));
+        }
+    }
+
+    fn acknowledge(&mut self, context: &RunContext<'_>) -> Result<()> {
+        let saved = context.dispatcher.saved_number();
+        let done: Vec<_> = std::iter::from_fn(|| self.unacknowledged.pop_front_if(|(number, _)| *number <= saved))
+            .flat_map(|(_, tags)| tags)
+            .collect();
+        if done.is_empty() {
+            return Ok(());
+        }
+        if let Some(has_written) = self.consumer.has_written() {
+            *has_written |= self.first_with_changes.is_some_and(|number| number <= saved);
+        }
+        self.held.retain(|tag| !done.contains(tag));
+        self.consumer.acknowledge(&done, &self.held)
+    }
+}
