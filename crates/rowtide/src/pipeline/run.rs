@@ -37,6 +37,7 @@ pub fn run(
         preflight::examine(&pipeline, state.saved()).conclude()?;
     }
     let set_aside = left_aside(&pipeline, state.saved());
+    status.set_tables_aside(set_aside.tables());
     Run { pipeline, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
         .until_done(reload)
 }

@@ -330,7 +330,8 @@ fn three_brokers_lose_leaders_replicas_and_a_consumer() {
     let target = Target::MySql(MYSQL.extra_database());
     let capture = scene.capture(&source, &url).with(&["--listen", "0"]).spawn();
     let consume = scene.rowtide.between(&url, &target.url()).with(&["-v"]);
-    let [leaving, staying] = [consume.spawn(), consume.spawn()];
+    let leaving = consume.spawn();
+    let staying = consume.spawn();
     staying.await_log("now reading 3");
     let catches_up = |id: u32| {
         source.run(format!("INSERT INTO t VALUES ({id}, 0); UPDATE t SET v = v + 1"));

@@ -87,6 +87,32 @@ impl ClientErrors {
     }
 }
 
+/// Holds a client, and waits only so long for it to close. Its own wait has no limit.
+pub(super) struct Closing<T: Send + 'static>(Option<T>);
+
+impl<T: Send> Closing<T> {
+    pub fn new(client: T) -> Self {
+        Self(Some(client))
+    }
+}
+
+impl<T: Send> std::ops::Deref for Closing<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("only the drop takes it")
+    }
+}
+
+impl<T: Send> Drop for Closing<T> {
+    fn drop(&mut self) {
+        let (closing, closed) = std::sync::mpsc::channel::<()>();
+        let client = self.0.take();
+        std::thread::spawn(move || drop((client, closing)));
+        let _ = closed.recv_timeout(TIMEOUT);
+    }
+}
+
 /// The settings that follow from the URL's hosts, login and TLS options.
 fn connection_config(url: &KafkaUrl) -> ClientConfig {
     let mut config = ClientConfig::new();

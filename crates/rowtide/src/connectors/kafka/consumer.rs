@@ -1,7 +1,7 @@
 //! A member of a consumer group.
 
 use super::admin::Admin;
-use super::client::{AFTER_HEADER, ClientErrors, METADATA_REFRESH, TIMEOUT, client, watermarks};
+use super::client::{AFTER_HEADER, ClientErrors, Closing, METADATA_REFRESH, TIMEOUT, client, watermarks};
 use super::group::{Member, Progress};
 use super::{KafkaUrl, topic_ids};
 use crate::api::errors::missed_messages;
@@ -38,7 +38,7 @@ type Partition = (String, i32);
 
 /// Reads the partitions that the group assigns to it, and commits only what is applied.
 struct KafkaConsumer {
-    client: BaseConsumer<Member>,
+    client: Closing<BaseConsumer<Member>>,
     /// The partitions that have given a message. A tag's `lane` is an index into this.
     lanes: Vec<Partition>,
     /// The way back: a lane's index by its topic and partition.
@@ -106,7 +106,7 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
     }
 
     let mut consumer = KafkaConsumer {
-        client,
+        client: Closing::new(client),
         lanes: Vec::new(),
         lane_numbers: HashMap::new(),
         applied: BTreeMap::new(),

@@ -14,7 +14,7 @@ use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use std::collections::HashSet;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 /// In a commit's metadata, says that the group has written to its target. Brokers hold this word, so it stays.
 const HAS_WRITTEN: &str = "fed";
@@ -40,11 +40,19 @@ pub struct Member {
     pub topic_ids: Mutex<TopicIds>,
     /// Whether a partition may have been left with no right place to start from.
     pub lacks_start: AtomicBool,
+    /// How many are assigned.
+    partitions: AtomicIsize,
 }
 
 impl Member {
     pub fn new(client_errors: ClientErrors, accepts_gaps: bool) -> Self {
-        Self { client_errors, accepts_gaps, topic_ids: Mutex::default(), lacks_start: AtomicBool::new(false) }
+        Self {
+            client_errors,
+            accepts_gaps,
+            topic_ids: Mutex::default(),
+            lacks_start: AtomicBool::new(false),
+            partitions: AtomicIsize::new(0),
+        }
     }
 
     /// Fetches the ids of topics. One that is known already keeps its first id.
@@ -117,15 +125,18 @@ impl ConsumerContext for Member {
     }
 
     fn post_rebalance(&self, client: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        // One that was taken away while it was paused comes back paused.
-        if let Rebalance::Assign(assigned) = rebalance {
-            let _ = client.resume(assigned);
-        }
-        if let (Rebalance::Assign(changed) | Rebalance::Revoke(changed), Ok(assigned)) =
-            (rebalance, client.assignment())
-            && changed.count() > 0
-        {
-            log::debug!("now reading {} partitions", assigned.count());
+        // Asking the client for its assignment here can hang for good, if it is closing.
+        let change = match rebalance {
+            Rebalance::Assign(assigned) => {
+                // One that was taken away while it was paused comes back paused.
+                let _ = client.resume(assigned);
+                assigned.count().cast_signed()
+            }
+            Rebalance::Revoke(revoked) => -revoked.count().cast_signed(),
+            Rebalance::Error(_) => 0,
+        };
+        if change != 0 {
+            log::debug!("now reading {} partitions", self.partitions.fetch_add(change, Relaxed) + change);
         }
     }
 }
