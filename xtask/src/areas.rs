@@ -38,7 +38,7 @@ pub static AREAS: &[Area] = &[
     Area::new("sqlite", &[MYSQL]).also(&["_sqlite"]),
     Area::new("file", &[MYSQL]).also(&["messages::", "_a_file_", "recovery::a_file_", "shortened_file"]),
     Area::new("kafka", &[MYSQL, KAFKA, CERTIFICATES])
-        .also(&["verify::rows_are_mended_through_a_queue", "peers::debezium_"])
+        .also(&["verify::rows_are_mended_through_a_queue", "peers::debezium_", "kafka_topics::"])
         .slow_needs(&[Need::Tool(Tool::Debezium)]),
     Area::new("rabbitmq", &[MYSQL, RABBITMQ, CERTIFICATES, GROUPS]),
     Area::new("nsq", &[MYSQL, NSQ, CERTIFICATES]),

@@ -17,6 +17,8 @@ pub const SLOW: &[&str] = &[
     // These wait out Kafka's timeouts, and hold up the test that kills the broker.
     "kafka::a_capture_notices_that_someone_else_has_made_its_topic_anew",
     "kafka::a_consumer_keeps_its_membership_while_the_target_is_down",
+    // It waits for the broker to compact a topic, twice.
+    "kafka_topics::a_deleted_key_leaves",
     // It starts a cluster of its own.
     "kafka::three_brokers_",
     // These wait out the timeouts of a call. The SQL stores do it in the default tier.

@@ -98,6 +98,12 @@ impl Receipts {
         stream.highest = stream.highest.max(sequence.last);
     }
 
+    /// Whether all of the stream's numbers are applied, up to the last of these.
+    pub fn reach(&self, sequence: Sequence) -> bool {
+        let first_run = self.streams.get(&format!("{:x}", sequence.stream)).and_then(|stream| stream.runs.get(&1));
+        first_run.is_some_and(|last| *last >= sequence.last)
+    }
+
     /// Adds all that `other` knows.
     pub fn merge(&mut self, other: &Self) {
         for (name, theirs) in &other.streams {

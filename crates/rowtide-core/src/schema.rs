@@ -2,7 +2,7 @@
 //!
 //! The state stores these types through serde, so a new field needs a default, and a renamed one its old name.
 
-use crate::{Cell, Collation, ColumnType, Error, Key, Result, Row, RowWriter, Version};
+use crate::{Cell, Collation, ColumnType, Error, Index, Key, Result, Row, RowWriter, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
@@ -58,8 +58,8 @@ pub struct Schema {
     pub columns: Vec<Column>,
     /// The primary key, or the unique index that stands in for it. [`Schema::validate`] refuses an empty one.
     pub key: Vec<KeyPart>,
-    /// The other plain indexes. Among messages, only those of [`Op::Schema`](crate::Op::Schema) carry them.
-    pub indexes: Vec<Vec<KeyPart>>,
+    /// The other indexes. Among messages, only those of [`Op::Schema`](crate::Op::Schema) carry them.
+    pub indexes: Vec<Index>,
     /// Details of the source's table that messages do not carry.
     pub traits: TableTraits,
 }

@@ -5,7 +5,7 @@
 use crate::{Record, Server, ddl, sql};
 use rowtide_core::capture::Described;
 use rowtide_core::{Collation, Column, ColumnTraits, ColumnType, Error, KeyPart, Result, Schema, TableName};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The server's own databases. Writes to them do not count as changes to the user's data.
 pub const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
@@ -98,14 +98,33 @@ fn read(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, 
                 && let Some(columns) = columns.get(table)
             {
                 let name = TableName::new(database, table);
-                let schema = build(server, &name, head, columns, indexes.get(table).map_or(&[], Vec::as_slice))?;
+                let parts = indexes.get(table).map_or(&[][..], Vec::as_slice);
+                let mut schema = build(server, &name, head, columns, parts)?;
+                drop_indexes_with_parsers(server, &mut schema);
+                let is_kept = |name: &String| {
+                    name == "PRIMARY"
+                        || schema.traits.key_index.as_ref() == Some(name)
+                        || schema.indexes.iter().any(|index| index.name == *name)
+                };
+                let left_out: BTreeSet<_> =
+                    parts.iter().map(|part| part.text(0)).filter(|name| !is_kept(name)).collect();
                 let rows = head.number(2).unwrap_or(0);
                 let row_bytes = head.number(3).unwrap_or(0);
-                described.insert(name, Described { schema, rows, row_bytes });
+                described
+                    .insert(name, Described { schema, rows, row_bytes, left_out_indexes: Vec::from_iter(left_out) });
             }
         }
     }
     Ok(described)
+}
+
+/// Under the default parser, such a full-text index would find other rows. Only this statement shows the parser.
+fn drop_indexes_with_parsers(server: &mut Server, schema: &mut Schema) {
+    if schema.indexes.iter().any(|index| index.is_fulltext) {
+        let shown = server.connection.first(format!("SHOW CREATE TABLE {}", sql::table(&schema.name)));
+        let is_plain = shown.is_ok_and(|record| !record.text(1).contains("WITH PARSER"));
+        schema.indexes.retain(|index| is_plain || !index.is_fulltext);
+    }
 }
 
 /// Makes a schema from a table's rows in TABLES (`head`), COLUMNS and STATISTICS (`parts`).
@@ -148,7 +167,7 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
     // The server marks as PRI the unique key that stands in for a missing primary key, also in partial row images.
     let marked = |index: &Index| index.parts.iter().all(|part| columns[part.column].text(6) == "PRI");
     indexes.sort_by_key(|index| (index.name != "PRIMARY", !marked(index)));
-    indexes.retain(|index| index.is_plain(&schema));
+    indexes.retain(|index| index.is_fulltext || index.is_plain(&schema));
     let identifies =
         |index: &Index| index.unique && index.parts.iter().all(|part| schema.columns[part.column].traits.required);
     if let Some(key) = indexes.iter().position(identifies).map(|place| indexes.remove(place)) {
@@ -156,7 +175,10 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
         schema.key = key.parts;
         schema.traits.descending = key.descending;
     }
-    schema.indexes = indexes.into_iter().map(|index| index.parts).collect();
+    schema.indexes = indexes
+        .into_iter()
+        .map(|Index { name, parts, is_fulltext, .. }| rowtide_core::Index { name, parts, is_fulltext })
+        .collect();
     Ok(schema)
 }
 
@@ -165,7 +187,8 @@ struct Index {
     name: String,
     unique: bool,
     hashed: bool,
-    /// Whether it is a full-text or spatial index, or one on an expression.
+    is_fulltext: bool,
+    /// Whether it is a spatial index, or one on an expression.
     special: bool,
     parts: Vec<KeyPart>,
     descending: Vec<usize>,
@@ -198,6 +221,10 @@ fn read_indexes(schema: &Schema, parts: &[Record]) -> Vec<Index> {
             Some(column) if index.hashed || part.text(5) == "BTREE" => {
                 index.descending.extend((part.text(4) == "D").then_some(index.parts.len()));
                 index.parts.push(KeyPart { column, prefix: part.number(3) });
+            }
+            Some(column) if part.text(5) == "FULLTEXT" => {
+                index.is_fulltext = true;
+                index.parts.push(KeyPart { column, prefix: None });
             }
             _ => index.special = true,
         }

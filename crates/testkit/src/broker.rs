@@ -20,7 +20,7 @@ pub struct Broker {
     spare_ports: [u16; 2],
     /// Holds its data, its log and its certificates.
     pub folder: PathBuf,
-    /// Those of Canal's launcher. For a member of a Kafka cluster: its id, and the controller's port if that is another.
+    /// Those of nsqd, or of Canal's launcher. For a member of a Kafka cluster: its id, and the controller's port if that is another.
     arguments: Vec<String>,
     daemon: Mutex<Option<Daemon>>,
     /// Held for writing by a test that kills it.
@@ -39,6 +39,11 @@ impl Broker {
         let join = |id: &str| Self::start_with(Tool::Kafka, vec![id.into(), first.spare_ports[0].to_string()]);
         let [second, third] = ["2", "3"].map(join);
         [first, second, third]
+    }
+
+    /// An nsqd that asks the auth server at this address about each client.
+    pub fn nsq_with_auth(address: &str) -> Self {
+        Self::start_with(Tool::Nsq, vec![format!("--auth-http-address={address}")])
     }
 
     /// Canal, following this database from now on, and printing times at +05:45.
@@ -187,9 +192,13 @@ impl Broker {
             listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_reader=\"hunter2-secret\";
             offsets.topic.replication.factor={replicas}\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
             transaction.state.log.replication.factor=1\ntransaction.state.log.min.isr=1
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nsuper.users=User:ANONYMOUS
+            allow.everyone.if.no.acl.found=true\ncreate.topic.policy.class.name=CappedTopics\nlog.cleaner.backoff.ms=500
             broker.session.timeout.ms=5000\nbroker.heartbeat.interval.ms=500\nlog.cleaner.dedupe.buffer.size=16777216"
         );
         let settings = self.write("server.properties", settings);
+        // This compiles it, and puts it where the broker looks.
+        java(Tool::Kafka, &[], "CappedTopics");
         if !self.folder.join("data").exists() {
             output_of(
                 java(Tool::Kafka, &LEAN, "kafka.tools.StorageTool")
@@ -252,7 +261,7 @@ impl Broker {
             format!("--tls-cert={folder}/server.pem"),
             format!("--tls-key={folder}/server.key"),
         ]);
-        command.args(["--https-address=", "--broadcast-address=127.0.0.1"]);
+        command.args(&self.arguments).args(["--https-address=", "--broadcast-address=127.0.0.1"]);
         command
     }
 

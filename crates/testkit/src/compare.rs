@@ -76,6 +76,7 @@ struct Column {
     name: String,
     data_type: String,
     charset: String,
+    scale: usize,
 }
 
 impl Column {
@@ -112,8 +113,13 @@ fn shown(kind: char, value: Option<&[u8]>) -> String {
 }
 
 fn columns(client: &mut Client, table: &str) -> Vec<Column> {
-    let select = "SELECT COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()";
-    let column = |record: Record| Column { name: record.text(0), data_type: record.text(1), charset: record.text(2) };
+    let select = "SELECT COLUMN_NAME, DATA_TYPE, CHARACTER_SET_NAME, NUMERIC_SCALE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()";
+    let column = |record: Record| Column {
+        name: record.text(0),
+        data_type: record.text(1),
+        charset: record.text(2),
+        scale: record.number(3).unwrap_or(0),
+    };
     client.rows(format!("{select} AND TABLE_NAME = {}", sql::string(table))).into_iter().map(column).collect()
 }
 
@@ -137,6 +143,12 @@ fn mysql_rows(
 fn sqlite_rows(connection: &Connection, table: &str, columns: &[Column]) -> rusqlite::Result<Vec<Vec<String>>> {
     let cell = |value: ValueRef<'_>, column: &Column| match value {
         ValueRef::Null => shown(' ', None),
+        ValueRef::Integer(number) if column.data_type == "decimal" => shown('t', Some(number.to_string().as_bytes())),
+        ValueRef::Real(number) if column.data_type == "decimal" => {
+            let text = format!("{number:.*}", column.scale);
+            let is_exact = text.parse::<f64>().is_ok_and(|read| (read - number).abs() <= number.abs() * f64::EPSILON);
+            if is_exact { shown('t', Some(text.as_bytes())) } else { format!("f{number:?}") }
+        }
         ValueRef::Integer(number) => shown('i', Some(number.to_string().as_bytes())),
         ValueRef::Real(number) => format!("f{number:?}"),
         // Only what SQLite's integers cannot hold may be text.
@@ -215,7 +227,7 @@ impl Target<'_> {
 
     fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection.busy_timeout(crate::PATIENCE).map(|()| connection)
+        connection.busy_timeout(*crate::PATIENCE).map(|()| connection)
     }
 
     /// Runs statements as the target's user would.

@@ -28,9 +28,12 @@ pub use search::{Search, http};
 pub use server::SqlServer;
 pub use sync::{Finished, Rowtide, Running};
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("ROWTIDE_TEST_PATIENCE").map_or(120, |seconds| seconds.parse().expect("seconds")))
+});
 
 /// Waits until `attempt` succeeds, and panics with its last complaint if it never does.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
@@ -38,7 +41,7 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(complaint) if started.elapsed() > PATIENCE => panic!("gave up waiting: {complaint}"),
+            Err(complaint) if started.elapsed() > *PATIENCE => panic!("gave up waiting: {complaint}"),
             Err(_) => {
                 std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(250)))
             }

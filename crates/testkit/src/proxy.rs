@@ -16,6 +16,8 @@ struct Plan {
     damage: Option<Vec<u8>>,
     /// All connections are cut once the server has sent this many more bytes.
     cut_after: Option<usize>,
+    /// The same, once it has answered this many more times.
+    cut_after_answers: Option<usize>,
     /// How many connections have been taken.
     taken: usize,
     /// The connections with a lower number pass nothing on, not even their end.
@@ -79,6 +81,11 @@ impl Proxy {
     /// Cuts the open connections once the server has sent this many more bytes.
     pub fn cut_after(&self, bytes: usize) {
         self.change(|plan| plan.cut_after = Some(bytes));
+    }
+
+    /// Cuts the open connections in place of one of the server's answers, after this many others.
+    pub fn cut_after_answers(&self, count: usize) {
+        self.change(|plan| plan.cut_after_answers = Some(count));
     }
 
     /// The open connections stay open, and carry nothing more. New ones work.
@@ -160,6 +167,10 @@ fn inject(plan: &mut Plan, bytes: &mut [u8]) {
         bytes[place] ^= 1;
         plan.damage = None;
     }
+    if plan.cut_after_answers.take_if(|left| *left == 0).is_some() {
+        plan.cut();
+    }
+    plan.cut_after_answers = plan.cut_after_answers.map(|left| left - 1);
     plan.cut_after = plan.cut_after.map(|left| left.saturating_sub(bytes.len()));
     if plan.cut_after.take_if(|left| *left == 0).is_some() {
         plan.cut();

@@ -42,6 +42,7 @@ impl Capture {
         for &id in &ids {
             self.finish_copy(id);
             self.request_keys(id, &mut jobs);
+            self.request_fills(id, &mut jobs);
             self.update_work_sets(id);
         }
         let mut next = self.copying.first().copied();
@@ -55,9 +56,9 @@ impl Capture {
 
     /// Updates the sets of tables that `plan` visits. A running snapshot needs another look only when a chunk is back.
     fn update_work_sets(&mut self, id: TableId) {
-        let Table { saved, check, .. } = &self.tables[id.0];
+        let Table { saved, check, fill_check, .. } = &self.tables[id.0];
         let awaits_copy = saved.request.is_some() && saved.copy.is_none();
-        if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() {
+        if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() && fill_check.is_none() {
             self.unsettled.remove(&id);
         }
         match saved.copy {
@@ -111,6 +112,7 @@ impl Capture {
         // The copy covers the pending keys. A read of them that is in flight may be older than the request's cause.
         table.saved.keys.clear();
         table.late_keys.clear();
+        table.fill_check = None;
         table.saved.deletes = 0;
         // If the estimate is too low, the read is cut short, and the rest is split.
         let sized = table.estimated_rows < table.chunk_rows.min(self.options.max_chunk_rows) as u64;
@@ -140,7 +142,7 @@ impl Capture {
     }
 
     /// Registers a chunk: from now on, changes that may belong to it are kept.
-    fn register(&mut self, id: TableId, task: Task, jobs: &mut Vec<Job>) -> Option<JobId> {
+    pub(super) fn register(&mut self, id: TableId, task: Task, jobs: &mut Vec<Job>) -> Option<JobId> {
         self.next_job += 1;
         let job = Job { id: JobId(self.next_job), schema: self.schema(id)?.clone(), task };
         self.chunks.push(Chunk::new(id, job.clone()));
@@ -152,7 +154,7 @@ impl Capture {
         self.chunks.len() < self.options.max_jobs && self.now >= self.reads_not_before
     }
 
-    fn may_read(&self, id: TableId) -> bool {
+    pub(super) fn may_read(&self, id: TableId) -> bool {
         self.has_room_for_job() && self.schema(id).is_some()
     }
 
@@ -217,6 +219,7 @@ impl Capture {
                     log::debug!(
                         "{name}: chunk {what}: {count} rows, low watermark {low}, high watermark {high}, {kept} changes kept"
                     );
+                    self.confirm_fills(&chunk, &rows);
                     self.send_chunk(chunk, rows);
                 }
             }

@@ -12,6 +12,7 @@
 
 mod chunk;
 mod copy;
+mod fills;
 mod outbox;
 mod pending;
 mod range;
@@ -26,6 +27,7 @@ pub use table::{Described, Progress, SavedTable};
 
 use crate::{Cell, Clock, Error, Key, Op, Origin, Result, Schema, Span, Step, TableName};
 use chunk::Chunk;
+use fills::FillCheck;
 use outbox::Outbox;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -281,12 +283,13 @@ impl Capture {
         let table = &mut self.tables[id.0];
         let Some(schema) = &table.saved.schema else { return };
         let Some(keyed) = after.or(before) else { return };
-        if table.saved.copy.is_some() || !self.chunks.is_empty() {
+        if table.saved.copy.is_some() || table.fill_check.is_some() || !self.chunks.is_empty() {
             let bytes = &self.out.batch.bytes;
             let key = schema.key_of(keyed.row(bytes));
             for chunk in self.chunks.iter_mut().filter(|chunk| chunk.table == id) {
                 chunk.keep(&key, after.map(|span| span.row(bytes)), table.exact_order);
             }
+            FillCheck::note_change(&mut table.fill_check, &key);
             send &= !table.holds_back(&key);
         }
         if !send {
@@ -315,6 +318,7 @@ impl Capture {
         if table.holds_back(&key) {
             table.saved.copy.iter_mut().for_each(|copy| copy.holds_back = false);
         }
+        FillCheck::note_change(&mut table.fill_check, &key);
         let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
         self.unsettled.insert(id);
@@ -334,7 +338,9 @@ impl Capture {
         if table.last_report.is_none_or(|last| self.now >= last + REPORT_INTERVAL) {
             table.last_report = Some(self.now);
             let name = &table.saved.name;
-            log::warn!("{name} may differ from its target: {reason}. `rowtide resync {}` mends that", name.table);
+            let first = if self.options.foreign_format { "Empty its copies downstream, and then " } else { "" };
+            let resync = format!("`rowtide resync {}`", name.table);
+            log::warn!("{name} may differ from its target: {reason}. {first}{resync} mends that");
         }
     }
 
@@ -362,8 +368,10 @@ impl Capture {
             (true, _) => {}
             (false, true) => log::warn!("{name} goes on with a gap: {reason}"),
             (false, false) => {
+                // Those formats cannot say which rows a copy has not brought.
+                let first = if self.options.foreign_format { "empty its copies downstream, and " } else { "" };
                 return Err(Error::stop(format!("{name} cannot go on without a copy: {reason}"))
-                    .fix(format!("copy it: rowtide resync {} (or '*' for all), with the same flags", name.table))
+                    .fix(format!("{first}copy it: rowtide resync {} (or '*' for all), with the same flags", name.table))
                     .fix("go on without the missing changes: run once with --accept-gap"));
             }
         }
@@ -403,7 +411,7 @@ impl Capture {
                 false => checked && saved.request.is_none(),
             };
             finished &= !table.needs_announcing();
-            finished &= settled && saved.copy.is_none() && saved.keys.is_empty();
+            finished &= settled && saved.copy.is_none() && saved.keys.is_empty() && table.fill_check.is_none();
         }
         unfit.filter(|_| finished).map_or(Ok(finished), Err)
     }

@@ -33,6 +33,8 @@ pub struct TargetStatus {
     pub lists_all: bool,
     /// The tables that were given to it under other names, columns or masks than they will be now.
     pub reshaped: BTreeSet<TableName>,
+    /// How many checkpoints a store holds of each state that has written to it, by the state's id.
+    pub checkpoints: BTreeMap<String, u64>,
 }
 
 impl Capture {
@@ -125,6 +127,7 @@ impl Capture {
     /// the table's present one.
     pub fn revise(&mut self, id: TableId, schema: Schema) {
         self.touch(id);
+        self.doubt_fills(id, &schema);
         self.set_revision(id, schema);
     }
 
@@ -139,6 +142,7 @@ impl Capture {
     pub fn lose_track(&mut self, id: TableId, reason: &str) {
         self.abandon_copy(id, reason);
         self.tables[id.0].saved.readable = false;
+        self.tables[id.0].fill_check = None;
         self.tables[id.0].check = Check::Wanted;
         self.unsettled.insert(id);
     }
@@ -267,6 +271,7 @@ impl Capture {
     /// Under [`GapPolicy::Stop`] with no snapshot pending, it fails if the schema is invalid or if rows cannot be
     /// carried over. Otherwise an invalid schema only pauses this table.
     pub fn adopt(&mut self, id: TableId, mut schema: Schema, contents: Contents<'_>) -> Result<()> {
+        self.tables[id.0].fill_check = None;
         if let Err(error) = schema.validate() {
             if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
                 return Err(error);
@@ -355,6 +360,7 @@ impl Capture {
         self.cancel_chunks(id);
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
+        self.tables[id.0].fill_check = None;
         self.set_schema(id, schema);
     }
 
@@ -366,7 +372,7 @@ impl Capture {
         let changed = !(same_ids && known.same_shape(&schema));
         schema.generation = known.generation;
         schema.revision = known.revision + u32::from(changed);
-        let has_new_index = schema.indexes.iter().any(|index| !known.indexes.contains(index));
+        let has_new_index = schema.indexes.iter().any(|index| !known.indexes.iter().any(|other| other.is_like(index)));
         if let Some((_, revision)) = saved.announced.as_mut().filter(|_| has_new_index) {
             *revision = 0;
         }

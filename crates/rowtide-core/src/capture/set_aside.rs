@@ -23,6 +23,7 @@ impl Capture {
         table.saved.copy = None;
         table.saved.keys.clear();
         table.late_keys.clear();
+        table.fill_check = None;
         self.unsettled.insert(id);
     }
 

@@ -4,6 +4,7 @@
 
 use super::LogOffset;
 use super::chunk::JobId;
+use super::fills::FillCheck;
 use super::range::KeyRange;
 use crate::{Key, Schema, TableName, Version};
 use serde::{Deserialize, Serialize};
@@ -125,6 +126,8 @@ pub struct Described {
     pub rows: u64,
     /// An estimate of a row's average size, by which the first chunks are sized.
     pub row_bytes: u64,
+    /// The names of the indexes that no target gets, such as those on expressions.
+    pub left_out_indexes: Vec<String>,
 }
 
 /// How far the table's schema has been checked against the catalog.
@@ -159,6 +162,7 @@ pub(super) struct Table {
     pub refusals: u32,
     /// Why the table cannot be synced as it is now.
     pub unfit: Option<crate::Error>,
+    pub fill_check: Option<FillCheck>,
     pub last_report: Option<Duration>,
     /// How many of the snapshots that `note_pending` saw are not done yet.
     pub noted_snapshots: u8,
@@ -185,6 +189,7 @@ impl Table {
             misfits: 0,
             refusals: 0,
             unfit: None,
+            fill_check: None,
             last_report: None,
             noted_snapshots: 0,
             noted_keys: BTreeSet::new(),

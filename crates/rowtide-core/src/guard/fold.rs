@@ -1,7 +1,7 @@
 //! Reduces a table's changes to the newest one for each key, under the schema that the target has now.
 
 use super::{Entry, Folded, Meta};
-use crate::{Cell, Change, Column, KeyPart, Op, Row, RowWriter, Schema, Version};
+use crate::{Cell, Change, Column, Index, KeyPart, Op, Row, RowWriter, Schema, Version};
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
@@ -72,9 +72,9 @@ fn upgrade(row: Row<'_>, old: &Schema, new: &Schema) -> Vec<u8> {
 }
 
 /// The indexes of `old` whose columns `new` still has.
-pub(super) fn upgrade_indexes(old: &Schema, new: &Schema) -> Vec<Vec<KeyPart>> {
+pub(super) fn upgrade_indexes(old: &Schema, new: &Schema) -> Vec<Index> {
     let part = |part: &KeyPart| Some(KeyPart { column: place_of(new, &old.columns[part.column])?, ..*part });
-    old.indexes.iter().filter_map(|index| index.iter().map(part).collect()).collect()
+    old.indexes.iter().filter_map(|index| index.moved(part)).collect()
 }
 
 #[cfg(test)]
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn an_index_follows_its_column_and_goes_with_it() {
-        let index = |column| vec![KeyPart { column, prefix: None }];
+        let index = |column| Index { parts: vec![KeyPart { column, prefix: None }], ..Index::default() };
         let old = Schema { indexes: vec![index(1), index(2)], ..schema(&["1 id int", "2 a int", "3 b int"]) };
         assert_eq!(upgrade_indexes(&old, &schema(&["1 id int", "3 b int"])), [index(1)]);
     }

@@ -1,6 +1,6 @@
 //! The contract between the guard and a store, and the data that passes between them.
 
-use crate::{Key, KeyPart, Result, Schema, TableName, Version};
+use crate::{Index, Key, Result, Schema, TableName, Version};
 use sha2::{Digest, Sha256};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -129,6 +129,6 @@ pub trait Store {
     fn remove_below(&mut self, key: &MetaKey, floor: Version) -> Result<()>;
 
     /// Does what `raise` may leave for later, once for each schema: bringing older rows up to date, and adding
-    /// the plain indexes that the table lacks. Their parts refer to the columns of `meta`.
-    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()>;
+    /// the indexes that the table lacks. Their parts refer to the columns of `meta`.
+    fn complete(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()>;
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::fixtures::{row, schema};
-use crate::{Fault, Key, KeyPart, Origin, Span};
+use crate::{Fault, Index, Key, Origin, Span};
 
 #[derive(Default)]
 struct Memory {
@@ -39,7 +39,7 @@ impl Store for Memory {
         Ok(())
     }
 
-    fn complete(&mut self, _: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
+    fn complete(&mut self, _: &Meta, _: &[Index]) -> Result<()> {
         Ok(())
     }
 }

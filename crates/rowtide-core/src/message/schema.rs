@@ -1,7 +1,9 @@
 //! Converts a schema to and from the compact JSON of a message's `schema`. SQL targets store the same text.
 
 use super::value::{read_cell, write_cell, write_json_string};
-use crate::{Column, ColumnTraits, ColumnType, Error, Key, KeyPart, Result, Schema, TableName, TableTraits, Version};
+use crate::{
+    Column, ColumnTraits, ColumnType, Error, Index, Key, KeyPart, Result, Schema, TableName, TableTraits, Version,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +20,10 @@ struct WireSchema<'a> {
     columns: Vec<WireColumn<'a>>,
     #[serde(default)]
     indexes: Vec<Vec<WirePart>>,
+    #[serde(default)]
+    index_names: Vec<String>,
+    #[serde(default)]
+    fulltext: BTreeMap<String, Vec<WirePart>>,
     #[serde(default)]
     renamed: BTreeMap<String, BTreeSet<String>>,
     #[serde(default)]
@@ -79,7 +85,17 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     }
     if with_indexes {
         out.extend_from_slice(b",\"indexes\":");
-        write_list(&mut out, &schema.indexes, write_parts);
+        let (fulltext, plain): (Vec<_>, Vec<_>) = schema.indexes.iter().partition(|index| index.is_fulltext);
+        write_list(&mut out, &plain, |out, index| write_parts(out, &index.parts));
+        if plain.iter().any(|index| !index.name.is_empty()) {
+            out.extend_from_slice(b",\"index_names\":");
+            write_list(&mut out, &plain, |out, index| write_json_string(out, index.name.as_bytes()));
+        }
+        let names = |index: &Index| Vec::from_iter(index.parts.iter().map(|part| &schema.columns[part.column].name));
+        let fulltext: BTreeMap<_, _> = fulltext.into_iter().map(|index| (&index.name, names(index))).collect();
+        if !fulltext.is_empty() {
+            out.extend_from_slice(format!(",\"fulltext\":{}", serde_json::json!(fulltext)).as_bytes());
+        }
     }
     out.push(b'}');
     String::from_utf8_lossy(&out).into_owned()
@@ -90,7 +106,9 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
 pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
     let invalid = |why: String| Error::stop(format!("its schema is not valid: {why}"));
     let wire: WireSchema<'_> = serde_json::from_str(json).map_err(|error| invalid(error.to_string()))?;
-    if wire.columns.len().max(wire.key.len()).max(wire.indexes.iter().map(Vec::len).sum()) > MAX_COLUMNS {
+    if wire.columns.len().max(wire.key.len()).max(wire.indexes.iter().chain(wire.fulltext.values()).map(Vec::len).sum())
+        > MAX_COLUMNS
+    {
         return Err(invalid(format!("it names more than {MAX_COLUMNS} columns")));
     }
     let column = |WireColumn(id, name, kind, fill): WireColumn<'_>| {
@@ -115,13 +133,17 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         Ok(KeyPart { column: column.ok_or_else(|| invalid(format!("it has no column {name}")))?, prefix })
     };
     let parts = |parts: Vec<WirePart>| parts.into_iter().map(part).collect::<Result<Vec<_>>>();
+    let names = wire.index_names.into_iter().chain(std::iter::repeat_with(String::new));
+    let plain = names.zip(wire.indexes).map(|named| (named, false));
+    let indexes = plain.chain(wire.fulltext.into_iter().map(|named| (named, true)));
+    let indexes = indexes.map(|((name, wire), is_fulltext)| Ok(Index { name, parts: parts(wire)?, is_fulltext }));
     let mut schema = Schema {
         name,
         source: None,
         generation: Version::parse(&wire.generation).ok_or_else(|| invalid("its generation is no version".into()))?,
         revision: wire.revision,
         key: parts(wire.key)?,
-        indexes: wire.indexes.into_iter().map(parts).collect::<Result<_>>()?,
+        indexes: indexes.collect::<Result<_>>()?,
         columns,
         traits: TableTraits { recased: wire.recased, ..TableTraits::default() },
     };

@@ -69,7 +69,7 @@ fn a_stored_schema_is_read_and_written_alike() {
     let part = |column, prefix| KeyPart { column, prefix };
     assert_eq!(schema.age(), (Version(3_863_096_119_500_210_179), 2));
     assert_eq!(schema.key, [part(0, Some(20)), part(1, None)]);
-    assert_eq!(schema.indexes, [[part(2, None), part(0, Some(4))]]);
+    assert_eq!(schema.indexes[0].parts, [part(2, None), part(0, Some(4))]);
 
     let stars = &schema.columns[2];
     assert_eq!(stars.id, 5);

@@ -8,7 +8,6 @@ use super::token::Token;
 use super::{Session, mode};
 use crate::values::Temporal;
 use rowtide_core::{Cell, Column, ColumnType, Encoding, Key, is_number, write_double};
-use std::ops::Range;
 
 /// The value of a DEFAULT clause.
 #[derive(Clone, Debug, PartialEq)]
@@ -185,11 +184,8 @@ const ZERO_DATETIME: &str = "0000-00-00 00:00:00";
 
 /// Whether the text is all zeros, or begins with a day that exists.
 fn is_sure_date(text: &str) -> bool {
-    let number = |places: Range<usize>| text.get(places)?.parse::<usize>().ok();
-    let is_leap = number(0..4).is_some_and(|year| year % 4 == 0 && (year % 100 != 0 || (year % 400 == 0 && year > 0)));
-    let days = [0, 31, 28 + usize::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
-    let exists = |(month, day)| days.get(month).is_some_and(|days: &usize| (1..=*days).contains(&day));
-    !text.contains(|digit| matches!(digit, '1'..='9')) || number(5..7).zip(number(8..10)).is_some_and(exists)
+    let exists = |day: &str| day.parse::<jiff::civil::Date>().is_ok_and(|date| date.year() > 0);
+    !text.contains(|digit| matches!(digit, '1'..='9')) || text.get(..10).is_some_and(exists)
 }
 
 /// Pads a decimal to `scale` digits. `None` if it would have to be rounded.

@@ -263,7 +263,7 @@ impl SchemaEditor<'_> {
             let id = self.old.columns[part.column].id;
             Some(KeyPart { column: self.new.columns.iter().position(|column| column.id == id)?, ..*part })
         };
-        let indexes = self.old.indexes.iter().filter_map(|index| index.iter().map(moved).collect()).collect();
+        let indexes = self.old.indexes.iter().filter_map(|index| index.moved(moved)).collect();
         self.new.key = match &self.new_key {
             None => self.old.key.iter().map(moved).collect::<Option<_>>()?,
             Some(columns) => {

@@ -74,7 +74,7 @@ pub struct WriterProgress {
 /// How far a writer has come in the source's time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceTime {
-    /// The source's identity. Empty unless the writer reads the database itself.
+    /// The source's identity. Empty unless the writer reads the database itself, or has a capture's heartbeats.
     pub source: String,
     /// With a source, all that was committed by then is written. Without, it is only the time of the last change.
     pub time_ms: Option<u64>,

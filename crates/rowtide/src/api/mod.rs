@@ -39,5 +39,5 @@ pub use state::{
 pub use status::Status;
 pub use target::{
     DeadLetters, Health, Overlapping, Recovery, Sink, Target, TargetCapabilities, TargetCheckpoint, TargetContext,
-    Writer,
+    TargetMark, Writer,
 };

@@ -157,6 +157,8 @@ pub struct Checkpoint {
     pub number: Option<u64>,
     /// How complete the target is once this is saved.
     pub completeness: Completeness,
+    /// For a consumer: the sources that `completeness` is about.
+    pub sources: Option<String>,
     /// By our own clock, a moment by which all commits lie before it, apart from those to tables that are set aside.
     pub caught_up: Option<Instant>,
     /// For a consumer of numbered messages: those that lie before it.
@@ -173,6 +175,7 @@ impl Checkpoint {
             description: position.describe(),
             number: None,
             completeness: Completeness::Untracked,
+            sources: None,
             caught_up: None,
             receipts: None,
             only_moves_on: SourceOffset::only_moves_on_from::<P>,

@@ -96,6 +96,13 @@ impl Default for SourceOptions {
     }
 }
 
+impl SourceOptions {
+    /// Whether a row of which the log holds only a part must stop the sync.
+    pub fn needs_whole_images(&self) -> bool {
+        self.foreign_format && self.gaps == GapPolicy::Stop
+    }
+}
+
 /// How a target is to be written.
 #[derive(Clone)]
 pub struct TargetOptions {

@@ -1,7 +1,7 @@
 //! What the pipeline asks of any source, and what it gives that in return.
 
 use super::{Checkpoint, Control, DeadLetters, Diagnostics, Endpoint, Filter, Inbox, SavedState, SourceOptions};
-use super::{SetAside, Status, Target};
+use super::{SetAside, Status, Target, TargetMark};
 use rowtide_core::capture::{Found, TargetStatus, Task};
 use rowtide_core::{Key, Receipts, Result, Schema, Step, TableName};
 use std::time::{Duration, Instant};
@@ -128,6 +128,11 @@ pub trait Dispatcher {
 
     /// What all consumers of the group have applied, if a checkpoint's receipts have been recorded since the last call.
     fn take_receipts(&self) -> Option<Receipts>;
+
+    /// What the target has recorded of that checkpoint. `None` before the first.
+    fn target_mark(&self) -> Option<TargetMark> {
+        None
+    }
 
     /// Notes what the source's clock has just shown. A tick is held back until that clock has reached it.
     fn set_source_clock(&self, now: Duration);

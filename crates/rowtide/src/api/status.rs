@@ -132,6 +132,13 @@ pub struct Report {
     pub mended: u64,
 }
 
+impl Report {
+    /// Whether changes flow, for every table.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.phase, Phase::Copying | Phase::Streaming) && self.set_aside.is_empty()
+    }
+}
+
 #[derive(Default)]
 struct Inner {
     report: Report,
@@ -145,6 +152,8 @@ struct Inner {
     writes: Vec<(Instant, &'static str)>,
     /// When the source last showed that it is there. `None` if it does not say.
     heard: Option<Instant>,
+    /// When the sync that fills the source was last known to be ready. `None` if there is no word of one.
+    capture_heard: Option<Instant>,
     waiting_since: Option<Instant>,
     /// When the last batch was written, and when the source had committed it.
     last_batch: Option<(Instant, u64)>,
@@ -154,9 +163,11 @@ impl Inner {
     /// What has kept the sync waiting longest, and for how long.
     fn longest_wait(&self) -> Option<(Duration, &'static str)> {
         let write = self.writes.iter().map(|(since, place)| (since.elapsed(), *place)).max();
-        let silence = self.heard.map(|heard| heard.elapsed()).filter(|silence| *silence > USUAL_SILENCE);
+        let silence =
+            |heard: Option<Instant>, of| Some((heard?.elapsed(), of)).filter(|(time, _)| *time > USUAL_SILENCE);
+        let silence = silence(self.heard, "the source").or(silence(self.capture_heard, "the capture"));
         // A source that has no room to go on is silent too.
-        write.filter(|(waited, _)| *waited > USUAL_SILENCE).or(silence.map(|silence| (silence, "the source"))).or(write)
+        write.filter(|(waited, _)| *waited > USUAL_SILENCE).or(silence).or(write)
     }
 }
 
@@ -217,6 +228,11 @@ impl Status {
     /// For a source of messages: when it last knew that it gets all that there is. The time since counts as lag.
     pub fn set_heard(&self, heard: Instant) {
         lock(&self.0).heard = Some(heard);
+    }
+
+    /// For a queue's consumer: when its captures were last ready. The time since counts as lag.
+    pub fn set_capture_heard(&self, heard: Option<Instant>) {
+        lock(&self.0).capture_heard = heard;
     }
 
     /// Lists the tables that are set aside now.

@@ -1,11 +1,12 @@
 //! What the pipeline asks of any target.
 
-use super::{Endpoint, Filter, GroupReceipts, Inspector, QUOTES_ROWS, TargetOptions};
+use super::{Endpoint, Filter, GroupReceipts, Inspector, QUOTES_ROWS, Status, TargetOptions};
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::{Feed, Guard, Store};
 use rowtide_core::{Batch, Error, Receipts, Result, Schema, Sequence, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// What a target can do. The pipeline asks this, and never which target it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +80,8 @@ pub struct TargetContext<'a> {
     pub database: Option<String>,
     /// What may be done about lost tables.
     pub recovery: Recovery,
+    /// The source's identity and the run's status, if consumers further on should hear how it is doing.
+    pub heartbeats: Option<(String, Arc<Status>)>,
 }
 
 /// What the pipeline can do about a table that a store has lost.
@@ -168,6 +171,15 @@ impl TargetCheckpoint {
     }
 }
 
+/// A checkpoint as a store has recorded it. A store that is short of it was restored.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TargetMark {
+    /// The id of the state, which may live only in memory.
+    pub state_id: String,
+    /// How many of its checkpoints the store had then.
+    pub checkpoints: u64,
+}
+
 /// A target's own account of what it has taken, by which a loss is noticed.
 ///
 /// `source_time_ms` is the commit time that the writing has got to, if that is known.
@@ -194,6 +206,9 @@ pub trait Health: Send {
     fn merge_receipts(&mut self, _new: &GroupReceipts) -> Result<Option<Receipts>> {
         Ok(None)
     }
+
+    /// Says that from now on, all that these sources had committed by `source_time_ms` is written.
+    fn name_sources(&mut self, _sources: &str) {}
 
     /// Called last, if all is written.
     fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {

@@ -18,10 +18,13 @@ impl Requests {
     }
 
     /// Gives the capture all that are waiting. False if there are none.
-    pub fn apply(&mut self, Events { capture, .. }: &mut Events<'_>) -> Result<bool> {
+    pub fn apply(&mut self, Events { capture, options, .. }: &mut Events<'_>) -> Result<bool> {
         let Some(inbox) = &mut self.inbox else { return Ok(false) };
         for (name, Request { resync, keys }) in inbox.requests()? {
             for table in resync {
+                if options.foreign_format {
+                    log::warn!("in this format, a resync removes no row: empty the copies of {table} downstream first");
+                }
                 find(capture, &table).map_or(Ok(()), |id| capture.resync(id, "a resync was asked for"))?;
             }
             for (table, keys) in keys {

@@ -1,7 +1,7 @@
 //! Holds the user's patterns against a database's tables, for the checks of any source that can list them.
 
 use crate::api::{Diagnostics, Filter, Pattern};
-use crate::util::text::{join, likely_word};
+use crate::util::text::{abridged, likely_word};
 use rowtide_core::{Error, Result, TableName};
 
 /// Those of the selected tables that the patterns of `resync` stand for. Fails if one stands for none.
@@ -52,7 +52,7 @@ pub fn check_patterns(filter: &Filter, tables: &[TableName], needs_all: bool, di
 pub fn note_work_tables(filter: &Filter, tables: &[TableName], diagnostics: &mut Diagnostics) {
     let is_skipped =
         |table: &&TableName| filter.admits(table) && !filter.selects(table) && !table.table.starts_with("_rowtide");
-    let skipped = join(tables.iter().filter(is_skipped), ", ");
+    let skipped = abridged(tables.iter().filter(is_skipped));
     if !skipped.is_empty() {
         diagnostics.notes.push(
             Error::setup(format!("leaving out {skipped}, which look like a tool's work tables"))
@@ -90,6 +90,7 @@ pub fn refusal_of(unfit: &[(TableName, Error)], filter: &Filter) -> Option<Error
 mod tests {
     use super::*;
     use crate::api::Selection;
+    use crate::util::text::join;
 
     fn tables() -> Vec<TableName> {
         ["orders", "order_lines", "Users"].map(|table| TableName::new("shop", table)).into()

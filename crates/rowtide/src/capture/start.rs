@@ -3,8 +3,10 @@
 use super::requests::Requests;
 use super::{ChangeLog, Events, Opening, set_aside};
 use crate::api::{Completeness, RunContext};
+use crate::util::text::abridged;
 use rowtide_core::capture::{Capture, GapPolicy, Options};
 use rowtide_core::{Clock, Result, TableName, Version};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 /// Jobs beyond one for each reader, so that none stands idle while chunks wait for the log.
@@ -33,6 +35,7 @@ pub(super) fn begin<'a>(
     let mut events = Events::new(capture, completeness, context)?;
     if let Some(Opening { tables, gap, .. }) = log.snapshots().map(|source| source.opening()) {
         select(&mut events, tables)?;
+        note_leftovers(&events);
         requests.apply(&mut events)?;
         gap.as_ref().map_or(Ok(()), |reason| cover_gap(&mut events.capture, reason))?;
     }
@@ -94,6 +97,16 @@ fn cover_gap(capture: &mut Capture, reason: &str) -> Result<()> {
         capture.lose_track(id, reason);
     }
     Ok(())
+}
+
+/// Tables of this source that the target has, and that nothing here keeps up to date.
+fn note_leftovers(events: &Events<'_>) {
+    let ours: BTreeSet<_> = events.capture.names().iter().map(|table| events.transforms.name_of(table)).collect();
+    let is_left = |table: &&TableName| events.options.filter.covers(&table.database) && !ours.contains(table);
+    let left = abridged(events.tables_in_target().filter(is_left));
+    if !left.is_empty() {
+        log::info!("the target also has {left}, which this sync does not keep up to date");
+    }
 }
 
 /// Makes up for what the target has lost, or has had under other transforms.

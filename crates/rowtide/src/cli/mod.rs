@@ -40,6 +40,9 @@ fn run() -> Result<ExitCode> {
             return repair::verify(Settings::new(flags, Purpose::Sync)?.pipeline, repair);
         }
         Command::Status { json, flags } => status::run(settings::state_location(flags)?, json),
+        Command::Resync { patterns, flags } if flags.from.is_none() && flags.to.is_none() => {
+            repair::request_resync(&patterns, settings::state_location(flags)?)
+        }
         Command::Resync { patterns, flags } => repair::resync(&patterns, Settings::new(flags, Purpose::Sync)?.pipeline),
         Command::Tail { url, flags } => tail::run(url, flags),
         Command::Completions { shell } => console::output(&settings::completions(shell)),

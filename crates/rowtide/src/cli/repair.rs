@@ -7,10 +7,11 @@ use crate::capture::selection;
 use crate::pipeline::Pipeline;
 use crate::pipeline::verify::{Comparison, MAX_LISTED};
 use crate::state;
-use crate::util::text::join;
+use crate::util::text::abridged;
 use indicatif::HumanCount;
 use rowtide_core::{Error, Fault, Result};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -86,9 +87,29 @@ pub(super) fn resync(patterns: &[String], pipeline: Pipeline) -> Result<()> {
     let capturer = Capturer::find(&pipeline, "resync")?;
     let narrowed = pipeline.inheriting(&capturer.saved.selection);
     let resync = selection::resolve(capturer.database.selected_tables(&narrowed.source_options.filter)?, patterns)?;
-    let names = join(&resync, ", ");
+    let names = abridged(&resync);
     if capturer.deliver(&Request { resync, ..Request::default() })? == Taken::Running {
         log::info!("the running sync will copy {names} again");
+    }
+    Ok(())
+}
+
+/// The same with only the state at hand. That knows its tables, but not how to reach the source.
+pub(super) fn request_resync(patterns: &[String], location: Arc<dyn StateLocation>) -> Result<()> {
+    let mut within = location.states_within()?;
+    if within.len() > 1 {
+        return Err(Error::setup(format!("several syncs keep their states in {location}: {}", abridged(&within)))
+            .fix("name one with --state, or give its --from and --to"));
+    }
+    let location = within.pop().unwrap_or(location);
+    let mut backend = location.open();
+    let saved = backend.peek()?.ok_or_else(|| state::missing(&*location))?;
+    let resync = selection::resolve(saved.tables().iter().map(|table| table.name.clone()).collect(), patterns)?;
+    let names = abridged(&resync);
+    backend.post(&Request { resync, ..Request::default() })?;
+    match backend.is_held()? {
+        true => log::info!("the running sync will copy {names} again"),
+        false => log::warn!("the sync is not running; it will copy {names} again when you start it"),
     }
     Ok(())
 }

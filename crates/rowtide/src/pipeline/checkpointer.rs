@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::dispatcher::{TARGET, ThreadedDispatcher, Workplace};
-use crate::api::{Checkpoint, Completeness, Dispatcher, Health, SavedState};
+use crate::api::{Checkpoint, Completeness, Dispatcher, Health, SavedState, TargetMark};
 use crate::state::State;
 use crate::util::Every;
 use rowtide_core::capture::{Progress, SavedTable};
@@ -65,7 +65,8 @@ impl<'a> Checkpointer<'a> {
                     self.save_checkpoint(checkpoint).map(|()| number)?
                 }
             };
-            self.dispatcher.saved(number);
+            let mark = TargetMark { state_id: self.next.id.clone(), checkpoints: self.next.target_checkpoint.count };
+            self.dispatcher.saved(number, mark);
         }
         if let Some(unsaved) = &self.unsaved {
             self.state.save(unsaved)?;
@@ -109,6 +110,7 @@ impl<'a> Checkpointer<'a> {
     fn note_progress(&mut self, checkpoint: &Checkpoint) {
         let Workplace { status, set_aside, audit, .. } = self.workplace;
         let set_aside = set_aside.tables();
+        checkpoint.sources.iter().for_each(|sources| self.health.name_sources(sources));
         self.source_time_ms = match checkpoint.completeness {
             Completeness::Untracked => status.last_commit_ms(),
             // Such a table lacks what has come since.

@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::checkpointer::Checkpointer;
-use crate::api::{Checkpoint, Control, Dispatcher, SavedState, SetAside, Sink, Status, Writer};
+use crate::api::{Checkpoint, Control, Dispatcher, SavedState, SetAside, Sink, Status, TargetMark, Writer};
 use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
@@ -28,6 +28,7 @@ struct Shared {
     closing: bool,
     /// The number of the last checkpoint that was saved.
     saved_number: u64,
+    target_mark: Option<TargetMark>,
     /// What the target last said of the group's receipts, until the source takes it.
     receipts: Option<Receipts>,
     /// What the source's clock showed, at the latest, at that instant.
@@ -82,9 +83,10 @@ impl ThreadedDispatcher {
         self.next(Window::take_to_save)
     }
 
-    pub(super) fn saved(&self, number: Option<u64>) {
+    pub(super) fn saved(&self, number: Option<u64>, mark: TargetMark) {
         self.update(|shared| {
             shared.window.saved();
+            shared.target_mark = Some(mark);
             shared.saved_number = number.unwrap_or(shared.saved_number);
         });
     }
@@ -151,9 +153,9 @@ impl ThreadedDispatcher {
                 return Ok(());
             }
             next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| transformer.apply(batch))?;
-            next.iter_mut().for_each(|(_, batches)| workplace.set_aside.filter(batches));
-            let batches = next.as_ref().map_or(&[][..], |(_, batches)| batches);
+            let batches = next.as_mut().map_or(&mut [][..], |(_, batches)| batches);
             let ahead = writer.as_overlapping().filter(|_| workplace.control.check_lease().is_ok());
+            ahead.iter().for_each(|_| workplace.set_aside.filter(batches));
             match ahead.map(|writer| workplace.status.during_write(TARGET, || writer.write_ahead(batches))) {
                 Some(Ok(())) => {
                     if let Some(confirmed) = std::mem::replace(&mut unconfirmed, next) {
@@ -238,6 +240,10 @@ impl Dispatcher for ThreadedDispatcher {
 
     fn saved_number(&self) -> u64 {
         lock(&self.shared).saved_number
+    }
+
+    fn target_mark(&self) -> Option<TargetMark> {
+        lock(&self.shared).target_mark.clone()
     }
 
     fn take_receipts(&self) -> Option<Receipts> {

@@ -22,7 +22,7 @@ pub use validate::no_place_for_dead_letters;
 pub use watchdog::start_watchdog;
 
 use crate::api::{Recovery, SavedState, Source, SourceOptions, SourceSetup, StateLocation, Target};
-use crate::api::{Selection, TargetContext, TargetOptions};
+use crate::api::{Selection, Status, TargetContext, TargetOptions};
 use crate::transform::Transforms;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::guard::Feed;
@@ -97,7 +97,7 @@ impl Pipeline {
     }
 
     /// What this source makes possible when the target loses something.
-    fn target_context(&self) -> TargetContext<'_> {
+    fn target_context(&self, status: &Arc<Status>) -> TargetContext<'_> {
         let source = self.source.capabilities();
         let options = &self.source_options;
         let accepts_gaps = options.gaps == GapPolicy::Accept;
@@ -110,6 +110,8 @@ impl Pipeline {
                 () => Feed::Messages,
             },
             database: source.can_snapshot.then(|| self.source.identity()),
+            // Whoever only passes some messages on would count as a capture that has stopped.
+            heartbeats: (source.captures || !options.once).then(|| (self.source.identity(), status.clone())),
             recovery: Recovery {
                 finds_lost_tables: source.captures,
                 may_forget: accepts_gaps || !source.is_queue,

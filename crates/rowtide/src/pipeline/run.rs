@@ -9,6 +9,7 @@ use crate::api::{Control, Filter, Inbox, RunContext, SavedState, SetAside, Statu
 use crate::state::{self, State};
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Error, Fault, Result, TableName};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// A target that is lost more often than this within `CALM` will not be cured by another snapshot.
@@ -25,7 +26,7 @@ pub fn run(
     pipeline: Pipeline,
     state: &mut State,
     control: &Control,
-    status: &Status,
+    status: &Arc<Status>,
     reload: &dyn Fn() -> Option<Filter>,
 ) -> Result<()> {
     // A standby that takes over waits for servers, as its leader would have.
@@ -55,7 +56,7 @@ struct Run<'a> {
     pipeline: Pipeline,
     state: &'a mut State,
     control: &'a Control,
-    status: &'a Status,
+    status: &'a Arc<Status>,
     set_aside: SetAside,
     /// Whether the last session ended with an error, as after a failover or a restart of the target.
     has_failed: bool,
@@ -135,7 +136,7 @@ impl Run<'_> {
     fn session(&mut self) -> Result<()> {
         let saved = self.state.saved().clone();
         let source = self.pipeline.source.open(self.pipeline.source_setup(&saved))?;
-        let mut sink = self.pipeline.target.open(&self.pipeline.target_context())?;
+        let mut sink = self.pipeline.target.open(&self.pipeline.target_context(self.status))?;
         let target_status = sink.health.probe(&saved.id, &saved.target_checkpoint)?;
         if !target_status.intact {
             self.remember_loss()?;

@@ -1,7 +1,7 @@
 //! What the shared publisher and consumer ask of a broker's client.
 
-use super::QueueUrl;
-use crate::api::{TargetCheckpoint, TargetOptions};
+use super::{HeartbeatReader, HeartbeatWriter, QueueUrl};
+use crate::api::{Filter, TargetCheckpoint, TargetMark, TargetOptions};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
@@ -50,6 +50,12 @@ pub trait Broker: Clone + Send + Sync + 'static {
 
     /// `None` if the broker shows a client nothing by which to know a topic again.
     fn loss_detector(url: &QueueUrl<Self>) -> Result<Option<Box<dyn LossDetector>>>;
+
+    /// Connects to send heartbeats, and creates what they need.
+    fn heartbeat_writer(url: &QueueUrl<Self>) -> Result<Box<dyn HeartbeatWriter>>;
+
+    /// Connects to get the heartbeats, for a consumer of this group.
+    fn heartbeat_reader(url: &QueueUrl<Self>, group: &str) -> Result<Box<dyn HeartbeatReader>>;
 }
 
 /// How a consumer joins.
@@ -61,6 +67,8 @@ pub struct ConsumerOptions<'a> {
     pub creates: bool,
     /// Whether to pass over messages that have expired, in place of failing.
     pub accepts_gaps: bool,
+    /// The tables that it wants.
+    pub filter: &'a Filter,
 }
 
 /// One connection. After any error it is dropped, and all since the last `confirm` is sent again on another.
@@ -115,8 +123,8 @@ pub struct Tag {
 pub struct Delivery {
     /// What it is acknowledged by.
     pub tag: Tag,
-    /// Its bytes.
-    pub body: Vec<u8>,
+    /// Its bytes. `None` if it only repeats the message before.
+    pub body: Option<Vec<u8>>,
     /// For a sweep: what must be applied before it, in the broker's own terms.
     pub after: Option<String>,
 }
@@ -190,10 +198,19 @@ pub trait Consumer {
     /// Where a person would find the message.
     fn place_of(&self, tag: Tag) -> String;
 
-    /// Whether the group has ever written to its target, if the broker can keep that with the acknowledgements.
-    fn has_written(&mut self) -> Option<&mut bool> {
+    /// What the group remembers of its target, if the broker can keep that with the acknowledgements.
+    fn memory(&mut self) -> Option<&mut TargetMemory> {
         None
     }
+}
+
+/// What lets a consumer without a state notice that its target was deleted or restored.
+#[derive(Clone, Debug, Default)]
+pub struct TargetMemory {
+    /// Whether the group has ever written to its target.
+    pub has_written: bool,
+    /// The target's record of the group's last acknowledgement, with the time of that.
+    pub mark: Option<(u64, TargetMark)>,
 }
 
 /// The error for a message that the broker refuses for its size. The publisher adds which row that was.

@@ -1,6 +1,7 @@
 //! Joins a queue's group, and refuses to go on where earlier messages are known to be gone.
 
 use super::gaps::GapWatch;
+use super::heartbeat::Upstream;
 use super::stream::{QueuePosition, Stream};
 use super::{Broker, Consumer, ConsumerOptions, QueueUrl, default_group};
 use crate::api::errors::missed_messages;
@@ -26,7 +27,12 @@ fn group_of<B>(url: &QueueUrl<B>, setup: SourceSetup<'_>) -> String {
 
 fn join<B: Broker>(url: &QueueUrl<B>, setup: SourceSetup<'_>, creates: bool) -> Result<Option<Box<dyn Consumer>>> {
     let group = group_of(url, setup);
-    let options = ConsumerOptions { group: &group, creates, accepts_gaps: setup.options.gaps == GapPolicy::Accept };
+    let options = ConsumerOptions {
+        group: &group,
+        creates,
+        accepts_gaps: setup.options.gaps == GapPolicy::Accept,
+        filter: &setup.options.filter,
+    };
     Ok(B::consumer(url, options)?.inspect(|_| log::info!("reading {url} as {group}")))
 }
 
@@ -34,8 +40,12 @@ impl<B: Broker> QueueSource<B> {
     fn check_for_gaps(&mut self, context: &RunContext<'_>) -> Result<()> {
         let SourceSetup { options, saved, .. } = context.setup;
         let target = &context.target_status;
-        let has_written = self.consumer.as_mut().and_then(|consumer| consumer.has_written()).is_some_and(|has| *has);
-        if !target.intact || (target.lists_all && target.generations.is_empty() && has_written) {
+        let memory = self.consumer.as_mut().and_then(|consumer| consumer.memory()).cloned().unwrap_or_default();
+        let is_emptied = memory.has_written && target.generations.is_empty();
+        let is_restored = memory.mark.is_some_and(|(_, mark)| {
+            target.checkpoints.get(&mark.state_id).is_none_or(|held| *held < mark.checkpoints)
+        });
+        if !target.intact || (target.lists_all && (is_emptied || is_restored)) {
             return Err(missed_messages(
                 "the target was deleted or restored, and lacks messages that were acknowledged",
             ));
@@ -77,6 +87,9 @@ impl<B: Broker> OpenSource for QueueSource<B> {
             let name = short_hash(&format!("{} {} {}", B::SCHEME, self.url.name, group_of(&self.url, context.setup)));
             GapWatch::new(name, context.setup.options.gaps == GapPolicy::Accept)
         });
-        Stream::new(consumer, (context.open_dead_letters)()?, gaps).run(context)
+        // A run that only drains the queue has no use for heartbeats, but for the numbers in them.
+        let upstream = (gaps.is_some() || !context.setup.options.once)
+            .then(|| Upstream::watch(self.url.clone(), group_of(&self.url, context.setup)));
+        Stream::new(consumer, (context.open_dead_letters)()?, gaps, upstream).run(context)
     }
 }

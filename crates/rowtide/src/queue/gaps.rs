@@ -68,6 +68,18 @@ impl GapWatch {
         self.has_news = true;
     }
 
+    /// Whether the group has applied all messages up to these numbers, as far as is known here.
+    pub fn has_applied(&self, sequence: Sequence) -> bool {
+        self.receipts.reach(sequence)
+    }
+
+    /// Notes numbers that were published, and that the queue no longer holds.
+    pub fn expect_numbers(&mut self, sequence: Sequence) {
+        let before = self.receipts.clone();
+        self.receipts.expect(sequence);
+        self.has_news |= self.receipts != before;
+    }
+
     /// Notes a message that is held back. It counts only once it is released.
     pub fn hold(&mut self, tag: Tag, message: &[u8]) {
         self.expect(message);
@@ -83,6 +95,16 @@ impl GapWatch {
     /// Says that every checkpoint has been answered, and that the answers are taken in.
     pub fn note_answered(&mut self) {
         self.known_as_of = self.last_sent;
+    }
+
+    /// Whether the target has yet to be told something.
+    pub fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    /// Has the target asked soon what the other consumers have applied.
+    pub fn refresh(&mut self) {
+        self.has_news |= self.last_sent.is_some_and(|last| last.elapsed() >= REFRESH_INTERVAL);
     }
 
     /// Whether a checkpoint is wanted even if no message has come.

@@ -7,6 +7,7 @@ mod broker;
 mod consume;
 mod gaps;
 mod group;
+mod heartbeat;
 mod numbering;
 mod publish;
 mod stream;
@@ -14,9 +15,10 @@ mod url;
 
 pub use broker::{
     Broker, Consumer, ConsumerOptions, Delivery, HeldSweep, LossDetector, Outstanding, Producer, SWEEP_GRACE, Tag,
-    TopicCount, Verdict, too_large,
+    TargetMemory, TopicCount, Verdict, too_large,
 };
 pub use group::default_group;
+pub use heartbeat::{HeartbeatReader, HeartbeatWriter, KEPT_HEARTBEATS};
 pub use url::{QueueUrl, check_plain_name};
 
 use crate::api::{DeadLetters, Diagnostics, Endpoint, Location, OpenSource, Sink, Source, SourceCapabilities};
@@ -82,7 +84,7 @@ impl<B: Broker> Target for QueueUrl<B> {
     }
 
     fn open(&self, context: &TargetContext<'_>) -> Result<Sink> {
-        publish::open(self, context.options)
+        publish::open(self, context)
     }
 
     fn open_dead_letters(&self, options: &TargetOptions) -> Result<Option<Box<dyn DeadLetters>>> {

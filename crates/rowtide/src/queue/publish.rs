@@ -1,10 +1,13 @@
 //! Publishes to any queue, in order, and notices when the broker has lost what it had confirmed.
 
 use super::broker::TOO_LARGE;
+use super::heartbeat::start_sending;
 use super::numbering::Numbering;
 use super::{Broker, LossDetector, Producer, QueueUrl};
-use crate::api::{DeadLetters, Health, Overlapping, Sink, TargetCheckpoint, TargetOptions, Writer};
-use crate::util::lock;
+use crate::api::{
+    DeadLetters, Health, Overlapping, Sink, Status, TargetCheckpoint, TargetContext, TargetOptions, Writer,
+};
+use crate::util::{Periodic, lock};
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::formats::{Format, Record};
 use rowtide_core::{Batch, Change, Error, Fault, Key, Op, Result, TableName, Version};
@@ -96,7 +99,11 @@ struct Largest {
     key: Key,
 }
 
-struct QueueHealth {
+struct QueueHealth<B> {
+    url: QueueUrl<B>,
+    /// As in [`TargetContext`]. Only rowtide's own consumers read them.
+    heartbeats: Option<(String, Arc<Status>)>,
+    heartbeat_sender: Option<Periodic>,
     /// How many topics or queues there were when the producer connected.
     found: u64,
     published: Arc<Mutex<Published>>,
@@ -105,12 +112,16 @@ struct QueueHealth {
     numbering: SharedNumbering,
 }
 
-pub(super) fn open<B: Broker>(url: &QueueUrl<B>, options: &TargetOptions) -> Result<Sink> {
+pub(super) fn open<B: Broker>(url: &QueueUrl<B>, context: &TargetContext<'_>) -> Result<Sink> {
+    let options = context.options;
     let loss_detector = B::loss_detector(url)?;
     let queue = Reconnecting::open(url, options)?;
     let is_numbered = B::IS_NUMBERED && !options.format.is_foreign();
     let numbering = is_numbered.then(|| Arc::new(Mutex::new(Numbering::resume(None, true))));
     let health = QueueHealth {
+        url: url.clone(),
+        heartbeats: context.heartbeats.clone().filter(|_| !options.format.is_foreign()),
+        heartbeat_sender: None,
         found: queue.producer.as_ref().map_or(0, |producer| producer.topic_count().found),
         published: queue.published.clone(),
         loss_detector,
@@ -181,8 +192,8 @@ impl<B: Broker> Publisher<B> {
     }
 }
 
-impl Health for QueueHealth {
-    fn probe(&mut self, _: &str, checkpoint: &TargetCheckpoint) -> Result<TargetStatus> {
+impl<B: Broker> Health for QueueHealth<B> {
+    fn probe(&mut self, state_id: &str, checkpoint: &TargetCheckpoint) -> Result<TargetStatus> {
         self.checkpoint = checkpoint.clone();
         let intact = self.found + 1 >= checkpoint.count
             && match self.check(None) {
@@ -194,6 +205,12 @@ impl Health for QueueHealth {
             self.check(None)?;
         }
         self.numbering.iter().for_each(|numbering| *lock(numbering) = Numbering::resume(checkpoint.confirmed, intact));
+        let numbering = self.numbering.clone();
+        let confirmed = move || numbering.as_ref().map(|numbering| lock(numbering).confirmed());
+        self.heartbeat_sender = self
+            .heartbeats
+            .take()
+            .map(|(source, status)| start_sending(self.url.clone(), status, &source, state_id, confirmed));
         Ok(TargetStatus { intact, ..TargetStatus::default() })
     }
 

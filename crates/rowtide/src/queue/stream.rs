@@ -1,9 +1,10 @@
 //! The loop that takes a queue's deliveries to the target, and acknowledges each once that has it.
 
 use super::gaps::GapWatch;
+use super::heartbeat::{Claim, Upstream};
 use super::{Consumer, Delivery, HeldSweep, Tag, Verdict};
-use crate::api::{Checkpoint, DeadLetters, Position, RunContext};
-use crate::util::Every;
+use crate::api::{Checkpoint, Completeness, DeadLetters, Position, RunContext};
+use crate::util::{Every, now_ms};
 use rowtide_core::message::{self, Decoder};
 use rowtide_core::{Batch, Op, Result, Step};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,11 @@ pub(super) struct Stream {
     dead_letters: Option<Box<dyn DeadLetters>>,
     /// `None` if the messages' numbers are not checked.
     gaps: Option<GapWatch>,
+    /// `None` if heartbeats are not listened for.
+    upstream: Option<Upstream>,
+    /// Up to when the target is complete, once the next checkpoint is saved.
+    claim: Option<Claim>,
+    has_new_claim: bool,
     decoder: Decoder,
     batch: Batch,
     /// The deliveries that the open batch stands for.
@@ -54,11 +60,15 @@ impl Stream {
         consumer: Box<dyn Consumer>,
         dead_letters: Option<Box<dyn DeadLetters>>,
         gaps: Option<GapWatch>,
+        upstream: Option<Upstream>,
     ) -> Self {
         Self {
             consumer,
             dead_letters,
             gaps,
+            upstream,
+            claim: None,
+            has_new_claim: false,
             decoder: Decoder::default(),
             batch: Batch::default(),
             tags: Vec::new(),
@@ -96,7 +106,8 @@ impl Stream {
                 let is_idle = self.unacknowledged.iter().all(|(_, tags)| tags.is_empty())
                     && self.held.is_empty()
                     && last_delivery.elapsed() >= REVIEW_INTERVAL;
-                let is_whole = self.review_gaps(context, is_idle)?;
+                let has_heard = self.review_heartbeats(context, is_idle)?;
+                let is_whole = self.review_gaps(context, is_idle)? && has_heard;
                 if context.setup.options.once
                     && is_whole
                     && self.consumer.is_drained(is_idle)?
@@ -107,6 +118,29 @@ impl Stream {
             }
         }
         Ok(())
+    }
+
+    /// Tells the status how the captures are, and how complete the target is. False until their heartbeats are in.
+    fn review_heartbeats(&mut self, context: &RunContext<'_>, is_idle: bool) -> Result<bool> {
+        let Some(upstream) = &self.upstream else { return Ok(true) };
+        let has_read = upstream.has_read();
+        context.status.set_capture_heard(upstream.ready_at().filter(|_| !context.setup.options.once));
+        let claim = upstream.met_claim(self.gaps.as_ref().map(|gaps| |sequence| gaps.has_applied(sequence)));
+        self.has_new_claim |= claim != self.claim;
+        self.claim = claim;
+        if let Some(gaps) = &mut self.gaps {
+            let mut missing = upstream.sequences();
+            missing.retain(|sequence| !gaps.has_applied(*sequence));
+            // The last messages may be lost, and then no later one shows that.
+            match missing.is_empty() {
+                true => {}
+                false if self.consumer.is_drained(is_idle)? => {
+                    missing.into_iter().for_each(|sequence| gaps.expect_numbers(sequence));
+                }
+                false => gaps.refresh(),
+            }
+        }
+        Ok(has_read)
     }
 
     /// Also tells the status how the broker is. True if no message is known to be missing.
@@ -126,7 +160,7 @@ impl Stream {
             gaps.review(self.consumer.outstanding()?, is_idle, context.setup.options.once)?;
         }
         context.status.set_heard(gaps.incomplete_since().map_or(heard, |since| since.min(heard)));
-        Ok(is_answered && !gaps.has_gap())
+        Ok(is_answered && !gaps.has_gap() && !gaps.has_news())
     }
 
     /// A broker may drop what is delivered too often, and then nothing else would tell that it has been there.
@@ -136,7 +170,7 @@ impl Stream {
         while let Ok(Some(delivery)) = self.consumer.receive(IDLE_WAIT)
             && started.elapsed() < STALL
         {
-            gaps.expect(&delivery.body);
+            gaps.expect(&delivery.body.unwrap_or_default());
         }
     }
 
@@ -175,6 +209,10 @@ impl Stream {
     }
 
     fn take(&mut self, context: &RunContext<'_>, Delivery { tag, body, after }: Delivery) -> Result<()> {
+        let Some(body) = body else {
+            self.tags.push(tag);
+            return Ok(());
+        };
         let count = self.batch.changes.len();
         if let Err(error) = self
             .decoder
@@ -229,11 +267,16 @@ impl Stream {
             self.first_with_changes.get_or_insert(self.checkpoints + 1);
             context.dispatcher.push(Step::Batch(batch));
         }
-        if !self.tags.is_empty() || self.gaps.as_ref().is_some_and(GapWatch::wants_checkpoint) {
+        let has_new_claim = std::mem::take(&mut self.has_new_claim);
+        if has_new_claim || !self.tags.is_empty() || self.gaps.as_ref().is_some_and(GapWatch::wants_checkpoint) {
             self.checkpoints += 1;
             self.unacknowledged.push_back((self.checkpoints, std::mem::take(&mut self.tags)));
             let mut checkpoint = Checkpoint::new(&QueuePosition(self.checkpoints), None).numbered(self.checkpoints);
             checkpoint.receipts = self.gaps.as_mut().map(GapWatch::for_checkpoint);
+            if let Some(claim) = &self.claim {
+                checkpoint.completeness = Completeness::Through(claim.through_ms);
+                checkpoint.sources = Some(claim.sources.clone());
+            }
             context.dispatcher.push(Step::Checkpoint(checkpoint));
         }
     }
@@ -246,8 +289,10 @@ impl Stream {
         if done.is_empty() {
             return Ok(());
         }
-        if let Some(has_written) = self.consumer.has_written() {
-            *has_written |= self.first_with_changes.is_some_and(|number| number <= saved);
+        if let Some(memory) = self.consumer.memory() {
+            memory.has_written |= self.first_with_changes.is_some_and(|number| number <= saved);
+            let mark = context.dispatcher.target_mark().filter(|_| context.target_status.lists_all);
+            memory.mark = mark.map(|mark| (now_ms(), mark));
         }
         self.held.retain(|tag| !done.contains(tag));
         self.consumer.acknowledge(&done, &self.held)

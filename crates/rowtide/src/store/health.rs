@@ -77,6 +77,7 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
         }
         let writers = self.metadata.writers()?;
         status.highest = writers.iter().map(|writer| writer.version).fold(status.highest, Version::max);
+        status.checkpoints = writers.iter().map(|writer| (writer.state_id.clone(), writer.checkpoint)).collect();
         let ours = writers.iter().find(|writer| writer.state_id == state_id);
         let checkpoint = ours.map_or(0, |writer| writer.checkpoint);
         status.intact = checkpoint >= saved.count;
@@ -115,6 +116,10 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
 
     fn merge_receipts(&mut self, new: &GroupReceipts) -> Result<Option<Receipts>> {
         self.metadata.merge_receipts(new).map(Some)
+    }
+
+    fn name_sources(&mut self, sources: &str) {
+        sources.clone_into(&mut self.progress.source_time.source);
     }
 
     fn close(&mut self, source_time_ms: Option<u64>) -> Result<()> {
@@ -174,8 +179,13 @@ mod tests {
         let record =
             TableRecord { definition: Some(DEFINITION.into()), ..TableRecord::new(TableName::new("shop", "orders")) };
         let ours = WriterProgress { state_id: "ours".into(), checkpoint: 3, version: Version(9), ..Default::default() };
-        let context =
-            TargetContext { options: &TargetOptions::default(), feed: Feed::Capture, database: None, recovery };
+        let context = TargetContext {
+            options: &TargetOptions::default(),
+            feed: Feed::Capture,
+            database: None,
+            recovery,
+            heartbeats: None,
+        };
         StoreHealth::new(Memory { tables: vec![(record, presence)], writers: vec![ours] }, &context)
     }
 

@@ -3,7 +3,7 @@
 use super::rules::{Action, Transforms};
 use crate::util::text::likely_word;
 use hmac::{Hmac, Mac};
-use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Key, KeyPart, Result, Row, RowWriter, Schema};
+use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Index, Key, KeyPart, Result, Row, RowWriter, Schema};
 use sha2::Sha256;
 use std::sync::Arc;
 
@@ -128,7 +128,11 @@ impl TableTransform {
             Some(KeyPart { column: places[part.column]?, prefix })
         };
         schema.key = source.key.iter().filter_map(part).collect();
-        schema.indexes = source.indexes.iter().filter_map(|index| index.iter().map(part).collect()).collect();
+        // Masks are no words.
+        let has_words =
+            |index: &&Index| index.parts.iter().all(|part| matches!(treatments[part.column], Treatment::Keep));
+        let indexes = source.indexes.iter().filter(|index| !index.is_fulltext || has_words(index));
+        schema.indexes = indexes.filter_map(|index| index.moved(part)).collect();
         // One that only carries a statement has no columns.
         if !source.columns.is_empty() {
             check_literal_rules(transforms, source)?;

@@ -3,8 +3,10 @@
 pub mod files;
 mod periodic;
 pub mod text;
+mod worker;
 
 pub use periodic::{Every, Periodic};
+pub use worker::Worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

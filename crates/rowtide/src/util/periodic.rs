@@ -1,32 +1,33 @@
 //! Doing something again and again, on a thread of its own or within a loop.
 
+use super::Worker;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// A thread that takes a turn at each interval. Dropping it waits for the last turn.
-pub struct Periodic(Option<(Sender<()>, JoinHandle<()>)>);
+pub struct Periodic {
+    /// It is dropped first, which tells the thread to end.
+    _running: Sender<()>,
+    worker: Worker,
+}
 
 impl Periodic {
     /// Starts the thread. `turn` is told whether it is the last.
     pub fn start(interval: Duration, mut turn: impl FnMut(bool) + Send + 'static) -> Self {
-        let (sender, dropped) = channel();
-        let thread = std::thread::spawn(move || {
+        let (running, dropped) = channel();
+        let work = move || {
             while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 turn(false);
             }
             turn(true);
-        });
-        Self(Some((sender, thread)))
+        };
+        Self { _running: running, worker: Worker::start(Duration::MAX, work) }
     }
-}
 
-impl Drop for Periodic {
-    fn drop(&mut self) {
-        if let Some((sender, thread)) = self.0.take() {
-            drop(sender);
-            let _ = thread.join();
-        }
+    /// For turns that talk to a server, which may be frozen.
+    pub fn waiting_at_most(mut self, limit: Duration) -> Self {
+        self.worker.limit = limit;
+        self
     }
 }
 

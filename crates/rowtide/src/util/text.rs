@@ -19,6 +19,17 @@ pub fn join(items: impl IntoIterator<Item = impl Display>, separator: &str) -> S
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
+/// The first few items with commas between them, and how many more there are.
+pub fn abridged(items: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 10;
+    let mut items = items.into_iter();
+    let shown = join(items.by_ref().take(SHOWN), ", ");
+    match items.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 /// The last part of a URL, made fit for the name of a folder or a consumer group. Users have stored these.
 pub fn label(url: &str) -> String {
     let last = url.rsplit(['/', ':', '=']).next().unwrap_or_default();
@@ -38,6 +49,12 @@ pub fn is_plain(name: &str, others: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_list_is_cut_short() {
+        assert_eq!(abridged(1..3), "1, 2");
+        assert_eq!(abridged(1..=500), "1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 490 more");
+    }
 
     #[test]
     fn only_a_close_word_is_suggested() {

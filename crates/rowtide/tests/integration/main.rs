@@ -13,6 +13,7 @@ mod formats;
 mod getting_started;
 mod hbase;
 mod kafka;
+mod kafka_topics;
 mod log_only;
 mod long;
 mod messages;

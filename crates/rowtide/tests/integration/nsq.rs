@@ -2,6 +2,7 @@
 
 use crate::queues::{messages_are_dropped_behind_our_back, new_queue};
 use crate::support::{MYSQL, NSQ, Scene, numbers};
+use std::io::{BufRead, BufReader, Write};
 use testkit::{Broker, Tool};
 
 #[test]
@@ -57,4 +58,27 @@ fn a_full_disk_at_the_broker_stops_the_capture() {
     let target = scene.sqlite();
     scene.rowtide.between(&url, &target.url()).once();
     target.assert_equals(&source);
+}
+
+#[test]
+fn a_secret_logs_in() {
+    // nsqd comes with no auth server. This one knows one secret.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let broker = Broker::nsq_with_auth(&listener.local_addr().unwrap().to_string());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let request: String =
+                BufReader::new(&client).lines().map_while(|line| line.ok().filter(|line| !line.is_empty())).collect();
+            let grant = r#"{"topic":".*","channels":[".*"],"permissions":["subscribe","publish"]}"#;
+            let grants = if request.contains("secret=hunter2") { grant } else { "" };
+            let _ = write!(client, "HTTP/1.0 200 OK\r\n\r\n{{\"ttl\":60,\"authorizations\":[{grants}]}}");
+        }
+    });
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 5);
+    let url = |secret: &str| broker.url("shop").replace("nsq://", &format!("nsq://:{secret}@"));
+    scene.capture(&source, &url("wrong")).spawn_once().wait().expect(2, &["E_UNAUTHORIZED", "secret"]);
+    scene.capture(&source, &url("hunter2")).once();
+    scene.rowtide.between(&url("hunter2"), "-").once().expect(0, &["done: 5 changes"]);
 }

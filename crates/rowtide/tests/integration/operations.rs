@@ -185,3 +185,14 @@ fn metrics_and_health_follow_the_sync() {
     let (_, status) = http("GET", &(address_of(&sync) + "status.json"), &[]).unwrap();
     assert!(status.contains("trying again") && !status.contains("hunter2"), "{status}");
 }
+
+#[test]
+fn the_state_alone_will_do_for_a_resync_and_tables_that_were_left_are_listed() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    ["a", "b"].iter().for_each(|table| numbers(&source, table, 3));
+    let sync = scene.sync(&source, &scene.sqlite());
+    sync.once();
+    scene.rowtide.verb(&["resync", "a"]).run().expect(0, &["when you start it"]);
+    sync.with(&["--tables", "a"]).once().expect(0, &[".a again", ".b, which this sync does not keep up to date"]);
+}

@@ -1,6 +1,6 @@
 //! What every broker must pass. A new one joins with a line at the end.
 
-use crate::support::{MYSQL, Scene, await_readiness, gentle_churn, numbers};
+use crate::support::{MYSQL, Scene, await_readiness, gentle_churn, numbers, served};
 use std::panic::AssertUnwindSafe;
 use std::sync::{PoisonError, RwLockReadGuard};
 use testkit::{Broker, Running, Target, eventually, wait_until};
@@ -168,6 +168,63 @@ fn a_frozen_broker_shows_in_its_consumer(broker: &Broker) {
     [&capture, &consumer].into_iter().for_each(|sync| await_readiness(sync, true));
 }
 
+fn consumers_know_how_their_capture_is(broker: &Broker) {
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 200);
+    let url = broker.url(&name);
+    let target = Target::MySql(MYSQL.extra_database());
+    let capture = scene.capture(&source, &url).spawn();
+    let consume = scene.rowtide.between(&url, &target.url()).with(&["--listen", "0"]);
+    let consumers = [consume.spawn(), consume.spawn()];
+    let status = |consumer: &Running, field: &str| {
+        serde_json::from_str::<serde_json::Value>(&served(consumer, "status.json").1).unwrap()[field].as_f64()
+    };
+    target.await_equal(&source, &consumers[0]);
+    source.run("UPDATE t SET v = 1");
+    let committed: f64 = source.value("SELECT UNIX_TIMESTAMP(NOW(3)) * 1000").parse().unwrap();
+    for consumer in &consumers {
+        wait_until("it is complete", || status(consumer, "complete_through_ms") >= Some(committed));
+        target.assert_equals(&source);
+    }
+    wait_until("the target says so", || target.number("SELECT COUNT(complete_through) FROM _rowtide_status") == Ok(1));
+    capture.kill();
+    let killed: f64 = source.value("SELECT UNIX_TIMESTAMP(NOW(3)) * 1000").parse().unwrap();
+    for consumer in &consumers {
+        await_readiness(consumer, false);
+        consumer.await_log("waiting for the capture");
+        let lag = status(consumer, "lag_seconds").unwrap();
+        assert!(lag > 10.0 && status(consumer, "complete_through_ms") <= Some(killed), "{lag}");
+    }
+    let _again = scene.capture(&source, &url).spawn();
+    consumers.iter().for_each(|consumer| await_readiness(consumer, true));
+}
+
+fn a_consumer_without_a_state_notices_a_restored_target(broker: &Broker) {
+    let (name, _calm) = new_queue(broker);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 20);
+    let capture = scene.capture(&source, &broker.url(&name));
+    let consume = scene.rowtide.between(&broker.url(&name), "sqlite:t.db");
+    let target = Target::Sqlite(scene.path("t.db"));
+    capture.once();
+    consume.once();
+    target.run(&format!("VACUUM INTO '{}'", scene.path("backup.db").display()));
+    source.run("DELETE FROM t WHERE id < 5");
+    capture.once();
+    consume.once();
+    std::fs::rename(scene.path("backup.db"), scene.path("t.db")).unwrap();
+    source.run("UPDATE t SET v = 1 WHERE id = 20");
+    capture.once();
+    consume.spawn_once().wait().expect(1, &["rowtide resync", "--accept-gap"]);
+    capture.verb(&["resync", "*"]).run().ok();
+    consume.with(&["--accept-gap"]).once();
+    consume.once();
+    target.assert_equals(&source);
+}
+
 /// For the brokers without offsets. Kafka's own tests have retention.
 pub fn messages_are_dropped_behind_our_back(broker: &Broker, options: impl Fn(&str) -> String) {
     let (name, _calm) = new_queue(broker);
@@ -183,6 +240,8 @@ pub fn messages_are_dropped_behind_our_back(broker: &Broker, options: impl Fn(&s
     source.run("DELETE FROM t WHERE id < 5");
     capture.once();
     broker.purge(&name);
+    // No later message shows this loss.
+    consume.spawn_once().wait().expect(1, &["has lost messages"]);
     source.run("UPDATE t SET v = 1 WHERE id = 20");
     capture.once();
     consume.spawn_once().wait().expect(1, &["has lost messages", "rowtide resync", "--accept-gap"]);
@@ -230,7 +289,8 @@ macro_rules! suite {
         mod $name {
             suite!(@each $broker: everything_is_killed_along_the_way once_drains_the_queue_and_a_resync_sweeps tls_and_passwords
                 a_deleted_queue_is_never_passed_in_silence check_passes_and_leaves_no_file a_frozen_broker_shows_in_its_consumer
-                a_consumer_notices_that_a_quiet_table_is_dropped
+                a_consumer_notices_that_a_quiet_table_is_dropped consumers_know_how_their_capture_is
+                a_consumer_without_a_state_notices_a_restored_target
                 a_foreign_message_stops_the_consumer_or_goes_to_the_dead_letters a_message_over_the_limit_sets_its_table_aside);
         }
     )*};

@@ -28,7 +28,8 @@ fn the_users_indexes_and_dropped_tables_stay_in_the_target() {
     targets.iter().for_each(|target| target.run("CREATE INDEX mine ON t (a)"));
     source.run("CREATE INDEX theirs ON t (c); DROP TABLE gone");
     catch_up();
-    targets.iter().for_each(|target| assert_eq!(index_count(target, "_rowtide%"), Ok(2)));
+    let [sqlite, mysql] = &targets;
+    assert_eq!((index_count(sqlite, "_rowtide%"), index_count(mysql, "theirs")), (Ok(2), Ok(1)));
     for ddl in ["CHANGE a renamed INT", "MODIFY renamed VARCHAR(9)", "DROP PRIMARY KEY, ADD PRIMARY KEY (b)"] {
         source.run(format!("ALTER TABLE t {ddl}"));
         catch_up();
@@ -236,4 +237,59 @@ fn timestamps_that_an_alter_shifts_are_copied_again() {
     source.run("UPDATE t SET a = 7; SET time_zone = 'Autumn'; ALTER TABLE t CHANGE a wider BIGINT");
     sync.with(&["--no-snapshot"]).once().expect(0, &["repeated hour"]);
     assert_eq!(target.number("SELECT SUM(wider) FROM t"), Ok(14));
+}
+
+#[test]
+fn a_fill_that_the_source_does_not_confirm_leads_to_a_snapshot() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 50);
+    let target = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    source.run("ALTER TABLE t ADD a INT DEFAULT 7; UPDATE t SET a = 1 WHERE id < 9");
+    assert!(!sync.once().log.contains("copying"));
+    // It is as if the server had read the default otherwise.
+    source.run("ALTER TABLE t ADD b INT DEFAULT 7; SET sql_log_bin = 0; UPDATE t SET b = 8");
+    sync.once().expect(0, &["another value in b"]);
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_mysql_target_gets_indexes_under_their_names_and_the_others_are_named() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, title VARCHAR(50), body TEXT, UNIQUE by_title (title),
+            FULLTEXT words (title, body), INDEX computed ((id + 1)));
+         INSERT INTO t VALUES (1, 'tides', 'of rows')",
+    );
+    let direct = Target::MySql(MYSQL.extra_database());
+    scene.sync(&source, &direct).once().expect(0, &["not made in the target: computed of"]);
+    let relayed = Target::MySql(MYSQL.extra_database());
+    scene.capture(&source, "all.jsonl").once();
+    scene.apply(&scene.lines("all.jsonl"), &relayed);
+    for target in [direct, relayed] {
+        assert_eq!(target.number("SELECT id FROM t FORCE INDEX (by_title) WHERE title = 'tides'"), Ok(1));
+        assert_eq!(target.number("SELECT id FROM t WHERE MATCH (title, body) AGAINST ('rows')"), Ok(1));
+    }
+}
+
+#[test]
+fn decimals_are_numbers_in_sqlite_for_as_long_as_that_is_exact() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run(
+        "CREATE TABLE t (id DECIMAL(18) PRIMARY KEY, price DECIMAL(15,2));
+         INSERT INTO t VALUES (9, 9.5), (10, 19.90), (11, NULL), (999999999999999999, -9999999999999.99)",
+    );
+    let target = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    assert_eq!(target.number("SELECT id FROM t WHERE price = (SELECT max(price) FROM t)"), Ok(10));
+    assert_eq!(target.number("SELECT COUNT(*) FROM t WHERE price > 9 AND id > 9"), Ok(1));
+    sync.verb(&["verify"]).run().ok();
+    source.run("ALTER TABLE t MODIFY id DECIMAL(30), MODIFY price DECIMAL(30,10)");
+    assert!(!sync.once().log.contains("copying"));
+    target.assert_equals(&source);
 }

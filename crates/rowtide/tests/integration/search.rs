@@ -232,7 +232,7 @@ fn a_template_that_would_round_values_is_refused() {
 }
 
 #[test]
-fn a_name_that_is_kept_for_data_streams_sets_only_its_table_aside() {
+fn a_table_may_have_a_name_that_begins_those_of_data_streams() {
     let target = SEARCH.target();
     let scene = Scene::new();
     let source = MYSQL.database();
@@ -240,8 +240,9 @@ fn a_name_that_is_kept_for_data_streams_sets_only_its_table_aside() {
     let template = json!({"index_patterns": [format!("{}logs-*-*", target.name())], "data_stream": {}});
     SEARCH.ask("PUT", &format!("_index_template/{}", target.name()), &template);
     let sync = scene.sync(&source, &target);
-    sync.spawn_once().wait().expect(1, &[".logs is set aside", "--rename-table"]);
-    target.compare_table(&source, "t").unwrap();
-    sync.with(&["--rename-table", "logs=journal"]).once();
-    assert_eq!(count(&target, "journal", json!({"match_all": {}})), 3);
+    sync.once();
+    target.assert_equals(&source);
+    source.run("ALTER TABLE logs MODIFY v TEXT");
+    sync.once();
+    target.assert_equals(&source);
 }

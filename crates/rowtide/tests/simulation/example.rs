@@ -60,7 +60,7 @@ fn a_change_corrects_its_chunk_or_follows_it() {
     let id = example.capture.track(&source::name());
     example.capture.catalog_read(
         id,
-        Some(Described { schema: source::schema(false), rows: 30, row_bytes: 10 }),
+        Some(Described { left_out_indexes: Vec::new(), schema: source::schema(false), rows: 30, row_bytes: 10 }),
         offset(900),
     );
     let mut chunks = Vec::new();

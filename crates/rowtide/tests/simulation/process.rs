@@ -321,7 +321,7 @@ impl SnapshotSource for ModelLog<'_> {
         }
         let schema = self.machine.around.borrow().source.in_view().schema.clone();
         self.machine.pause();
-        let described = Described { schema, rows: 0, row_bytes: 0 };
+        let described = Described { left_out_indexes: Vec::new(), schema, rows: 0, row_bytes: 0 };
         capture.catalog_read(capture.ids()[0], Some(described), self.log_end()?);
         Ok(())
     }

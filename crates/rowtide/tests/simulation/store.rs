@@ -2,7 +2,7 @@
 
 use corosensei::{Coroutine, Yielder};
 use rowtide_core::guard::{ColumnSource, Feed, Folded, Guard, Meta, MetaKey, Migration, Store, Written};
-use rowtide_core::{Batch, Cell, Key, KeyPart, Result, Row, RowWriter, Version};
+use rowtide_core::{Batch, Cell, Index, Key, Result, Row, RowWriter, Version};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -68,7 +68,7 @@ impl Store for Interleaved<'_> {
         self.step(|memory| memory.rows.retain(|_, (version, _)| *version >= floor))
     }
 
-    fn complete(&mut self, _: &Meta, _: &[Vec<KeyPart>]) -> Result<()> {
+    fn complete(&mut self, _: &Meta, _: &[Index]) -> Result<()> {
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 mod metrics;
 
-use crate::api::status::{Phase, Report, Status};
+use crate::api::status::{Report, Status};
 use crate::transform::Transforms;
 use rowtide_core::capture::CopyStatus;
 use rowtide_core::{Error, Result, TableName};
@@ -89,11 +89,7 @@ fn answer(url: &str, status: &Status, transforms: &Transforms) -> (u16, &'static
         ),
         "/healthz" => (200, TEXT, format!("{}\n", report.phase.name())),
         "/readyz" if !report.set_aside.is_empty() => (503, TEXT, "some tables are set aside\n".into()),
-        "/readyz" => (
-            if matches!(report.phase, Phase::Copying | Phase::Streaming) { 200 } else { 503 },
-            TEXT,
-            format!("{}\n", report.phase.name()),
-        ),
+        "/readyz" => (if report.is_ready() { 200 } else { 503 }, TEXT, format!("{}\n", report.phase.name())),
         "/status.json" => (200, "application/json", status_json(&report, status, transforms)),
         _ => (404, TEXT, "there are /, /status.json, /metrics, /healthz and /readyz\n".into()),
     }

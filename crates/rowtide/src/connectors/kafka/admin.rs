@@ -1,21 +1,32 @@
 //! Creates topics, and finds out what they are like.
 
 use super::KafkaUrl;
-use super::client::{ClientErrors, LEADER_POLL, LEADER_TIMEOUT, TIMEOUT, client};
+use super::client::{ClientErrors, LEADER_POLL, LEADER_TIMEOUT, TIMEOUT, client, partition_count};
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rowtide_core::{Error, Fault, Result};
 use std::time::Instant;
 
-const TOPIC_MESSAGE_BYTES: &str = "67108864";
+type Settings = [(&'static str, &'static str)];
+
+const NO_SETTINGS: &Settings = &[];
+/// Hosted brokers allow 8 MB or so.
+const MESSAGE_SIZES: [&Settings; 2] = [&[("max.message.bytes", "67108864")], &[("max.message.bytes", "8388608")]];
 
 /// What a topic is like, once it exists.
 pub(super) struct Topic {
     pub partitions: usize,
-    /// The topic's `max.message.bytes`. `None` if we may not ask.
-    pub max_bytes: Option<usize>,
+    pub config: TopicConfig,
     /// Whether this very call has created it.
     pub created: bool,
+}
+
+/// A topic's settings. All are `None` if we may not ask.
+pub(super) struct TopicConfig {
+    /// Its `max.message.bytes`.
+    pub max_bytes: Option<usize>,
+    /// For how long it keeps a tombstone. `None` unless it is compacted.
+    pub delete_retention_ms: Option<u64>,
 }
 
 /// An admin client, with the settings for the topics that it creates.
@@ -38,22 +49,17 @@ impl Admin {
         })
     }
 
-    fn partitions_of(&self, topic: &str) -> Result<usize> {
-        let metadata = self
-            .client
-            .inner()
-            .fetch_metadata(Some(topic), TIMEOUT)
-            .map_err(|error| self.client_errors.explain(error))?;
-        Ok(metadata.topics().first().map_or(0, |topic| topic.partitions().len()))
-    }
-
-    /// False if another process has got there first.
-    fn create(&self, name: &str, options: &AdminOptions) -> Result<bool> {
+    /// False if another process has got there first. A broker's policy may refuse settings, so each is tried in turn.
+    fn create(&self, name: &str, partitions: u16, choices: &[&Settings]) -> Result<bool> {
         let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
-        let topic = NewTopic::new(name, self.partitions.into(), replicas).set("max.message.bytes", TOPIC_MESSAGE_BYTES);
-        let outcomes = pollster::block_on(self.client.create_topics([&topic], options));
+        let (settings, others) = choices.split_first().unwrap_or((&NO_SETTINGS, &[]));
+        let topic = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions.into(), replicas) };
+        let outcomes = pollster::block_on(self.client.create_topics([&topic], &options()));
         match outcomes.map_err(|error| self.client_errors.explain(error))?.pop() {
             Some(Err((_, Code::TopicAlreadyExists))) => Ok(false),
+            Some(Err((_, Code::PolicyViolation | Code::InvalidConfig))) if !choices.is_empty() => {
+                self.create(name, partitions, others)
+            }
             Some(Err((_, code))) => {
                 let passing = [
                     Code::RequestTimedOut,
@@ -65,30 +71,49 @@ impl Admin {
                 Err(Error::new(fault, format!("cannot create the topic {name}: {code}"))
                     .fix("create it, or let this user do so"))
             }
-            _ => {
-                log::info!("created the topic {name}");
-                Ok(true)
-            }
+            _ => Ok(true),
         }
     }
 
-    /// Creates the topic if it is missing.
-    pub fn topic(&self, name: &str) -> Result<Topic> {
-        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+    /// Creates the topic if it is missing. Gives the count of its partitions, and whether this call has created it.
+    pub fn ensure(&self, name: &str, partitions: u16, choices: &[&Settings]) -> Result<(usize, bool)> {
+        let count = || partition_count(self.client.inner(), name, &self.client_errors);
         let started = Instant::now();
-        let created = self.partitions_of(name)? == 0 && self.create(name, &options)?;
-        let partitions = loop {
-            match self.partitions_of(name)? {
+        let created = count()? == 0 && self.create(name, partitions, choices)?;
+        loop {
+            match count()? {
                 0 if started.elapsed() > LEADER_TIMEOUT => {
                     return Err(Error::retry(format!("the topic {name} has no partitions yet")));
                 }
                 0 => std::thread::sleep(LEADER_POLL),
-                count => break count,
+                count => return Ok((count, created)),
             }
-        };
-        let described = pollster::block_on(self.client.describe_configs([&ResourceSpecifier::Topic(name)], &options));
-        let max_bytes =
-            described.ok().and_then(|mut all| all.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok());
-        Ok(Topic { partitions, max_bytes, created })
+        }
     }
+
+    /// The same for a topic of messages.
+    pub fn topic(&self, name: &str) -> Result<Topic> {
+        let (partitions, created) = self.ensure(name, self.partitions, &MESSAGE_SIZES)?;
+        if created {
+            log::info!("created the topic {name}");
+        }
+        Ok(Topic { partitions, created, config: self.config(name) })
+    }
+
+    pub fn config(&self, name: &str) -> TopicConfig {
+        let described = pollster::block_on(self.client.describe_configs([&ResourceSpecifier::Topic(name)], &options()));
+        let described = described.ok().and_then(|mut all| all.pop()?.ok());
+        let value = |name: &str| described.as_ref()?.get(name)?.value.as_deref();
+        let is_compacted = value("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        TopicConfig {
+            max_bytes: value("max.message.bytes").and_then(|text| text.parse().ok()),
+            delete_retention_ms: value("delete.retention.ms")
+                .and_then(|text| text.parse().ok())
+                .filter(|_| is_compacted),
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT))
 }

@@ -2,7 +2,7 @@
 
 use super::KafkaUrl;
 use crate::api::url::host_list;
-use crate::util::lock;
+use crate::util::{Worker, lock};
 use rdkafka::client::Client;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
@@ -42,7 +42,12 @@ impl ClientContext for ClientErrors {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
+        // A connection that is cut during the login is reported as a failed login too.
+        let is_cut = ["transport failure", "Disconnected", "Timed out"].iter().any(|words| reason.contains(words));
+        let code = match error.rdkafka_error_code() {
+            Some(Code::Authentication | Code::SSL) if is_cut => Code::BrokerTransportFailure,
+            code => code.unwrap_or(Code::Unknown),
+        };
         let mut last = lock(&self.0);
         if code != Code::AllBrokersDown && last.as_ref().is_none_or(|last| last.when.elapsed() > TIMEOUT) {
             log::warn!("Kafka: {reason}");
@@ -106,10 +111,8 @@ impl<T: Send> std::ops::Deref for Closing<T> {
 
 impl<T: Send> Drop for Closing<T> {
     fn drop(&mut self) {
-        let (closing, closed) = std::sync::mpsc::channel::<()>();
         let client = self.0.take();
-        std::thread::spawn(move || drop((client, closing)));
-        let _ = closed.recv_timeout(TIMEOUT);
+        drop(Worker::start(TIMEOUT, move || drop(client)));
     }
 }
 
@@ -176,6 +179,22 @@ pub(super) fn probe(url: &KafkaUrl) -> Result<()> {
     let client_errors = ClientErrors::default();
     let consumer: BaseConsumer<ClientErrors> = client(url, &[], &[], client_errors.clone())?;
     consumer.fetch_metadata(None, TIMEOUT).map(drop).map_err(|error| client_errors.explain_for(&consumer, error))
+}
+
+/// Zero if there is no such topic. Fails if this user may not see it.
+pub(super) fn partition_count<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+    client_errors: &ClientErrors,
+) -> Result<usize> {
+    let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(|error| client_errors.explain(error))?;
+    match metadata.topics().first() {
+        Some(found) if found.error().map(Code::from) == Some(Code::TopicAuthorizationFailed) => {
+            Err(Error::setup(format!("this user has no grant on the topic {topic}"))
+                .fix("grant it READ there for a consumer, and WRITE and CREATE for a capture"))
+        }
+        found => Ok(found.map_or(0, |topic| topic.partitions().len())),
+    }
 }
 
 /// A partition's first offset, and the one past its last. It has no leader for a while after it is made or moved.

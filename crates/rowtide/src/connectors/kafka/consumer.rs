@@ -2,21 +2,23 @@
 
 use super::admin::Admin;
 use super::client::{AFTER_HEADER, ClientErrors, Closing, METADATA_REFRESH, TIMEOUT, client, watermarks};
-use super::group::{Member, Progress};
-use super::{KafkaUrl, topic_ids};
+use super::compaction::{DELETE_HEADER, Trail};
+use super::damage::{end_of_damage, is_damage};
+use super::group::{Member, Partition, Progress, progress};
+use super::{KafkaUrl, grants, topic_ids};
 use crate::api::errors::missed_messages;
-use crate::queue::{Consumer, ConsumerOptions, Delivery, HeldSweep, Tag, Verdict};
-use crate::util::{Every, lock};
+use crate::queue::{Consumer, ConsumerOptions, Delivery, HeldSweep, Tag, TargetMemory, Verdict};
+use crate::util::{Every, lock, now_ms};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::Headers;
+use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use rowtide_core::{Error, Fault, Result};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-const TUNING: [(&str, &str); 10] = [
+const TUNING: [(&str, &str); 11] = [
     ("partition.assignment.strategy", "cooperative-sticky"),
     ("session.timeout.ms", "10000"),
     ("heartbeat.interval.ms", "500"),
@@ -28,17 +30,22 @@ const TUNING: [(&str, &str); 10] = [
     ("queued.max.messages.kbytes", "16384"),
     ("receive.message.max.bytes", "2147483647"),
     ("check.crcs", "true"),
+    // A pattern must not take in heartbeats.
+    ("topic.blacklist", "^__rowtide-"),
 ];
 
 /// How often `receive` checks that no topic was deleted.
 const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A topic's name, and the number of one of its partitions.
-type Partition = (String, i32);
-
 /// Reads the partitions that the group assigns to it, and commits only what is applied.
 struct KafkaConsumer {
     client: Closing<BaseConsumer<Member>>,
+    url: KafkaUrl,
+    accepts_gaps: bool,
+    /// One for each lane.
+    trails: Vec<Trail>,
+    /// The `delete_retention_ms` of each topic in which messages were found missing.
+    retentions: HashMap<String, Option<u64>>,
     /// The partitions that have given a message. A tag's `lane` is an index into this.
     lanes: Vec<Partition>,
     /// The way back: a lane's index by its topic and partition.
@@ -49,11 +56,11 @@ struct KafkaConsumer {
     held: Vec<Tag>,
     /// Where each partition that had messages ended when we started.
     ends: BTreeMap<Partition, i64>,
-    /// With `--accept-gap`: where each partition begins whose unread messages have expired. It may get no more,
+    /// With `--accept-gap`: where each partition begins whose unread messages have expired or are damaged. It may get no more,
     /// and so must be committed without any.
     past_gaps: BTreeMap<Partition, i64>,
-    /// Whether the group has ever written to its target. It is kept in the commits' metadata.
-    has_written: bool,
+    /// It is kept in the commits' metadata.
+    memory: TargetMemory,
     topic_check: Every,
     last_heard: Instant,
 }
@@ -77,7 +84,7 @@ fn member_client(
 
 /// Joins the group. `None` if the topic is missing and may not be created.
 pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Option<Box<dyn Consumer>>> {
-    let ConsumerOptions { group, creates, accepts_gaps } = options;
+    let ConsumerOptions { group, creates, accepts_gaps, filter } = options;
     let client_errors = ClientErrors::default();
     let client = member_client(url, group, accepts_gaps, &client_errors)?;
     let explain = |error: KafkaError| client_errors.explain_for(&client, error);
@@ -88,13 +95,15 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         .filter(|topic| url.names_topic(topic.name()))
         .map(|topic| (topic.name(), topic.partitions().len()))
         .collect();
+    let names: Vec<_> = topics.iter().map(|(name, _)| *name).collect();
+    grants::check(client.client(), &client_errors, url, filter, &names)?;
     if topics.is_empty() && !url.is_pattern() {
         if !creates {
             return Ok(None);
         }
         Admin::new(url, &client_errors)?.topic(&url.name)?;
     }
-    client.context().learn_ids(&client, &topics.iter().map(|(name, _)| *name).collect::<Vec<_>>()).map_err(explain)?;
+    client.context().learn_ids(&client, &names).map_err(explain)?;
     let mut ends = BTreeMap::new();
     let mut past_gaps = BTreeMap::new();
     for (topic, partition) in
@@ -113,7 +122,11 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
         held: Vec::new(),
         ends,
         past_gaps,
-        has_written: false,
+        memory: TargetMemory::default(),
+        url: url.clone(),
+        accepts_gaps,
+        trails: Vec::new(),
+        retentions: HashMap::new(),
         topic_check: Every::new(TOPIC_CHECK_INTERVAL),
         last_heard: Instant::now(),
     };
@@ -125,7 +138,10 @@ impl KafkaConsumer {
     /// Learns how far the group has come, and then subscribes to the URL's topics.
     fn subscribe(&mut self, url: &KafkaUrl) -> Result<()> {
         let progress = self.progress(self.ends.keys())?;
-        self.has_written = progress.values().any(|known| known.has_written);
+        self.memory = TargetMemory {
+            has_written: progress.values().any(|known| known.memory.has_written),
+            mark: progress.values().filter_map(|known| known.memory.mark.clone()).max(),
+        };
         self.past_gaps.retain(|partition, low| progress.get(partition).is_none_or(|known| known.committed < *low));
         let expression = format!("^{}$", url.topic_of("*", "*").replace('.', r"\.").replace('*', ".+"));
         self.client
@@ -139,17 +155,7 @@ impl KafkaConsumer {
 
     /// What the group has committed for these partitions.
     fn progress<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) -> Result<BTreeMap<Partition, Progress>> {
-        let mut list = TopicPartitionList::new();
-        for (topic, partition) in partitions {
-            list.add_partition(topic, *partition);
-        }
-        let committed = if list.count() == 0 { Ok(list) } else { self.client.committed_offsets(list, TIMEOUT) };
-        let committed = committed.map_err(|error| self.explain(error))?;
-        let progress = committed
-            .elements()
-            .into_iter()
-            .map(|known| ((known.topic().to_owned(), known.partition()), self.client.context().progress_of(&known)));
-        Ok(progress.collect())
+        progress(&self.client, partitions).map_err(|error| self.explain(error))
     }
 
     /// An error for the first topic that was deleted since we began to read it.
@@ -164,6 +170,27 @@ impl KafkaConsumer {
         self.find_lost_topic(TIMEOUT).map_err(|error| self.explain(error))?.map_or(Ok(()), Err)
     }
 
+    /// Fails at the partition that a damaged batch holds up, or with `--accept-gap`, moves it past that.
+    fn pass_damage(&mut self) -> Result<()> {
+        let positions = self.client.position().map_err(|error| self.explain(error))?;
+        for position in positions.elements() {
+            let partition = (position.topic().to_owned(), position.partition());
+            let start = lock(&self.client.context().starts).get(&partition).map_or(0, |start| start.next);
+            let passed = self.past_gaps.get(&partition).copied().unwrap_or(0);
+            let next = position.offset().to_raw().unwrap_or(0).max(start).max(passed);
+            let Some(end) = end_of_damage(&self.url, &partition, next)? else { continue };
+            let (topic, number) = &partition;
+            let cause = format!("the batch at offset {next} of topic {topic}, partition {number}, is damaged");
+            if !self.accepts_gaps {
+                return Err(missed_messages(cause));
+            }
+            log::warn!("{cause}; going on without it");
+            self.client.seek(topic, *number, Offset::Offset(end), TIMEOUT).map_err(|error| self.explain(error))?;
+            self.past_gaps.insert(partition, end);
+        }
+        Ok(())
+    }
+
     /// Commits what is applied of our partitions. If that fails, the next commit makes up for it, or messages come
     /// twice.
     fn commit(&mut self, mode: CommitMode) -> KafkaResult<()> {
@@ -174,30 +201,40 @@ impl KafkaConsumer {
         self.applied.retain(|lane, _| assigned.contains(&self.lanes[*lane]));
         let mut offsets = BTreeMap::new();
         for (lane, applied) in &self.applied {
-            offsets.insert(&self.lanes[*lane], (*applied, *applied));
-            self.past_gaps.remove(&self.lanes[*lane]);
+            offsets.insert(&self.lanes[*lane], (*applied, *applied, self.trails[*lane].place.since_ms));
+            if self.past_gaps.get(&self.lanes[*lane]).is_some_and(|end| end <= applied) {
+                self.past_gaps.remove(&self.lanes[*lane]);
+            }
         }
         for tag in &self.held {
-            offsets.entry(&self.lanes[tag.lane]).and_modify(|(offset, _)| *offset = (tag.id as i64).min(*offset));
+            offsets.entry(&self.lanes[tag.lane]).and_modify(|(offset, ..)| *offset = (tag.id as i64).min(*offset));
         }
         let gaps = self.past_gaps.iter().filter(|(partition, _)| assigned.contains(partition));
-        offsets.extend(gaps.map(|(partition, low)| (partition, (*low, *low))));
-        for ((topic, partition), (offset, applied)) in offsets {
+        offsets.extend(gaps.map(|(partition, low)| (partition, (*low, *low, 0))));
+        for ((topic, partition), (offset, applied, since_ms)) in offsets {
             let mut entry = list.add_partition(topic, *partition);
             entry.set_offset(Offset::Offset(offset))?;
-            entry.set_metadata(self.client.context().metadata_of(topic, applied, self.has_written));
+            entry.set_metadata(self.client.context().metadata_of(topic, applied, since_ms, &self.memory));
         }
         if list.count() == 0 { Ok(()) } else { self.client.commit(&list, mode) }
     }
 }
 
+fn header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
+    message.headers()?.iter().find(|header| header.key == name)?.value
+}
+
 impl Consumer for KafkaConsumer {
     fn receive(&mut self, wait: Duration) -> Result<Option<Delivery>> {
-        if self.topic_check.is_due(Instant::now())
-            && let Ok(lost) = self.find_lost_topic(topic_ids::SHORT_TIMEOUT)
-        {
-            self.last_heard = Instant::now();
-            lost.map_or(Ok(()), Err)?;
+        if self.topic_check.is_due(Instant::now()) {
+            match self.find_lost_topic(topic_ids::SHORT_TIMEOUT) {
+                Ok(None) => self.last_heard = Instant::now(),
+                Ok(Some(lost)) => return Err(lost),
+                Err(error @ KafkaError::MetadataFetch(Code::TopicAuthorizationFailed)) => {
+                    return Err(self.explain(error));
+                }
+                Err(_) => {}
+            }
         }
         let polled = self.client.poll(wait);
         if self.client.context().lacks_start.load(Relaxed) {
@@ -214,6 +251,7 @@ impl Consumer for KafkaConsumer {
                     "Kafka no longer has the messages that this group would read next: retention has overtaken it",
                 ));
             }
+            Some(Err(error)) if is_damage(&error) => return self.pass_damage().map(|()| None),
             Some(Err(error)) => {
                 let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
                 return Some(self.explain(error))
@@ -226,13 +264,34 @@ impl Consumer for KafkaConsumer {
         let lane = self.lane_numbers.get(topic).and_then(|lanes| lanes.get(&partition)).copied().unwrap_or_else(|| {
             self.lane_numbers.entry(topic.to_owned()).or_default().insert(partition, self.lanes.len());
             self.lanes.push((topic.to_owned(), partition));
+            self.trails.push(Trail::default());
             self.lanes.len() - 1
         });
-        let after =
-            message.headers().and_then(|headers| headers.iter().find(|header| header.key == AFTER_HEADER)?.value);
-        let tag = Tag { lane, id: message.offset() as u128 };
-        let after = after.map(|text| String::from_utf8_lossy(text).into_owned());
-        Ok(Some(Delivery { tag, body: message.payload().unwrap_or_default().to_vec(), after }))
+        let minds_tombstones = self.url.broker.tombstones && !self.accepts_gaps;
+        let trail = &mut self.trails[lane];
+        if message.offset() != trail.place.next || trail.place.next == 0 {
+            let start = lock(&self.client.context().starts).remove(&self.lanes[lane]);
+            trail.place = trail.place.max(start.unwrap_or_default());
+        }
+        if message.offset() > trail.place.next && trail.place.since_ms > 0 && minds_tombstones {
+            if !self.retentions.contains_key(topic) {
+                let config = Admin::new(&self.url, &self.client.context().client_errors)?.config(topic);
+                self.retentions.insert(topic.to_owned(), config.delete_retention_ms);
+            }
+            if self.retentions[topic].is_some_and(|kept| trail.place.since_ms.saturating_add(kept) < now_ms()) {
+                return Err(missed_messages(format!(
+                    "compaction may have dropped deletes from {topic} that this group has not read, as they are older \
+                     than its delete.retention.ms"
+                )));
+            }
+        }
+        let body = match header(&message, DELETE_HEADER) {
+            Some(_) if trail.is_repeated_by(&message) => None,
+            delete => Some(message.payload().or(delete).unwrap_or_default().to_vec()),
+        };
+        trail.pass(&message);
+        let after = header(&message, AFTER_HEADER).map(|text| String::from_utf8_lossy(text).into_owned());
+        Ok(Some(Delivery { tag: Tag { lane, id: message.offset() as u128 }, body, after }))
     }
 
     fn set_paused(&mut self, paused: bool) -> Result<()> {
@@ -306,7 +365,7 @@ impl Consumer for KafkaConsumer {
         format!("topic {}, partition {}, offset {}", self.lanes[tag.lane].0, self.lanes[tag.lane].1, tag.id)
     }
 
-    fn has_written(&mut self) -> Option<&mut bool> {
-        Some(&mut self.has_written)
+    fn memory(&mut self) -> Option<&mut TargetMemory> {
+        Some(&mut self.memory)
     }
 }

@@ -5,31 +5,62 @@
 //! may commit an old offset after the topic was made anew.
 
 use super::client::{ClientErrors, TIMEOUT};
+use super::compaction::Place;
 use super::topic_ids::{self, TopicIds};
-use crate::util::lock;
+use crate::api::TargetMark;
+use crate::queue::TargetMemory;
+use crate::util::{lock, now_ms};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 /// In a commit's metadata, says that the group has written to its target. Brokers hold this word, so it stays.
 const HAS_WRITTEN: &str = "fed";
 const TOPIC_ID: &str = "topic=";
+const SINCE: &str = "since=";
+const MARK: &str = "mark=";
 const START_TRIES: usize = 6;
 
+/// A topic's name, and the number of one of its partitions.
+pub type Partition = (String, i32);
+
 /// What the group has committed for a partition.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
     /// The offset at which a member would go on reading.
     pub committed: i64,
     /// How far it is applied, apart from held sweeps.
     pub applied: i64,
-    /// Whether the group has written to its target.
-    pub has_written: bool,
+    /// As in [`Place`].
+    pub since_ms: u64,
+    pub memory: TargetMemory,
+}
+
+/// What the group has committed for these partitions.
+pub fn progress<'a>(
+    client: &BaseConsumer<Member>,
+    partitions: impl Iterator<Item = &'a Partition>,
+) -> KafkaResult<BTreeMap<Partition, Progress>> {
+    let mut list = TopicPartitionList::new();
+    for (topic, partition) in partitions {
+        list.add_partition(topic, *partition);
+    }
+    let committed = if list.count() == 0 { list } else { client.committed_offsets(list, TIMEOUT)? };
+    let commits = committed.elements().into_iter();
+    Ok(commits
+        .map(|known| ((known.topic().to_owned(), known.partition()), client.context().progress_of(&known)))
+        .collect())
+}
+
+fn parse_mark(word: &str) -> Option<(u64, TargetMark)> {
+    let mut parts = word.strip_prefix(MARK)?.split(':');
+    let time_ms = parts.next()?.parse().ok()?;
+    Some((time_ms, TargetMark { state_id: parts.next()?.into(), checkpoints: parts.next()?.parse().ok()? }))
 }
 
 /// The consumer's context, which librdkafka calls when partitions are assigned.
@@ -38,6 +69,8 @@ pub struct Member {
     accepts_gaps: bool,
     /// Each is learnt before anything is read from its topic, and never changes.
     pub topic_ids: Mutex<TopicIds>,
+    /// Where the reading of each partition that was assigned begins, until the consumer has taken note.
+    pub starts: Mutex<HashMap<Partition, Place>>,
     /// Whether a partition may have been left with no right place to start from.
     pub lacks_start: AtomicBool,
     /// How many are assigned.
@@ -50,6 +83,7 @@ impl Member {
             client_errors,
             accepts_gaps,
             topic_ids: Mutex::default(),
+            starts: Mutex::default(),
             lacks_start: AtomicBool::new(false),
             partitions: AtomicIsize::new(0),
         }
@@ -68,21 +102,33 @@ impl Member {
     }
 
     /// The text that is stored with a commit.
-    pub fn metadata_of(&self, topic: &str, applied: i64, has_written: bool) -> String {
+    pub fn metadata_of(&self, topic: &str, applied: i64, since_ms: u64, memory: &TargetMemory) -> String {
         let id = lock(&self.topic_ids).get(topic).map(|id| format!(" {TOPIC_ID}{id}")).unwrap_or_default();
-        format!("{applied}{id} {}", if has_written { HAS_WRITTEN } else { "" })
+        let mark =
+            |(time_ms, mark): &(u64, TargetMark)| format!(" {MARK}{time_ms}:{}:{}", mark.state_id, mark.checkpoints);
+        let mark = memory.mark.as_ref().map(mark).unwrap_or_default();
+        format!("{applied}{id} {SINCE}{since_ms}{mark} {}", if memory.has_written { HAS_WRITTEN } else { "" })
     }
 
     /// Reads a commit. One that was made for an earlier topic of that name counts as nothing read.
     pub fn progress_of(&self, commit: &TopicPartitionListElem<'_>) -> Progress {
         let words: Vec<_> = commit.metadata().split(' ').collect();
-        let id = words.iter().find_map(|word| word.strip_prefix(TOPIC_ID)?.parse::<u64>().ok());
-        let has_written = words.contains(&HAS_WRITTEN);
+        let number = |name: &str| words.iter().find_map(|word| word.strip_prefix(name)?.parse::<u64>().ok());
+        let id = number(TOPIC_ID);
+        let memory = TargetMemory {
+            has_written: words.contains(&HAS_WRITTEN),
+            mark: words.iter().find_map(|word| parse_mark(word)),
+        };
         if id.zip(lock(&self.topic_ids).get(commit.topic())).is_some_and(|(then, now)| topic_ids::differ(then, *now)) {
-            return Progress { has_written, ..Progress::default() };
+            return Progress { memory, ..Progress::default() };
         }
         let committed = commit.offset().to_raw().unwrap_or(0).max(0);
-        Progress { committed, applied: words[0].parse().unwrap_or(committed), has_written }
+        Progress {
+            committed,
+            applied: words[0].parse().unwrap_or(committed),
+            since_ms: number(SINCE).unwrap_or(0),
+            memory,
+        }
     }
 
     /// A partition that the group has never read starts at its very first offset, so that retention shows there too.
@@ -92,6 +138,13 @@ impl Member {
         let commits = client.committed_offsets(assigned.clone(), TIMEOUT)?;
         let commits = commits.elements();
         commits.iter().try_for_each(TopicPartitionListElem::error)?;
+        for commit in &commits {
+            let known = self.progress_of(commit);
+            // A group that begins now needs no delete from before.
+            let since_ms = if known.committed == 0 { now_ms() } else { known.since_ms };
+            let partition = (commit.topic().to_owned(), commit.partition());
+            lock(&self.starts).insert(partition, Place { next: known.committed, since_ms });
+        }
         let unread: HashSet<_> = commits
             .iter()
             .filter(|commit| self.progress_of(commit).committed == 0)
@@ -149,14 +202,15 @@ mod tests {
     fn commits_keep_their_stored_metadata() {
         let member = Member::new(ClientErrors::default(), false);
         lock(&member.topic_ids).insert("shop".into(), 8412);
-        assert_eq!(member.metadata_of("shop", 120, true), "120 topic=8412 fed");
-        assert_eq!(member.metadata_of("other", 120, false), "120 ");
+        let memory = TargetMemory { has_written: true, mark: parse_mark("mark=9:1f:3") };
+        assert_eq!(member.metadata_of("shop", 120, 7, &memory), "120 topic=8412 since=7 mark=9:1f:3 fed");
+        assert_eq!(member.metadata_of("other", 120, 0, &TargetMemory::default()), "120 since=0 ");
 
         let mut commits = TopicPartitionList::new();
         let mut commit = commits.add_partition("shop", 0);
         commit.set_offset(Offset::Offset(100)).unwrap();
         commit.set_metadata("120 topic=8412 fed");
         let progress = member.progress_of(&commit);
-        assert_eq!((progress.committed, progress.applied, progress.has_written), (100, 120, true));
+        assert_eq!((progress.committed, progress.applied, progress.memory.has_written), (100, 120, true));
     }
 }

@@ -2,16 +2,23 @@
 
 mod admin;
 mod client;
+mod compaction;
 mod consumer;
+mod damage;
+mod grants;
 mod group;
+mod heartbeats;
 mod loss_detector;
 mod producer;
 mod topic_ids;
 
 use crate::api::url::Url;
 use crate::api::{Address, Connector, Endpoint, Parsed, TargetOptions};
-use crate::queue::{Broker, Consumer, ConsumerOptions, LossDetector, Producer, QueueUrl, check_plain_name};
-use rowtide_core::Result;
+use crate::queue::{
+    Broker, Consumer, ConsumerOptions, HeartbeatReader, HeartbeatWriter, LossDetector, Producer, QueueUrl,
+    check_plain_name,
+};
+use rowtide_core::{Error, Result};
 use rowtide_net::SslMode;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,6 +38,8 @@ struct Kafka {
     /// For topics that are created.
     partitions: u16,
     replicas: Option<u16>,
+    /// Whether a delete in a compacted topic is followed by a tombstone.
+    tombstones: bool,
     /// The options with a dot, which go to librdkafka.
     client: BTreeMap<String, String>,
 }
@@ -40,6 +49,10 @@ fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
         Ok(Kafka {
             partitions: url.take_count("partitions")?.unwrap_or(DEFAULT_PARTITIONS),
             replicas: url.take_count("replicas")?,
+            tombstones: url
+                .take("tombstones")
+                .map_or(Ok(true), |text| text.to_lowercase().parse())
+                .map_err(|_| Error::setup("tombstones must be true or false").fix("write it like ?tombstones=false"))?,
             client: url.options.extract_if(.., |name, _| name.contains('.')).collect(),
         })
     };
@@ -50,10 +63,20 @@ fn parse(address: &Address<'_>) -> Parsed<dyn Endpoint> {
     }))
 }
 
+/// A name as it may stand in a topic's.
+fn topic_safe(name: &str) -> String {
+    name.replace(|character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character), "_")
+}
+
 impl KafkaUrl {
     /// The topic with these texts in the places of `{database}` and `{table}`.
     fn topic_of(&self, database: &str, table: &str) -> String {
         self.name.replace("{database}", database).replace("{table}", table)
+    }
+
+    /// The topic of this table.
+    fn topic_for(&self, database: &str, table: &str) -> String {
+        self.topic_of(&topic_safe(database), &topic_safe(table))
     }
 
     /// Whether it stands for many topics.
@@ -95,5 +118,13 @@ impl Broker for Kafka {
 
     fn loss_detector(url: &KafkaUrl) -> Result<Option<Box<dyn LossDetector>>> {
         loss_detector::open(url).map(Some)
+    }
+
+    fn heartbeat_writer(url: &KafkaUrl) -> Result<Box<dyn HeartbeatWriter>> {
+        Ok(Box::new(heartbeats::Writer::open(url)?))
+    }
+
+    fn heartbeat_reader(url: &KafkaUrl, group: &str) -> Result<Box<dyn HeartbeatReader>> {
+        Ok(Box::new(heartbeats::Reader::open(url, group)?))
     }
 }

@@ -1,8 +1,9 @@
 //! Publishes each message to its table's topic, and keeps count of those that Kafka has yet to confirm.
 
-use super::KafkaUrl;
 use super::admin::{Admin, Topic};
 use super::client::{AFTER_HEADER, ClientErrors, TIMEOUT, client, watermarks};
+use super::compaction::DELETE_HEADER;
+use super::{KafkaUrl, topic_safe};
 use crate::api::{PartitionBy, TargetOptions};
 use crate::queue::{Producer, TopicCount, too_large};
 use crate::util::lock;
@@ -93,6 +94,8 @@ struct KafkaProducer {
     url: KafkaUrl,
     partition_by: PartitionBy,
     ddl_topic: Option<String>,
+    /// Whether we add a tombstone to each delete in a compacted topic. Other formats have their own ways.
+    adds_tombstones: bool,
     /// The topics in use, with their names. A topic's number is its index here.
     topics: Vec<(String, Topic)>,
     /// The number of each table's topic.
@@ -135,6 +138,7 @@ pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Pr
         url: url.clone(),
         partition_by: options.partition_by,
         ddl_topic: options.format.ddl_topic(),
+        adds_tombstones: url.broker.tombstones && !options.format.is_foreign(),
         round: 0,
         new_topics: Vec::new(),
         topics: Vec::new(),
@@ -144,11 +148,6 @@ pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Pr
         producer.topic(url.name.clone())?;
     }
     Ok(Box::new(producer))
-}
-
-/// A name as it may stand in a topic's.
-fn topic_safe(name: &str) -> String {
-    name.replace(|character: char| !character.is_ascii_alphanumeric() && !"._-".contains(character), "_")
 }
 
 fn partition_of(table: &TableName, partitions: usize) -> i32 {
@@ -183,7 +182,7 @@ impl KafkaProducer {
         }
         let topic = self.admin.topic(&name)?;
         // A topic's limit is on whole batches, and a client's batch size cannot be changed.
-        let fitting = topic.max_bytes.map(|limit| limit.saturating_sub(FRAMING_BYTES).max(1));
+        let fitting = topic.config.max_bytes.map(|limit| limit.saturating_sub(FRAMING_BYTES).max(1));
         if let Some(batch_bytes) = fitting.filter(|bytes| *bytes < self.batch_bytes) {
             self.confirm()?;
             let context = self.client.context();
@@ -209,20 +208,17 @@ impl KafkaProducer {
             return self.topic(topic_safe(name));
         }
         if !self.topic_of.contains_key(record.table) {
-            let number =
-                self.topic(self.url.topic_of(&topic_safe(&record.table.database), &topic_safe(&record.table.table)))?;
+            let number = self.topic(self.url.topic_for(&record.table.database, &record.table.table))?;
             self.topic_of.insert(record.table.clone(), number);
         }
         Ok(self.topic_of[record.table])
     }
-}
 
-impl Producer for KafkaProducer {
-    fn send(&mut self, record: &Record<'_>) -> Result<()> {
-        let number = self.topic_for(record)?;
+    fn publish(&mut self, number: usize, record: &Record<'_>) -> Result<()> {
         let (name, topic) = &self.topics[number];
         let context = self.client.context();
         if let Some(limit) = topic
+            .config
             .max_bytes
             .filter(|limit| record.key.len() + record.value.map_or(0, <[u8]>::len) + FRAMING_BYTES > *limit)
         {
@@ -250,6 +246,20 @@ impl Producer for KafkaProducer {
                 Err((error, _)) => return Err(self.explain(error)),
             }
             std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Producer for KafkaProducer {
+    fn send(&mut self, record: &Record<'_>) -> Result<()> {
+        let number = self.topic_for(record)?;
+        self.publish(number, record)?;
+        let is_compacted = self.topics[number].1.config.delete_retention_ms.is_some();
+        match record.value.filter(|_| record.change.op == Op::Delete && is_compacted && self.adds_tombstones) {
+            Some(delete) => {
+                self.publish(number, &Record { value: None, header: Some((DELETE_HEADER, delete)), ..*record })
+            }
+            None => Ok(()),
         }
     }
 

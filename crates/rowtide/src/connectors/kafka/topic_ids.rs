@@ -73,7 +73,7 @@ fn describe<C: ClientContext>(
     let mut ids = TopicIds::new();
     // SAFETY: the only event on that queue is the request's result. It owns all that is read here, and goes last.
     let code = unsafe {
-        let code = Code::from(native::rd_kafka_event_error(event));
+        let mut code = Code::from(native::rd_kafka_event_error(event));
         let mut count = 0;
         let result = native::rd_kafka_event_DescribeTopics_result(event);
         let descriptions = native::rd_kafka_DescribeTopics_result_topics(result, &raw mut count);
@@ -83,6 +83,9 @@ fn describe<C: ClientContext>(
                 native::rd_kafka_Uuid_least_significant_bits(native::rd_kafka_TopicDescription_topic_id(topic))
                     .cast_unsigned()
             } else if Code::from(native::rd_kafka_error_code(error)) == Code::UnknownTopicOrPartition {
+                continue;
+            } else if Code::from(native::rd_kafka_error_code(error)) == Code::TopicAuthorizationFailed {
+                code = Code::TopicAuthorizationFailed;
                 continue;
             } else {
                 UNKNOWN

@@ -18,9 +18,16 @@ const RETURN_DELAY_MS: u32 = 2000;
 
 /// A connection that has subscribed.
 pub(super) struct Subscription {
-    wire: Wire,
+    pub wire: Wire,
     /// The most messages that this host lets it have in flight.
     max_in_flight: u64,
+}
+
+impl Subscription {
+    pub fn set_paused(&mut self, paused: bool) -> Result<()> {
+        self.wire.command(&format!("RDY {}", if paused { 0 } else { self.max_in_flight }), &[]);
+        self.wire.flush()
+    }
 }
 
 /// How many of a channel's messages are in each state.
@@ -111,7 +118,7 @@ impl Consumer for NsqConsumer {
             if let Some(Frame::Message { id, body }) = self.subscriptions[self.turn].wire.frame(wait / count as u32)? {
                 let tag = Tag { lane: self.turn, id: u128::from_be_bytes(id) };
                 self.in_flight.insert(tag);
-                return Ok(Some(Delivery { tag, body, after: None }));
+                return Ok(Some(Delivery { tag, body: Some(body), after: None }));
             }
             self.turn = (self.turn + 1) % count;
         }
@@ -119,10 +126,7 @@ impl Consumer for NsqConsumer {
     }
 
     fn set_paused(&mut self, paused: bool) -> Result<()> {
-        self.subscriptions.iter_mut().try_for_each(|Subscription { wire, max_in_flight }| {
-            wire.command(&format!("RDY {}", if paused { 0 } else { *max_in_flight }), &[]);
-            wire.flush()
-        })
+        self.subscriptions.iter_mut().try_for_each(|subscription| subscription.set_paused(paused))
     }
 
     fn acknowledge(&mut self, done: &[Tag], _: &[Tag]) -> Result<()> {

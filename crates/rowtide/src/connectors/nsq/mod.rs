@@ -1,13 +1,17 @@
 //! NSQ. Messages go over its TCP protocol; its start time and its counts come from its HTTP port.
 
 mod consumer;
+mod heartbeats;
 mod http;
 mod producer;
 mod wire;
 
 use crate::api::url::Url;
 use crate::api::{Address, Connector, Endpoint, Parsed, TargetOptions};
-use crate::queue::{Broker, Consumer, ConsumerOptions, LossDetector, Producer, QueueUrl, check_plain_name};
+use crate::queue::{
+    Broker, Consumer, ConsumerOptions, HeartbeatReader, HeartbeatWriter, LossDetector, Producer, QueueUrl,
+    check_plain_name,
+};
 use rowtide_core::Result;
 use rowtide_net::SslMode;
 use serde_json::json;
@@ -57,5 +61,13 @@ impl Broker for Nsq {
 
     fn loss_detector(url: &NsqUrl) -> Result<Option<Box<dyn LossDetector>>> {
         Ok(Some(Box::new(http::NsqLossDetector(url.clone()))))
+    }
+
+    fn heartbeat_writer(url: &NsqUrl) -> Result<Box<dyn HeartbeatWriter>> {
+        Ok(Box::new(heartbeats::Writer::open(url)?))
+    }
+
+    fn heartbeat_reader(url: &NsqUrl, _: &str) -> Result<Box<dyn HeartbeatReader>> {
+        Ok(Box::new(heartbeats::Reader::open(url)?))
     }
 }

@@ -41,7 +41,11 @@ impl Consumer for RabbitConsumer {
         let next = std::future::poll_fn(|context| Pin::new(&mut self.deliveries).poll_next(context));
         let Ok(next) = RUNTIME.block_on(async { tokio::time::timeout(timeout, next).await }) else { return Ok(None) };
         let delivery = next.ok_or_else(|| Error::retry("RabbitMQ has ended the subscription"))?.map_err(explain)?;
-        Ok(Some(Delivery { tag: Tag { lane: 0, id: delivery.delivery_tag.into() }, body: delivery.data, after: None }))
+        Ok(Some(Delivery {
+            tag: Tag { lane: 0, id: delivery.delivery_tag.into() },
+            body: Some(delivery.data),
+            after: None,
+        }))
     }
 
     /// The prefetch limit stops the broker by itself, and the client's own thread sends the heartbeats.

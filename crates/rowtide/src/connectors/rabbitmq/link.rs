@@ -18,6 +18,8 @@ use tokio::task::JoinHandle;
 
 const HEARTBEAT_SECONDS: u16 = 10;
 pub(super) const NOT_FOUND: u16 = 404;
+/// The delivery mode of a message that outlasts the broker's restart.
+pub(super) const PERSISTENT: u8 = 2;
 
 /// lapin is asynchronous and rowtide is not, so all connections share this one thread.
 pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {

@@ -2,12 +2,15 @@
 
 mod arguments;
 mod consumer;
+mod heartbeats;
 mod link;
 mod producer;
 
 use crate::api::url::Url;
 use crate::api::{Address, Connector, Endpoint, Parsed, TargetOptions};
-use crate::queue::{Broker, Consumer, ConsumerOptions, LossDetector, Producer, QueueUrl};
+use crate::queue::{
+    Broker, Consumer, ConsumerOptions, HeartbeatReader, HeartbeatWriter, LossDetector, Producer, QueueUrl,
+};
 use rowtide_core::{Error, Result};
 use rowtide_net::SslMode;
 use std::sync::Arc;
@@ -80,5 +83,13 @@ impl Broker for RabbitMq {
     /// There is none, as RabbitMQ gives a client nothing that tells a queue from a new one of its name.
     fn loss_detector(_: &RabbitUrl) -> Result<Option<Box<dyn LossDetector>>> {
         Ok(None)
+    }
+
+    fn heartbeat_writer(url: &RabbitUrl) -> Result<Box<dyn HeartbeatWriter>> {
+        Ok(Box::new(heartbeats::Heartbeats::open(url)?))
+    }
+
+    fn heartbeat_reader(url: &RabbitUrl, _: &str) -> Result<Box<dyn HeartbeatReader>> {
+        Ok(Box::new(heartbeats::Heartbeats::open(url)?))
     }
 }

@@ -1,14 +1,12 @@
 //! Publishes persistent messages, each of which the broker confirms.
 
 use super::RabbitUrl;
-use super::link::{Link, wait};
+use super::link::{Link, PERSISTENT, wait};
 use crate::queue::{Producer, TopicCount};
 use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions};
 use lapin::{BasicProperties, Confirmation, ExchangeKind, PublisherConfirm};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
-
-const PERSISTENT: u8 = 2;
 
 /// Publishes to the exchange with the table as the routing key, or without one, straight to the queue.
 struct RabbitProducer {

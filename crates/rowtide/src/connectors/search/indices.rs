@@ -24,10 +24,15 @@ pub(super) fn index_name(alias: &str, schema: &Schema) -> String {
     format!("{alias}-rowtide-{}-{}", schema.generation, schema.revision)
 }
 
+/// In place of that, where a template such as Elasticsearch's own `logs-*-*` keeps it for data streams.
+fn spare_index_name(alias: &str, schema: &Schema) -> String {
+    format!("{alias}-rowtide_{}_{}", schema.generation, schema.revision)
+}
+
 /// The alias and the schema's age that one of our indices was made for.
 pub(super) fn parse_index_name(index: &str) -> Option<(&str, (Version, u32))> {
-    let (alias, age) = index.rsplit_once("-rowtide-")?;
-    let (generation, revision) = age.split_once('-')?;
+    let (alias, age) = index.rsplit_once("-rowtide")?;
+    let (generation, revision) = age.strip_prefix(['-', '_'])?.split_once(['-', '_'])?;
     Some((alias, (Version::parse(generation)?, revision.parse().ok()?)))
 }
 
@@ -119,15 +124,24 @@ impl Search {
             _ => {}
         }
         let template = self.template_for(&alias)?;
-        let index = index_name(&alias, schema);
-        let mut body = json!({"settings": {}, "mappings": {}, "aliases": {write_alias(&index): {}}});
+        let mut index = index_name(&alias, schema);
+        let mut body = json!({"settings": {}, "mappings": {}});
         for part in ["settings", "mappings"].into_iter().filter(|part| template[part].is_object()) {
             body[part] = template[part].clone();
         }
         body["mappings"]["_meta"]["rowtide"] = json!(self.records_index());
         let limit = &mut body["settings"]["index"]["mapping"]["total_fields"]["limit"];
         *limit = if limit.is_null() { json!(MAX_FIELDS) } else { limit.take() };
-        self.create_index(&index, &body).map_err(|error| error.context(format!("cannot create the index {index}")))?;
+        let mut create = |index: &str| {
+            body["aliases"] = json!({write_alias(index): {}});
+            self.create_index(index, &body)
+        };
+        let mut created = create(&index);
+        if created.as_ref().is_err_and(|error| error.cause.contains("creates data streams only")) {
+            index = spare_index_name(&alias, schema);
+            created = create(&index);
+        }
+        created.map_err(|error| error.context(format!("cannot create the index {index}")))?;
         self.extend(&index, schema)?.ok_or_else(|| {
             Error::setup(format!("a template gives {alias} a field that rowtide had mapped for another type"))
                 .fix("remove `meta` from the template's fields to make them your own, or remove those fields")

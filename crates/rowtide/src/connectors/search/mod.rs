@@ -173,7 +173,7 @@ impl CasStore for Search {
     }
 
     fn which_exist(&mut self, tables: &[TableMetadata<PhysicalLayout>]) -> Result<Vec<bool>> {
-        let indices = self.aliases(&format!("{}*-rowtide-*", escaped(&self.prefix)))?;
+        let indices = self.aliases(&format!("{}*-rowtide*", escaped(&self.prefix)))?;
         let exists = |index: &String| {
             indices.get(index).is_some_and(|aliases| aliases.contains_key(&indices::write_alias(index)))
         };
@@ -199,7 +199,7 @@ impl CasStore for Search {
     fn rewrite(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let alias = self.alias_of(metadata.name());
         let index = &metadata.current.physical.index;
-        let mut older = self.aliases(&format!("{}-rowtide-*", escaped(&alias)))?;
+        let mut older = self.aliases(&format!("{}-rowtide*", escaped(&alias)))?;
         let own = older.remove(index).ok_or_else(|| Error::lost(format!("the target has lost its index {index}")))?;
         let is_older = |(of, age): (&str, (Version, u32))| of == alias && age <= metadata.current.schema.age();
         older.retain(|other, _| parse_index_name(other.trim_end_matches("-write")).is_some_and(is_older));

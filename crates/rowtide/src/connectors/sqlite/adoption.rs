@@ -33,6 +33,13 @@ pub(super) fn columns(connection: &Connection, table: &str) -> Result<Vec<Held>>
     select.query_map([table], held)?.collect()
 }
 
+impl Held {
+    /// Whether it makes a number of text that reads as one.
+    pub fn is_numeric(&self) -> bool {
+        !matches!(affinity(&self.declared), "TEXT" | "")
+    }
+}
+
 /// How SQLite converts what a column of this declared type is given. Empty if it does not.
 fn affinity(declared: &str) -> &'static str {
     let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
@@ -54,6 +61,8 @@ fn keeps_values(affinity: &str, kind: &ColumnType) -> bool {
         || affinity == wanted
         || wanted == "BLOB"
         || is_dated
+        || (matches!(kind, ColumnType::Decimal { .. })
+            && (affinity == "TEXT" || (affinity, wanted) == ("NUMERIC", "REAL")))
         || (affinity == "NUMERIC" && wanted == "INTEGER")
 }
 

@@ -64,6 +64,7 @@ impl StoreTarget for SqliteFile {
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
         let store = Sqlite::create(&self.0)?;
+        store.transaction(|connection| session::Session { connection, path: &self.0 }.convert_decimals())?;
         let adapter = || SqlAdapter::new(store.clone(), context.options);
         Ok(store::sink([adapter()], adapter(), context))
     }

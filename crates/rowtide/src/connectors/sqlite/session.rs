@@ -4,8 +4,8 @@ use super::connection::explain;
 use super::values::quoted;
 use super::{adoption, tables};
 use crate::store::metadata::{Presence, TableRecord};
-use crate::store::sql::{Remedy, SqlRow, SqlSession, TargetTable};
-use rowtide_core::{KeyPart, Result, Schema, TableName};
+use crate::store::sql::{HeldIndex, Remedy, SqlRow, SqlSession, TargetTable, table_records};
+use rowtide_core::{Index, Result, Schema, TableName};
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 use std::path::Path;
@@ -26,6 +26,16 @@ fn text(value: ValueRef<'_>) -> Option<String> {
 }
 
 impl Session<'_> {
+    /// See [`tables::convert_decimals`]. A record that cannot be read is left to whoever needs it.
+    pub fn convert_decimals(&mut self) -> Result<()> {
+        for record in table_records(self)? {
+            if let Ok(Some(meta)) = record.meta() {
+                self.run(|connection| tables::convert_decimals(connection, &record, &meta.schema))?;
+            }
+        }
+        Ok(())
+    }
+
     fn run<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         work(self.connection).map_err(|error| explain(self.path, error))
     }
@@ -72,12 +82,12 @@ impl SqlSession for Session<'_> {
         Ok(false)
     }
 
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<Vec<String>>> {
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>> {
         self.run(|connection| tables::indexes(connection, &table.table))
     }
 
-    fn add_index(&mut self, schema: &Schema, parts: &[KeyPart]) -> Result<()> {
-        self.run(|connection| tables::add_index(connection, schema, parts))
+    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {
+        self.run(|connection| tables::add_index(connection, schema, index))
     }
 
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {

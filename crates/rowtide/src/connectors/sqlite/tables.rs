@@ -4,8 +4,9 @@ use super::adoption::{self, Held};
 use super::values::{declared_type, literal, quoted, value};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
+use crate::store::sql::HeldIndex;
 use rowtide_core::guard::{ColumnSource, Migration};
-use rowtide_core::{Column, KeyPart, Schema};
+use rowtide_core::{Column, ColumnType, Index, Schema};
 use rusqlite::{Connection, Result};
 use std::collections::BTreeMap;
 
@@ -81,15 +82,55 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
     if meets_rowid || (is_strict && migration.columns.iter().any(is_replaced)) {
         rebuild(old, true)?;
     }
-    alter_columns(connection, &migration, new)?;
+    let held = adoption::columns(connection, &new.name.table)?;
+    let is_numeric = |column: &&Column| {
+        matches!(column.kind, ColumnType::Decimal { .. })
+            && held.iter().any(|held| column.is_named(&held.name) && held.is_numeric())
+    };
+    let numeric: Vec<_> = old.columns.iter().filter(is_numeric).collect();
+    alter_columns(connection, &migration, new, &numeric)?;
     let is_retyped = |(to, source): &(&Column, ColumnSource<'_>)| {
         source.earlier().is_some_and(|from| declared_type(&from.kind) != declared_type(&to.kind))
     };
-    if migration.columns.iter().any(is_retyped) { rebuild(new, true) } else { Ok(()) }
+    if migration.columns.iter().any(is_retyped) {
+        rebuild(new, true)?;
+    }
+    // A DECIMAL that has outgrown the numbers is text again, with all of its scale.
+    for (to, source) in migration.columns.iter().filter(|(to, _)| declared_type(&to.kind) == "TEXT") {
+        if let ColumnSource::Kept { from: from @ Column { kind: ColumnType::Decimal { scale, .. }, .. }, gain } = source
+            && numeric.contains(from)
+        {
+            let name = quoted(&to.name);
+            let digits = if *scale == 0 { name.clone() } else { format!("printf('%.{scale}f', {name})") };
+            let table = quoted(&new.name.table);
+            connection
+                .execute(&format!("UPDATE {table} SET {name} = {digits} || ? WHERE {name} IS NOT NULL"), [gain])?;
+        }
+    }
+    Ok(())
 }
 
-/// Drops, renames, updates and adds columns, as far as SQLite can do that in place.
-fn alter_columns(connection: &Connection, migration: &Migration<'_>, new: &Schema) -> Result<()> {
+/// Makes numbers of the DECIMALs that a table of ours holds as text, where that is exact.
+pub(super) fn convert_decimals(connection: &Connection, record: &TableRecord, schema: &Schema) -> Result<()> {
+    let is_number =
+        |column: &&Column| matches!(column.kind, ColumnType::Decimal { .. }) && declared_type(&column.kind) != "TEXT";
+    let numbers: Vec<_> = schema.columns.iter().filter(is_number).collect();
+    if numbers.is_empty() || record.is_adopted {
+        return Ok(());
+    }
+    let mut held = adoption::columns(connection, &schema.name.table)?;
+    if !held.iter().any(|held| !held.is_numeric() && numbers.iter().any(|column| column.is_named(&held.name))) {
+        return Ok(());
+    }
+    log::info!("turning the DECIMALs of the target's {} into numbers", schema.name.table);
+    let version = &record.version_column;
+    held.retain(|held| schema.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
+    rebuild(connection, schema, true, version, &held, true)
+}
+
+/// Drops, renames, updates and adds columns, as far as SQLite can do that in place. `numeric` are the DECIMALs that
+/// are held as numbers.
+fn alter_columns(connection: &Connection, migration: &Migration<'_>, new: &Schema, numeric: &[&Column]) -> Result<()> {
     let table = quoted(&new.name.table);
     let alter = |clause: String| connection.execute_batch(&format!("ALTER TABLE {table} {clause}"));
     for column in &migration.dropped {
@@ -109,7 +150,7 @@ fn alter_columns(connection: &Connection, migration: &Migration<'_>, new: &Schem
         let name = quoted(&column.name);
         let update = |value: &str| format!("UPDATE {table} SET {name} = {value}");
         match source {
-            ColumnSource::Kept { gain, .. } if gain.is_empty() => {}
+            ColumnSource::Kept { from, gain } if gain.is_empty() || numeric.contains(from) => {}
             ColumnSource::Kept { gain, .. } => drop(connection.execute(&update(&format!("{name} || ?")), [gain])?),
             ColumnSource::Replaced { .. } => connection.execute_batch(&update("NULL"))?,
             ColumnSource::Added => {
@@ -182,18 +223,24 @@ fn drop_indexes_on(connection: &Connection, table: &str, column: &str) -> Result
 }
 
 /// The names of the columns of each index. An expression has an empty one.
-pub(super) fn indexes(connection: &Connection, table: &str) -> Result<Vec<Vec<String>>> {
+pub(super) fn indexes(connection: &Connection, table: &str) -> Result<Vec<HeldIndex>> {
     let select =
         "SELECT l.name, coalesce(c.name, '') FROM pragma_index_list(?) l, pragma_index_info(l.name) c ORDER BY c.seqno";
-    let mut indexes = BTreeMap::<String, Vec<String>>::new();
+    let mut indexes = BTreeMap::<String, HeldIndex>::new();
     for part in connection.prepare_cached(select)?.query_map([table], |row| Ok((row.get(0)?, row.get(1)?)))? {
         let (index, column) = part?;
-        indexes.entry(index).or_default().push(column);
+        indexes.entry(index).or_default().columns.push(column);
     }
     Ok(indexes.into_values().collect())
 }
 
-pub(super) fn add_index(connection: &Connection, schema: &Schema, parts: &[KeyPart]) -> Result<()> {
+/// It gets a name of ours, since all tables share those in SQLite.
+pub(super) fn add_index(connection: &Connection, schema: &Schema, index: &Index) -> Result<()> {
+    if index.is_fulltext {
+        log::info!("SQLite's {} gets no FULLTEXT index {}", schema.name.table, index.name);
+        return Ok(());
+    }
+    let parts = &index.parts;
     let name = index_name(schema, parts);
     let columns = names(parts.iter().map(|part| &schema.columns[part.column]));
     connection

@@ -13,7 +13,9 @@ pub(super) fn declared_type(kind: &ColumnType) -> &'static str {
     match (kind, kind.encoding()) {
         // INTEGER would round the values past 2^63, which are held as text. With no type, nothing is converted.
         (ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64), _) => "",
-        (ColumnType::Float | ColumnType::Double, _) => "REAL",
+        // Decimals are given as text, which these convert. So many digits always read back the same.
+        (ColumnType::Decimal { precision: ..=18, scale: 0, .. }, _) => "INTEGER",
+        (ColumnType::Float | ColumnType::Double | ColumnType::Decimal { precision: ..=15, .. }, _) => "REAL",
         (_, Encoding::Number) => "INTEGER",
         (_, Encoding::Text) => "TEXT",
         (_, Encoding::Bytes) => "BLOB",
@@ -39,8 +41,25 @@ pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueR
     }
 }
 
+/// The DECIMAL that a number stands for. `None` if it has digits beyond the column's scale.
+fn decimal_text(value: ValueRef<'_>, kind: &ColumnType) -> Option<String> {
+    let ColumnType::Decimal { scale, .. } = *kind else { return None };
+    let number = match value {
+        ValueRef::Integer(number) if scale == 0 => return Some(number.to_string()),
+        ValueRef::Integer(number) => number as f64,
+        ValueRef::Real(number) => number,
+        _ => return None,
+    };
+    let text = format!("{number:.*}", scale.into());
+    // SQLite's own reading of the digits may be off by the last bit.
+    Some(text).filter(|text| text.parse::<f64>().is_ok_and(|read| read.to_bits().abs_diff(number.to_bits()) <= 1))
+}
+
 /// The way back from `value`.
 pub(super) fn push_cell(out: &mut Vec<u8>, value: ValueRef<'_>, column: &Column, is_key: bool) {
+    if let Some(text) = decimal_text(value, &column.kind) {
+        return out.push_cell(Cell::Text(text.as_bytes()));
+    }
     match value {
         ValueRef::Null => out.push_cell(Cell::Null),
         ValueRef::Integer(number) => out.push_cell(Cell::Number(itoa::Buffer::new().format(number).as_bytes())),

@@ -12,11 +12,11 @@ pub use period::AuditEvery;
 
 use super::Pipeline;
 use crate::api::{SavedState, TableAudit};
+use crate::util::Worker;
 use auditor::Auditor;
 use board::{Board, View};
 use schedule::Schedule;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
 /// How often the audit goes over each table, unless the user says otherwise.
@@ -33,8 +33,7 @@ pub(super) struct News {
 /// The audit of one session, on a thread of its own. It ends when this is dropped.
 pub(super) struct Audit {
     board: Arc<Board>,
-    /// Its sender goes with the thread.
-    ended: std::sync::Mutex<Receiver<()>>,
+    _auditor: Worker,
 }
 
 impl Audit {
@@ -55,12 +54,7 @@ impl Audit {
         let board = Arc::new(Board::default());
         let schedule = Schedule::new(&saved.audits, period, after_failure);
         let auditor = Auditor::new(pipeline.clone(), pipeline.state.as_ref()?.open(), schedule, board.clone());
-        let (running, ended) = channel();
-        std::thread::spawn(move || {
-            auditor.run();
-            drop(running);
-        });
-        Some(Self { board, ended: ended.into() })
+        Some(Self { board, _auditor: Worker::start(CLOSING_TIME, move || auditor.run()) })
     }
 
     /// Shows it a checkpoint whose changes are written. They include all that was committed by `caught_up`.
@@ -81,6 +75,5 @@ fn stand_down(reason: &str) -> Option<Audit> {
 impl Drop for Audit {
     fn drop(&mut self) {
         self.board.close();
-        let _ = crate::util::lock(&self.ended).recv_timeout(CLOSING_TIME);
     }
 }

@@ -60,7 +60,7 @@ impl Watch {
     }
 }
 
-/// How long this writer may be silent and still count as live. One with no source is a queue's or a file's consumer.
+/// How long this writer may be silent and still count as live. One with no source reads a file, or a queue without heartbeats.
 fn quiet_of(source_time: &SourceTime) -> Duration {
     if source_time.source.is_empty() { CONSUMER_QUIET } else { QUIET }
 }

@@ -10,15 +10,26 @@ mod schemas;
 
 pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
 
+pub use records::all as table_records;
+
 use super::metadata::{MetadataStore, Presence, TableRecord, recorded_table};
 use super::names::check_name;
 use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
-use rowtide_core::{Error, KeyPart, Receipts, Result, Schema, TableName, Version};
+use rowtide_core::{Error, Index, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
 
 /// A row of a small result, with each value as text. `None` is NULL.
 pub type SqlRow = Vec<Option<String>>;
+
+/// An index that a target's table has.
+#[derive(Default, PartialEq)]
+pub struct HeldIndex {
+    /// The names of its columns.
+    pub columns: Vec<String>,
+    /// As in [`Index`].
+    pub is_fulltext: bool,
+}
 
 /// What a session is wanted for, which decides the locks that it needs.
 #[derive(Clone, Copy)]
@@ -85,11 +96,11 @@ pub trait SqlSession {
     /// Whether a `migrate` to this schema took effect before its writer died.
     fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool>;
 
-    /// The names of the columns of each index that the table has.
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<Vec<String>>>;
+    /// The indexes that the table has.
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>>;
 
-    /// Adds a plain index, under the name from [`index_name`](super::names::index_name).
-    fn add_index(&mut self, schema: &Schema, parts: &[KeyPart]) -> Result<()>;
+    /// Adds an index, under its own name, or else under that from [`index_name`](super::names::index_name).
+    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()>;
 
     /// The user's own table of this name, judged against the schema.
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable>;
@@ -184,7 +195,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
         })
     }
 
-    fn complete(&mut self, meta: &Meta, indexes: &[Vec<KeyPart>]) -> Result<()> {
+    fn complete(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()> {
         let table = &meta.schema.name;
         if indexes.is_empty() || self.known[&meta.key()].is_adopted {
             return Ok(());

@@ -43,7 +43,8 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
     Ok(rows.into_iter().map(record).collect())
 }
 
-pub(super) fn all(session: &mut dyn SqlSession) -> Result<Vec<TableRecord>> {
+/// The record of every table.
+pub fn all(session: &mut dyn SqlSession) -> Result<Vec<TableRecord>> {
     select(session, "")
 }
 

@@ -3,11 +3,11 @@
 //! Where DDL has no transactions, the record first names the coming schema as `pending`, which stops all writers.
 //! Whoever finds that after a crash asks the table whether the DDL ran.
 
-use super::{SqlSession, adoption, records};
+use super::{HeldIndex, SqlSession, adoption, records};
 use crate::store::metadata::{TableRecord, check_succession};
 use crate::store::names::{check_version_column, not_ours};
 use rowtide_core::guard::Meta;
-use rowtide_core::{Error, KeyPart, Result, Schema, TableName};
+use rowtide_core::{Error, Index, Result, Schema, TableName};
 
 /// Finishes or takes back what a writer that died has begun. Gives the record, unless the table is yet to be created.
 pub(super) fn recover(session: &mut dyn SqlSession, table: &TableName) -> Result<Option<TableRecord>> {
@@ -73,18 +73,19 @@ pub(super) fn raise(session: &mut dyn SqlSession, record: &TableRecord, to: &Met
 }
 
 /// Adds those of the indexes whose columns no index of the table has yet.
-pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted: &[Vec<KeyPart>]) -> Result<()> {
+pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted: &[Index]) -> Result<()> {
     let held = records::find(session, &schema.name)?.map_or(Ok(None), |record| record.meta())?;
     // The parts refer to this schema only, and a newer one brings its own indexes.
     if held.is_none_or(|held| held.schema.age() != schema.age()) {
         return Ok(());
     }
     let mut present = session.indexes(&schema.name)?;
-    for parts in wanted {
-        let names: Vec<_> = parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();
-        if !present.contains(&names) {
-            session.add_index(schema, parts)?;
-            present.push(names);
+    for index in wanted {
+        let columns = index.parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();
+        let held = HeldIndex { columns, is_fulltext: index.is_fulltext };
+        if !present.contains(&held) {
+            session.add_index(schema, index)?;
+            present.push(held);
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use super::{MySqlPosition, selected_tables};
 use crate::api::Checkpoint;
 use crate::capture::Events;
-use rowtide_core::capture::{Capture, Contents, GapPolicy, LogOffset, Progress, TableId};
+use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
 use rowtide_mysql::binlog::{
     Begin, GtidSet, Images, Listener, Loss, Position, Query, RowDecoder, RowsEvent, RowsKind, TableMap,
@@ -48,9 +48,9 @@ pub(super) struct BinlogState {
     pub may_have_new_rights: bool,
     /// The present decoder of each table.
     pub bindings: HashMap<TableName, Binding>,
-    /// The `--start-at` with which this state began.
     /// As in [`MySqlPosition`].
     pub replicated: Option<String>,
+    /// The `--start-at` with which this state began.
     start_at: Option<String>,
 }
 
@@ -299,8 +299,7 @@ impl Listener for BinlogHandler<'_, '_> {
         let Some(id) = self.bind(at, map)? else { return Ok(()) };
         self.events.capture.expect_rows(id);
         self.note_event(rows.start, rows.thread);
-        let needs_whole_images = self.events.options.foreign_format && self.events.options.gaps == GapPolicy::Stop;
-        if needs_whole_images && rows.kind != RowsKind::Insert && !rows.has_whole_images() {
+        if self.events.options.needs_whole_images() && rows.kind != RowsKind::Insert && !rows.has_whole_images() {
             return Err(partial_images(&map.name));
         }
         // A compressed or spooled transaction never returns to the loop between its events.

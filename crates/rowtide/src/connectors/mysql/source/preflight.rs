@@ -5,7 +5,7 @@ use super::hosts::connect;
 use super::{MySqlPosition, list_tables, start_at};
 use crate::api::{Diagnostics, Position, Purpose, SourceOptions, SourceSetup};
 use crate::capture::selection::{check_patterns, note_work_tables, refusal_of};
-use crate::util::text::{join, likely_word};
+use crate::util::text::{abridged, likely_word};
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
 use rowtide_mysql::{Cascades, Server, catalog, sql};
@@ -33,11 +33,10 @@ pub(super) fn server_problems(url: &MySqlUrl, server: &mut Server, options: &Sou
             .fix("if all DDL is run with its table's database in use, add ?binlog-filter=accept to --from"),
         );
     }
-    let needs_whole_images = options.foreign_format && options.gaps == GapPolicy::Stop;
     for (name, whole) in [("binlog_row_image", "FULL"), ("binlog_row_value_options", "")] {
         // MariaDB has FULL_NODUP too.
         let is_partial = |value: &String| !value.is_empty() && !value.starts_with("FULL");
-        if let Some(value) = server.variable(name)?.filter(|value| needs_whole_images && is_partial(value)) {
+        if let Some(value) = server.variable(name)?.filter(|value| options.needs_whole_images() && is_partial(value)) {
             problems.push(
                 Error::setup(format!("{host} has {name}={value}, and this format needs whole rows"))
                     .fix(server.setting(&format!("{name} = '{whole}'")))
@@ -93,7 +92,7 @@ struct Strictness {
 /// Adds the schemas of the selected tables to `diagnostics`, or why they cannot be synced.
 fn examine_tables(
     server: &mut Server,
-    SourceSetup { options, saved, .. }: SourceSetup<'_>,
+    SourceSetup { options, saved, target }: SourceSetup<'_>,
     Strictness { needs_all_named, is_for_verify }: Strictness,
     diagnostics: &mut Diagnostics,
 ) -> Result<()> {
@@ -118,7 +117,9 @@ fn examine_tables(
         }
     }
     let mut unfit = Vec::new();
+    let mut left_out = Vec::new();
     for (name, mut table) in catalog::describe(server, &all)? {
+        left_out.extend(table.left_out_indexes.iter().map(|index| format!("{index} of {name}")));
         let last = known.get(&name).and_then(|table| table.schema.as_ref());
         for earlier in previous.get(&name).copied().into_iter().chain(last) {
             table.schema.remember_names(earlier, false);
@@ -134,6 +135,16 @@ fn examine_tables(
             }
             Err(error) => diagnostics.notes.push(error),
         }
+    }
+    if !left_out.is_empty()
+        && !is_for_verify
+        && target.capabilities().is_store
+        && (known.is_empty() || options.purpose == Purpose::Check)
+    {
+        diagnostics.notes.push(
+            Error::setup(format!("these indexes are not made in the target: {}", abridged(left_out)))
+                .fix("add those that your queries need there"),
+        );
     }
     diagnostics.problems.extend(refusal_of(&unfit, filter));
     Ok(())
@@ -169,7 +180,7 @@ fn advise(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagno
         .collect();
     if !views.is_empty() {
         diagnostics.notes.push(
-            Error::setup(format!("views are not synced: {}", join(&views, ", ")))
+            Error::setup(format!("views are not synced: {}", abridged(&views)))
                 .fix("make them again in the target, or name them in --exclude to hear no more of this"),
         );
     }
@@ -206,7 +217,7 @@ fn advise_on_cascades(server: &mut Server, options: &SourceOptions, diagnostics:
             "the child differs from its target"
         };
         diagnostics.notes.push(
-            Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", pairs.join(", ")))
+            Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", abridged(&pairs)))
                 .fix("if that will not do, have the application delete the children first, and add --ignore-cascades"),
         );
     }

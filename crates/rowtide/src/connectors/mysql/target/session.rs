@@ -2,8 +2,8 @@
 
 use super::{TargetServer, adoption, metadata, tables};
 use crate::store::metadata::{Presence, TableRecord};
-use crate::store::sql::{Remedy, SqlRow, SqlSession, TargetTable};
-use rowtide_core::{KeyPart, Result, Schema, TableName};
+use crate::store::sql::{HeldIndex, Remedy, SqlRow, SqlSession, TargetTable};
+use rowtide_core::{Index, Result, Schema, TableName};
 use rowtide_mysql::{Connection, Record, sql};
 
 /// A connection, as the shared SQL layer uses it.
@@ -57,12 +57,12 @@ impl SqlSession for Session<'_> {
         Ok(comment.text(0) == metadata::age_comment(schema))
     }
 
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<Vec<String>>> {
+    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>> {
         Ok(tables::indexes(self.connection, &table.table)?.into_values().collect())
     }
 
-    fn add_index(&mut self, schema: &Schema, parts: &[KeyPart]) -> Result<()> {
-        tables::add_index(self.connection, schema, parts)
+    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {
+        tables::add_index(self.connection, schema, index)
     }
 
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {

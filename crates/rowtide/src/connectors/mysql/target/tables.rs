@@ -7,14 +7,16 @@ use super::fit::{self, Fit};
 use super::{metadata, types};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
+use crate::store::sql::HeldIndex;
 use crate::util::text::join;
 use rowtide_core::guard::{ColumnSource, Migration};
-use rowtide_core::{Cell, Column, ColumnType, Fault, KeyPart, Result, Schema};
+use rowtide_core::{Cell, Column, ColumnType, Fault, Index, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::BTreeMap;
 
 /// An index does not fit the new type of one of its columns.
-const INDEX_MISFITS: [u16; 8] = [1071, 1089, 1170, 1221, 1252, 1687, 3152, 3729];
+const INDEX_MISFITS: [u16; 9] = [1071, 1089, 1170, 1221, 1252, 1283, 1687, 3152, 3729];
+const DUPLICATE_INDEX_NAME: u16 = 1061;
 
 /// Creates the table, or alters it from the schema `old`.
 pub(super) fn migrate(
@@ -195,7 +197,7 @@ impl Change<'_> {
             migration.columns.iter().filter_map(|(to, source)| source.earlier().filter(|from| is_retyped(to, from)));
         let retyped: Vec<_> = retyped.collect();
         let mut misfits = indexes(self.connection, table)?;
-        misfits.retain(|index, columns| {
+        misfits.retain(|index, HeldIndex { columns, .. }| {
             index != "PRIMARY" && columns.iter().any(|name| retyped.iter().any(|column| column.is_named(name)))
         });
         for index in misfits.keys() {
@@ -206,23 +208,33 @@ impl Change<'_> {
     }
 }
 
-/// Each index of the table, with the names of its columns.
-pub(super) fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeMap<String, Vec<String>>> {
-    let mut indexes = BTreeMap::<_, Vec<_>>::new();
+/// Each index of the table, by its name.
+pub(super) fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeMap<String, HeldIndex>> {
+    let mut indexes = BTreeMap::<_, HeldIndex>::new();
     for part in connection.query(format!("SHOW INDEX FROM {}", sql::name(table)))? {
-        indexes.entry(part.text(2)).or_default().push(part.text(4));
+        let index = indexes.entry(part.text(2)).or_default();
+        index.columns.push(part.text(4));
+        index.is_fulltext = part.text(10) == "FULLTEXT";
     }
     Ok(indexes)
 }
 
 /// Adds an index, or warns if the server refuses it.
-pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &[KeyPart]) -> Result<()> {
+pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
     let table = &schema.name.table;
-    let name = index_name(schema, index);
-    match connection.execute(format!("ALTER TABLE {} ADD INDEX {name} ({})", sql::name(table), parts(schema, index))) {
+    let kind = if index.is_fulltext { "FULLTEXT" } else { "INDEX" };
+    let columns = parts(schema, &index.parts);
+    let mut add = |name: &str| {
+        connection.execute(format!("ALTER TABLE {} ADD {kind} {} ({columns})", sql::name(table), sql::name(name)))
+    };
+    let added = match Some(&index.name).filter(|name| !name.is_empty()).map(|name| add(name)) {
+        Some(outcome) if outcome.as_ref().err().is_none_or(|error| error.code != Some(DUPLICATE_INDEX_NAME)) => outcome,
+        _ => add(&index_name(schema, &index.parts)),
+    };
+    match added {
         // The rows are right without it.
         Err(error) if error.fault == Fault::Stop => {
-            let columns = join(index.iter().map(|part| &schema.columns[part.column].name), ", ");
+            let columns = join(index.parts.iter().map(|part| &schema.columns[part.column].name), ", ");
             log::warn!("the target's {table} gets no index on {columns}: {error}");
             Ok(())
         }

@@ -52,13 +52,17 @@ pub(super) fn columns(schema: &Schema, dialect: &Dialect) -> Vec<Column> {
     schema.columns.iter().enumerate().map(held).collect()
 }
 
+/// Whether the target holds the column in another character set.
+pub(super) fn is_converted(source: &Column, held: &Column) -> bool {
+    source.kind.collation().map(Collation::charset) != held.kind.collation().map(Collation::charset)
+}
+
 /// Writes a cell of the column `source` for the target's column `held`.
 #[inline]
 pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>, source: &Column, held: &Column) {
-    let charset = |column: &Column| column.kind.collation().map(|collation| collation.charset().to_owned());
     match cell {
         Cell::Text(text) if held.kind == ColumnType::Json => json::write_document(out, text),
-        Cell::Inexact { text, .. } if charset(source) != charset(held) => sql::write_quoted(out, text),
+        Cell::Inexact { text, .. } if is_converted(source, held) => sql::write_quoted(out, text),
         _ => sql::write_value(out, cell, &held.kind),
     }
 }

@@ -178,6 +178,7 @@ impl<'a> Table<'a> {
             }
             script.upserts += usize::from(!open);
             script.sql.extend(if std::mem::replace(&mut open, true) { "," } else { &head }.bytes());
+            self.check_key(entry)?;
             self.write_row(&mut script.sql, entry);
             if script.sql.len() + tail.len() + STRICT.len() >= script.max_packet {
                 return Err(self.too_large(entry, script));
@@ -187,7 +188,6 @@ impl<'a> Table<'a> {
         if open { script.end_statement() } else { Ok(()) }
     }
 
-    /// Appends one row of `VALUES`. A delete has only its key and its version.
     /// An assignment that changes nothing, and overflows if the duplicate has another key. Someone has then added a
     /// unique index, and the upsert would overwrite a row that the source still has.
     fn key_check(&self) -> String {
@@ -203,6 +203,22 @@ impl<'a> Table<'a> {
         format!("{version}=IF({same_key},{version},VALUES({version})+{})", i64::MAX)
     }
 
+    /// Fails for a key that the target holds only as its nearest text, which another key may share.
+    fn check_key(&self, entry: &Entry<'_>) -> Result<()> {
+        let is_lossy = |(part, cell): (&KeyPart, Cell<'_>)| {
+            matches!(cell, Cell::Inexact { .. })
+                && types::is_converted(&self.schema.columns[part.column], &self.held[part.column])
+        };
+        if !self.schema.key.iter().zip(entry.key.cells()).any(is_lossy) {
+            return Ok(());
+        }
+        let cause = format!("the key {:?} has bytes that only its own character set tells from others", entry.key);
+        Err(Error::stop(cause)
+            .fix("use a target that has that character set, or change the key in the source")
+            .of_one_table())
+    }
+
+    /// Appends one row of `VALUES`. A delete has only its key and its version.
     fn write_row(&self, out: &mut Vec<u8>, entry: &Entry<'_>) {
         let key_only = |place: usize| {
             self.schema
