@@ -7,11 +7,11 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rowtide_core::{Error, Fault, Result};
 use std::time::Instant;
 
-type Settings = [(&'static str, &'static str)];
+type TopicSettings = [(&'static str, &'static str)];
 
-const NO_SETTINGS: &Settings = &[];
+const NO_SETTINGS: &TopicSettings = &[];
 /// Hosted brokers allow 8 MB or so.
-const MESSAGE_SIZES: [&Settings; 2] = [&[("max.message.bytes", "67108864")], &[("max.message.bytes", "8388608")]];
+const MESSAGE_SIZES: [&TopicSettings; 2] = [&[("max.message.bytes", "67108864")], &[("max.message.bytes", "8388608")]];
 
 /// What a topic is like, once it exists.
 pub(super) struct Topic {
@@ -50,7 +50,7 @@ impl Admin {
     }
 
     /// False if another process has got there first. A broker's policy may refuse settings, so each is tried in turn.
-    fn create(&self, name: &str, partitions: u16, choices: &[&Settings]) -> Result<bool> {
+    fn create(&self, name: &str, partitions: u16, choices: &[&TopicSettings]) -> Result<bool> {
         let replicas = TopicReplication::Fixed(self.replicas.map_or(-1, i32::from));
         let (settings, others) = choices.split_first().unwrap_or((&NO_SETTINGS, &[]));
         let topic = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions.into(), replicas) };
@@ -76,7 +76,7 @@ impl Admin {
     }
 
     /// Creates the topic if it is missing. Gives the count of its partitions, and whether this call has created it.
-    pub fn ensure(&self, name: &str, partitions: u16, choices: &[&Settings]) -> Result<(usize, bool)> {
+    pub fn ensure(&self, name: &str, partitions: u16, choices: &[&TopicSettings]) -> Result<(usize, bool)> {
         let count = || partition_count(self.client.inner(), name, &self.client_errors);
         let started = Instant::now();
         let created = count()? == 0 && self.create(name, partitions, choices)?;
