@@ -56,7 +56,7 @@ pub struct Schema {
     pub revision: u32,
     /// The columns, in the order of a row's cells.
     pub columns: Vec<Column>,
-    /// The primary key, or the unique index that stands in for it. [`Schema::validate`] refuses an empty one.
+    /// The primary key, or what stands in for it. It is empty if the source's table has none.
     pub key: Vec<KeyPart>,
     /// The other indexes. Among messages, only those of [`Op::Schema`](crate::Op::Schema) carry them.
     pub indexes: Vec<Index>,
@@ -122,6 +122,13 @@ pub struct TableTraits {
     /// a target that ignores case gives it that table's place.
     #[serde(skip_serializing_if = "is_default")]
     pub recased: bool,
+    /// The columns that the user has named as the key, if the source does not vouch for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub named_key: Vec<String>,
+    /// Whether the generation's snapshot is sure to end with a sweep, and older rows may not fit it. Messages do carry
+    /// this: a target then builds the generation beside the table, and shows it at the sweep.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rebuilds: bool,
 }
 
 /// What only the capture and the transforms need to know of a column. Messages carry only its former names.
@@ -146,7 +153,7 @@ pub struct ColumnTraits {
 }
 
 /// Defaults are left out of the state, which holds every schema and is saved often.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -256,7 +263,7 @@ impl Schema {
     pub fn same_shape(&self, other: &Schema) -> bool {
         let same =
             |a: &Column, b: &Column| a.name == b.name && a.kind == b.kind && a.traits.logged_as == b.traits.logged_as;
-        self.key == other.key
+        (&self.key, &self.traits.named_key) == (&other.key, &other.traits.named_key)
             && self.columns.len() == other.columns.len()
             && self.columns.iter().zip(&other.columns).all(|(a, b)| same(a, b))
     }
@@ -299,7 +306,7 @@ impl Schema {
         }
     }
 
-    /// Fails for a table that cannot be synced, such as one without a key. The error says what the user can do.
+    /// Fails for a table that cannot be synced, such as one that shows another's rows. The error says what the user can do.
     pub fn validate(&self) -> Result<()> {
         let name = &self.name;
         let exclude = format!("leave it out with --exclude {}", name.table);
@@ -310,11 +317,7 @@ impl Schema {
             .fix("sync the tables that hold its rows")
             .fix(exclude));
         }
-        if self.key.is_empty() {
-            return Err(Error::setup(format!("{name} has no primary key, so its rows cannot be versioned"))
-                .fix(format!("ALTER TABLE {name} ADD COLUMN id BIGINT AUTO_INCREMENT PRIMARY KEY INVISIBLE;"))
-                .fix(exclude));
-        }
+        self.validate_key()?;
         if self.position(VERSION_COLUMN).is_some() {
             return Err(Error::setup(format!(
                 "{name} has a column named {VERSION_COLUMN}, which rowtide needs itself"
@@ -373,7 +376,6 @@ mod tests {
         assert!(plain.validate().is_ok());
         let federated = TableTraits { engine: Some("federated".into()), ..TableTraits::default() };
         for (table, cause) in [
-            (Schema { key: Vec::new(), ..plain.clone() }, "no primary key"),
             (Schema { traits: federated, ..plain }, "engine federated"),
             (schema(&["1 id int", "2 _VERSION int"]), "named _version"),
             (schema(&["1 id set('','a') collate latin1_bin"]), "empty label"),

@@ -3,8 +3,9 @@
 //! Only [`Cascades::read`] queries the server. The state stores the links, so their serde names must not change.
 
 use crate::binlog::{RowsEvent, RowsKind, TableMap};
-use crate::ddl::{self, Action, Reference};
+use crate::ddl::{self, Reference};
 use crate::{Server, code, sql};
+use rowtide_core::capture::{Action, ForeignKey};
 use rowtide_core::{Fault, Result, TableName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,11 +21,17 @@ struct Link {
     versioned: bool,
     on_delete: Action,
     on_update: Action,
+    /// Each column of the child, with the parent's that it refers to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    names: Vec<(String, String)>,
+    /// Whether those names hold at the stream's position.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_sure: bool,
 }
 
 /// The foreign keys with actions that hold at the stream's position, sorted by their parents.
 ///
-/// It may have too many, which costs a needless snapshot. It must never have too few.
+/// It may have too many, which costs needless reads. It must never have too few.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cascades(Vec<Link>);
 
@@ -56,9 +63,18 @@ impl Cascades {
         Ok(Self(links))
     }
 
-    /// Each parent, with a child whose rows it can change.
-    pub fn pairs(&self) -> BTreeSet<(&TableName, &TableName)> {
-        self.0.iter().filter(|link| link.cascades()).map(|link| (&link.parent, &link.child)).collect()
+    /// The links as the capture takes them.
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        let key = |link: &Link| ForeignKey {
+            child: link.child.clone(),
+            parent: link.parent.clone(),
+            columns: link.names.clone(),
+            is_sure: link.is_sure,
+            referenced: link.columns.clone(),
+            on_delete: link.on_delete,
+            on_update: link.on_update,
+        };
+        self.0.iter().map(key).collect()
     }
 
     /// Adds the links that a catalog read shows and that are not known yet. The stream may not have reached them, so
@@ -66,13 +82,12 @@ impl Cascades {
     pub fn anticipate(&mut self, newer: &Cascades) {
         for link in &newer.0 {
             if !self.covers(link) {
-                self.insert(Link { columns: None, ..link.clone() });
+                self.insert(Link { columns: None, is_sure: false, ..link.clone() });
             }
         }
     }
 
-    /// Adds a foreign key that a statement in the log has declared. Any update of its parent counts as a change of the
-    /// key.
+    /// Adds a foreign key that a statement in the log has declared.
     pub fn add(&mut self, child: &TableName, reference: Reference) {
         self.insert(Link::new(child, reference));
     }
@@ -82,6 +97,7 @@ impl Cascades {
             (&known.child, known.versioned, known.on_delete, known.on_update)
                 == (&link.child, link.versioned, link.on_delete, link.on_update)
                 && (known.columns.is_none() || known.columns == link.columns)
+                && (known.names == link.names || (known.names.is_empty() && !link.is_sure))
         })
     }
 
@@ -110,6 +126,12 @@ impl Cascades {
         any
     }
 
+    /// Records that DDL may have given this table's columns other names, or with no table, any table's.
+    pub fn doubt_names(&mut self, table: Option<&TableName>) {
+        let is_involved = |link: &&mut Link| table.is_none_or(|table| link.parent == *table || link.child == *table);
+        self.0.iter_mut().filter(is_involved).for_each(|link| link.is_sure = false);
+    }
+
     /// These tables, and all that an unknown change to them may have reached.
     pub fn with_descendants(&self, tables: &BTreeSet<TableName>) -> BTreeSet<TableName> {
         let mut waiting = Vec::from_iter(tables);
@@ -122,32 +144,28 @@ impl Cascades {
         seen
     }
 
-    /// The tables whose rows this event may have changed through foreign keys, directly or along a chain.
-    pub fn affected(&self, map: &TableMap, rows: &RowsEvent<'_>) -> BTreeSet<&TableName> {
+    /// The children whose rows this event may have changed, each with whether those are deleted.
+    pub fn affected(&self, map: &TableMap, rows: &RowsEvent<'_>) -> BTreeSet<(&TableName, bool)> {
         if self.0.is_empty() || rows.kind == RowsKind::Insert || !rows.checks_foreign_keys() {
             return BTreeSet::new();
         }
-        let mut waiting = Vec::new();
-        let mut seen = BTreeSet::new();
+        let mut children = BTreeSet::new();
         for link in self.of_parent(&map.name) {
-            waiting.extend(link.effect(true).filter(|_| link.versioned));
+            children.extend(link.effect(true).filter(|_| link.versioned));
             let key_changed = || link.columns.as_ref().is_none_or(|columns| rows.may_change(map, columns));
-            waiting.extend(
+            children.extend(
                 link.effect(rows.kind == RowsKind::Delete).filter(|_| rows.kind == RowsKind::Delete || key_changed()),
             );
         }
-        while let Some((table, deleted)) = waiting.pop() {
-            if seen.insert((table, deleted)) {
-                waiting.extend(self.of_parent(table).filter_map(|link| link.effect(deleted)));
-            }
-        }
-        seen.into_iter().map(|(table, _)| table).collect()
+        children
     }
 }
 
 impl Link {
-    fn new(child: &TableName, Reference { parent, on_delete, on_update, .. }: Reference) -> Self {
-        Self { child: child.clone(), parent, columns: None, versioned: false, on_delete, on_update }
+    fn new(child: &TableName, Reference { parent, referring, columns, on_delete, on_update }: Reference) -> Self {
+        let is_sure = !referring.is_empty() && referring.len() == columns.len();
+        let names = referring.into_iter().zip(columns).filter(|_| is_sure).collect();
+        Self { child: child.clone(), parent, columns: None, versioned: false, on_delete, on_update, names, is_sure }
     }
 
     fn cascades(&self) -> bool {
@@ -222,26 +240,30 @@ mod tests {
     fn cascades(links: &[(&str, &str, Action)]) -> Cascades {
         let mut cascades = Cascades::default();
         for &(child, parent, on_delete) in links {
-            let reference =
-                Reference { parent: name(parent), columns: Vec::new(), on_delete, on_update: Action::Restrict };
+            let reference = Reference {
+                parent: name(parent),
+                referring: Vec::new(),
+                columns: Vec::new(),
+                on_delete,
+                on_update: Action::Restrict,
+            };
             cascades.add(&name(child), reference);
         }
         cascades
     }
 
     #[test]
-    fn a_delete_goes_on_down_a_chain_only_while_it_deletes() {
+    fn a_delete_reaches_the_children_of_its_table() {
         let cascades = cascades(&[
             ("deleted", "hosts", Action::Cascade),
-            ("deleted", "deleted", Action::Cascade),
-            ("nulled", "deleted", Action::Set),
+            ("nulled", "hosts", Action::Set),
             ("untouched", "nulled", Action::Cascade),
         ]);
         let delete_from_hosts = seed("rows/mariadb-07");
         let (mariadb, events) = events(&delete_from_hosts);
         let map = TableMap::parse(&events[0].body[6..], mariadb).unwrap();
         let rows = RowsEvent::parse(&events[1]).unwrap().unwrap();
-        assert_eq!(cascades.affected(&map, &rows), [&name("deleted"), &name("nulled")].into());
+        assert_eq!(cascades.affected(&map, &rows), [(&name("deleted"), true), (&name("nulled"), false)].into());
     }
 
     #[test]

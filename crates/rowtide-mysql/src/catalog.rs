@@ -55,8 +55,10 @@ pub fn database_collation(server: &mut Server, database: &str) -> Result<Option<
 pub fn describe(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, Described>> {
     let mut described = read(server, names)?;
     // The catalog is read in several queries, and DDL between them can make a table seem to have no key.
-    let doubtful: Vec<_> =
-        described.extract_if(.., |_, table| table.schema.validate().is_err()).map(|(name, _)| name).collect();
+    let doubtful: Vec<_> = described
+        .extract_if(.., |_, table| table.schema.key.is_empty() || table.schema.validate().is_err())
+        .map(|(name, _)| name)
+        .collect();
     described.extend(read(server, &doubtful)?);
     Ok(described)
 }

@@ -16,6 +16,7 @@ mod charset;
 mod chunks;
 mod client;
 pub mod code;
+mod collator;
 mod cursor;
 pub mod ddl;
 mod dialect;
@@ -28,8 +29,9 @@ pub mod values;
 
 pub use cascades::Cascades;
 pub use charset::{Charset, Charsets};
-pub use chunks::{ChunkReader, LargeRowPermit, LargeRows};
+pub use chunks::{ChunkReader, LargeRowPermit, SharedReading};
 pub use client::{Connection, Login, Outcome, Record};
+pub use collator::ServerCollator;
 pub use cursor::Malformed;
 pub use dialect::Dialect;
 // A `Login` and a `Connection` are made of these.

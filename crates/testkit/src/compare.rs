@@ -332,7 +332,9 @@ impl Target<'_> {
         let columns = columns(&mut client, table);
         // Only a server of the same product stores text as the source does.
         let as_stored = matches!(self, Target::MySql(target) if target.server.product == source.server.product);
-        let (names, mut found) = self.read_table(table, &columns, as_stored)?;
+        let (mut names, mut found) = self.read_table(table, &columns, as_stored)?;
+        // A table without a key gets this one.
+        names.retain(|name| name != "_row" || columns.iter().any(|column| column.name == *name));
         let mut wanted = mysql_rows(&mut client, table, &columns, as_stored)?;
         // Only MySQL has a negative zero.
         if !matches!(self, Target::MySql(target) if !target.server.is_mariadb()) {

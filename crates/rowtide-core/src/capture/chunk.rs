@@ -1,5 +1,6 @@
 //! One read of the source: the job that a reader gets, its answer, and the changes that correct the answer.
 
+use super::cascade::Cascade;
 use super::range::KeyRange;
 use super::{LogOffset, TableId};
 use crate::{Error, Key, Row, Schema, Span};
@@ -46,6 +47,17 @@ pub enum Task {
     },
     /// Read the rows that have these keys, and answer with [`Found::Rows`]. The keys are sorted by their bytes.
     Keys(Vec<Key>),
+    /// Read the next rows of one query for the whole table, in any order, and answer with [`Found::Rows`].
+    ///
+    /// All pieces show the table as it was at one moment, which lies before the first piece's high watermark.
+    Scan {
+        /// Names the query. One with a higher number takes its place.
+        query: u64,
+        /// Whether the query begins with this job.
+        is_first: bool,
+        /// The most rows in a piece.
+        rows: usize,
+    },
 }
 
 /// A reader's result, with the watermarks that place it in the log.
@@ -96,22 +108,37 @@ pub(super) struct Chunk {
     /// The last image of each key that has changed. `None` if it was deleted.
     pub kept: BTreeMap<Key, Option<Vec<u8>>>,
     kept_bytes: usize,
+    /// Whether it reads a cascade's candidates.
+    pub is_cascade: bool,
+    /// The cascades that may have reached its rows while the index lacked those.
+    pub missed: Vec<Cascade>,
 }
 
 impl Chunk {
     pub fn new(table: TableId, job: Job) -> Self {
-        Self { table, job, answer: None, invalidated: false, overflowed: false, kept: BTreeMap::new(), kept_bytes: 0 }
+        Self {
+            table,
+            job,
+            answer: None,
+            invalidated: false,
+            overflowed: false,
+            kept: BTreeMap::new(),
+            kept_bytes: 0,
+            is_cascade: false,
+            missed: Vec::new(),
+        }
     }
 
     pub fn invalidate(&mut self) {
         self.invalidated = true;
         self.kept.clear();
+        self.missed.clear();
     }
 
     /// Keeps a change if it may belong to this chunk.
     pub fn keep(&mut self, key: &Key, row: Option<Row<'_>>, exact_order: bool) {
         let may_belong = match &self.job.task {
-            Task::Split { .. } => false,
+            Task::Split { .. } | Task::Scan { .. } => false,
             Task::Range { range, .. } => !exact_order || range.contains(key),
             Task::Keys(keys) => !exact_order || keys.binary_search(key).is_ok(),
         };

@@ -1,8 +1,9 @@
-//! Runs snapshots: begins them, hands out their chunks as jobs, emits the corrected rows, and ends with a sweep.
+//! Runs the passes over tables: hands out their chunks as jobs, and emits the corrected rows.
 
 use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
-use super::table::{Check, CopyRun, Table, Unsent};
-use super::{Capture, KeyRange, TableId};
+use super::rows::check_named_key;
+use super::table::{Check, CopyRun, Pass, Table};
+use super::{Capture, KeyRange, LogOffset, TableId};
 use crate::{Key, Op, Result, Span};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -36,28 +37,33 @@ impl Capture {
         };
         for &id in &ids {
             self.settle(id)?;
-            self.begin_copy(id, paced_turn);
+            self.begin_pass(id, paced_turn);
         }
         self.announce();
         for &id in &ids {
-            self.finish_copy(id);
+            self.finish_pass(id);
             self.request_keys(id, &mut jobs);
+            self.request_candidates(id, &mut jobs);
             self.request_fills(id, &mut jobs);
             self.update_work_sets(id);
         }
         let mut next = self.copying.first().copied();
         while let Some(id) = next.filter(|_| self.has_room_for_job()) {
-            self.request_ranges(id, &mut jobs);
+            match self.tables[id.0].is_keyless() {
+                true => self.request_scan(id, &mut jobs),
+                false => self.request_ranges(id, &mut jobs),
+            }
             next = self.copying.range(TableId(id.0 + 1)..).next().copied();
         }
         self.rest_after_paced_copies();
-        Ok(jobs)
+        self.check().map(|()| jobs)
     }
 
     /// Updates the sets of tables that `plan` visits. A running snapshot needs another look only when a chunk is back.
     fn update_work_sets(&mut self, id: TableId) {
-        let Table { saved, check, fill_check, .. } = &self.tables[id.0];
-        let awaits_copy = saved.request.is_some() && saved.copy.is_none();
+        let table @ Table { saved, check, fill_check, .. } = &self.tables[id.0];
+        let awaits_pass = saved.readable && (table.rescan_since_ms().is_some() || table.needs_filling());
+        let awaits_copy = ((saved.request.is_some() || awaits_pass) && saved.copy.is_none()) || table.has_candidates();
         if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() && fill_check.is_none() {
             self.unsettled.remove(&id);
         }
@@ -86,52 +92,15 @@ impl Capture {
     }
 
     pub(super) fn cancel_chunks(&mut self, id: TableId) {
+        self.drop_silent_pass(id);
         self.chunks.retain(|chunk| chunk.table != id);
+        self.tables[id.0].scan = None;
+        self.tables[id.0].queue.rewind();
     }
 
     pub(super) fn invalidate_chunks(&mut self, id: TableId) {
         self.chunks.iter_mut().filter(|chunk| chunk.table == id).for_each(Chunk::invalidate);
-    }
-
-    fn begin_copy(&mut self, id: TableId, paced_turn: bool) {
-        let table = &mut self.tables[id.0];
-        let ready = table.saved.readable && table.saved.copy.is_none() && matches!(table.check, Check::Done);
-        let Some(request) =
-            table.saved.request.take_if(|request| ready && !request.late && (paced_turn || !request.paced))
-        else {
-            return;
-        };
-        let first = table.saved.announced.is_none();
-        match first {
-            true => log::info!("copying {}", table.saved.name),
-            false => log::info!("copying {} again: {}", table.saved.name, request.reason),
-        }
-        if request.paced {
-            self.paced_since.get_or_insert(self.now);
-        }
-        // The copy covers the pending keys. A read of them that is in flight may be older than the request's cause.
-        table.saved.keys.clear();
-        table.late_keys.clear();
-        table.fill_check = None;
-        table.saved.deletes = 0;
-        // If the estimate is too low, the read is cut short, and the rest is split.
-        let sized = table.estimated_rows < table.chunk_rows.min(self.options.max_chunk_rows) as u64;
-        let unsent = [Unsent { sized, ..Unsent::default() }].into();
-        table.saved.copy =
-            Some(CopyRun { sweep: self.out.reserve(), unsent, rows: 0, holds_back: first, paced: request.paced });
-        self.cancel_chunks(id);
-    }
-
-    fn finish_copy(&mut self, id: TableId) {
-        let saved = &mut self.tables[id.0].saved;
-        let Some(copy) = saved.copy.take_if(|copy| copy.unsent.is_empty()) else { return };
-        let Some(schema) = &saved.schema else { return };
-        log::info!("copied {}: {} rows", saved.name, copy.rows);
-        saved.rows = copy.rows;
-        self.out.send_at(copy.sweep, schema, Op::Sweep, None, None);
-        let table = &mut self.tables[id.0];
-        table.refusals = 0;
-        table.noted_snapshots = table.noted_snapshots.saturating_sub(1);
+        self.tables[id.0].scan = None;
     }
 
     fn rest_after_paced_copies(&mut self) {
@@ -158,10 +127,14 @@ impl Capture {
         self.has_room_for_job() && self.schema(id).is_some()
     }
 
+    pub(super) fn keys_per_chunk(&self, id: TableId) -> usize {
+        KEYS_PER_CHUNK.min(self.tables[id.0].chunk_rows).min(self.options.max_chunk_rows)
+    }
+
     fn request_keys(&mut self, id: TableId, jobs: &mut Vec<Job>) {
         while !self.tables[id.0].saved.keys.is_empty() && self.may_read(id) {
-            let Table { saved, chunk_rows, .. } = &mut self.tables[id.0];
-            let count = KEYS_PER_CHUNK.min(*chunk_rows).min(self.options.max_chunk_rows);
+            let count = self.keys_per_chunk(id);
+            let saved = &mut self.tables[id.0].saved;
             let keys = std::iter::from_fn(|| saved.keys.pop_first()).take(count).collect();
             self.register(id, Task::Keys(keys), jobs);
         }
@@ -199,6 +172,7 @@ impl Capture {
             let mut chunk = self.chunks.remove(place);
             let Some(Answer { low, high, found, .. }) = chunk.answer.take() else { continue };
             self.unsettled.insert(chunk.table);
+            self.doubted.clear();
             let name = &chunk.job.schema.name;
             match found {
                 _ if chunk.invalidated => self.read_again(chunk),
@@ -213,6 +187,7 @@ impl Capture {
                     let what = match &chunk.job.task {
                         Task::Keys(keys) => format!("of {} keys", keys.len()),
                         Task::Range { range, .. } | Task::Split { range, .. } => range.to_string(),
+                        Task::Scan { query, .. } => format!("of query {query}"),
                     };
                     let count = rows.spans.len();
                     let kept = chunk.kept.len();
@@ -220,7 +195,7 @@ impl Capture {
                         "{name}: chunk {what}: {count} rows, low watermark {low}, high watermark {high}, {kept} changes kept"
                     );
                     self.confirm_fills(&chunk, &rows);
-                    self.send_chunk(chunk, rows);
+                    self.send_chunk(chunk, high, rows)?;
                 }
             }
         }
@@ -255,9 +230,14 @@ impl Capture {
             table.chunk_rows = table.chunk_rows.div_ceil(2);
             table.key_spacing = None;
         }
-        if let Task::Keys(keys) = chunk.job.task {
-            table.noted_keys.extend(keys.iter().filter(|_| chunk.job.id <= self.noted_job).cloned());
-            table.saved.keys.extend(keys);
+        match chunk.job.task {
+            Task::Keys(keys) if chunk.is_cascade => table.queue.keys.extend(keys),
+            Task::Keys(keys) => {
+                table.noted_keys.extend(keys.iter().filter(|_| chunk.job.id <= self.noted_job).cloned());
+                table.saved.keys.extend(keys);
+            }
+            Task::Scan { .. } => table.scan = None,
+            _ => {}
         }
     }
 
@@ -272,47 +252,65 @@ impl Capture {
         }
     }
 
-    fn send_chunk(&mut self, mut chunk: Chunk, mut rows: Rows) {
-        let schema = chunk.job.schema.clone();
+    fn send_chunk(&mut self, chunk: Chunk, high: LogOffset, rows: Rows) -> Result<()> {
         self.announce_if_new(chunk.table);
         self.adapt(&chunk, &rows);
         if let Some(rate) = self.options.copy_rate {
             let since = self.reads_not_before.max(self.now.saturating_sub(RATE_CREDIT));
             self.reads_not_before = since + Duration::from_secs(rows.spans.len() as u64) / rate;
         }
-        let mut missing = Vec::new();
-        if let Task::Keys(asked) = chunk.job.task.clone() {
-            if rows.cut_short {
-                return self.read_again(chunk);
-            }
-            let noted = &mut self.tables[chunk.table.0].noted_keys;
-            if chunk.job.id > self.noted_job {
-                asked.iter().for_each(|key| _ = noted.remove(key));
-            }
-            chunk.correct(&mut rows);
-            let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
-            let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));
-            missing = asked
-                .iter()
-                .filter(is_missing)
-                .map(|key| Span::append(&mut rows.bytes, &schema.row_of_key(key)))
-                .collect();
-            // A collation may take a missing key for one that was inserted since, so those follow the deletes.
-            chunk.add_kept(&mut rows, |_| !missing.is_empty());
-        } else {
-            let last = rows.spans.last().filter(|_| rows.cut_short).map(|span| schema.key_of(span.row(&rows.bytes)));
-            let exact_order = self.tables[chunk.table.0].exact_order;
-            let Some((copy, place)) = self.unsent_of(&chunk) else { return };
-            let range = take_range(copy, place, last);
-            chunk.correct(&mut rows);
-            chunk.add_kept(&mut rows, |key| exact_order && range.contains(key));
-            copy.rows += rows.spans.len() as u64;
+        let asked = if let Task::Keys(keys) = &chunk.job.task { Some(keys.clone()) } else { None };
+        check_named_key(&chunk.job.schema, rows.spans.iter().map(|span| span.row(&rows.bytes)), asked.as_deref())?;
+        match (asked, &chunk.job.task) {
+            (Some(_), _) if rows.cut_short => self.read_again(chunk),
+            (Some(asked), _) if chunk.is_cascade => self.settle_read(chunk, &asked, rows),
+            (Some(asked), _) => self.send_keys(chunk, &asked, rows),
+            (_, Task::Scan { query, .. }) => self.send_scanned(&chunk, *query, high, rows),
+            _ => self.send_range(chunk, rows),
         }
+        Ok(())
+    }
+
+    fn send_keys(&mut self, mut chunk: Chunk, asked: &[Key], mut rows: Rows) {
+        let schema = chunk.job.schema.clone();
+        let noted = &mut self.tables[chunk.table.0].noted_keys;
+        if chunk.job.id > self.noted_job {
+            asked.iter().for_each(|key| _ = noted.remove(key));
+        }
+        chunk.correct(&mut rows);
+        let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
+        let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));
+        let missing: Vec<_> =
+            asked.iter().filter(is_missing).map(|key| Span::append(&mut rows.bytes, &schema.row_of_key(key))).collect();
+        // A collation may take a missing key for one that was inserted since, so those follow the deletes.
+        chunk.add_kept(&mut rows, |_| !missing.is_empty());
+        self.send_rows(&chunk, missing, rows);
+    }
+
+    fn send_range(&mut self, mut chunk: Chunk, mut rows: Rows) {
+        let schema = chunk.job.schema.clone();
+        let last = rows.spans.last().filter(|_| rows.cut_short).map(|span| schema.key_of(span.row(&rows.bytes)));
+        let exact_order = self.tables[chunk.table.0].exact_order;
+        let Some((copy, place)) = self.unsent_of(&chunk) else { return };
+        let range = take_range(copy, place, last);
+        chunk.correct(&mut rows);
+        chunk.add_kept(&mut rows, |key| exact_order && range.contains(key));
+        copy.rows += rows.spans.len() as u64;
+        match copy.pass {
+            Pass::Copy => self.send_rows(&chunk, Vec::new(), rows),
+            _ => self.index_chunk(&chunk, &rows),
+        }
+    }
+
+    /// `missing` are rows that hold only a key, and are sent as deletes.
+    fn send_rows(&mut self, chunk: &Chunk, missing: Vec<Span>, rows: Rows) {
+        let schema = &chunk.job.schema;
+        self.index_chunk(chunk, &rows);
         self.out.flush();
         self.out.batch.bytes = rows.bytes;
         self.out.batch.changes.reserve(missing.len() + rows.spans.len());
-        missing.into_iter().for_each(|key| self.out.send(&schema, Op::Delete, Some(key), None));
-        rows.spans.into_iter().for_each(|row| self.out.send(&schema, Op::Read, None, Some(row)));
+        missing.into_iter().for_each(|key| self.out.send(schema, Op::Delete, Some(key), None));
+        rows.spans.into_iter().for_each(|row| self.out.send(schema, Op::Read, None, Some(row)));
         self.out.flush();
     }
 

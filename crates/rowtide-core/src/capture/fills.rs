@@ -32,7 +32,11 @@ impl Capture {
     /// Call it before the table takes `schema` as its next revision.
     pub(super) fn doubt_fills(&mut self, id: TableId, schema: &Schema) {
         let last_id = self.schema(id).map_or(u32::MAX, |known| known.traits.last_id);
-        for column in schema.columns.iter().filter(|column| column.id > last_id && column.fill.is_some()) {
+        for column in schema
+            .columns
+            .iter()
+            .filter(|column| column.id > last_id && column.fill.is_some() && !schema.key.is_empty())
+        {
             self.tables[id.0].fill_check.get_or_insert_default().columns.insert(column.id);
         }
     }

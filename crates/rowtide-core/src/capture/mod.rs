@@ -9,25 +9,41 @@
 //!
 //! A *copy* is a snapshot of one table. It is read in *chunks*, each a range of keys. A chunk is corrected with the
 //! changes that the log shows while it is read, so no lock is needed.
+//!
+//! The [`KeyIndex`] holds what the log leaves out: which rows a cascade can reach, and how many equal rows a table
+//! without a key has.
 
+mod cascade;
 mod chunk;
 mod copy;
 mod fills;
+mod index;
+mod keyless;
+mod links;
 mod outbox;
+mod passes;
 mod pending;
 mod range;
+mod records;
+mod rows;
 mod schemas;
 mod set_aside;
+mod settle;
 mod table;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
+pub use index::{Collator, IndexEntry, IndexMark, KeyIndex, Slot};
+pub use links::{Action, ForeignKey};
+pub use pending::CopyStatus;
 pub use range::KeyRange;
 pub use schemas::{Contents, TargetStatus};
 pub use table::{Described, Progress, SavedTable};
 
-use crate::{Cell, Clock, Error, Key, Op, Origin, Result, Schema, Span, Step, TableName};
+use crate::{Clock, Column, Error, Origin, Result, Schema, Step, TableName};
 use chunk::Chunk;
 use fills::FillCheck;
+use index::Indexer;
+use links::ForeignKeys;
 use outbox::Outbox;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -36,10 +52,6 @@ use std::sync::Arc;
 use std::time::Duration;
 use table::{Check, SnapshotRequest, Table};
 
-/// With more keys than this waiting to be read, a snapshot of the whole table is cheaper.
-const MAX_PENDING_KEYS: usize = 50_000;
-/// A table is copied again, to sweep its tombstones, when they outnumber both this and its rows.
-const MAX_TOMBSTONES: u64 = 10_000_000;
 /// The least time between two warnings that one table may differ from its target.
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -86,25 +98,56 @@ pub struct Options {
     pub gaps: GapPolicy,
     /// Whether messages are in another tool's format, whose consumers take any change of schema as it comes.
     pub foreign_format: bool,
+    /// Whether the rows of a table without a key are sent with one that is made up.
+    pub row_keys: bool,
     /// Whether the run ends once it has caught up. Paced snapshots then wait for [`Capture::close`].
     pub once: bool,
 }
 
-/// The progress of one snapshot, for display.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CopyStatus {
-    /// The table's name in the source.
-    pub name: TableName,
-    /// How many rows the snapshot has emitted, including those before a restart.
-    pub rows: u64,
-    /// The catalog's estimate of the table's rows, which `rows` may exceed. It is 0 until the catalog has been read.
-    pub estimated_rows: u64,
+/// What the user has said of single tables.
+pub struct Rules {
+    /// The columns that are named as a table's key. There are none unless it has such a rule.
+    pub named_key: Box<dyn Fn(&TableName) -> Vec<String>>,
+    /// Whether a column is masked or left out further on, so that the index must not hold its values.
+    pub hides: Box<dyn Fn(&TableName, &Column) -> bool>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { named_key: Box::new(|_| Vec::new()), hides: Box::new(|_, _| false) }
+    }
+}
+
+/// What a source whose tables can be read brings along.
+pub struct Indexing {
+    /// Opened at [`Progress::index`].
+    pub index: Box<dyn KeyIndex>,
+    /// For foreign keys on text.
+    pub collator: Box<dyn Collator>,
+    /// As for [`Capture::set_foreign_keys`].
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
 /// The state of every followed table, and the stream of steps that results. The [module](self) says how to drive it.
 pub struct Capture {
     options: Options,
+    rules: Rules,
     out: Outbox,
+    /// `None` if the source has only a log.
+    index: Option<Indexer>,
+    foreign_keys: ForeignKeys,
+    /// Whether foreign keys were in force for the changes that are being read.
+    is_cascading: bool,
+    /// Tells the change that is being followed to its children from all earlier ones.
+    event: u64,
+    /// The arguments of each [`Capture::doubt`] in this transaction.
+    doubted: BTreeSet<(TableName, bool, bool)>,
+    /// Whether what is being requested follows from a read, and so from a change that may lie far back.
+    is_catching_up: bool,
+    /// The last table without a key that has begun a query.
+    scanning: Option<TableId>,
+    /// Room for a change's images.
+    images: Vec<u8>,
     tables: Vec<Table>,
     /// The tables that exist, as far as the stream knows.
     ids: BTreeMap<TableName, TableId>,
@@ -137,13 +180,32 @@ pub struct Capture {
 impl Capture {
     /// Resumes from a checkpoint, or starts afresh from the default `progress`. `clock` must start above
     /// [`Progress::highest`]. Every table will be checked against the catalog again.
-    pub fn new(progress: Progress, clock: Clock, mut options: Options) -> Self {
+    pub fn new(
+        progress: Progress,
+        clock: Clock,
+        mut options: Options,
+        rules: Rules,
+        indexing: Option<Indexing>,
+    ) -> Self {
         // All jobs may be out before the first is counted against the rate.
         let paced_rows = options.copy_rate.map_or(usize::MAX, |rate| (rate as usize).div_ceil(20));
         options.max_chunk_rows = options.max_chunk_rows.min(paced_rows);
-        let tables: Vec<_> = progress.tables.into_iter().map(Table::new).collect();
-        Self {
+        let tables: Vec<_> = progress.tables.into_iter().map(|saved| Table::new(saved, options.row_keys)).collect();
+        let split =
+            |Indexing { index, collator, foreign_keys }| (Indexer::new(index, collator, progress.index), foreign_keys);
+        let (index, foreign_keys) = indexing.map(split).unzip();
+        let is_lost = progress.index.is_some_and(|mark| index.as_ref().is_none_or(|index| !index.has(mark)));
+        let mut capture = Self {
             options,
+            rules,
+            index,
+            foreign_keys: ForeignKeys::new(foreign_keys.unwrap_or_default()),
+            is_cascading: true,
+            event: 0,
+            doubted: BTreeSet::new(),
+            is_catching_up: false,
+            scanning: None,
+            images: Vec::new(),
             out: Outbox::new(clock, progress.sent),
             ids: tables.iter().enumerate().map(|(index, table)| (table.saved.name.clone(), TableId(index))).collect(),
             unsettled: (0..tables.len()).map(TableId).collect(),
@@ -161,7 +223,14 @@ impl Capture {
             paced_since: None,
             paced_not_before: Duration::ZERO,
             reads_not_before: Duration::ZERO,
+        };
+        for id in capture.ids() {
+            if is_lost {
+                capture.tables[id.0].lose_index();
+            }
+            capture.lay_out(id);
         }
+        capture
     }
 
     /// The id of a followed table. `None` if it was never tracked, or has been forgotten.
@@ -187,18 +256,6 @@ impl Capture {
     /// The schema of the table's rows at the stream's position, if that is known.
     pub fn schema(&self, id: TableId) -> Option<&Arc<Schema>> {
         self.tables[id.0].readable_schema()
-    }
-
-    /// The snapshots that are under way. Those that are requested but have not begun are left out.
-    pub fn copies(&self) -> Vec<CopyStatus> {
-        let status = |Table { saved, estimated_rows, .. }: &Table| {
-            Some(CopyStatus {
-                name: saved.name.clone(),
-                rows: saved.copy.as_ref()?.rows,
-                estimated_rows: *estimated_rows,
-            })
-        };
-        self.tables.iter().filter_map(status).collect()
     }
 
     /// Makes the next change begin a new tick of the clock. `now` is the source's time in Unix seconds.
@@ -231,106 +288,16 @@ impl Capture {
         }
     }
 
-    /// Takes one row's change from the log. It is ignored while the table's schema is unknown.
-    ///
-    /// Turn `send` off for a change that was already emitted before a reconnect. It then only corrects chunks.
-    pub fn change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
-        let Some(schema) = self.schema(id) else { return };
-        let key = |span: Span| schema.key_cells(span.row(&self.out.batch.bytes));
-        if before.zip(after).is_some_and(|(before, after)| !key(before).eq(key(after))) {
-            let first = self.out.batch.changes.len();
-            self.route(id, before, None, send);
-            self.route(id, None, after, send);
-            if let [delete, _] = &mut self.out.batch.changes[first..] {
-                delete.moves_key = true;
-            }
-        } else {
-            self.route(id, before, after, send);
-        }
-        self.out.row += 1;
-        self.out.flush_if_full();
-    }
-
-    /// Like [`Capture::change`], for images that may lack columns. If the new image is incomplete, the row is read from
-    /// the source instead. If even its key is unknown, a snapshot is requested.
-    pub fn partial_change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
-        let Some(schema) = self.schema(id).cloned() else { return };
-        let bytes = &self.out.batch.bytes;
-        let old = before.map(|span| schema.key_of(span.row(bytes)));
-        let new = after.map(|span| {
-            let unchanged = old.iter().flat_map(Key::cells).chain(std::iter::repeat(Cell::Absent));
-            let cells = schema.key_cells(span.row(bytes)).zip(unchanged);
-            cells.map(|(new, old)| if new == Cell::Absent { old } else { new }).collect::<Key>()
-        });
-        if old.iter().chain(&new).flat_map(Key::cells).any(|cell| cell == Cell::Absent) {
-            return self.request_snapshot(id, "the log left out a changed row's key");
-        }
-        match new.filter(|_| after.is_some_and(|span| span.row(bytes).any(|cell| cell == Cell::Absent))) {
-            None => self.change(id, before, after, send),
-            Some(new) => {
-                if old.is_some_and(|old| old != new) {
-                    self.route(id, before, None, send);
-                }
-                self.request_row(id, new);
-                self.out.flush_if_full();
-            }
-        }
-    }
-
-    /// Gives a change to the chunks in flight, and emits it unless a chunk that is still to come will cover it.
-    #[inline]
-    fn route(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, mut send: bool) {
-        let table = &mut self.tables[id.0];
-        let Some(schema) = &table.saved.schema else { return };
-        let Some(keyed) = after.or(before) else { return };
-        if table.saved.copy.is_some() || table.fill_check.is_some() || !self.chunks.is_empty() {
-            let bytes = &self.out.batch.bytes;
-            let key = schema.key_of(keyed.row(bytes));
-            for chunk in self.chunks.iter_mut().filter(|chunk| chunk.table == id) {
-                chunk.keep(&key, after.map(|span| span.row(bytes)), table.exact_order);
-            }
-            FillCheck::note_change(&mut table.fill_check, &key);
-            send &= !table.holds_back(&key);
-        }
-        if !send {
-            return;
-        }
-        let op = match (before, after) {
-            (None, _) => Op::Insert,
-            (_, None) => Op::Delete,
-            _ => Op::Update,
-        };
-        self.out.send(schema, op, before, after);
-        let saved = &mut table.saved;
-        saved.rows = (saved.rows + u64::from(op == Op::Insert)).saturating_sub(u64::from(op == Op::Delete));
-        saved.deletes += u64::from(op == Op::Delete);
-        let sweep_pending = saved.copy.is_some() || saved.request.is_some();
-        if saved.deletes > MAX_TOMBSTONES.max(saved.rows) && !sweep_pending && self.options.gaps == GapPolicy::Snapshot
-        {
-            self.request_snapshot(id, "its tombstones outnumber its rows");
-        }
-    }
-
-    /// Has the row with this key read from the source and emitted. If there is no such row, a delete is emitted.
-    pub fn request_row(&mut self, id: TableId, key: Key) {
-        let table = &mut self.tables[id.0];
-        // Its row is sent ahead of its chunk, which would not take it back after a delete.
-        if table.holds_back(&key) {
-            table.saved.copy.iter_mut().for_each(|copy| copy.holds_back = false);
-        }
-        FillCheck::note_change(&mut table.fill_check, &key);
-        let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
-        keys.insert(key);
-        self.unsettled.insert(id);
-        if keys.len() > MAX_PENDING_KEYS {
-            keys.clear();
-            self.queue_snapshot(id, "very many of its rows must be read again", true);
-        }
-    }
-
     /// Reports that the table has changed in a way that the log does not show. The cause may keep coming, so the
     /// snapshot is paced. If no snapshot may be taken, this only warns, at most once a minute.
     pub fn request_snapshot(&mut self, id: TableId, reason: &str) {
+        self.spoil_links(id);
+        self.tables[id.0].saved.is_empty = false;
+        self.note_unlogged(id, reason);
+    }
+
+    /// The same, for changes that bring no row which the index lacks.
+    fn note_unlogged(&mut self, id: TableId, reason: &str) {
         if self.will_copy(id) {
             return self.queue_snapshot(id, reason, true);
         }
@@ -351,11 +318,14 @@ impl Capture {
 
     /// Records a snapshot request. An earlier one keeps its reason, and stays paced only if this one is paced too.
     fn queue_snapshot(&mut self, id: TableId, reason: &str, paced: bool) {
+        self.drop_silent_pass(id);
         let late = self.closed;
+        let since_ms = self.out.time_ms();
         let request = self.tables[id.0].saved.request.get_or_insert_with(|| SnapshotRequest {
             reason: reason.into(),
             paced,
             late,
+            since_ms,
         });
         request.paced &= paced;
         self.unsettled.insert(id);
@@ -382,7 +352,33 @@ impl Capture {
     /// that were waiting for it. Fails if the source keeps refusing to read a table.
     pub fn advance(&mut self, position: LogOffset) -> Result<()> {
         self.position = position;
-        if self.chunks.is_empty() { Ok(()) } else { self.release_chunks() }
+        self.index.iter_mut().for_each(Indexer::leave_transaction);
+        self.doubted.clear();
+        if !self.chunks.is_empty() {
+            self.is_catching_up = true;
+            let released = self.release_chunks();
+            self.is_catching_up = false;
+            released?;
+        }
+        self.check()
+    }
+
+    /// Fails if the index has. No step comes after that, and the session must end.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.index.as_ref().and_then(|index| index.failure.clone()).map_or(Ok(()), Err)
+    }
+
+    /// Reports that a checkpoint is saved, which has this mark and these [`Progress::maps`].
+    pub fn release_index(&mut self, mark: IndexMark, maps: Vec<u32>) {
+        if let Some(index) = &mut self.index {
+            index.release(mark, maps);
+        }
+    }
+
+    /// Whether it is certain that the table has no rows at the stream's position.
+    pub fn is_empty(&self, id: TableId) -> bool {
+        self.tables[id.0].saved.is_empty && !self.tables[id.0].has_rows_to_copy()
     }
 
     /// Reports that a run with `--once` has passed its end position. Snapshots and rows that are requested from now on
@@ -412,6 +408,7 @@ impl Capture {
             };
             finished &= !table.needs_announcing();
             finished &= settled && saved.copy.is_none() && saved.keys.is_empty() && table.fill_check.is_none();
+            finished &= table.is_late() || !table.has_cascades_due();
         }
         unfit.filter(|_| finished).map_or(Ok(finished), Err)
     }
@@ -429,14 +426,16 @@ impl Capture {
     /// Emits a checkpoint. It must be saved together with the position of the last [`Capture::advance`].
     pub fn checkpoint(&mut self) {
         self.out.flush();
-        self.out.steps.push_back(Step::Checkpoint(self.progress()));
+        let progress = self.progress();
+        self.out.steps.push_back(Step::Checkpoint(progress));
     }
 
     /// Emits a checkpoint that is saved before anything more is written.
     pub fn gate(&mut self) {
         self.has_superseded = false;
         self.out.flush();
-        self.out.steps.push_back(Step::Gate(self.progress()));
+        let progress = self.progress();
+        self.out.steps.push_back(Step::Gate(progress));
     }
 
     /// Whether [`Capture::next_step`] has something to return. The open batch does not count.
@@ -446,15 +445,16 @@ impl Capture {
 
     /// Takes the oldest step. Their queue has no bound, so the caller should empty it often.
     pub fn next_step(&mut self) -> Option<Step<Progress>> {
-        self.out.steps.pop_front()
+        self.check().ok().and_then(|()| self.out.steps.pop_front())
     }
 
-    fn progress(&self) -> Progress {
+    fn progress(&mut self) -> Progress {
+        let index = self.index.as_mut().and_then(Indexer::commit);
         let save = |id: &TableId| {
             let table = &self.tables[id.0];
             let mut saved = table.saved.clone();
             saved.keys.extend(table.late_keys.iter().cloned());
-            for chunk in self.chunks.iter().filter(|chunk| chunk.table == *id) {
+            for chunk in self.chunks.iter().filter(|chunk| chunk.table == *id && !chunk.is_cascade) {
                 if let Task::Keys(keys) = &chunk.job.task {
                     saved.keys.extend(keys.iter().cloned());
                 }
@@ -464,6 +464,7 @@ impl Capture {
         Progress {
             previous_schemas: self.previous_schemas.clone().into_iter().collect(),
             sent: self.out.sent,
+            index,
             tables: self.ids.values().map(save).collect(),
         }
     }

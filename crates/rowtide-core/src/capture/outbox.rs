@@ -31,6 +31,11 @@ impl Outbox {
         }
     }
 
+    /// The source's time of what is being sent.
+    pub fn time_ms(&self) -> u64 {
+        self.origin.time_ms
+    }
+
     pub fn origin_mut(&mut self) -> &mut Origin {
         self.origin_in_batch = false;
         self.row = 0;

@@ -1,14 +1,73 @@
-//! Tells when the snapshots and row reads that were pending at some moment are done, whatever was requested since.
+//! Tells which snapshots and row reads are pending, and when those that were at some moment are done.
 
-use super::{Capture, GapPolicy, JobId, Task};
+use super::table::{Pass, Table};
+use super::{Capture, GapPolicy, JobId, TableId, Task};
+use crate::TableName;
+use serde::{Deserialize, Serialize};
+
+/// The progress of one snapshot or rescan, for display.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CopyStatus {
+    /// The table's name in the source.
+    pub name: TableName,
+    /// How many rows the snapshot has emitted, including those before a restart.
+    pub rows: u64,
+    /// The catalog's estimate of the table's rows, which `rows` may exceed. It is 0 until the catalog has been read.
+    pub estimated_rows: u64,
+    /// Whether it has yet to begin.
+    #[serde(default)]
+    pub is_waiting: bool,
+    /// For how long the table has been behind.
+    #[serde(default)]
+    pub lag_ms: u64,
+}
+
+/// A time of zero is not known.
+fn age(since_ms: u64, now_ms: u64) -> u64 {
+    if since_ms == 0 { 0 } else { now_ms.saturating_sub(since_ms) }
+}
 
 impl Capture {
+    /// The snapshots and rescans that are requested or under way. `now_ms` is the source's time.
+    pub fn copies(&self, now_ms: u64) -> Vec<CopyStatus> {
+        let status = |table: &Table| {
+            let saved = &table.saved;
+            let copy = saved.copy.as_ref().filter(|copy| copy.pass != Pass::Fill);
+            let requested = saved.request.as_ref().map(|request| request.since_ms).filter(|_| table.unfit.is_none());
+            let since = copy.map(|copy| copy.since_ms).or(requested).or(table.rescan_since_ms())?;
+            Some(CopyStatus {
+                name: saved.name.clone(),
+                rows: copy.map_or(0, |copy| copy.rows),
+                estimated_rows: table.estimated_rows,
+                is_waiting: copy.is_none(),
+                lag_ms: age(since, now_ms),
+            })
+        };
+        self.tables.iter().filter_map(status).collect()
+    }
+
+    /// For how long the oldest cascade has waited for its rows to be read.
+    pub fn cascade_lag_ms(&self, now_ms: u64) -> u64 {
+        let tables = self.unsettled.iter().map(|id| &self.tables[id.0]).filter(|table| table.has_candidates());
+        tables.map(|table| age(table.queue.since_ms, now_ms)).max().unwrap_or(0)
+    }
+
+    /// Call it behind a request. One that follows from a read may be owed to a change that was noted.
+    pub(super) fn count_as_noted(&mut self, id: TableId) {
+        if self.is_catching_up {
+            let table = &mut self.tables[id.0];
+            table.noted_snapshots = table.pending_snapshots();
+            table.saved.make_request_due();
+        }
+    }
+
     /// Remembers which snapshots and row reads are pending now, in place of those that an earlier call noted.
     pub fn note_pending(&mut self) {
         self.noted_job = JobId(self.next_job);
         for table in &mut self.tables {
             table.noted_snapshots = table.pending_snapshots();
             table.noted_keys = table.saved.keys.clone();
+            table.queue.noted = table.saved.links.as_ref().map_or(0, |links| links.tail);
         }
     }
 
@@ -22,8 +81,10 @@ impl Capture {
             if table.unfit.is_some() && self.options.gaps == GapPolicy::Snapshot {
                 continue;
             }
-            let mut reads =
-                self.chunks.iter().filter(|chunk| chunk.table == *id && matches!(chunk.job.task, Task::Keys(_)));
+            let mut reads = self
+                .chunks
+                .iter()
+                .filter(|chunk| chunk.table == *id && !chunk.is_cascade && matches!(chunk.job.task, Task::Keys(_)));
             // Keys that are neither pending nor being read any more have been left to a copy.
             if !table.noted_keys.is_empty() && table.saved.keys.is_empty() && reads.clone().next().is_none() {
                 table.noted_snapshots = u8::MAX;
@@ -32,6 +93,7 @@ impl Capture {
             table.noted_snapshots = table.noted_snapshots.min(table.pending_snapshots());
             all_sent &= table.noted_snapshots == 0
                 && table.noted_keys.is_empty()
+                && table.saved.links.as_ref().is_none_or(|links| links.head >= table.queue.noted)
                 && !reads.any(|chunk| chunk.job.id <= self.noted_job);
         }
         all_sent

@@ -1,8 +1,10 @@
 //! Follows each table's schema through DDL, checks it against the catalog, and decides when a snapshot is needed.
 
-use super::table::{Check, CopyRun, Table};
+use super::keyless::keeps_hashes;
+use super::table::{Check, CopyRun, Table, keyed};
 use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, Task, range};
-use crate::{Ddl, Error, Op, Result, Schema, TableName, Version};
+use crate::guard::Migration;
+use crate::{Column, Ddl, Error, Op, Result, Schema, TableName, Version};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -43,7 +45,7 @@ impl Capture {
         self.find(name).unwrap_or_else(|| {
             let forgotten = self.tables.iter().position(|table| table.saved.name.table.is_empty());
             let id = TableId(forgotten.unwrap_or(self.tables.len()));
-            let table = Table::new(SavedTable { name: name.clone(), ..SavedTable::default() });
+            let table = Table::new(SavedTable { name: name.clone(), ..SavedTable::default() }, false);
             match forgotten {
                 Some(place) => self.tables[place] = table,
                 None => self.tables.push(table),
@@ -58,7 +60,8 @@ impl Capture {
     /// under way ends without a sweep.
     pub fn forget(&mut self, id: TableId) {
         self.cancel_chunks(id);
-        let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default()));
+        let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default(), false));
+        self.foreign_keys.touch();
         self.tables[id.0].check = Check::Done;
         self.ids.remove(&table.saved.name);
         self.unsettled.insert(id);
@@ -106,11 +109,16 @@ impl Capture {
         let saved = &mut self.tables[id.0].saved;
         saved.rows = 0;
         saved.deletes = 0;
+        saved.is_empty = saved.readable;
+        saved.counts = saved.counts.and(self.index.as_mut().map(|index| index.new_maps(1)));
+        self.clear_links(id);
+        let saved = &mut self.tables[id.0].saved;
+        saved.links.iter_mut().for_each(|links| links.is_complete = saved.readable);
         let will_copy = self.will_copy(id);
         let table = &self.tables[id.0];
         // With no copy to sweep the rows away, the schema that the target has will do.
-        let announced = table.saved.schema.as_ref().filter(|_| !will_copy && table.saved.announced.is_some());
-        if let Some(schema) = table.readable_schema().or(announced) {
+        let has_schema = table.saved.readable || (!will_copy && table.saved.announced.is_some());
+        if let Some(schema) = table.sent_schema().filter(|_| has_schema) {
             self.out.send(schema, Op::Truncate, None, None);
         }
     }
@@ -121,6 +129,12 @@ impl Capture {
         let schema = schema.unwrap_or_else(|| Arc::new(Schema { name: table.clone(), ..Schema::default() }));
         self.out.origin_mut().ddl = Some(Arc::new(ddl));
         self.out.send(&schema, Op::Ddl, None, None);
+    }
+
+    /// Whether the table's rows keep their keys under this next revision. Those that are made up hash every column.
+    pub fn keeps_row_keys(&self, id: TableId, next: &Schema) -> bool {
+        let table = &self.tables[id.0];
+        table.keyed_schema.is_none() || table.saved.schema.as_ref().is_some_and(|known| keeps_hashes(known, next))
     }
 
     /// Reports DDL that rows can be carried across, so that no snapshot is needed. `schema` must keep the column ids of
@@ -140,11 +154,24 @@ impl Capture {
     /// Reports that the table's schema is unknown from here on. Its row events are ignored until the catalog has been
     /// read. A snapshot then covers them, if the gap policy allows one.
     pub fn lose_track(&mut self, id: TableId, reason: &str) {
+        self.spoil_links(id);
         self.abandon_copy(id, reason);
+        self.tables[id.0].saved.is_empty = false;
         self.tables[id.0].saved.readable = false;
         self.tables[id.0].fill_check = None;
         self.tables[id.0].check = Check::Wanted;
         self.unsettled.insert(id);
+    }
+
+    /// Like [`Capture::lose_track`], for a table that has no rows. It needs no snapshot unless some come meanwhile.
+    pub fn lose_track_of_empty(&mut self, id: TableId, reason: &str) {
+        self.lose_track(id, reason);
+        self.tables[id.0].saved.is_empty = true;
+    }
+
+    /// Whether it has no rows, although its schema is unknown.
+    pub fn is_lost_but_empty(&self, id: TableId) -> bool {
+        self.tables[id.0].saved.is_empty && !self.tables[id.0].saved.readable
     }
 
     /// Reports a row event that did not fit the schema, with no DDL to explain it. The schema is read again. If that
@@ -171,6 +198,7 @@ impl Capture {
     /// generation, so that it wins over whatever else has fed the target.
     pub fn resync(&mut self, id: TableId, reason: &str) -> Result<()> {
         self.queue_snapshot(id, reason, false);
+        self.tables[id.0].saved.is_empty = false;
         match self.schema(id).map(|schema| Schema::clone(schema)) {
             Some(schema) => self.regenerate(id, schema, Contents::Unknown(reason)),
             None => Ok(()),
@@ -181,15 +209,17 @@ impl Capture {
     /// allows neither a snapshot nor a gap.
     pub fn reconcile(&mut self, target: &TargetStatus) -> Result<()> {
         for id in self.ids() {
-            let saved = &self.tables[id.0].saved;
+            let held = target.generations.get(self.name(id)).copied();
+            self.tables[id.0].is_in_target = held.is_some();
+            let Table { saved, has_lost_counts, .. } = &self.tables[id.0];
             let Some(schema) = saved.schema.as_deref() else { continue };
-            let held = target.generations.get(&saved.name).copied();
             let announced = saved.announced.map(|(generation, _)| generation);
             let reason = match held {
                 _ if announced.is_some() && target.reshaped.contains(&saved.name) => "its shaping has changed",
                 Some(held) if held > schema.generation => "another sync has fed the target",
                 _ if announced.is_some() && !target.intact => "the target was deleted or restored",
                 _ if target.lists_all && held < announced => "the target has lost the table",
+                _ if *has_lost_counts => "it has no key, and the index that counts its equal rows is gone",
                 _ => continue,
             };
             self.allow_gap(id, reason)?;
@@ -225,7 +255,7 @@ impl Capture {
     pub(super) fn settle(&mut self, id: TableId) -> Result<()> {
         let table = &mut self.tables[id.0];
         // A new generation without its copy would leave the target incomplete when the run ends.
-        let left_to_next_run = table.is_late() && !table.saved.readable;
+        let left_to_next_run = table.is_late() && !table.saved.readable && !table.saved.is_empty;
         let Check::Pending { at, table: described } = &mut table.check else { return Ok(()) };
         if *at > self.position || left_to_next_run {
             return Ok(());
@@ -245,12 +275,25 @@ impl Capture {
         };
         table.estimated_rows = described.rows;
         table.chunk_rows = super::copy::first_chunk_rows(described.row_bytes);
-        let schema = described.schema;
+        let mut schema = described.schema;
+        schema.choose_key(&(self.rules.named_key)(&schema.name));
         if table.readable_schema().is_some_and(|known| known.same_shape(&schema)) {
             self.refresh(id, schema);
             return Ok(());
         }
-        let reason = "the catalog shows another schema than the log";
+        let known = table.readable_schema().map_or(&[][..], |known| &known.columns);
+        let differs =
+            |column: &&Column| !known.iter().any(|other| (&other.name, &other.kind) == (&column.name, &column.kind));
+        let place = schema
+            .columns
+            .iter()
+            .find(differs)
+            .filter(|_| !known.is_empty())
+            .map(|column| format!(", at {}", column.name));
+        let reason = &format!("the catalog shows another schema than the log{}", place.unwrap_or_default());
+        if self.is_empty(id) || self.is_lost_but_empty(id) {
+            return self.adopt(id, schema, Contents::Empty);
+        }
         self.abandon_copy(id, reason);
         // The difference may date from before the run's end.
         self.tables[id.0].saved.make_request_due();
@@ -272,7 +315,8 @@ impl Capture {
     /// carried over. Otherwise an invalid schema only pauses this table.
     pub fn adopt(&mut self, id: TableId, mut schema: Schema, contents: Contents<'_>) -> Result<()> {
         self.tables[id.0].fill_check = None;
-        if let Err(error) = schema.validate() {
+        schema.choose_key(&(self.rules.named_key)(&schema.name));
+        if let Err(error) = schema.validate().and_then(|()| self.check_has_key(&schema)) {
             if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
                 return Err(error);
             }
@@ -281,7 +325,8 @@ impl Capture {
                 log::error!("{error}\n  Until then the table is not synced.");
                 self.tables[id.0].unfit = Some(error);
             }
-            self.abandon_copy(id, "it had no usable key");
+            self.spoil_links(id);
+            self.abandon_copy(id, "it could not be synced as it was");
             self.tables[id.0].saved.readable = false;
             return Ok(());
         }
@@ -292,13 +337,18 @@ impl Capture {
             previous.columns.retain(|column| schema.position(&column.name).is_some());
         }
         previous.iter().chain(earlier.as_deref()).for_each(|earlier| schema.remember_names(earlier, false));
+        let is_keyless = schema.key.is_empty();
+        self.tables[id.0].saved.is_empty = false;
         match (contents, earlier) {
             (Contents::Empty, _) => {
-                self.cancel_chunks(id);
+                let saved = &mut self.tables[id.0].saved;
+                saved.request = None;
+                saved.copy = None;
+                saved.is_empty = true;
                 self.start_generation(id, schema);
                 let sweep = self.out.reserve();
                 let saved = &mut self.tables[id.0].saved;
-                saved.request = None;
+                saved.counts = self.index.as_mut().filter(|_| is_keyless).map(|index| index.new_maps(1));
                 saved.copy = Some(CopyRun { sweep, ..CopyRun::default() });
             }
             (Contents::Unknown(reason), _) if self.will_copy(id) => {
@@ -310,23 +360,36 @@ impl Capture {
             }
             (Contents::Unknown(_), None) => self.start_generation(id, schema),
             // Targets ignore late rows of an older generation, which is safe only if a copy follows.
-            (Contents::Unknown(reason), Some(earlier)) => match earlier.revised_by_name(schema.clone()) {
-                Some(revised) => {
-                    self.request_snapshot(id, reason);
-                    self.set_revision(id, revised);
-                }
-                None => {
-                    let reason = "its key or a column's type has changed";
-                    if self.options.foreign_format {
-                        self.request_snapshot(id, reason)
-                    } else {
-                        self.allow_gap(id, reason)?
+            (Contents::Unknown(reason), Some(earlier)) => {
+                match earlier.revised_by_name(schema.clone()).filter(|revised| self.keeps_row_keys(id, revised)) {
+                    Some(revised) => {
+                        self.request_snapshot(id, reason);
+                        self.set_revision(id, revised);
                     }
-                    self.start_generation(id, schema);
+                    None => {
+                        let reason = "its key or a column's type has changed";
+                        if self.options.foreign_format {
+                            self.request_snapshot(id, reason)
+                        } else {
+                            self.allow_gap(id, reason)?
+                        }
+                        self.start_generation(id, schema);
+                    }
                 }
-            },
+            }
         }
         Ok(())
+    }
+
+    /// Without an index, the equal rows of a table cannot be counted.
+    fn check_has_key(&self, schema: &Schema) -> Result<()> {
+        if !schema.key.is_empty() || !self.options.row_keys || self.index.is_some() {
+            return Ok(());
+        }
+        let name = &schema.name;
+        Err(Error::setup(format!("{name} has no primary key, and only a sync that reads MySQL itself can make one up"))
+            .fix(format!("name its key with --key '{}=COLUMN'", name.table))
+            .fix(format!("leave it out with --exclude {}", name.table)))
     }
 
     /// Drops the table's snapshot without a sweep, and requests another.
@@ -345,7 +408,7 @@ impl Capture {
         }
     }
 
-    fn start_generation(&mut self, id: TableId, mut schema: Schema) {
+    pub(super) fn start_generation(&mut self, id: TableId, mut schema: Schema) {
         for (id, column) in (1..).zip(&mut schema.columns) {
             column.id = id;
             column.fill = None;
@@ -357,7 +420,16 @@ impl Capture {
         schema.traits.recased = follows_twin && !self.ids.keys().any(is_twin);
         schema.generation = self.out.reserve();
         schema.revision = 1;
+        let table = &self.tables[id.0];
+        // A consumer may skip generations, so the flag stays once it is set.
+        let may_blank = match &table.saved.schema {
+            Some(earlier) => earlier.traits.rebuilds || Migration::between(earlier, &schema).blanks(),
+            None => table.is_in_target || self.dropped.contains(&schema.name),
+        };
+        schema.traits.rebuilds = table.has_rows_to_copy() && (may_blank || schema.key.is_empty());
         self.cancel_chunks(id);
+        self.renew_links(id, None);
+        self.tables[id.0].saved.counts = None;
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
         self.tables[id.0].fill_check = None;
@@ -371,6 +443,7 @@ impl Capture {
         let same_ids = known.columns.iter().zip(&schema.columns).all(|(old, new)| old.id == new.id);
         let changed = !(same_ids && known.same_shape(&schema));
         schema.generation = known.generation;
+        schema.traits.rebuilds = known.traits.rebuilds;
         schema.revision = known.revision + u32::from(changed);
         let has_new_index = schema.indexes.iter().any(|index| !known.indexes.iter().any(|other| other.is_like(index)));
         if let Some((_, revision)) = saved.announced.as_mut().filter(|_| has_new_index) {
@@ -388,10 +461,12 @@ impl Capture {
         self.has_superseded |= table.saved.schema.as_ref().is_some_and(|known| known.age() != schema.age());
         table.exact_order = range::has_exact_order(&schema);
         table.key_spacing = None;
+        table.keyed_schema = keyed(Some(&schema), self.options.row_keys);
         table.saved.schema = Some(Arc::new(schema));
         table.saved.readable = true;
         table.unfit = None;
         self.unsettled.insert(id);
+        self.lay_out(id);
     }
 
     /// Sends the schemas that are new, behind a checkpoint that holds them: a restart must never go back to an
@@ -404,10 +479,10 @@ impl Capture {
             self.gate();
         }
         for id in new {
-            let saved = &mut self.tables[id.0].saved;
-            if let Some(schema) = &saved.schema {
+            let table = &mut self.tables[id.0];
+            if let Some(schema) = table.sent_schema() {
                 self.out.send(schema, Op::Schema, None, None);
-                saved.announced = Some(schema.age());
+                table.saved.announced = Some(schema.age());
             }
         }
     }

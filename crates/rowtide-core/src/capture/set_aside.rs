@@ -24,6 +24,10 @@ impl Capture {
         table.saved.keys.clear();
         table.late_keys.clear();
         table.fill_check = None;
+        table.layout = None;
+        table.saved.links = None;
+        table.saved.counts = None;
+        table.saved.is_empty = false;
         self.unsettled.insert(id);
     }
 

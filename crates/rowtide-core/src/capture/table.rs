@@ -2,11 +2,15 @@
 //!
 //! The state stores the serde names of these types, so they must not change.
 
-use super::LogOffset;
 use super::chunk::JobId;
 use super::fills::FillCheck;
+use super::keyless::Scan;
+use super::links::{Layout, Link, SavedLinks};
 use super::range::KeyRange;
-use crate::{Key, Schema, TableName, Version};
+use super::settle::Queue;
+use super::{ForeignKey, IndexMark, LogOffset};
+use crate::schema::is_default;
+use crate::{Key, Op, Schema, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -22,9 +26,19 @@ pub struct Progress {
     /// Schemas that are kept only so that the next table of that name learns its columns' former names.
     #[serde(rename = "forebears", default, skip_serializing_if = "Vec::is_empty")]
     pub previous_schemas: Vec<(TableName, Arc<Schema>)>,
+    /// How far the key index had come. `None` if no table has needed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub index: Option<IndexMark>,
 }
 
 impl Progress {
+    /// The maps of the key index that are in use.
+    pub fn maps(&self) -> Vec<u32> {
+        let links =
+            self.tables.iter().flat_map(|table| &table.links).flat_map(|links| links.map..links.map + SavedLinks::MAPS);
+        links.chain(self.tables.iter().flat_map(|table| table.counts)).collect()
+    }
+
     /// The highest version that was sent or reserved.
     pub fn highest(&self) -> Version {
         let reserved = self.tables.iter().flat_map(|table| {
@@ -57,9 +71,30 @@ pub struct SavedTable {
     pub rows: u64,
     /// Deletes since the last sweep, each of which has left a tombstone.
     pub deletes: u64,
+    /// Whether no row has been seen since it was created or emptied, or since its snapshot began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_empty: bool,
+    /// Its part of the key index, if cascades can reach it or the user has named its key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub links: Option<SavedLinks>,
+    /// If it has no key: the map of the key index that counts its equal rows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts: Option<u32>,
 }
 
 impl SavedTable {
+    /// Notes a change that was sent.
+    #[inline]
+    pub(super) fn count_change(&mut self, op: Op) {
+        self.rows = (self.rows + u64::from(op == Op::Insert)).saturating_sub(u64::from(op == Op::Delete));
+        self.deletes += u64::from(op == Op::Delete);
+    }
+
+    /// The snapshot that is under way, unless it only serves the index.
+    pub fn sending_copy(&self) -> Option<&CopyRun> {
+        self.copy.as_ref().filter(|copy| copy.pass == Pass::Copy)
+    }
+
     /// Makes a snapshot request that was left to the next run count for this one.
     pub(super) fn make_request_due(&mut self) {
         if let Some(request) = &mut self.request {
@@ -78,6 +113,22 @@ pub struct SnapshotRequest {
     /// Whether it was made past the end position of a run with `--once`, and so is left to the next run.
     #[serde(skip)]
     pub late: bool,
+    /// When the source committed its cause. Zero if that is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since_ms: u64,
+}
+
+/// What all of a table's rows are read for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pass {
+    /// They are sent, and a sweep follows.
+    #[default]
+    Copy,
+    /// They are only indexed.
+    Fill,
+    /// They are held against the index, and those that have changed are sent.
+    Rescan,
 }
 
 /// A snapshot that is under way.
@@ -89,6 +140,12 @@ pub struct CopyRun {
     pub unsent: VecDeque<Unsent>,
     /// How many rows it has emitted.
     pub rows: u64,
+    /// What it is for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pass: Pass,
+    /// As in its [`SnapshotRequest`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since_ms: u64,
     /// Whether it is certain that nobody has seen a row of the unsent ranges. Never so after a restart.
     #[serde(skip)]
     pub holds_back: bool,
@@ -143,7 +200,6 @@ pub(super) enum Check {
 }
 
 /// A followed table: its saved part, and what lasts only for this run.
-#[derive(Debug)]
 pub(super) struct Table {
     pub saved: SavedTable,
     pub check: Check,
@@ -163,6 +219,22 @@ pub(super) struct Table {
     /// Why the table cannot be synced as it is now.
     pub unfit: Option<crate::Error>,
     pub fill_check: Option<FillCheck>,
+    /// Its schema with the key that is made up, if it is sent with one.
+    pub keyed_schema: Option<Arc<Schema>>,
+    pub scan: Option<Scan>,
+    /// Whether the index has lost the counts of its equal rows.
+    pub has_lost_counts: bool,
+    pub layout: Option<Arc<Layout>>,
+    /// The foreign keys that refer to it, as of `links_epoch`.
+    pub links: Arc<[Link]>,
+    pub links_epoch: Option<u64>,
+    pub queue: Queue,
+    /// Whether the rescan that it is owed was requested past the end position of a run with `--once`.
+    pub rescan_is_late: bool,
+    /// Whether its snapshot was cut by a crash, and so may have sent rows that the index has lost.
+    pub is_resumed: bool,
+    /// Whether the target had it before this state did.
+    pub is_in_target: bool,
     pub last_report: Option<Duration>,
     /// How many of the snapshots that `note_pending` saw are not done yet.
     pub noted_snapshots: u8,
@@ -170,9 +242,13 @@ pub(super) struct Table {
     pub noted_keys: BTreeSet<Key>,
 }
 
+pub(super) fn keyed(schema: Option<&Schema>, row_keys: bool) -> Option<Arc<Schema>> {
+    schema.filter(|schema| row_keys && schema.key.is_empty()).map(|schema| Arc::new(schema.with_row_key()))
+}
+
 impl Table {
     /// Resumes a saved table. What held only for the run that saved it is reset, even if it never went through serde.
-    pub fn new(mut saved: SavedTable) -> Self {
+    pub fn new(mut saved: SavedTable, row_keys: bool) -> Self {
         saved.make_request_due();
         if let Some(copy) = &mut saved.copy {
             copy.holds_back = false;
@@ -180,6 +256,16 @@ impl Table {
         }
         Self {
             exact_order: saved.schema.as_deref().is_some_and(super::range::has_exact_order),
+            keyed_schema: keyed(saved.schema.as_deref(), row_keys),
+            scan: None,
+            has_lost_counts: false,
+            layout: None,
+            links: Arc::default(),
+            links_epoch: None,
+            queue: Queue::resume(saved.links.as_ref().map_or(0, |links| links.tail)),
+            rescan_is_late: false,
+            is_resumed: saved.sending_copy().is_some(),
+            is_in_target: false,
             saved,
             check: Check::Wanted,
             late_keys: BTreeSet::new(),
@@ -196,13 +282,64 @@ impl Table {
         }
     }
 
-    /// How many snapshots are requested or under way: at most one of each.
+    pub fn lose_index(&mut self) {
+        self.has_lost_counts = self.saved.counts.take().is_some() && self.keyed_schema.is_some();
+        // No layout has this shape, so it is laid out anew.
+        self.saved.links.iter_mut().for_each(|links| links.shape.clear());
+    }
+
+    /// The schema that its changes are sent under.
+    pub fn sent_schema(&self) -> Option<&Arc<Schema>> {
+        self.keyed_schema.as_ref().or(self.saved.schema.as_ref())
+    }
+
+    pub fn is_keyless(&self) -> bool {
+        self.saved.schema.as_ref().is_some_and(|schema| schema.key.is_empty())
+    }
+
+    pub fn has_candidates(&self) -> bool {
+        self.saved.links.as_ref().is_some_and(|links| links.head < links.tail)
+    }
+
+    pub fn rescan_since_ms(&self) -> Option<u64> {
+        self.saved.links.as_ref()?.rescan_since_ms
+    }
+
+    /// Whether its index has yet to be filled by a pass of its own. Without a key, only a snapshot can do that.
+    pub fn needs_filling(&self) -> bool {
+        self.saved.links.as_ref().is_some_and(|links| !links.is_complete) && !self.is_keyless()
+    }
+
+    /// Whether a run with `--once` still owes it any work on cascades.
+    pub fn has_cascades_due(&self) -> bool {
+        let has_pages = self.saved.links.as_ref().is_some_and(|links| links.head < self.queue.due);
+        self.saved.readable
+            && (has_pages || self.needs_filling() || (self.rescan_since_ms().is_some() && !self.rescan_is_late))
+    }
+
+    /// Whether each row that the target has is in the index, or will be swept unless it is by then.
+    pub fn is_covered(&self) -> bool {
+        let is_copying = self.saved.sending_copy().is_some() && !self.is_resumed;
+        self.saved.request.is_some()
+            || self.saved.links.as_ref().is_some_and(|links| links.is_complete || (links.is_filling && is_copying))
+    }
+
+    /// Whether the index shows it when this foreign key changes one of its rows.
+    pub fn indexes_columns_of(&self, key: &ForeignKey) -> bool {
+        let places = self.saved.schema.as_ref().and_then(|schema| key.places(schema, |pair| &pair.0));
+        places
+            .zip(self.layout.as_ref())
+            .is_some_and(|(places, layout)| layout.sets[..layout.searchable].contains(&places))
+    }
+
+    /// How many snapshots and rescans are requested or under way.
     pub fn pending_snapshots(&self) -> u8 {
-        u8::from(self.saved.request.is_some()) + u8::from(self.saved.copy.is_some())
+        let is_running = self.saved.copy.as_ref().is_some_and(|copy| copy.pass != Pass::Fill);
+        u8::from(self.saved.request.is_some() || self.rescan_since_ms().is_some()) + u8::from(is_running)
     }
 
     pub fn has_rows_to_copy(&self) -> bool {
-        self.saved.request.is_some() || self.saved.copy.as_ref().is_some_and(|copy| !copy.unsent.is_empty())
+        self.saved.request.is_some() || self.saved.sending_copy().is_some_and(|copy| !copy.unsent.is_empty())
     }
 
     pub fn readable_schema(&self) -> Option<&Arc<Schema>> {

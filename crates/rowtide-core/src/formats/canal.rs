@@ -45,7 +45,10 @@ impl Template {
         });
         let key: Vec<_> =
             all().filter(|place| schema.is_key(*place)).map(|place| &schema.columns[place].name).collect();
-        types.extend(format!(",\"pkNames\":{},\"isDdl\":false,\"sql\":\"\"", json!(key)).bytes());
+        types.extend(
+            format!(",\"pkNames\":{},\"isDdl\":false,\"sql\":\"\"", json!(Some(key).filter(|key| !key.is_empty())))
+                .bytes(),
+        );
         Self {
             names,
             types,
@@ -107,6 +110,10 @@ impl Canal {
             );
             self.fields.write(&mut value, origin);
             key.push(b'}');
+            // Under one key, compaction would keep only one of the table's rows.
+            if schema.key.is_empty() && change.after.or(change.before).is_some() {
+                key.clear();
+            }
             value.push(b'}');
             emit(Record { table: &schema.name, change, key: &key, value: Some(&value), header: None })?;
         }

@@ -54,6 +54,11 @@ impl<'a> Migration<'a> {
         !self.dropped.is_empty() || self.columns.iter().any(changes)
     }
 
+    /// Whether carrying it out in place would show readers an empty table, or a column of NULLs.
+    pub fn blanks(&self) -> bool {
+        self.empties || self.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. }))
+    }
+
     /// Appends a row of the newer schema. `old` gives the cell of a column of the older one.
     pub fn carry<'c>(&self, old: impl Fn(&Column) -> Cell<'c>, out: &mut Vec<u8>) {
         for (column, column_source) in &self.columns {
@@ -76,7 +81,8 @@ impl<'a> Migration<'a> {
                 .map_or(ColumnSource::Replaced { from }, |gain| ColumnSource::Kept { from, gain }),
         };
         Self {
-            empties: !old.key_survives(new, same),
+            // Another generation may hash its rows otherwise.
+            empties: !old.key_survives(new, same) || (!by_id && new.has_row_key() && new.traits.rebuilds),
             columns: new.columns.iter().map(|column| (column, column_source(column))).collect(),
             dropped: old.columns.iter().filter(|from| !new.columns.iter().any(|column| same(from, column))).collect(),
         }

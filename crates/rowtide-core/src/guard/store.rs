@@ -43,6 +43,11 @@ impl Meta {
         MetaKey::of(&self.schema)
     }
 
+    /// Whether its generation's snapshot has yet to end, and readers must see the older rows until then.
+    pub fn is_being_built(&self) -> bool {
+        self.schema.traits.rebuilds && self.floor <= self.schema.generation
+    }
+
     /// What the target must hold after being asked to raise this to `wanted`: the newer schema and the higher floor. A
     /// request of an older generation changes nothing.
     pub fn raised_to(&self, wanted: &Meta) -> Meta {

@@ -28,6 +28,8 @@ struct WireSchema<'a> {
     renamed: BTreeMap<String, BTreeSet<String>>,
     #[serde(default)]
     recased: bool,
+    #[serde(default)]
+    rebuilds: bool,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +85,9 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     if schema.traits.recased {
         out.extend_from_slice(b",\"recased\":true");
     }
+    if schema.traits.rebuilds {
+        out.extend_from_slice(b",\"rebuilds\":true");
+    }
     if with_indexes {
         out.extend_from_slice(b",\"indexes\":");
         let (fulltext, plain): (Vec<_>, Vec<_>) = schema.indexes.iter().partition(|index| index.is_fulltext);
@@ -110,6 +115,9 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         > MAX_COLUMNS
     {
         return Err(invalid(format!("it names more than {MAX_COLUMNS} columns")));
+    }
+    if wire.key.is_empty() {
+        return Err(invalid("it has no key".into()));
     }
     let column = |WireColumn(id, name, kind, fill): WireColumn<'_>| {
         let read_fill = |json: &RawValue| {
@@ -145,7 +153,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         key: parts(wire.key)?,
         indexes: indexes.collect::<Result<_>>()?,
         columns,
-        traits: TableTraits { recased: wire.recased, ..TableTraits::default() },
+        traits: TableTraits { recased: wire.recased, rebuilds: wire.rebuilds, ..TableTraits::default() },
     };
     schema.key.iter().for_each(|part| schema.columns[part.column].traits.required = true);
     schema.validate().map_err(|error| invalid(error.cause))?;

@@ -1,5 +1,6 @@
 //! Runs a snapshot's jobs against the source. It only reads, on connections of its own, and takes no table locks.
 
+mod scan;
 mod select;
 mod text_row;
 
@@ -8,16 +9,23 @@ use crate::code;
 use crate::{Charset, Server, Watermark};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
 use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
+use scan::Scans;
 use select::Select;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 /// A chunk ends with the row that takes it past this size.
 const MAX_CHUNK_BYTES: usize = 6 << 20;
 
-/// Bounds memory, by letting only one reader at a time hold a row that is larger than a chunk. Give each reader a
-/// clone.
+/// What the readers of one pool share. Give each a clone.
 #[derive(Clone, Default)]
-pub struct LargeRows(Arc<(Mutex<bool>, Condvar)>);
+pub struct SharedReading {
+    large_rows: LargeRows,
+    scans: Scans,
+}
+
+/// Bounds memory, by letting only one reader at a time hold a row that is larger than a chunk.
+#[derive(Clone, Default)]
+struct LargeRows(Arc<(Mutex<bool>, Condvar)>);
 
 /// The right to hold a large row. Other readers that meet one block until it is dropped, so drop it as soon as the row
 /// has left memory.
@@ -44,13 +52,13 @@ impl Drop for LargeRowPermit {
 pub struct ChunkReader {
     connect: Box<dyn Fn() -> Result<Server> + Send>,
     server: Option<Server>,
-    large_rows: LargeRows,
+    shared: SharedReading,
 }
 
 impl ChunkReader {
     /// Makes a reader of the same server as `server`. It does not connect yet.
-    pub fn new(server: &Server, large_rows: LargeRows) -> Self {
-        Self { connect: Box::new(server.connector()), server: None, large_rows }
+    pub fn new(server: &Server, shared: SharedReading) -> Self {
+        Self { connect: Box::new(server.connector()), server: None, shared }
     }
 
     /// Runs a job between its low and high watermarks. `read` is how far the stream had read when the job was made.
@@ -66,8 +74,7 @@ impl ChunkReader {
         if !matches!(job.task, Task::Split { .. }) {
             server.await_visible(read)?;
         }
-        let mut reading =
-            Reading { server: &mut server, large_rows: &self.large_rows, permit: None, has_unread_rows: false };
+        let mut reading = Reading { server: &mut server, reader: self, permit: None, has_unread_rows: false };
         let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
             Err(error) if error.fault == Fault::Stop || error.code == Some(code::NO_DATABASE) => Found::Refusal(error),
@@ -97,8 +104,7 @@ impl ChunkReader {
     pub fn read_now(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
         let mut server = self.server()?;
         let charsets = server.charsets_of(schema)?;
-        let mut reading =
-            Reading { server: &mut server, large_rows: &self.large_rows, permit: None, has_unread_rows: false };
+        let mut reading = Reading { server: &mut server, reader: self, permit: None, has_unread_rows: false };
         let found = reading.perform(schema, task, &charsets)?;
         self.server = (!reading.has_unread_rows).then_some(server);
         Ok(found)
@@ -120,9 +126,10 @@ impl ChunkReader {
     }
 
     fn server(&mut self) -> Result<Server> {
-        if let Some(server) = self.server.take() {
-            return Ok(server);
-        }
+        self.server.take().map_or_else(|| self.connect(), Ok)
+    }
+
+    fn connect(&self) -> Result<Server> {
         let mut server = (self.connect)()?;
         server
             .connection
@@ -134,7 +141,7 @@ impl ChunkReader {
 /// One read in progress.
 struct Reading<'a> {
     server: &'a mut Server,
-    large_rows: &'a LargeRows,
+    reader: &'a ChunkReader,
     permit: Option<LargeRowPermit>,
     /// Whether the server still has rows to send.
     has_unread_rows: bool,
@@ -151,6 +158,12 @@ impl Reading<'_> {
                 rows.cut_short |= rows.spans.len() == *limit;
                 Found::Rows(rows)
             }
+            Task::Scan { query, is_first: true, rows } => {
+                let columns = columns.iter().map(|(kind, charset)| ((*kind).clone(), (*charset).clone())).collect();
+                let scans = &self.reader.shared.scans;
+                Found::Rows(scans.begin(*query, self.reader.connect()?, &select.all_rows(), columns, *rows)?)
+            }
+            Task::Scan { query, .. } => Found::Rows(self.reader.shared.scans.next(*query)?),
             // Finding a bound would cost as much as reading the chunk.
             Task::Split { .. } if select.needs_sorting() => Found::Bound(None),
             Task::Split { range, rows } => {
@@ -174,7 +187,7 @@ impl Reading<'_> {
                 return Ok(rows);
             }
             if length > MAX_CHUNK_BYTES && self.permit.is_none() {
-                self.permit = Some(self.large_rows.acquire());
+                self.permit = Some(self.reader.shared.large_rows.acquire());
             }
             let Next::Row(row) = connection.row()? else {
                 self.has_unread_rows = false;

@@ -97,6 +97,10 @@ impl<'a> Select<'a> {
         self.ordered(self.schema.key_columns(), range, &format!(" LIMIT {}, 1", number.saturating_sub(1)))
     }
 
+    pub fn all_rows(&self) -> Vec<u8> {
+        [self.head(self.schema.columns.iter()), b"TRUE".to_vec()].concat()
+    }
+
     pub fn rows_with_keys(&self, keys: &[Key]) -> Vec<u8> {
         let mut out = self.head(self.schema.columns.iter());
         let columns: Vec<_> = self.schema.key_columns().collect();

@@ -126,6 +126,14 @@ pub enum Alteration {
 }
 
 impl Alteration {
+    /// Whether a name may stand for another column afterwards.
+    pub fn moves_names(&self) -> bool {
+        match self {
+            Self::Change { name, column, .. } => !name.eq_ignore_ascii_case(&column.name),
+            other => matches!(other, Self::Rename { .. } | Self::Drop { .. }),
+        }
+    }
+
     /// Whether it is a clause that adds, drops, changes or renames a column, or changes the primary key.
     pub fn reshapes(&self) -> bool {
         !matches!(

@@ -16,9 +16,8 @@ const MAX_VARCHAR_BYTES: u32 = 65_532;
 pub struct Followed {
     /// The new schema. Columns that stay keep their ids, and the generation and revision are still the old ones.
     pub schema: Schema,
-    /// Whether the key has changed, or rows may have in a way that the two schemas do not tell. A snapshot is then
-    /// needed.
-    pub rewritten: bool,
+    /// Why a snapshot is needed: the key has changed, or rows may have in a way that the two schemas do not tell.
+    pub rewritten: Option<String>,
     /// Why values may have changed in columns that the statement does not name. They keep their types, so the rows
     /// that a target holds can stay until a snapshot has corrected them.
     pub side_effect: Option<&'static str>,
@@ -30,20 +29,20 @@ struct SchemaEditor<'a> {
     alterations: &'a [Alteration],
     session: &'a Session<'a>,
     new: Schema,
-    rewritten: bool,
+    rewritten: Option<String>,
     new_key: Option<Vec<KeyColumn>>,
 }
 
 /// Applies one statement's clauses to a schema. For CREATE TABLE, `old` has nothing but a name and a default collation.
 ///
-/// `None` if the result is not certain, so that the catalog must be asked: a clause names a missing column, say, or the
-/// table is left without a key.
+/// `None` if the result is not certain, so that the catalog must be asked: a clause names a missing column, say, or a
+/// unique index may stand in for the table's key.
 pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -> Option<Followed> {
     let changes_anything = alterations.iter().any(|alteration| !matches!(alteration, Alteration::CopyTable));
     if old.traits.row_end.is_some() && changes_anything || alterations.len() > 2 * MAX_COLUMNS {
         return None;
     }
-    let mut editor = SchemaEditor { old, alterations, session, new: old.clone(), rewritten: false, new_key: None };
+    let mut editor = SchemaEditor { old, alterations, session, new: old.clone(), rewritten: None, new_key: None };
     alterations.iter().try_for_each(|alteration| editor.alter_table(alteration))?;
     // The server first changes the old columns, all under their old names, and then places and adds columns.
     alterations.iter().try_for_each(|alteration| editor.alter_old_column(alteration))?;
@@ -51,6 +50,10 @@ pub fn follow(old: &Schema, alterations: &[Alteration], session: &Session<'_>) -
     let mut followed = editor.finish()?;
     followed.schema.remember_names(old, true);
     Some(followed)
+}
+
+fn unknown_fill(column: &str) -> String {
+    format!("only the server knows what its rows hold in the new column {column}")
 }
 
 /// Whether values are stored as before, for a type that is the same or wider.
@@ -83,11 +86,11 @@ impl SchemaEditor<'_> {
             Alteration::PrimaryKey(columns) if self.new_key.is_none() || !columns.is_empty() => {
                 self.new_key = Some(columns.clone())
             }
-            Alteration::ChangeRows => self.rewritten = true,
+            Alteration::ChangeRows => self.rewritten = Some("rows have come or gone with a partition".into()),
             // From here on, rows may share their key.
             Alteration::LoseIndex(name) if self.is_key_index(name) => return None,
             // MariaDB fills a column with the default that it has at the statement's end.
-            Alteration::SetDefault(name) if self.adds_column(name) => self.rewritten = true,
+            Alteration::SetDefault(name) if self.adds_column(name) => self.rewritten = Some(unknown_fill(name)),
             // MariaDB keeps a long unique key in a hidden column.
             Alteration::AddUnique => self.new.traits.hidden_columns |= dialect.mariadb,
             Alteration::Add { column, .. } | Alteration::Change { column, .. } => {
@@ -137,7 +140,9 @@ impl SchemaEditor<'_> {
                     (column.traits.required || self.old.traits.key_index.is_none()).then_some(())?;
                     column.traits.required = true;
                 }
-                self.rewritten |= !self.keeps_values(earlier, &column, definition);
+                if !self.keeps_values(earlier, &column, definition) {
+                    self.rewritten = Some(format!("the values of its column {} may have changed", column.name));
+                }
                 self.new.columns[place] = column;
             }
             Alteration::Rename { to, .. } => self.new.columns[place].name.clone_from(to),
@@ -156,7 +161,9 @@ impl SchemaEditor<'_> {
             Alteration::Add { column: definition, .. } => {
                 let mut column = self.column(definition)?;
                 let fill = fill(definition, &column, self.session);
-                self.rewritten |= fill.is_none();
+                if fill.is_none() {
+                    self.rewritten = Some(unknown_fill(&column.name));
+                }
                 self.new.traits.last_id += 1;
                 column.id = self.new.traits.last_id;
                 column.fill = fill.flatten();
@@ -277,11 +284,18 @@ impl SchemaEditor<'_> {
         self.new.indexes = indexes;
         self.new.key.iter().for_each(|part| self.new.columns[part.column].traits.required = true);
         // Without a primary key, only the catalog can say which unique key stands in.
-        if self.new.key.is_empty() || self.new.columns.len() > MAX_COLUMNS {
+        let adds_unique = |alteration: &Alteration| match alteration {
+            Alteration::Add { column, .. } | Alteration::Change { column, .. } => column.unique,
+            other => matches!(other, Alteration::AddUnique),
+        };
+        let may_have_key = !self.old.key.is_empty() || self.alterations.iter().any(adds_unique);
+        if (self.new.key.is_empty() && may_have_key) || self.new.columns.len() > MAX_COLUMNS {
             return None;
         }
         let same_key = self.old.key_survives(&self.new, |old, new| old.id == new.id)
             && self.old.traits.descending == self.new.traits.descending;
-        Some(Followed { rewritten: self.rewritten || !same_key, side_effect: self.side_effect(), schema: self.new })
+        let key = || Vec::from_iter(self.new.key_columns().map(|column| column.name.as_str())).join(", ");
+        let new_key = (!same_key).then(|| format!("its key has changed, and is now ({})", key()));
+        Some(Followed { side_effect: self.side_effect(), rewritten: new_key.or(self.rewritten), schema: self.new })
     }
 }

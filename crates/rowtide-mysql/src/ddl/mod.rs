@@ -17,7 +17,7 @@ mod token;
 
 pub use alter::Alteration;
 pub use follow::{Followed, follow};
-pub use references::{Action, Reference};
+pub use references::Reference;
 pub use statement::{Creation, Statement};
 pub use token::without_secrets;
 

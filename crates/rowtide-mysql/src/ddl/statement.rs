@@ -264,8 +264,8 @@ fn index(mut parser: Parser<'_>, drops: bool, unique: bool) -> Option<Statement>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ddl::Action;
     use crate::fixtures::dialect;
+    use rowtide_core::capture::Action;
 
     fn parse(text: &str) -> Statement {
         Statement::parse(text, &Session::plain(&dialect(false), "shop"))
@@ -343,6 +343,7 @@ mod tests {
         let Statement::Alter { references, .. } = parse(text) else { panic!("not an ALTER") };
         let expected = Reference {
             parent: TableName::new("other", "q"),
+            referring: vec!["b".into(), "c".into()],
             columns: vec!["x".into(), "y".into()],
             on_delete: Action::Set,
             on_update: Action::Cascade,

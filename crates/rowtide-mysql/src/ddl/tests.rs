@@ -34,7 +34,7 @@ fn columns_keep_their_ids_through_renames_and_moves() {
         let columns: Vec<_> = schema.columns.iter().map(|column| format!("{}:{}", column.id, column.name)).collect();
         assert_eq!(columns.join(" "), expected, "{clauses}");
         assert_eq!(schema.key_columns().map(|column| column.id).collect::<Vec<_>>(), [1], "{clauses}");
-        assert!(!rewritten, "{clauses}");
+        assert_eq!(rewritten, None, "{clauses}");
     }
 }
 
@@ -57,7 +57,7 @@ fn rows_count_as_rewritten_if_a_value_or_the_key_may_change() {
         (STRICT, "DROP PRIMARY KEY, ADD PRIMARY KEY (id, a)", true),
         (STRICT, "DROP PARTITION p0, p1", true),
     ] {
-        assert_eq!(alter_in(sql_mode, "+00:00", "a INT", clauses).unwrap().rewritten, rewritten, "{clauses}");
+        assert_eq!(alter_in(sql_mode, "+00:00", "a INT", clauses).unwrap().rewritten.is_some(), rewritten, "{clauses}");
     }
 }
 
@@ -111,7 +111,7 @@ fn existing_rows_take_the_default_as_the_column_would_print_it() {
     ] {
         let followed = alter("a INT", &format!("ADD b {definition}")).unwrap();
         assert_eq!(followed.schema.columns[2].fill.as_ref().map(|fill| shown(fill.cells())).as_deref(), fill);
-        assert!(!followed.rewritten, "{definition}");
+        assert_eq!(followed.rewritten, None, "{definition}");
     }
 }
 
@@ -134,6 +134,12 @@ fn a_default_that_the_server_must_work_out_needs_a_snapshot() {
         "SET('', 'x') DEFAULT ',x'",
         "VARCHAR(5) CHARSET latin1 DEFAULT 'é'",
     ] {
-        assert!(alter("a INT", &format!("ADD b {definition}")).unwrap().rewritten, "{definition}");
+        assert!(
+            alter("a INT", &format!("ADD b {definition}"))
+                .unwrap()
+                .rewritten
+                .is_some_and(|cause| cause.ends_with("column b")),
+            "{definition}"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The user's choices, as far as a source or a target needs them.
 
-use super::{DeadLetters, Filter, MessageFormat, Target, TransformRules};
+use super::{DeadLetters, Filter, MessageFormat, NamedKeys, Target, TransformRules};
 use clap::ValueEnum;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Result, VERSION_COLUMN};
@@ -51,6 +51,8 @@ pub struct SourceOptions {
     pub filter: Filter,
     /// What happens to tables further on. The mask key is not among it, so no source ever sees that.
     pub rules: TransformRules,
+    /// The keys that the user has named.
+    pub keys: NamedKeys,
     /// Whether to stop once it has caught up.
     pub once: bool,
     /// Whether a table that is new to the sync begins with a snapshot.
@@ -81,6 +83,7 @@ impl Default for SourceOptions {
             purpose: Purpose::Sync,
             filter: Filter::default(),
             rules: TransformRules::default(),
+            keys: NamedKeys::default(),
             once: false,
             initial_snapshot: true,
             gaps: GapPolicy::Snapshot,
@@ -97,6 +100,11 @@ impl Default for SourceOptions {
 }
 
 impl SourceOptions {
+    /// Whether a table without a key is sent with one that is made up. Other tools' formats send it as it is.
+    pub fn makes_row_keys(&self) -> bool {
+        !self.foreign_format && self.purpose != Purpose::Tail
+    }
+
     /// Whether a row of which the log holds only a part must stop the sync.
     pub fn needs_whole_images(&self) -> bool {
         self.foreign_format && self.gaps == GapPolicy::Stop

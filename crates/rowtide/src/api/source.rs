@@ -2,7 +2,7 @@
 
 use super::{Checkpoint, Control, DeadLetters, Diagnostics, Endpoint, Filter, Inbox, SavedState, SourceOptions};
 use super::{SetAside, Status, Target, TargetMark};
-use rowtide_core::capture::{Found, TargetStatus, Task};
+use rowtide_core::capture::{Found, IndexMark, KeyIndex, TargetStatus, Task};
 use rowtide_core::{Key, Receipts, Result, Schema, Step, TableName};
 use std::time::{Duration, Instant};
 
@@ -103,6 +103,8 @@ pub struct RunContext<'a> {
     pub now: &'a dyn Fn() -> Instant,
     /// Opens the state's requests, if a state is kept.
     pub open_inbox: &'a dyn Fn() -> Option<Box<dyn Inbox>>,
+    /// Opens the key index, as it was at the mark.
+    pub open_index: &'a dyn Fn(Option<IndexMark>) -> Result<Box<dyn KeyIndex>>,
     /// Opens the dead letters, if the user has named any.
     pub open_dead_letters: &'a dyn Fn() -> Result<Option<Box<dyn DeadLetters>>>,
 }
@@ -128,6 +130,11 @@ pub trait Dispatcher {
 
     /// What all consumers of the group have applied, if a checkpoint's receipts have been recorded since the last call.
     fn take_receipts(&self) -> Option<Receipts>;
+
+    /// The key index's mark and maps at the last checkpoint that was saved, if one was since the last call.
+    fn take_saved_index(&self) -> Option<(IndexMark, Vec<u32>)> {
+        None
+    }
 
     /// What the target has recorded of that checkpoint. `None` before the first.
     fn target_mark(&self) -> Option<TargetMark> {

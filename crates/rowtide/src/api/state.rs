@@ -8,6 +8,7 @@ use rowtide_core::capture::{Progress, SavedTable};
 use rowtide_core::{Key, Result, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::fmt::Display;
+use std::path::Path;
 use std::sync::Arc;
 
 /// The one document in which a sync keeps its progress.
@@ -132,6 +133,11 @@ pub trait StateLocation: Display + Send + Sync {
 
     /// Whether a second process waits for the state and takes it over, in place of being refused.
     fn allows_standby(&self) -> bool;
+
+    /// Where files can be kept beside it. `None` if it is on a server.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
 
     /// The states inside, if this names a whole database, or a folder such as `.rowtide`.
     fn states_within(&self) -> Result<Vec<Arc<dyn StateLocation>>>;

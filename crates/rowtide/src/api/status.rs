@@ -52,7 +52,7 @@ pub enum Phase {
     Starting,
     /// Another process holds the state.
     Standby,
-    /// It follows the log, and a snapshot is under way.
+    /// It follows the log, and a snapshot is requested or under way.
     Copying,
     /// It follows the log, or reads messages.
     Streaming,
@@ -78,9 +78,9 @@ impl Phase {
 /// What a database says of itself while it is followed.
 #[derive(Clone, Debug, Default)]
 pub struct SourceStatus {
-    /// The snapshots under way.
+    /// The snapshots that are requested or under way.
     pub copies: Vec<CopyStatus>,
-    /// How old the last change that was read is. Zero when there is nothing more to read.
+    /// How old the last change that was read is, or the oldest that a table still lacks. Zero when all is sent.
     pub lag: Option<Duration>,
 }
 
@@ -120,7 +120,7 @@ pub struct Report {
     pub stale: u64,
     /// Calls that failed and were made again.
     pub retries: u64,
-    /// The snapshots under way.
+    /// The snapshots that are requested or under way.
     pub copies: Vec<CopyStatus>,
     /// The last few errors, with the latest last.
     pub errors: Vec<LoggedError>,

@@ -2,7 +2,7 @@
 
 use super::Events;
 use crate::api::Checkpoint;
-use rowtide_core::capture::{Capture, Job, LogOffset, Progress};
+use rowtide_core::capture::{Capture, Collator, ForeignKey, Job, LogOffset, Progress};
 use rowtide_core::{Result, TableName};
 use std::time::Duration;
 
@@ -66,6 +66,12 @@ pub struct Opening {
 pub trait SnapshotSource {
     /// What was found as the log was opened.
     fn opening(&self) -> &Opening;
+
+    /// The foreign keys that the saved offset has. Later ones go to [`Capture::set_foreign_keys`].
+    fn foreign_keys(&self) -> Vec<ForeignKey>;
+
+    /// Tells which texts this source takes as equal.
+    fn collator(&self) -> Box<dyn Collator>;
 
     /// Where the log ends now.
     fn log_end(&mut self) -> Result<LogOffset>;

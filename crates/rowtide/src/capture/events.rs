@@ -53,6 +53,7 @@ impl<'a> Events<'a> {
     /// `checkpoint` gives the place of the last transaction's end, even in the middle of the next.
     #[inline]
     pub fn emit(&mut self, checkpoint: impl Fn(Progress) -> Checkpoint) -> Result<()> {
+        self.capture.check()?;
         if !self.capture.has_steps() {
             return Ok(());
         }

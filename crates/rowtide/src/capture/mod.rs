@@ -121,6 +121,9 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
                 self.read_event()?;
             }
             self.log.confirm(self.context.dispatcher.saved_number())?;
+            if let Some((mark, maps)) = self.context.dispatcher.take_saved_index() {
+                self.events.capture.release_index(mark, maps);
+            }
             self.wait()?;
         }
     }
@@ -178,9 +181,12 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
     fn report_status(&mut self) {
         if self.log.snapshots().is_some() {
             let is_behind = (self.events.take_has_begun() || self.log.offset().is_none()) && !self.is_caught_up;
-            let age = self.context.dispatcher.source_clock().saturating_sub(self.events.last_commit());
-            let lag = Some(if is_behind { age } else { Duration::ZERO });
-            self.context.status.set_source(SourceStatus { copies: self.events.capture.copies(), lag });
+            let now = self.context.dispatcher.source_clock();
+            let log_lag = if is_behind { now.saturating_sub(self.events.last_commit()) } else { Duration::ZERO };
+            let copies = self.events.capture.copies(now.as_millis() as u64);
+            let cascades = self.events.capture.cascade_lag_ms(now.as_millis() as u64);
+            let table_lag = Duration::from_millis(copies.iter().map(|copy| copy.lag_ms).fold(cascades, u64::max));
+            self.context.status.set_source(SourceStatus { copies, lag: Some(log_lag.max(table_lag)) });
         }
     }
 

@@ -1,10 +1,11 @@
 //! Begins a session: squares the saved progress with the source's tables and with the target.
 
 use super::requests::Requests;
-use super::{ChangeLog, Events, Opening, set_aside};
+use super::{ChangeLog, Events, Opening, SnapshotSource, set_aside};
 use crate::api::{Completeness, RunContext};
+use crate::transform::Transforms;
 use crate::util::text::abridged;
-use rowtide_core::capture::{Capture, GapPolicy, Options};
+use rowtide_core::capture::{Capture, GapPolicy, Indexing, Options, Rules};
 use rowtide_core::{Clock, Result, TableName, Version};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub(super) fn begin<'a>(
 ) -> Result<Events<'a>> {
     context.dispatcher.set_source_clock(start.source_time);
     let has_snapshots = log.snapshots().is_some();
-    let capture = new_capture(start.takeover_time, has_snapshots, context);
+    let capture = new_capture(&start, log.snapshots(), context)?;
     let completeness = if has_snapshots { Completeness::Pending } else { Completeness::Untracked };
     let mut events = Events::new(capture, completeness, context)?;
     if let Some(Opening { tables, gap, .. }) = log.snapshots().map(|source| source.opening()) {
@@ -55,20 +56,34 @@ pub(super) fn begin<'a>(
 }
 
 /// Its versions begin above all that the state and the target remember.
-fn new_capture(now: Duration, has_snapshots: bool, context: &RunContext<'_>) -> Capture {
+fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: &RunContext<'_>) -> Result<Capture> {
     let saved = context.setup.saved;
     let progress = saved.progress().cloned().unwrap_or_default();
     let highest = Version::start_of(saved.tick).max(context.target_status.highest).max(progress.highest());
     let options = context.setup.options;
+    let keys = options.keys.clone();
+    let transforms = Transforms::without_key(options.rules.clone())?;
+    let rules = Rules {
+        named_key: Box::new(move |table| keys.of(table).to_vec()),
+        hides: Box::new(move |table, column| transforms.hides(table, column)),
+    };
+    let indexing = source.map(|source| {
+        let index = (context.open_index)(progress.index);
+        index.map(|index| Indexing { index, collator: source.collator(), foreign_keys: source.foreign_keys() })
+    });
     let options = Options {
-        max_jobs: if has_snapshots { options.readers + SPARE_JOBS } else { 0 },
+        row_keys: options.makes_row_keys(),
+        max_jobs: if indexing.is_some() { options.readers + SPARE_JOBS } else { 0 },
         max_chunk_rows: options.chunk_rows,
         copy_rate: options.snapshot_rate,
         gaps: options.gaps,
         foreign_format: options.foreign_format,
         once: options.once,
     };
-    Capture::new(progress, Clock::start(now.as_secs() as u32, highest), options)
+    let clock = Clock::start(start.takeover_time.as_secs() as u32, highest);
+    let mut capture = Capture::new(progress, clock, options, rules, indexing.transpose()?);
+    capture.origin_mut().time_ms = start.source_time.as_millis() as u64;
+    Ok(capture)
 }
 
 /// A table that only the state knows may be dropped further on in the log, so it stays until the log tells.

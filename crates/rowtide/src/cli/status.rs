@@ -70,7 +70,13 @@ fn as_text(report: &Report, audits: &[TableAudit], is_running: bool) -> String {
     );
     let copies = report.copies.iter().map(|copy| {
         let total = HumanCount(copy.estimated_rows.max(copy.rows));
-        ("copying", Some(format!("{}: {} of about {total} rows", copy.name, HumanCount(copy.rows))))
+        let behind = format!("{:.1} s behind", copy.lag_ms as f64 / 1000.0);
+        match copy.is_waiting {
+            true => ("waiting", Some(format!("{}: for a copy; {behind}", copy.name))),
+            false => {
+                ("copying", Some(format!("{}: {} of about {total} rows; {behind}", copy.name, HumanCount(copy.rows))))
+            }
+        }
     });
     let set_aside = report.set_aside.iter().map(|table| {
         let reason = table.error.as_deref().unwrap_or("it is being tried again");

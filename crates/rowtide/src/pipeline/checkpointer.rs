@@ -100,6 +100,7 @@ impl<'a> Checkpointer<'a> {
             true => self.unsaved = Some(next.clone()),
             false => self.save(&next)?,
         }
+        self.dispatcher.set_saved_progress(self.state.saved().progress());
         if let Some((audit, caught_up)) = self.workplace.audit.zip(checkpoint.caught_up) {
             audit.show(next, caught_up);
         }

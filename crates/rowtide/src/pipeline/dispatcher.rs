@@ -6,6 +6,7 @@ use crate::api::{Checkpoint, Control, Dispatcher, SavedState, SetAside, Sink, St
 use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
+use rowtide_core::capture::{IndexMark, Progress};
 use rowtide_core::{Batch, Error, Fault, Receipts, Result, Step, Ticket, ToSave, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -29,6 +30,8 @@ struct Shared {
     /// The number of the last checkpoint that was saved.
     saved_number: u64,
     target_mark: Option<TargetMark>,
+    /// As for [`Dispatcher::take_saved_index`].
+    saved_index: Option<(IndexMark, Vec<u32>)>,
     /// What the target last said of the group's receipts, until the source takes it.
     receipts: Option<Receipts>,
     /// What the source's clock showed, at the latest, at that instant.
@@ -89,6 +92,10 @@ impl ThreadedDispatcher {
             shared.target_mark = Some(mark);
             shared.saved_number = number.unwrap_or(shared.saved_number);
         });
+    }
+
+    pub(super) fn set_saved_progress(&self, progress: Option<&Progress>) {
+        lock(&self.shared).saved_index = progress.and_then(|progress| Some((progress.index?, progress.maps())));
     }
 
     pub(super) fn set_receipts(&self, receipts: Option<Receipts>) {
@@ -240,6 +247,10 @@ impl Dispatcher for ThreadedDispatcher {
 
     fn saved_number(&self) -> u64 {
         lock(&self.shared).saved_number
+    }
+
+    fn take_saved_index(&self) -> Option<(IndexMark, Vec<u32>)> {
+        lock(&self.shared).saved_index.take()
     }
 
     fn target_mark(&self) -> Option<TargetMark> {

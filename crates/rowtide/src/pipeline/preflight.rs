@@ -15,7 +15,7 @@ pub fn examine(pipeline: &Pipeline, saved: &SavedState) -> Diagnostics {
         check_rules(pipeline, saved, &mut diagnostics);
     }
     diagnostics.notes.extend(standby_warning(pipeline));
-    let tables = transform_all(&pipeline.transforms, &mut diagnostics);
+    let tables = transform_all(pipeline, &mut diagnostics);
     for output in pipeline.outputs().skip(usize::from(diagnostics.is_target_the_source)) {
         let problems = output.check(&tables, &pipeline.target_options);
         diagnostics.problems.extend(problems.unwrap_or_else(|error| vec![error]));
@@ -77,11 +77,15 @@ fn rename_note(table: &TableName, earlier: &Transforms, present: &Transforms) ->
 }
 
 /// Each table's name in the source, with its schema as the target would get it.
-fn transform_all(transforms: &Transforms, diagnostics: &mut Diagnostics) -> Vec<(TableName, Schema)> {
+fn transform_all(
+    Pipeline { transforms, source_options, .. }: &Pipeline,
+    diagnostics: &mut Diagnostics,
+) -> Vec<(TableName, Schema)> {
     let mut transformed = Vec::new();
     let mut sources = HashMap::new();
     for source in &diagnostics.tables {
-        match TableTransform::new(transforms, source).map(|transform| Schema::clone(&transform.schema)) {
+        let sent = if source_options.makes_row_keys() { source.with_row_key() } else { source.clone() };
+        match TableTransform::new(transforms, &sent).map(|transform| Schema::clone(&transform.schema)) {
             Ok(schema) if let Some(other) = sources.insert(schema.name.clone(), &source.name) => {
                 diagnostics.problems.push(same_name(other, &source.name, &schema.name.table));
             }

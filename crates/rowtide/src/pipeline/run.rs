@@ -6,7 +6,7 @@ use super::{Pipeline, preflight};
 use crate::api::errors::missed_messages;
 use crate::api::status::Phase;
 use crate::api::{Control, Filter, Inbox, RunContext, SavedState, SetAside, Status};
-use crate::state::{self, State};
+use crate::state::{self, IndexFiles, IndexFolder, State};
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Error, Fault, Result, TableName};
 use std::sync::Arc;
@@ -39,7 +39,8 @@ pub fn run(
     }
     let set_aside = left_aside(&pipeline, state.saved());
     status.set_tables_aside(set_aside.tables());
-    Run { pipeline, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
+    let index = IndexFolder::beside(pipeline.state.as_ref().and_then(|location| location.folder()));
+    Run { pipeline, index, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
         .until_done(reload)
 }
 
@@ -54,6 +55,7 @@ fn left_aside(pipeline: &Pipeline, saved: &SavedState) -> SetAside {
 
 struct Run<'a> {
     pipeline: Pipeline,
+    index: IndexFolder,
     state: &'a mut State,
     control: &'a Control,
     status: &'a Arc<Status>,
@@ -161,6 +163,7 @@ impl Run<'_> {
                 held_since: self.held_since,
                 now: &Instant::now,
                 open_inbox: &|| pipeline.state.as_ref().map(|location| location.open() as Box<dyn Inbox>),
+                open_index: &|mark| Ok(Box::new(IndexFiles::open(&self.index.path, mark)?)),
                 open_dead_letters: &|| pipeline.target_options.open_dead_letters(),
             })
         });

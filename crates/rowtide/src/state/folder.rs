@@ -103,6 +103,10 @@ impl StateLocation for Folder {
         false
     }
 
+    fn folder(&self) -> Option<&Path> {
+        Some(&self.0)
+    }
+
     fn states_within(&self) -> Result<Vec<Arc<dyn StateLocation>>> {
         let mut found: Vec<_> =
             fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path()).collect();

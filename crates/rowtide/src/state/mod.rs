@@ -4,8 +4,10 @@
 
 pub mod envelope;
 mod folder;
+mod index;
 
 pub use folder::Folder;
+pub use index::{IndexFiles, IndexFolder};
 
 use crate::api::{Control, SavedState, StateBackend, StateLease, StateLocation};
 use rowtide_core::{Error, Result};

@@ -1,6 +1,6 @@
 //! What every store records about its tables and its writers.
 
-use super::names::collision;
+use super::names::{OWN_PREFIX, collision};
 use crate::api::{GroupReceipts, WriterProgress};
 use rowtide_core::guard::{Meta, MetaKey};
 use rowtide_core::message::schema_from_json;
@@ -31,6 +31,8 @@ pub struct TableRecord {
     pub version_column: String,
     /// Whether the user has made the table.
     pub is_adopted: bool,
+    /// Whether its generation is being built in another table, while readers still see the one before.
+    pub is_draft: bool,
 }
 
 impl TableRecord {
@@ -46,7 +48,23 @@ impl TableRecord {
             floor: Version::ZERO,
             version_column: VERSION_COLUMN.into(),
             is_adopted: false,
+            is_draft: false,
         }
+    }
+
+    /// The table in which a generation is built. Targets hold this name.
+    pub fn draft(&self) -> TableName {
+        TableName::new(&self.source.database, format!("{OWN_PREFIX}_next_{}", self.id))
+    }
+
+    /// The table that rows are written to.
+    pub fn written(&self) -> TableName {
+        if self.is_draft { self.draft() } else { self.source.clone() }
+    }
+
+    /// The schema under the name of that table.
+    pub fn placed(&self, schema: &Schema) -> Schema {
+        Schema { name: if self.is_draft { self.draft() } else { schema.name.clone() }, ..schema.clone() }
     }
 
     /// Reads one of this table's stored schemas.

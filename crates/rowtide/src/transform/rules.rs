@@ -147,6 +147,11 @@ impl Transforms {
         self.rules_about(table).find(hides)
     }
 
+    /// Whether the column is masked or left out.
+    pub fn hides(&self, table: &TableName, column: &Column) -> bool {
+        self.hiding_rule(table, column).is_some()
+    }
+
     /// Whether a column has been given a name that is masked, so that its older rows lack the masked values.
     pub fn masks_anew(&self, old: &Schema, new: &Schema) -> bool {
         let is_masked =

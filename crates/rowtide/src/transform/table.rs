@@ -34,7 +34,8 @@ impl Treatment {
     fn choose(transforms: &Transforms, source: &Schema, place: usize) -> Result<Self> {
         let table = &source.name;
         let column = &source.columns[place];
-        let hiding_rule = transforms.hiding_rule(table, column);
+        let hiding_rule =
+            transforms.hiding_rule(table, column).filter(|_| !(source.has_row_key() && source.is_key(place)));
         if let Some(rule) = hiding_rule.filter(|_| source.is_key(place)) {
             return Err(Error::setup(format!("{}: {} is part of the key of {table}", rule.text, column.name))
                 .fix("leave the key as it is: rows are known by it, in the target and in the state"));

@@ -151,9 +151,10 @@ fn capture() -> Capture {
         copy_rate: None,
         gaps: GapPolicy::Stop,
         foreign_format: false,
+        row_keys: true,
         once: false,
     };
-    let mut capture = Capture::new(Progress::default(), Clock::start(1, Version(0)), options);
+    let mut capture = Capture::new(Progress::default(), Clock::start(1, Version(0)), options, Default::default(), None);
     capture.set_previous_schema(&name("staff"), Arc::new(schema("staff")));
     capture
 }

@@ -46,7 +46,7 @@ fn a_login_that_is_cut_is_not_blamed_on_the_password() {
         proxy.cut_after_answers(step);
         let port = proxy.address.rsplit(':').next().unwrap();
         let url = KAFKA.secure_url(&name, "ca").replace(&KAFKA.secure_port.to_string(), port);
-        (scene.rowtide.between(&url, "-").verb(&["check"]).spawn(), proxy)
+        (scene.rowtide.between(&url, "-").spawn_once(), proxy)
     });
     for (check, _proxy) in checks.collect::<Vec<_>>() {
         let log = check.wait().log;

@@ -1,7 +1,7 @@
 //! Three chunks with the watermarks 900/1000, 910/1020 and 905/1030.
 
 use crate::source::{self, Table, key_number, offset};
-use rowtide_core::capture::{Answer, Capture, Described, GapPolicy, Job, Options, Progress, Task};
+use rowtide_core::capture::{Answer, Capture, Described, GapPolicy, Job, Options, Progress, Rules, Task};
 use rowtide_core::{Clock, Key, Op, Span, Step, Version};
 use std::time::Duration;
 
@@ -52,11 +52,14 @@ fn a_change_corrects_its_chunk_or_follows_it() {
         copy_rate: None,
         gaps: GapPolicy::Snapshot,
         foreign_format: false,
+        row_keys: true,
         once: false,
     };
     let table = Table { schema: source::schema(false), rows: (1..=30).map(|key| (key, vec![0])).collect() };
-    let mut example =
-        Example { capture: Capture::new(Progress::default(), Clock::start(1, Version::ZERO), options), table };
+    let mut example = Example {
+        capture: Capture::new(Progress::default(), Clock::start(1, Version::ZERO), options, Rules::default(), None),
+        table,
+    };
     let id = example.capture.track(&source::name());
     example.capture.catalog_read(
         id,

@@ -3,18 +3,28 @@
 //! `SEEDS=n` runs more seeds, and `SEED=n` one.
 
 mod example;
+mod index;
 mod process;
+mod related;
 mod source;
 mod store;
 mod world;
 
-#[test]
-fn the_target_always_ends_equal() {
+fn for_each_seed(count: u64, run: impl Fn(u64) -> Result<(), String>) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(2000), |seed| seed..seed + 1);
-    for seed in seeds {
-        if let Err(fault) = world::World::new(seed).run() {
+    for seed in number("SEED").map_or(0..number("SEEDS").unwrap_or(count), |seed| seed..seed + 1) {
+        if let Err(fault) = run(seed) {
             panic!("seed {seed}: {fault}");
         }
     }
+}
+
+#[test]
+fn the_target_always_ends_equal() {
+    for_each_seed(2000, |seed| world::World::new(seed).run());
+}
+
+#[test]
+fn cascades_and_tables_without_a_key_end_equal() {
+    for_each_seed(1000, |seed| related::World::new(seed).run());
 }

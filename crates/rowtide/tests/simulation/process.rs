@@ -1,11 +1,13 @@
 //! The production capture loop, over a log and a dispatcher that stop at every call so that the world can move.
 
+use crate::index::{Disk, IgnoreCase, MemoryIndex};
 use crate::source::{self, Event, Source, offset};
 use corosensei::{Coroutine, Yielder};
 use rowtide::api::{Checkpoint, Control, Dispatcher, Inbox, Position, Request, RunContext, SavedState, SourceOptions};
 use rowtide::api::{SetAside, SourceSetup, Status};
 use rowtide::capture::{self, ChangeLog, Events, Opening, SnapshotSource, Start};
 use rowtide_core::capture::{Answer, Capture, Contents, Described, Found, Job, LogOffset, Progress, TargetStatus};
+use rowtide_core::capture::{Collator, ForeignKey};
 use rowtide_core::{Error, Key, Origin, Receipts, Result, Schema, Span, Step, ToSave, Window};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
@@ -130,6 +132,7 @@ impl Machine<'_> {
             held_since: epoch,
             now: &|| epoch + self.around.borrow().elapsed,
             open_inbox: &|| Some(Box::new(ModelInbox(self.around.clone()))),
+            open_index: &|mark| Ok(Box::new(MemoryIndex::open(&Disk::default(), mark))),
             open_dead_letters: &|| Ok(None),
         };
         capture::run(log, start, &context)
@@ -306,6 +309,14 @@ impl ChangeLog for ModelLog<'_> {
 impl SnapshotSource for ModelLog<'_> {
     fn opening(&self) -> &Opening {
         &self.opening
+    }
+
+    fn foreign_keys(&self) -> Vec<ForeignKey> {
+        Vec::new()
+    }
+
+    fn collator(&self) -> Box<dyn Collator> {
+        Box::new(IgnoreCase)
     }
 
     fn log_end(&mut self) -> Result<LogOffset> {

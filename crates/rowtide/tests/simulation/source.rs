@@ -87,6 +87,7 @@ impl Table {
             schema.columns[1..].iter().map(|column| self.schema.position(&column.name)).collect();
         let Some(places) = places else { return Found::Refusal(Error::stop("unknown column")) };
         let wanted = |key: i64| match task {
+            Task::Scan { .. } => true,
             Task::Keys(keys) => keys.iter().any(|asked| key_number(asked) == key),
             Task::Range { range, .. } | Task::Split { range, .. } => {
                 range.after.as_ref().is_none_or(|after| key > key_number(after))
@@ -99,7 +100,7 @@ impl Table {
                 return Found::Bound(found.nth(rows - 1).map(|(key, _)| Key(self.pack(*key, &[]))));
             }
             Task::Range { rows, .. } => *rows,
-            Task::Keys(_) => usize::MAX,
+            Task::Keys(_) | Task::Scan { .. } => usize::MAX,
         };
         let mut rows = Rows::default();
         for (key, values) in found.take(limit) {

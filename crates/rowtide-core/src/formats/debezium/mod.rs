@@ -151,7 +151,7 @@ impl Debezium {
                 header: other_half.map(|(name, _)| (name, &other_key[..])),
             };
             emit(record)?;
-            if change.op == Op::Delete && self.options.tombstones {
+            if change.op == Op::Delete && self.options.tombstones && !key.is_empty() {
                 emit(Record { value: None, ..record })?;
             }
         }
@@ -179,10 +179,11 @@ impl Debezium {
         }
     }
 
-    /// Replaces `out` with the message's key. It is left empty for a truncate, which has none.
+    /// Replaces `out` with the message's key. It is left empty for a truncate, and for a table without one.
     fn write_key(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template) {
         out.clear();
-        if let span @ Some(_) = change.after.or(change.before) {
+        if let span @ Some(_) = change.after.or(change.before).filter(|_| !batch.schemas[change.schema].key.is_empty())
+        {
             out.extend(template.key_wrapper.bytes());
             self.write_columns(out, batch, change, template, span, true);
             out.pop();

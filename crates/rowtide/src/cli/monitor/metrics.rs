@@ -43,11 +43,13 @@ pub(super) fn encode(report: &Report, found_equal: &BTreeMap<TableName, u64>) ->
     let phases = Labelled::default();
     let copied = Labelled::default();
     let estimated = Labelled::default();
+    let behind = Labelled::default();
     for phase in Phase::ALL {
         phases.get_or_create(&vec![("phase", phase.name())]).set((phase == report.phase).into());
     }
     for copy in &report.copies {
         let table = labels(&copy.name);
+        behind.get_or_create(&table).set((copy.lag_ms / 1000) as i64);
         copied.get_or_create(&table).set(copy.rows as i64);
         estimated.get_or_create(&table).set(copy.estimated_rows.max(copy.rows) as i64);
     }
@@ -57,6 +59,7 @@ pub(super) fn encode(report: &Report, found_equal: &BTreeMap<TableName, u64>) ->
     }
     registry.register("audit_equal_seconds", "When the audit last found a table equal", equal);
     registry.register("phase", "1 for what the sync is doing", phases);
+    registry.register("copy_lag_seconds", "For how long a table has lacked what its copy brings", behind);
     registry.register("copy_rows", "Rows that a copy has read", copied);
     registry.register("copy_rows_estimated", "Rows that it will read, roughly", estimated);
     let mut text = String::new();
@@ -70,7 +73,13 @@ mod tests {
 
     #[test]
     fn a_report_gives_these_samples() {
-        let copy = CopyStatus { name: TableName::new("shop", "orders"), rows: 12, estimated_rows: 10 };
+        let copy = CopyStatus {
+            name: TableName::new("shop", "orders"),
+            rows: 12,
+            estimated_rows: 10,
+            is_waiting: false,
+            lag_ms: 3000,
+        };
         let found_equal = BTreeMap::from([(copy.name.clone(), 2500)]);
         let report = Report {
             phase: Phase::Copying,
@@ -94,6 +103,7 @@ mod tests {
             r#"rowtide_audit_equal_seconds{database="shop",table="orders"} 2"#,
             r#"rowtide_phase{phase="copying"} 1"#,
             r#"rowtide_phase{phase="streaming"} 0"#,
+            r#"rowtide_copy_lag_seconds{database="shop",table="orders"} 3"#,
             r#"rowtide_copy_rows{database="shop",table="orders"} 12"#,
             r#"rowtide_copy_rows_estimated{database="shop",table="orders"} 12"#,
         ] {

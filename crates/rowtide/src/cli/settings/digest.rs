@@ -22,8 +22,9 @@ pub(super) fn of(flags: &Flags) -> String {
         PartitionBy::None => "None",
     };
     let list = |texts: &[String]| join(texts.iter().map(|text| format!("{text:?}")), ", ");
+    let keys = if flags.key.is_empty() { String::new() } else { format!(" keys [{}]", list(&flags.key)) };
     short_hash(&format!(
-        "({format}, {on_schema_change}, ([{}], [{}], {partition_by}, {}, {}))",
+        "({format}, {on_schema_change}, ([{}], [{}], {partition_by}, {}, {})){keys}",
         list(&flags.format_option),
         list(&flags.field),
         flags.ignore_cascades,

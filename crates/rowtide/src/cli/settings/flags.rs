@@ -124,7 +124,7 @@ impl Command {
 
 /// The parser. Every command takes all flags, so that one config file serves, but its help shows those that matter.
 pub fn parser() -> clap::Command {
-    const COMPARED: &str = "from to config tables exclude state readers copy_rate rename_table rename_column \
+    const COMPARED: &str = "from to config tables exclude key state readers copy_rate rename_table rename_column \
         exclude_columns mask_columns mask_key mask_key_file log_format repair";
     let shown =
         [("status", "from to config state json"), ("tail", "url from config tables exclude"), ("verify", COMPARED)];
@@ -184,7 +184,10 @@ pub struct Flags {
     /// What to do when the schema of a selected table changes [default: follow]
     #[arg(long, value_enum, ignore_case = true, value_name = "ACTION", help_heading = "Following the log")]
     pub on_schema_change: Option<OnSchemaChange>,
-    /// Do not copy a table again after a foreign key may have changed its rows
+    /// The key of a table, such as 'events=day,device'. Give it once for each table
+    #[arg(long, value_name = "TABLE=COLUMNS", help_heading = "Following the log")]
+    pub key: Vec<String>,
+    /// Do not follow what foreign keys do to child rows
     #[arg(long, help_heading = "Following the log")]
     pub ignore_cascades: bool,
     /// The most connections that copy at once [default: 4]

@@ -17,7 +17,7 @@ pub(super) use arguments::{command_line, completions};
 pub(super) use flags::{Command, Flags, LogFormat};
 
 use crate::api::{Endpoint, Filter, Location, MessageFormat, Purpose, Selection, Source, SourceOptions, StateLocation};
-use crate::api::{Target, TargetOptions, TransformRules, secret};
+use crate::api::{NamedKeys, Target, TargetOptions, TransformRules, secret};
 use crate::connectors;
 use crate::pipeline::{Pipeline, no_place_for_dead_letters};
 use crate::transform::Transforms;
@@ -60,7 +60,7 @@ impl Settings {
         let state = state_of(&flags, &*source, &*target)?;
         let transforms = transforms(&flags)?;
         let pipeline = Pipeline {
-            source_options: source_options(&flags, purpose, &*source, &transforms, &target_options.format),
+            source_options: source_options(&flags, purpose, &*source, &transforms, &target_options.format)?,
             settings_digest: digest::of(&flags),
             uncover: flags.uncover,
             audit_every: flags.audit_every,
@@ -110,12 +110,13 @@ fn source_options(
     source: &dyn Source,
     transforms: &Transforms,
     format: &MessageFormat,
-) -> SourceOptions {
+) -> Result<SourceOptions> {
     let usual = SourceOptions::default();
     let selection = Selection { tables: flags.tables.clone(), exclude: flags.exclude.clone() };
     let initial_snapshot = flags.has_initial_snapshot();
-    SourceOptions {
+    Ok(SourceOptions {
         purpose,
+        keys: NamedKeys::parse(&flags.key)?,
         filter: Filter::new(selection, source.default_database().map(str::to_owned)),
         rules: transforms.rules().clone(),
         once: flags.once,
@@ -134,7 +135,7 @@ fn source_options(
         snapshot_rate: flags.copy_rate,
         foreign_format: format.is_foreign(),
         relays_ddl: format.relays_ddl() || purpose == Purpose::Tail,
-    }
+    })
 }
 
 fn target_options(flags: &Flags, source: &dyn Source, target: &dyn Target) -> Result<TargetOptions> {

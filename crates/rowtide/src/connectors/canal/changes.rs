@@ -150,13 +150,10 @@ impl Changes<'_, '_> {
                 if let Some(Followed { schema, rewritten, .. }) =
                     known.and_then(|known| ddl::follow(&known, &alterations, session)) =>
             {
-                match rewritten || self.events.masks_anew(id, &schema) {
-                    true => self.events.capture.regenerate(
-                        id,
-                        schema,
-                        Contents::Unknown("an ALTER TABLE has changed its rows"),
-                    )?,
-                    false => self.events.capture.revise(id, schema),
+                let is_masked = self.events.masks_anew(id, &schema);
+                match rewritten.as_deref().or(is_masked.then_some("a column has been given a name that is masked")) {
+                    Some(cause) => self.events.capture.regenerate(id, schema, Contents::Unknown(cause))?,
+                    None => self.events.capture.revise(id, schema),
                 }
             }
             _ => self.events.capture.lose_track(id, "DDL has changed it"),

@@ -68,7 +68,12 @@ impl ClientErrors {
     /// Adds the last reported error, and decides whether to try again.
     pub fn explain(&self, error: KafkaError) -> Error {
         let reported = lock(&self.0).clone().filter(|last| last.when.elapsed() < ERROR_LIFETIME);
-        let codes = [error.rdkafka_error_code(), reported.as_ref().map(|last| last.code)];
+        let last_code = reported.as_ref().map(|last| last.code);
+        // A consumer gets the same error once more, without the reason that shows it to be a cut.
+        let is_cut = |code: &Code| {
+            matches!(code, Code::Authentication | Code::SSL) && last_code == Some(Code::BrokerTransportFailure)
+        };
+        let codes = [error.rdkafka_error_code().filter(|code| !is_cut(code)), last_code];
         let is_refusal = |code: &Code| {
             matches!(
                 code,

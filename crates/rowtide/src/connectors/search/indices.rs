@@ -6,7 +6,9 @@
 use super::client::{escaped, unless_missing};
 use super::documents::field_name;
 use super::{PhysicalLayout, Search};
+use crate::store::cas::Layout;
 use crate::store::names::{OWN_PREFIX, not_ours};
+use rowtide_core::guard::Migration;
 use rowtide_core::{ColumnType, Encoding, Error, Fault, Result, Schema, Version};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
@@ -114,10 +116,15 @@ impl Search {
     }
 
     /// Finds the index for a schema: the one in `held` if its mapping can be extended, or else a new one.
-    pub(super) fn place_rows(&mut self, held: Option<&PhysicalLayout>, schema: &Schema) -> Result<PhysicalLayout> {
+    pub(super) fn place_rows(
+        &mut self,
+        held: Option<&Layout<PhysicalLayout>>,
+        schema: &Schema,
+    ) -> Result<PhysicalLayout> {
         let alias = self.alias_of(&schema.name);
         match held {
-            Some(held) if let Some(physical) = self.extend(&held.index, schema)? => return Ok(physical),
+            Some(held) if schema.traits.rebuilds && Migration::between(&held.schema, schema).blanks() => {}
+            Some(held) if let Some(physical) = self.extend(&held.physical.index, schema)? => return Ok(physical),
             None if self.is_taken(&alias)? => {
                 return Err(not_ours(&schema.name, &alias));
             }

@@ -181,7 +181,7 @@ impl CasStore for Search {
     }
 
     fn prepare(&mut self, held: Option<&TableMetadata<PhysicalLayout>>, schema: &Schema) -> Result<PhysicalLayout> {
-        self.place_rows(held.map(|held| &held.current.physical), schema)
+        self.place_rows(held.map(|held| &held.current), schema)
     }
 
     fn put(&mut self, metadata: &TableMetadata<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<u64> {
@@ -203,7 +203,8 @@ impl CasStore for Search {
         let own = older.remove(index).ok_or_else(|| Error::lost(format!("the target has lost its index {index}")))?;
         let is_older = |(of, age): (&str, (Version, u32))| of == alias && age <= metadata.current.schema.age();
         older.retain(|other, _| parse_index_name(other.trim_end_matches("-write")).is_some_and(is_older));
-        for old in older.keys() {
+        let is_being_built = metadata.is_being_built() && !older.is_empty();
+        for old in older.keys().filter(|_| !is_being_built) {
             let carried = unless_missing(self.carry_over(metadata, old, json!({"match_all": {}})))?;
             carried.ok_or_else(|| Error::retry(format!("another process has moved the rows of {alias}")))?;
         }
@@ -211,7 +212,7 @@ impl CasStore for Search {
         if !outdated.is_empty() {
             self.carry_over(metadata, index, json!({"terms": {"_rowtide.schema": outdated}}))?;
         }
-        if older.is_empty() && own.contains_key(&alias) {
+        if is_being_built || (older.is_empty() && own.contains_key(&alias)) {
             return Ok(());
         }
         self.client.refresh(&escaped(index))?;
@@ -221,7 +222,8 @@ impl CasStore for Search {
     fn remove_below_floor(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
         let index = &metadata.current.physical.index;
         let search = json!({"query": {"bool": {"must_not": above(metadata.floor)}}, "_source": false});
-        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, metadata.floor))
+        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, metadata.floor))?;
+        if metadata.current.schema.traits.rebuilds { self.rewrite(metadata) } else { Ok(()) }
     }
 
     fn make_visible(&mut self, tables: &[TableMetadata<PhysicalLayout>]) -> Result<()> {

@@ -121,8 +121,10 @@ impl SqlStore for Sqlite {
     }
 
     /// The records are read again within the transaction, since they also say which rows may have a tombstone.
-    fn write(&mut self, _: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
-        self.transaction(|connection| write::write(connection, tables).map_err(|error| explain(&self.path, error)))
+    fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
+        self.transaction(|connection| {
+            write::write(connection, records, tables).map_err(|error| explain(&self.path, error))
+        })
     }
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {

@@ -9,7 +9,6 @@ use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use crate::util::files::check_writable;
 use crate::util::text::join;
-use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use rusqlite::{Connection, OptionalExtension};
 use std::collections::HashMap;
@@ -91,7 +90,7 @@ impl Inspector for SqliteInspector {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(self.ask(|adapter| adapter.meta(&MetaKey::whole(table)))?.map(|meta| meta.schema))
+        self.ask(|adapter| adapter.shown_schema(table))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {

@@ -30,7 +30,7 @@ impl Session<'_> {
     pub fn convert_decimals(&mut self) -> Result<()> {
         for record in table_records(self)? {
             if let Ok(Some(meta)) = record.meta() {
-                self.run(|connection| tables::convert_decimals(connection, &record, &meta.schema))?;
+                self.run(|connection| tables::convert_decimals(connection, &record, &record.placed(&meta.schema)))?;
             }
         }
         Ok(())
@@ -64,7 +64,7 @@ impl SqlSession for Session<'_> {
 
     fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>> {
         let presence = |record: &TableRecord| {
-            let is_ours = tables::has_column(self.connection, &record.source.table, &record.version_column)?;
+            let is_ours = tables::has_column(self.connection, &record.written().table, &record.version_column)?;
             Ok(if is_ours { Presence::Present } else { Presence::Missing })
         };
         self.run(|_| records.iter().map(presence).collect())
@@ -75,6 +75,15 @@ impl SqlSession for Session<'_> {
             None => tables::create(connection, new, &record.version_column),
             Some(old) => tables::migrate(connection, record, old, new),
         })
+    }
+
+    fn create_draft(&mut self, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool> {
+        self.run(|connection| tables::create_draft(connection, record, old, new)).map(|()| true)
+    }
+
+    fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()> {
+        // The draft has indexes of ours already.
+        self.run(|connection| tables::replace(connection, &table.table, &record.draft().table, false))
     }
 
     /// A migration is committed with its record, or not at all.

@@ -3,7 +3,7 @@
 use super::adoption::{self, Held};
 use super::values::{declared_type, literal, quoted, value};
 use crate::store::metadata::TableRecord;
-use crate::store::names::index_name;
+use crate::store::names::{OWN_PREFIX, index_name};
 use crate::store::sql::HeldIndex;
 use rowtide_core::guard::{ColumnSource, Migration};
 use rowtide_core::{Column, ColumnType, Index, Schema};
@@ -118,14 +118,13 @@ pub(super) fn convert_decimals(connection: &Connection, record: &TableRecord, sc
     if numbers.is_empty() || record.is_adopted {
         return Ok(());
     }
-    let mut held = adoption::columns(connection, &schema.name.table)?;
+    let held = adoption::columns(connection, &schema.name.table)?;
     if !held.iter().any(|held| !held.is_numeric() && numbers.iter().any(|column| column.is_named(&held.name))) {
         return Ok(());
     }
     log::info!("turning the DECIMALs of the target's {} into numbers", schema.name.table);
     let version = &record.version_column;
-    held.retain(|held| schema.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
-    rebuild(connection, schema, true, version, &held, true)
+    rebuild(connection, schema, true, version, &users_columns(connection, schema, version)?, true)
 }
 
 /// Drops, renames, updates and adds columns, as far as SQLite can do that in place. `numeric` are the DECIMALs that
@@ -179,28 +178,75 @@ fn rebuild(
     may_have_rowid: bool,
 ) -> Result<()> {
     let name = &schema.name.table;
-    let table = quoted(name);
-    let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
-    let attached: Vec<(String, String)> = connection
-        .prepare(attached)?
-        .query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?
-        .collect::<Result<_>>()?;
+    create_with(connection, DRAFT, schema, version, theirs, may_have_rowid)?;
+    if keeps_rows {
+        copy_rows(connection, name, DRAFT, schema.columns.iter(), theirs, version)?;
+    }
+    replace(connection, name, DRAFT, true)
+}
+
+fn create_with(
+    connection: &Connection,
+    table: &str,
+    schema: &Schema,
+    version: &str,
+    theirs: &[Held],
+    may_have_rowid: bool,
+) -> Result<()> {
     let other = |held: &Held| {
         format!("{} {} DEFAULT ({}), ", quoted(&held.name), held.declared, held.default.as_deref().unwrap_or("NULL"))
     };
     let others: String = theirs.iter().map(other).collect();
-    connection.execute_batch(&definition(DRAFT, schema, version, &others, may_have_rowid))?;
-    if keeps_rows {
-        let columns = theirs
-            .iter()
-            .map(|held| held.name.as_str())
-            .chain([version])
-            .fold(names(schema.columns.iter()), |list, name| list + ", " + &quoted(name));
-        connection.execute_batch(&format!("INSERT INTO {DRAFT} ({columns}) SELECT {columns} FROM {table}"))?;
+    connection.execute_batch(&definition(table, schema, version, &others, may_have_rowid))
+}
+
+fn copy_rows<'a>(
+    connection: &Connection,
+    from: &str,
+    to: &str,
+    ours: impl Iterator<Item = &'a Column>,
+    theirs: &[Held],
+    version: &str,
+) -> Result<()> {
+    let others = theirs.iter().map(|held| held.name.as_str()).chain([version]);
+    let columns = others.fold(names(ours), |list, name| list + ", " + &quoted(name));
+    connection.execute_batch(&format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {}", quoted(to), quoted(from)))
+}
+
+/// The columns that the user has added to a table of this schema.
+fn users_columns(connection: &Connection, schema: &Schema, version: &str) -> Result<Vec<Held>> {
+    let mut held = adoption::columns(connection, &schema.name.table)?;
+    held.retain(|held| schema.position(&held.name).is_none() && !held.name.eq_ignore_ascii_case(version));
+    Ok(held)
+}
+
+/// Creates the table in which the next generation is built. No snapshot brings the values of the user's own columns, so
+/// those are copied.
+pub(super) fn create_draft(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<()> {
+    let version = &record.version_column;
+    let draft = record.draft().table;
+    let theirs = users_columns(connection, old, version)?;
+    create_with(connection, &draft, new, version, &theirs, true)?;
+    if Migration::between(old, new).empties {
+        connection.execute("DELETE FROM _rowtide_tombstones WHERE table_id = ?", [record.id])?;
+    } else if !theirs.is_empty() {
+        copy_rows(connection, &old.name.table, &draft, new.key_columns(), &theirs, version)?;
     }
+    Ok(())
+}
+
+/// Gives the table `other` this name, with the triggers and indexes of the one that has it now.
+pub(super) fn replace(connection: &Connection, name: &str, other: &str, keeps_our_indexes: bool) -> Result<()> {
+    let attached = "SELECT name, sql FROM sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL";
+    let mut attached: Vec<(String, String)> = connection
+        .prepare(attached)?
+        .query_map([name], |row| Ok((row.get(0)?, row.get(1)?)))?
+        .collect::<Result<_>>()?;
+    attached.retain(|(attachment, _)| keeps_our_indexes || !attachment.starts_with(OWN_PREFIX));
+    let table = quoted(name);
     // The older way of renaming does not mind the user's views of the table, which lack it for this moment.
     connection.execute_batch(&format!(
-        "DROP TABLE {table}; PRAGMA legacy_alter_table = ON; ALTER TABLE {DRAFT} RENAME TO {table}; PRAGMA legacy_alter_table = OFF;"
+        "DROP TABLE IF EXISTS {table}; PRAGMA legacy_alter_table = ON; ALTER TABLE {other} RENAME TO {table}; PRAGMA legacy_alter_table = OFF;"
     ))?;
     for (attachment, sql) in attached {
         if let Err(error) = connection.execute_batch(&sql) {

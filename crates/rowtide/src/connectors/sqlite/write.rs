@@ -1,6 +1,7 @@
 //! Writes rows and tombstones, each only if its version is the highest.
 
 use super::values::{quoted, value};
+use crate::store::metadata::TableRecord;
 use rowtide_core::guard::{Entry, Folded, Meta, Written};
 use rowtide_core::{Row, Schema, Version};
 use rusqlite::types::ValueRef;
@@ -15,10 +16,14 @@ struct Fence {
 }
 
 /// Writes all tables, or nothing if the schema or floor of any has moved. The caller holds a transaction.
-pub(super) fn write(connection: &Connection, tables: &[Folded<'_>]) -> Result<Written> {
+pub(super) fn write(connection: &Connection, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
     let fences: Option<Vec<_>> = tables.iter().map(|table| fence(connection, &table.meta)).collect::<Result<_>>()?;
     let Some(fences) = fences else { return Ok(Written::Outdated) };
-    let stale = tables.iter().zip(fences).map(|(table, fence)| write_table(connection, table, fence));
+    let stale = records
+        .iter()
+        .zip(tables)
+        .zip(fences)
+        .map(|((record, table), fence)| write_table(connection, record, table, fence));
     Ok(Written::Done { stale: stale.sum::<Result<_>>()? })
 }
 
@@ -35,8 +40,8 @@ fn fence(connection: &Connection, Meta { schema, floor }: &Meta) -> Result<Optio
 }
 
 /// The statements that upsert a row and that delete one. Each takes the version last.
-fn row_statements(schema: &Schema, version_column: &str) -> (String, String) {
-    let table = quoted(&schema.name.table);
+fn row_statements(record: &TableRecord, schema: &Schema, version_column: &str) -> (String, String) {
+    let table = quoted(&record.written().table);
     let version = quoted(version_column);
     let names: Vec<_> = schema.columns.iter().map(|column| quoted(&column.name)).chain([version.clone()]).collect();
     let keys: Vec<_> = schema.key_columns().map(|column| quoted(&column.name)).collect();
@@ -53,9 +58,9 @@ fn row_statements(schema: &Schema, version_column: &str) -> (String, String) {
 }
 
 /// Returns how many rows lost to a higher version.
-fn write_table(connection: &Connection, table: &Folded<'_>, fence: Fence) -> Result<u64> {
+fn write_table(connection: &Connection, record: &TableRecord, table: &Folded<'_>, fence: Fence) -> Result<u64> {
     let schema = &table.meta.schema;
-    let (upsert, delete) = row_statements(schema, &fence.version_column);
+    let (upsert, delete) = row_statements(record, schema, &fence.version_column);
     let mut upsert = connection.prepare_cached(&upsert)?;
     let mut delete = connection.prepare_cached(&delete)?;
     let mut find_tombstone = connection

@@ -4,8 +4,7 @@ use super::board::{Board, View};
 use super::schedule::Schedule;
 use crate::api::{AuditCursor, QUOTES_ROWS, Request, StateBackend};
 use crate::pipeline::Pipeline;
-use crate::pipeline::compare::{Difference, LEAST_LOOKS, LOOK_INTERVAL, Sides, Suspects, Table};
-use crate::transform::TableTransform;
+use crate::pipeline::compare::{Difference, LEAST_LOOKS, LOOK_INTERVAL, Sides, Suspects, Table, compare_keyless};
 use crate::util::now_ms;
 use crate::util::text::{counted, join};
 use rowtide_core::capture::{KeyRange, SavedTable};
@@ -87,7 +86,7 @@ impl Auditor {
     fn steady_schema<'a>(&self, table: &'a SavedTable, view: &View) -> Option<&'a Schema> {
         let set_aside = &view.state.set_aside;
         let is_steady = table.readable
-            && table.copy.is_none()
+            && table.sending_copy().is_none()
             && table.request.is_none()
             && (set_aside.is_empty() || !set_aside.contains(&self.pipeline.transforms.name_of(&table.name)));
         table.schema.as_deref().filter(|schema| is_steady && table.announced == Some(schema.age()))
@@ -135,8 +134,10 @@ impl Auditor {
 
     fn round(&mut self, schema: &Schema) -> Result<()> {
         let started = Instant::now();
-        let table =
-            Table { transform: TableTransform::new(&self.pipeline.transforms, schema)?, source: schema.clone() };
+        let table = Table::new(&self.pipeline.transforms, schema.clone())?;
+        if schema.key.is_empty() {
+            return self.round_without_key(&table);
+        }
         let mut cursor = self.schedule.table(&schema.name).cursor.clone().or(Some(AuditCursor::SourceRows(None)));
         let mut seen = Sightings::default();
         let is_over =
@@ -154,6 +155,21 @@ impl Auditor {
         let goes_on = differences.is_empty() || self.mend(&table, differences)?;
         self.advance(schema, cursor.filter(|_| goes_on));
         Ok(())
+    }
+
+    /// Such a table can only be compared as a whole.
+    fn round_without_key(&mut self, table: &Table) -> Result<()> {
+        let board = self.board.clone();
+        let catch_up = || board.await_caught_up(Instant::now(), Duration::ZERO).map(|_| true);
+        let (rows, difference) = self.read(|sides| compare_keyless(sides, table, catch_up))?;
+        if let Some(difference) = difference {
+            if !self.is_steady_now(&table.source)? {
+                return Ok(());
+            }
+            self.mend(table, vec![difference])?;
+        }
+        self.advance(&table.source, None);
+        self.keep_rate(rows as usize)
     }
 
     /// Looks at the chunk that begins at this place, and gives the next.

@@ -5,6 +5,8 @@
 
 mod sides;
 mod suspects;
+mod tally;
 
 pub(super) use sides::{KEYS_PER_READ, Sides, Table};
 pub(super) use suspects::{Difference, LEAST_LOOKS, LOOK_INTERVAL, Suspects};
+pub(super) use tally::compare_keyless;

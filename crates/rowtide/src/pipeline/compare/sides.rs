@@ -1,9 +1,11 @@
 //! Reads the same rows from source and target.
 
 use crate::api::{Inspector, TableReader};
-use crate::transform::TableTransform;
+use crate::transform::{TableTransform, Transforms};
 use rowtide_core::capture::{Found, KeyRange, Task};
 use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
+use std::borrow::Cow;
+use std::mem::discriminant;
 
 pub const KEYS_PER_READ: usize = 1000;
 
@@ -14,7 +16,11 @@ pub struct Table {
 }
 
 impl Table {
-    fn transformed(&self, row: Row<'_>) -> Vec<u8> {
+    pub fn new(transforms: &Transforms, source: Schema) -> Result<Self> {
+        Ok(Self { transform: TableTransform::new(transforms, &source.with_row_key())?, source })
+    }
+
+    pub(super) fn transformed(&self, row: Row<'_>) -> Vec<u8> {
         let mut out = Vec::with_capacity(row.0.len());
         self.transform.write_row(row, &mut out);
         out
@@ -36,7 +42,7 @@ pub struct Sides {
     source: Box<dyn TableReader>,
     pub target: Box<dyn Inspector>,
     /// Whether the target may hold JSON as part of a document: on one line, and with its null as NULL.
-    embeds_json: bool,
+    pub(super) embeds_json: bool,
 }
 
 impl Sides {
@@ -88,20 +94,33 @@ impl Sides {
     }
 }
 
+/// The value in a form that is the same in the source and in any target. `None` is NULL.
+pub(super) fn canonical<'a>(kind: &ColumnType, cell: Cell<'a>, embeds_json: bool) -> Option<Cow<'a, [u8]>> {
+    let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
+    Some(match (kind, cell.as_plain()) {
+        (_, Cell::Null) => return None,
+        (ColumnType::Json, Cell::Text(b"null")) if embeds_json => return None,
+        // Few targets have a negative zero.
+        (ColumnType::Float | ColumnType::Double, Cell::Number(digits)) if let Some(number) = float(digits) => {
+            (number + 0.0).to_le_bytes().to_vec().into()
+        }
+        (_, Cell::Text(text)) if embeds_json && let json @ [b'{' | b'[', ..] = text.trim_ascii() => {
+            json.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }).collect()
+        }
+        (_, other) => other.identity().into(),
+    })
+}
+
 /// Compares by value, and passes over the key, by which the rows were matched.
 fn differing(schema: &Schema, source: &[u8], target: &[u8], embeds_json: bool) -> Vec<String> {
     if source == target {
         return Vec::new();
     }
-    let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
-    let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (kind, ours, theirs) {
-        // Few targets have a negative zero.
-        (ColumnType::Float | ColumnType::Double, Cell::Number(a), Cell::Number(b)) => float(a) == float(b),
-        (ColumnType::Json, Cell::Text(b"null"), Cell::Null) => embeds_json,
-        (_, Cell::Text(json), Cell::Text(held @ [b'{' | b'[', ..])) if embeds_json && json != held => {
-            json.trim_ascii().iter().map(|byte| if matches!(byte, b'\r' | b'\n') { &b' ' } else { byte }).eq(held)
-        }
-        _ => ours == theirs || ours.as_plain() == theirs,
+    let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (ours, theirs) {
+        (Cell::Inexact { .. }, Cell::Inexact { .. }) => ours == theirs,
+        // A store gives a value of another kind for one that does not fit its column.
+        _ if ![Cell::Null, ours.as_plain()].iter().any(|cell| discriminant(cell) == discriminant(&theirs)) => false,
+        _ => canonical(kind, ours, embeds_json) == canonical(kind, theirs, embeds_json),
     };
     let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
     let differing =

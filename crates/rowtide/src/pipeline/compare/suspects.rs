@@ -12,7 +12,7 @@ pub const LEAST_LOOKS: u32 = 10;
 
 /// One way in which the target differs from the source.
 pub enum Difference {
-    /// The table is missing or has other columns, as this text says.
+    /// The table is missing, has other columns, or has no key and other rows, as this text says.
     Table(String),
     /// The target has a row under this name, which is no key of the table.
     Stray(String),

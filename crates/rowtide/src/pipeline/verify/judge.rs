@@ -4,7 +4,9 @@ use super::lag::Watch;
 use super::scan::Sighting;
 use super::{Differences, Listener, MAX_LISTED};
 use crate::api::{DatabaseConnection, KeyPage, StateBackend};
-use crate::pipeline::compare::{Difference, KEYS_PER_READ, LEAST_LOOKS, LOOK_INTERVAL, Sides, Suspects, Table};
+use crate::pipeline::compare::{
+    Difference, KEYS_PER_READ, LEAST_LOOKS, LOOK_INTERVAL, Sides, Suspects, Table, compare_keyless,
+};
 use rowtide_core::{Error, Key, Result, Schema};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -140,6 +142,21 @@ impl<'a> Judge<'a> {
                 self.watch_writers()?;
             }
         }
+    }
+
+    /// Compares a table without a key, and gives the count of its rows.
+    pub fn decide_keyless(&mut self, sides: &mut Sides, place: usize) -> Result<u64> {
+        let table = &self.tables[place];
+        let catch_up = || {
+            let since = self.now()?;
+            while !self.has_caught_up(since)? {
+                std::thread::sleep(LOOK_INTERVAL);
+                self.watch_writers()?;
+            }
+            Ok(self.watch.has_writer())
+        };
+        let (rows, difference) = compare_keyless(sides, table, catch_up)?;
+        difference.map_or(Ok(()), |difference| self.report(place, difference)).map(|()| rows)
     }
 
     /// Takes on suspects. A stray is reported at once, as no write on its way could explain it.

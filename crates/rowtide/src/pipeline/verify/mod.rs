@@ -9,9 +9,8 @@ mod scan;
 use super::Pipeline;
 use super::compare::{Difference, Sides, Table};
 use crate::api::{DatabaseConnection, Location, Request, SavedState};
-use crate::transform::TableTransform;
 use judge::Judge;
-use rowtide_core::{Error, Key, Result, Schema};
+use rowtide_core::{Error, Key, Result};
 use scan::Scan;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -77,8 +76,7 @@ impl<'a> Comparison<'a> {
                 .fix("leave it out of the sync with --exclude"));
         }
         let (source, schemas) = database.describe(pipeline.source_setup(saved))?;
-        let table =
-            |source: Schema| Ok(Table { transform: TableTransform::new(&pipeline.transforms, &source)?, source });
+        let table = |source| Table::new(&pipeline.transforms, source);
         let tables = schemas.into_iter().map(table).collect::<Result<_>>()?;
         Ok(Self { pipeline, source, tables, listener })
     }
@@ -95,14 +93,19 @@ impl<'a> Comparison<'a> {
         let lister = self.sides()?;
         let comparers = (0..options.readers).map(|_| self.sides()).collect::<Result<Vec<_>>>()?;
         let state = self.pipeline.state.as_ref().map(|location| location.open());
+        let mut counter = self.sides()?;
         let mut judge = Judge::new(self.sides()?, &mut *self.source, &self.tables, state, self.listener)?;
-        let comparable = judge.comparable(earlier.whole)?;
+        let is_keyless = |place: &usize| self.tables[*place].source.key.is_empty();
+        let (keyless, comparable): (Vec<_>, Vec<_>) =
+            judge.comparable(earlier.whole)?.into_iter().partition(is_keyless);
+        let counted =
+            keyless.into_iter().map(|place| judge.decide_keyless(&mut counter, place)).sum::<Result<u64>>()?;
         let scan = Scan::new(&self.tables, &comparable, options.snapshot_rate);
         std::thread::scope(|threads| {
             let decided = judge.decide_all(earlier.keys, scan.start(threads, splitter, lister, comparers));
             decided.inspect_err(|_| scan.cancel())
         })?;
-        Ok(Differences { rows: scan.rows(), ..judge.found })
+        Ok(Differences { rows: scan.rows() + counted, ..judge.found })
     }
 
     /// What the sync must send again to mend them.

@@ -129,8 +129,9 @@ impl<S: CasStore> CasAdapter<S> {
         if let Some(held) = held.filter(|held| held.current.schema.age() == schema.age()) {
             return Ok(TableMetadata { floor, ..held.clone() });
         }
-        // All rows with the other key are older than the generation that has this one.
-        if held.is_some_and(|held| Migration::between(&held.current.schema, &schema).empties) {
+        // All rows with the other key are older than the generation that has this one. If it is rebuilt, its sweep takes them.
+        if !schema.traits.rebuilds && held.is_some_and(|held| Migration::between(&held.current.schema, &schema).empties)
+        {
             floor = floor.max(schema.generation);
         }
         let mut earlier: Vec<_> = held.iter().flat_map(|held| held.layouts()).cloned().collect();

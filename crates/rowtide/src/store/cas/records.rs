@@ -78,6 +78,12 @@ impl<P> TableMetadata<P> {
         self.earlier.iter().filter(is_outdated)
     }
 
+    /// Whether readers must see the rows of an earlier layout until the sweep, since those do not fit the present one.
+    pub fn is_being_built(&self) -> bool {
+        self.meta().is_being_built()
+            && self.earlier.iter().any(|old| Migration::between(&old.schema, &self.current.schema).blanks())
+    }
+
     pub(super) fn meta(&self) -> Meta {
         Meta { schema: self.current.schema.clone(), floor: self.floor }
     }

@@ -18,6 +18,7 @@ use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
 use rowtide_core::{Error, Index, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
+use std::sync::Arc;
 
 /// A row of a small result, with each value as text. `None` is NULL.
 pub type SqlRow = Vec<Option<String>>;
@@ -93,6 +94,13 @@ pub trait SqlSession {
     /// Creates the table, or alters it from the schema `old`. It touches no record.
     fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()>;
 
+    /// Creates the record's [draft](TableRecord::draft) under the schema `new`, with the columns and indexes that the user
+    /// has added to the table. False if the table cannot be replaced, and must be altered in place.
+    fn create_draft(&mut self, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool>;
+
+    /// Gives the draft this name, in place of the table that has it, in one step.
+    fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()>;
+
     /// Whether a `migrate` to this schema took effect before its writer died.
     fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool>;
 
@@ -145,6 +153,12 @@ impl<S: SqlStore> SqlAdapter<S> {
         Ok(all.into_iter().map(|record| record.source).collect())
     }
 
+    /// The schema under which readers see the table. `None` if they see an older one, or none.
+    pub fn shown_schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
+        let key = MetaKey::whole(table);
+        Ok(self.meta(&key)?.filter(|_| !self.known[&key].is_draft).map(|meta| meta.schema))
+    }
+
     fn remember(&mut self, key: MetaKey, record: TableRecord) {
         self.known.insert(key, TableRecord { definition: None, ..record });
     }
@@ -168,11 +182,11 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
         let table = recorded_table(&key)?;
         check_name(table, S::RESERVED_PREFIXES)?;
         let (record, meta) = self.store.session(Access::Alter(table), |session| {
-            let record = match schemas::recover(session, table)? {
+            let mut record = match schemas::recover(session, table)? {
                 Some(record) => record,
                 None => schemas::register(session, &to.schema, &self.version_column, self.adopts)?,
             };
-            schemas::raise(session, &record, to).map(|meta| (record, meta))
+            schemas::raise(session, &mut record, to).map(|meta| (record, meta))
         })?;
         self.remember(key, record);
         Ok(meta)
@@ -188,7 +202,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
         self.store.session(Access::Write, |session| {
             let record = records::find(session, table)?;
             let record = record.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
-            let name = session.quoted(&table.table);
+            let name = session.quoted(&record.written().table);
             let version = session.quoted(&record.version_column);
             session.query(&format!("DELETE FROM {name} WHERE {version} < {floor}"))?;
             records::remove_tombstones(session, &record, Some(floor))

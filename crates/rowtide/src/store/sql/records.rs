@@ -39,8 +39,16 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
         floor: version(&row, 7),
         version_column: text(&row, 8),
         is_adopted: text(&row, 9) == "1",
+        is_draft: false,
     };
-    Ok(rows.into_iter().map(record).collect())
+    let mut records: Vec<_> = rows.into_iter().map(record).collect();
+    for record in &mut records {
+        // This only spares most tables the look.
+        let may_be_draft =
+            record.definition.iter().chain(&record.pending).any(|json| json.contains(r#""rebuilds":true"#));
+        record.is_draft = may_be_draft && session.has_table(&record.draft())?;
+    }
+    Ok(records)
 }
 
 /// The record of every table.

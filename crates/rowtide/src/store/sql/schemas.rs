@@ -2,11 +2,14 @@
 //!
 //! Where DDL has no transactions, the record first names the coming schema as `pending`, which stops all writers.
 //! Whoever finds that after a crash asks the table whether the DDL ran.
+//!
+//! A generation that would blank a column or empty the table is built in a *draft*, which takes the table's name at its
+//! sweep.
 
 use super::{HeldIndex, SqlSession, adoption, records};
 use crate::store::metadata::{TableRecord, check_succession};
 use crate::store::names::{check_version_column, not_ours};
-use rowtide_core::guard::Meta;
+use rowtide_core::guard::{Meta, Migration};
 use rowtide_core::{Error, Index, Result, Schema, TableName};
 
 /// Finishes or takes back what a writer that died has begun. Gives the record, unless the table is yet to be created.
@@ -14,7 +17,9 @@ pub(super) fn recover(session: &mut dyn SqlSession, table: &TableName) -> Result
     let Some(mut record) = records::find(session, table)? else { return Ok(None) };
     if let Some(pending) = record.pending.take() {
         let schema = record.schema(&pending)?;
-        if session.has_migrated(&record, &schema)? {
+        if session.has_migrated(&record, &record.placed(&schema))? {
+            let meta = Meta { schema: schema.clone(), floor: record.floor };
+            publish_if_built(session, &mut record, &meta)?;
             records::set_schema(session, &record, &schema)?;
             record.definition = Some(pending);
         } else {
@@ -53,32 +58,54 @@ pub(super) fn register(
 }
 
 /// Moves the schema and the floor up to `to`, if they are below it. Gives what holds then.
-pub(super) fn raise(session: &mut dyn SqlSession, record: &TableRecord, to: &Meta) -> Result<Meta> {
+pub(super) fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, to: &Meta) -> Result<Meta> {
     let held = record.meta()?;
     held.iter().try_for_each(|held| check_succession(&held.schema, &to.schema))?;
     let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
     let old = held.as_ref().map(|held| &*held.schema);
-    if old.is_none_or(|old| old.age() < raised.schema.age()) {
-        check_version_column(&raised.schema, &record.version_column)?;
-        if !session.has_transactional_ddl() {
-            records::set_pending(session, record, Some(&raised.schema))?;
-        }
-        session.migrate(record, old, &raised.schema)?;
-        records::set_schema(session, record, &raised.schema)?;
+    let new = &raised.schema;
+    let is_newer = old.is_none_or(|old| old.age() < new.age());
+    let has_ddl = is_newer || (record.is_draft && !raised.is_being_built());
+    check_version_column(new, &record.version_column)?;
+    if has_ddl && !session.has_transactional_ddl() {
+        records::set_pending(session, record, Some(new))?;
     }
+    let blanked = old.filter(|old| is_newer && raised.is_being_built() && Migration::between(old, new).blanks());
+    if let Some(old) = blanked.filter(|_| !record.is_draft) {
+        record.is_draft = session.create_draft(record, old, new)?;
+        if !record.is_draft {
+            session.migrate(record, Some(old), new)?;
+        }
+    } else if is_newer {
+        session.migrate(record, old.map(|old| record.placed(old)).as_ref(), &record.placed(new))?;
+    }
+    // The new floor tells every writer that the draft is gone.
     if record.floor != raised.floor {
         records::set_floor(session, record, raised.floor)?;
+    }
+    if has_ddl {
+        publish_if_built(session, record, &raised)?;
+        records::set_schema(session, record, new)?;
     }
     Ok(raised)
 }
 
+fn publish_if_built(session: &mut dyn SqlSession, record: &mut TableRecord, meta: &Meta) -> Result<()> {
+    if record.is_draft && !meta.is_being_built() {
+        session.publish_draft(record, &meta.schema.name)?;
+        record.is_draft = false;
+    }
+    Ok(())
+}
+
 /// Adds those of the indexes whose columns no index of the table has yet.
 pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted: &[Index]) -> Result<()> {
-    let held = records::find(session, &schema.name)?.map_or(Ok(None), |record| record.meta())?;
+    let Some(record) = records::find(session, &schema.name)? else { return Ok(()) };
     // The parts refer to this schema only, and a newer one brings its own indexes.
-    if held.is_none_or(|held| held.schema.age() != schema.age()) {
+    if record.meta()?.is_none_or(|held| held.schema.age() != schema.age()) {
         return Ok(());
     }
+    let schema = &record.placed(schema);
     let mut present = session.indexes(&schema.name)?;
     for index in wanted {
         let columns = index.parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();

@@ -3,7 +3,7 @@
 use super::{MySqlPosition, selected_tables};
 use crate::api::Checkpoint;
 use crate::capture::Events;
-use rowtide_core::capture::{Capture, Contents, LogOffset, Progress, TableId};
+use rowtide_core::capture::{Capture, Contents, ForeignKey, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
 use rowtide_mysql::binlog::{
     Begin, GtidSet, Images, Listener, Loss, Position, Query, RowDecoder, RowsEvent, RowsKind, TableMap,
@@ -36,6 +36,9 @@ pub(super) struct BinlogState {
     /// The foreign keys that may change rows without the log showing it.
     pub cascades: Cascades,
     pub cascade_check: CascadeCheck,
+    ignores_cascades: bool,
+    /// The statement that is being followed, cut short, for the log.
+    pub statement: String,
     /// Tables decoded by a catalog that was read when the log ended at this later offset.
     pub guessed: BTreeMap<TableName, LogOffset>,
     /// Tables that have had their one look-up since the last DDL.
@@ -55,11 +58,13 @@ pub(super) struct BinlogState {
 }
 
 impl BinlogState {
-    pub fn new(server: Server, saved: MySqlPosition) -> Self {
+    pub fn new(server: Server, saved: MySqlPosition, ignores_cascades: bool) -> Self {
         Self {
             server,
             cascades: saved.cascades,
             cascade_check: CascadeCheck::Wanted,
+            ignores_cascades,
+            statement: String::new(),
             guessed: saved.guessed.into_iter().collect(),
             looked_up: BTreeSet::new(),
             skipped: BTreeSet::new(),
@@ -85,14 +90,19 @@ impl BinlogState {
         Checkpoint::new(&position, Some(progress))
     }
 
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        if self.ignores_cascades { Vec::new() } else { self.cascades.foreign_keys() }
+    }
+
     /// Notes that the log is read up to `offset`, so that what the catalog showed by then now holds.
-    pub fn reach(&mut self, offset: LogOffset) {
+    pub fn reach(&mut self, offset: LogOffset, capture: &mut Capture) {
         self.guessed.retain(|_, until| *until > offset);
         if let CascadeCheck::Pending(at, cascades) = &mut self.cascade_check
             && *at <= offset
         {
             self.cascades = std::mem::take(cascades);
             self.cascade_check = CascadeCheck::Done;
+            capture.set_foreign_keys(self.foreign_keys());
         }
     }
 }
@@ -153,6 +163,7 @@ impl BinlogHandler<'_, '_> {
             let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id).clone());
             let read = Cascades::read(&mut self.state.server, tables)?;
             self.state.cascades.anticipate(&read);
+            self.events.capture.set_foreign_keys(self.state.foreign_keys());
             self.state.cascade_check = CascadeCheck::Pending(self.state.server.log_end()?, read);
         }
         Ok(())
@@ -167,20 +178,15 @@ impl BinlogHandler<'_, '_> {
         }
     }
 
-    /// Asks for a snapshot of each table that these rows may have changed through a foreign key.
-    fn follow_cascades(&mut self, at: &Position, map: &TableMap, rows: &RowsEvent<'_>) -> Result<()> {
-        if rows.kind == RowsKind::Insert || self.events.options.ignore_cascades {
-            return Ok(());
-        }
-        self.check_cascades(at)?;
-        for child in self.state.cascades.affected(map, rows) {
-            if let Some(id) = self.events.capture.find(child) {
-                self.events
-                    .capture
-                    .request_snapshot(id, &format!("a change to {} may have cascaded through a foreign key", map.name));
+    /// For rows that are not decoded: only their table tells which children they may have changed.
+    fn pass_over(&mut self, map: &TableMap, rows: &RowsEvent<'_>) {
+        let capture = &mut self.events.capture;
+        capture.find(&map.name).into_iter().for_each(|id| capture.skip_rows(id));
+        if !self.state.ignores_cascades {
+            for (child, deletes) in self.state.cascades.affected(map, rows) {
+                capture.doubt(child, deletes, rows.kind == RowsKind::Update, &map.name);
             }
         }
-        Ok(())
     }
 
     /// Makes sure of a decoder for the map. `None` if its rows are not selected, or are left to a snapshot.
@@ -295,8 +301,14 @@ impl Listener for BinlogHandler<'_, '_> {
     }
 
     fn rows(&mut self, at: &Position, map: &Arc<TableMap>, rows: &RowsEvent<'_>, sent: bool) -> Result<()> {
-        self.follow_cascades(at, map, rows)?;
-        let Some(id) = self.bind(at, map)? else { return Ok(()) };
+        if rows.kind != RowsKind::Insert {
+            self.check_cascades(at)?;
+        }
+        let Some(id) = self.bind(at, map)? else {
+            self.pass_over(map, rows);
+            return Ok(());
+        };
+        self.events.capture.set_cascading(rows.checks_foreign_keys());
         self.events.capture.expect_rows(id);
         self.note_event(rows.start, rows.thread);
         if self.events.options.needs_whole_images() && rows.kind != RowsKind::Insert && !rows.has_whole_images() {

@@ -4,10 +4,10 @@ use super::handler::{BinlogHandler, BinlogState};
 use super::{Connected, MySqlPosition, start_at};
 use crate::api::{Checkpoint, RunContext, SourceOptions};
 use crate::capture::{ChangeLog, Events, Opening, ReaderPool, SnapshotSource, Start};
-use rowtide_core::capture::{Capture, GapPolicy, Job, LogOffset, Progress};
+use rowtide_core::capture::{Capture, Collator, ForeignKey, GapPolicy, Job, LogOffset, Progress};
 use rowtide_core::{Error, Origin, Result};
 use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
-use rowtide_mysql::{ChunkReader, LargeRows, Server};
+use rowtide_mysql::{ChunkReader, Server, ServerCollator, SharedReading};
 use std::time::{Duration, Instant};
 
 const UNLOGGED: &str = "the source has applied changes as a replica, and does not log those";
@@ -43,13 +43,13 @@ pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(My
         takeover_time: server.now_at(context.held_since)?,
         greeting: format!("following {} from {}:{}", server.host, log.position().file, log.position().offset),
     };
-    let large_rows = LargeRows::default();
+    let shared = SharedReading::default();
     let log = MySqlLog {
         log,
-        readers: ReaderPool::new(options.readers, || ChunkReader::new(&server, large_rows.clone())),
+        readers: ReaderPool::new(options.readers, || ChunkReader::new(&server, shared.clone())),
         opening: Opening { tables, log_end, gap },
         sent_before: if is_new_log { Some(GtidSet::default()) } else { saved.sent.take() },
-        state: BinlogState::new(server, saved),
+        state: BinlogState::new(server, saved, options.ignore_cascades),
     };
     Ok((log, start))
 }
@@ -140,6 +140,14 @@ impl SnapshotSource for MySqlLog {
         &self.opening
     }
 
+    fn foreign_keys(&self) -> Vec<ForeignKey> {
+        self.state.foreign_keys()
+    }
+
+    fn collator(&self) -> Box<dyn Collator> {
+        Box::new(ServerCollator::new(&self.state.server))
+    }
+
     /// Becoming a replica ends no connection, so this is where a running sync learns of it. The next session decides.
     fn log_end(&mut self) -> Result<LogOffset> {
         let BinlogState { server, replicated, .. } = &mut self.state;
@@ -158,7 +166,7 @@ impl SnapshotSource for MySqlLog {
 
     fn prepare_chunks(&mut self, events: &mut Events<'_>) {
         let position = self.log.position();
-        self.state.reach(position.log_offset());
+        self.state.reach(position.log_offset(), &mut events.capture);
         *events.capture.origin_mut() = Origin {
             time_ms: events.source_clock().as_millis() as u64,
             server_id: self.state.server.server_id,

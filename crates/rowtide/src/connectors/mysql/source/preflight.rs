@@ -5,12 +5,11 @@ use super::hosts::connect;
 use super::{MySqlPosition, list_tables, start_at};
 use crate::api::{Diagnostics, Position, Purpose, SourceOptions, SourceSetup};
 use crate::capture::selection::{check_patterns, note_work_tables, refusal_of};
-use crate::util::text::{abridged, likely_word};
-use rowtide_core::capture::GapPolicy;
+use crate::util::text::{abridged, join, likely_word};
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
-use rowtide_mysql::{Cascades, Server, catalog, sql};
+use rowtide_mysql::{Server, catalog, sql};
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// A sync that is stopped for longer than the log is kept must copy everything again.
 const SHORT_RETENTION_SECONDS: u64 = 3 * 24 * 3600;
@@ -109,6 +108,15 @@ fn examine_tables(
     check_patterns(filter, &all, needs_all_named, diagnostics);
     note_work_tables(filter, &all, diagnostics);
     all.retain(|table| filter.selects(table));
+    for pattern in options.keys.idle(&all) {
+        let idle =
+            Error::setup(format!("--key: there is no selected table {}", pattern.text)).fix("mend it, or leave it out");
+        if needs_all_named && pattern.is_literal() {
+            diagnostics.problems.push(idle)
+        } else {
+            diagnostics.notes.push(idle)
+        }
+    }
     let to_snapshot: Vec<_> = all.iter().filter(|table| options.initial_snapshot && is_new(table)).collect();
     for tables in to_snapshot.chunk_by(|a, b| a.database == b.database) {
         // Opening thousands of tables takes seconds.
@@ -121,6 +129,11 @@ fn examine_tables(
     for (name, mut table) in catalog::describe(server, &all)? {
         left_out.extend(table.left_out_indexes.iter().map(|index| format!("{index} of {name}")));
         let last = known.get(&name).and_then(|table| table.schema.as_ref());
+        table.schema.choose_key(options.keys.of(&name));
+        let is_named_anew = last.is_none_or(|last| last.traits.named_key != table.schema.traits.named_key);
+        if is_named_anew || is_for_verify || options.purpose == Purpose::Check {
+            check_named_key(server, &table.schema, diagnostics)?;
+        }
         for earlier in previous.get(&name).copied().into_iter().chain(last) {
             table.schema.remember_names(earlier, false);
         }
@@ -147,6 +160,33 @@ fn examine_tables(
         );
     }
     diagnostics.problems.extend(refusal_of(&unfit, filter));
+    Ok(())
+}
+
+/// Has the server look for rows that share the key which the user has named, or lack it. That reads the whole table.
+fn check_named_key(server: &mut Server, schema: &Schema, diagnostics: &mut Diagnostics) -> Result<()> {
+    if schema.traits.named_key.is_empty() || schema.validate().is_err() {
+        return Ok(());
+    }
+    let names = || schema.key_columns().map(|column| sql::name(&column.name));
+    let nulls = join(names().map(|name| format!("{name} IS NULL")), " OR ");
+    let table = sql::table(&schema.name);
+    let query = format!(
+        "SELECT MAX({nulls}) AS _null FROM {table} GROUP BY {} HAVING _null OR COUNT(*) > 1 LIMIT 1",
+        sql::list(names())
+    );
+    let found = server.connection.first(query)?.number::<u8>(0);
+    let what = |is_null| if is_null == 1 { "is NULL in a row" } else { "is not unique" };
+    diagnostics.problems.extend(found.map(|is_null| schema.named_key_error(what(is_null))));
+    if !schema.indexes.iter().any(|index| index.parts.starts_with(&schema.key)) {
+        diagnostics.notes.push(
+            Error::setup(format!(
+                "no index of {} begins with its --key, so each chunk of a copy reads all of it",
+                schema.name
+            ))
+            .fix("if it is large, add such an index, or leave that --key out"),
+        );
+    }
     Ok(())
 }
 
@@ -184,7 +224,6 @@ fn advise(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagno
                 .fix("make them again in the target, or name them in --exclude to hear no more of this"),
         );
     }
-    advise_on_cascades(server, options, diagnostics)?;
     let kept = server.variable("binlog_expire_logs_seconds")?.and_then(|seconds| seconds.parse::<u64>().ok());
     if let Some(seconds) = kept.filter(|seconds| (1..SHORT_RETENTION_SECONDS).contains(seconds)) {
         diagnostics.notes.push(
@@ -194,31 +233,6 @@ fn advise(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagno
                 seconds as f64 / 3600.0
             ))
             .fix(server.setting("binlog_expire_logs_seconds = 604800")),
-        );
-    }
-    Ok(())
-}
-
-/// Notes the foreign keys that can change selected tables without the log showing it.
-fn advise_on_cascades(server: &mut Server, options: &SourceOptions, diagnostics: &mut Diagnostics) -> Result<()> {
-    let selected: BTreeSet<_> = diagnostics.tables.iter().map(|table| table.name.clone()).collect();
-    let cascades =
-        if options.ignore_cascades { Cascades::default() } else { Cascades::read(server, selected.iter().cloned())? };
-    let pairs: Vec<_> = cascades
-        .pairs()
-        .iter()
-        .filter(|(_, child)| selected.contains(child))
-        .map(|(parent, child)| format!("from {parent} to {child}"))
-        .collect();
-    if !pairs.is_empty() {
-        let outcome = if options.gaps == GapPolicy::Snapshot {
-            "rowtide reads the whole child anew, which is right but takes time"
-        } else {
-            "the child differs from its target"
-        };
-        diagnostics.notes.push(
-            Error::setup(format!("foreign keys cascade {}. The log does not show that, so after a parent's delete or key change {outcome}", abridged(&pairs)))
-                .fix("if that will not do, have the application delete the children first, and add --ignore-cascades"),
         );
     }
     Ok(())

@@ -5,7 +5,7 @@ use crate::capture::JobReader;
 use rowtide_core::capture::{Answer, Found, Job, Task};
 use rowtide_core::{Error, Key, Result, Schema};
 use rowtide_mysql::code::TOO_MANY_CONNECTIONS;
-use rowtide_mysql::{ChunkReader, LargeRowPermit, LargeRows, Server, Watermark};
+use rowtide_mysql::{ChunkReader, LargeRowPermit, Server, SharedReading, Watermark};
 use std::time::Duration;
 
 impl JobReader for ChunkReader {
@@ -37,6 +37,6 @@ impl DatabaseConnection for Server {
     }
 
     fn reader(&self) -> Box<dyn TableReader> {
-        Box::new(ChunkReader::new(self, LargeRows::default()))
+        Box::new(ChunkReader::new(self, SharedReading::default()))
     }
 }

@@ -9,6 +9,9 @@ use rowtide_mysql::catalog;
 use rowtide_mysql::ddl::{self, Alteration, Creation, Followed, Session, Statement};
 use std::collections::BTreeMap;
 
+/// How much of a statement the log shows.
+const SHOWN_CHARACTERS: usize = 500;
+
 impl BinlogHandler<'_, '_> {
     /// Applies a statement of the log to the tracked tables, and relays its text if that is wanted.
     pub(super) fn follow_statement(&mut self, at: &Position, query: &Query<'_>) -> Result<()> {
@@ -32,6 +35,13 @@ impl BinlogHandler<'_, '_> {
         let is_selected = |table: &TableName| self.events.options.filter.selects(table);
         let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
         let text = ddl::without_secrets(&text, &session);
+        self.state.statement = text
+            .split_whitespace()
+            .flat_map(|word| [" ", word])
+            .skip(1)
+            .flat_map(str::chars)
+            .take(SHOWN_CHARACTERS)
+            .collect();
         let options = self.events.options;
         let may_stop = options.on_schema_change == OnSchemaChange::Stop
             || options.gaps != GapPolicy::Snapshot
@@ -42,7 +52,7 @@ impl BinlogHandler<'_, '_> {
                 self.events.capture.checkpoint();
                 self.emit(at)?;
             }
-            self.check_permitted(&reshaped, &text)?;
+            self.check_permitted(&reshaped)?;
         }
         self.events.note_ddl(|table| statement.drops(table), &statement.moves())?;
         self.follow_keys(&statement);
@@ -82,6 +92,15 @@ impl BinlogHandler<'_, '_> {
             }
             Statement::Alter { table, alterations, renamed, partner, .. } => {
                 let alterations = alterations.filter(|_| trusted && !may_be_temporary);
+                let moves_rows = |all: &Vec<Alteration>| all.iter().any(|one| matches!(one, Alteration::ChangeRows));
+                if let Some(id) = self
+                    .events
+                    .capture
+                    .find(&table)
+                    .filter(|_| partner.is_some() || alterations.as_ref().is_some_and(moves_rows))
+                {
+                    self.events.capture.skip_rows(id);
+                }
                 self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), session)?;
                 partner.map_or(Ok(()), |partner| {
                     self.replace(&partner, self.schema_of(&partner), "it traded rows with a partition")
@@ -124,13 +143,11 @@ impl BinlogHandler<'_, '_> {
     }
 
     /// Fails if the options do not let these tables change their schema here.
-    fn check_permitted(&mut self, tables: &[TableName], text: &str) -> Result<()> {
+    fn check_permitted(&mut self, tables: &[TableName]) -> Result<()> {
         if self.events.options.on_schema_change == OnSchemaChange::Stop {
-            let text: String = text.split_whitespace().flat_map(|word| word.chars().chain([' '])).take(500).collect();
             return Err(Error::stop(format!(
                 "stopped before a change to the schema of {}: {}",
-                tables[0],
-                text.trim_end()
+                tables[0], self.state.statement
             ))
             .fix("when you have looked at it, run once with --on-schema-change follow"));
         }
@@ -164,7 +181,17 @@ impl BinlogHandler<'_, '_> {
             references.iter().for_each(|reference| self.state.cascades.add(to, reference.clone()));
             matters |= self.state.cascades.follow(from, to) || ((is_pending || from != to) && filter.selects(to));
         }
+        match statement {
+            Statement::Unknown => self.state.cascades.doubt_names(None),
+            Statement::Alter { table, renamed, alterations, .. }
+                if alterations.as_ref().is_none_or(|all| all.iter().any(Alteration::moves_names)) =>
+            {
+                self.state.cascades.doubt_names(Some(renamed.as_ref().unwrap_or(table)));
+            }
+            _ => {}
+        }
         if matters {
+            self.events.capture.set_foreign_keys(self.state.foreign_keys());
             self.state.cascade_check = CascadeCheck::Wanted;
         }
     }
@@ -198,6 +225,7 @@ impl BinlogHandler<'_, '_> {
             return Ok(());
         }
         let id = self.events.capture.track(table);
+        let reason = &self.with_statement(reason);
         if !self.events.capture.will_copy(id) {
             self.events.capture.request_snapshot(id, reason);
         }
@@ -215,18 +243,44 @@ impl BinlogHandler<'_, '_> {
         Ok(())
     }
 
+    /// Like `replace`, for a table that is sure to have no rows.
+    fn replace_empty(&mut self, table: &TableName, schema: Option<Schema>) -> Result<()> {
+        if !self.events.options.filter.selects(table) {
+            return Ok(());
+        }
+        let id = self.events.capture.track(table);
+        let Some(schema) = schema else {
+            self.events.capture.touch(id);
+            let reason = self.with_statement("rows came before its schema could be read");
+            self.events.capture.lose_track_of_empty(id, &reason);
+            return Ok(());
+        };
+        self.events.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Empty)
+    }
+
+    fn is_empty(&self, table: &TableName) -> bool {
+        let capture = &self.events.capture;
+        capture.find(table).is_some_and(|id| capture.is_empty(id) || capture.is_lost_but_empty(id))
+    }
+
+    fn with_statement(&self, reason: &str) -> String {
+        format!("{reason} ({})", self.state.statement)
+    }
+
     /// One statement may move a table several times, and only the outcome counts.
     fn rename(&mut self, pairs: &[(TableName, TableName)]) -> Result<()> {
-        let mut outcome = BTreeMap::<&TableName, Option<Option<Schema>>>::new();
+        let mut outcome = BTreeMap::<&TableName, Option<(Option<Schema>, bool)>>::new();
         for (from, to) in pairs {
-            let schema = outcome.insert(from, None).map_or_else(|| self.schema_of(from), Option::flatten);
-            outcome.insert(to, Some(schema));
+            let held = || (self.schema_of(from), self.is_empty(from));
+            let moved = outcome.insert(from, None).map_or_else(held, Option::unwrap_or_default);
+            outcome.insert(to, Some(moved));
         }
         // A table that takes a name in other letter case must find the old one gone.
         let mut outcome = Vec::from_iter(outcome);
         outcome.sort_by_key(|(_, now)| now.is_some());
         outcome.into_iter().try_for_each(|(table, now)| match now {
-            Some(schema) => self.replace(table, schema, "another table was renamed to it"),
+            Some((schema, true)) => self.replace_empty(table, schema),
+            Some((schema, false)) => self.replace(table, schema, "another table was renamed to it"),
             None => self.drop_table(table),
         })
     }
@@ -254,16 +308,10 @@ impl BinlogHandler<'_, '_> {
                 ddl::follow(&empty, elements, session).map(|followed| followed.schema)
             }
         };
-        let id = self.events.capture.track(table);
-        match schema {
-            Some(schema) => {
-                self.events.capture.regenerate(id, Schema { name: table.clone(), ..schema }, Contents::Empty)
-            }
-            None => {
-                self.events.capture.touch(id);
-                self.events.capture.lose_track(id, "it was created anew");
-                Ok(())
-            }
+        // A statement that is not understood may be a CREATE TABLE ... SELECT, with no rows in the log.
+        match creation {
+            Creation::Unknown => self.replace(table, None, "it was created anew"),
+            _ => self.replace_empty(table, schema),
         }
     }
 
@@ -278,27 +326,36 @@ impl BinlogHandler<'_, '_> {
             .schema_of(table)
             .zip(alterations)
             .and_then(|(old, alterations)| ddl::follow(&old, alterations, session));
-        if let Some(renamed) = renamed {
+        let is_empty = self.is_empty(table);
+        let next = renamed.as_ref().unwrap_or(table);
+        if renamed.is_some() {
             self.drop_table(table)?;
-            return self.replace(&renamed, followed.map(|followed| followed.schema), "another table was renamed to it");
         }
-        let Some(id) = self.events.capture.find(table) else { return Ok(()) };
-        match followed {
-            Some(Followed { schema, .. }) if self.events.masks_anew(id, &schema) => {
-                return self.replace(table, Some(schema), "a column has been given a name that is masked");
+        let id = self.events.capture.find(table);
+        let cause = match (&followed, id) {
+            _ if renamed.is_some() => "another table was renamed to it".into(),
+            (_, None) => return Ok(()),
+            (Some(Followed { rewritten: Some(cause), .. }), _) => cause.clone(),
+            (Some(Followed { schema, .. }), Some(id)) if self.events.masks_anew(id, schema) => {
+                "a column has been given a name that is masked".into()
             }
-            Some(Followed { schema, rewritten: false, side_effect }) => {
-                self.events.capture.revise(id, schema);
-                side_effect.into_iter().for_each(|reason| self.events.capture.request_snapshot(id, reason));
+            (Some(Followed { schema, .. }), Some(id)) if !self.events.capture.keeps_row_keys(id, schema) => {
+                "it has no key, and a column has been dropped, moved or given more digits".into()
             }
-            Some(Followed { schema, .. }) => {
-                return self.replace(table, Some(schema), "an ALTER TABLE has changed its rows or its key");
+            (Some(Followed { schema, side_effect, .. }), Some(id)) => {
+                self.events.capture.revise(id, schema.clone());
+                if let Some(reason) = side_effect.filter(|_| !is_empty).map(|reason| self.with_statement(reason)) {
+                    self.events.capture.request_snapshot(id, &reason);
+                }
+                return Ok(());
             }
-            None if self.events.capture.schema(id).is_none() => self.events.capture.touch(id),
-            None => {
-                return self.replace(table, None, "an ALTER TABLE has changed it in a way that only a copy can tell");
+            (None, Some(id)) if self.events.capture.schema(id).is_none() => {
+                self.events.capture.touch(id);
+                return Ok(());
             }
-        }
-        Ok(())
+            (None, _) => "an ALTER TABLE has changed it in a way that only a copy can tell".into(),
+        };
+        let schema = followed.map(|followed| followed.schema);
+        if is_empty { self.replace_empty(next, schema) } else { self.replace(next, schema, &cause) }
     }
 }

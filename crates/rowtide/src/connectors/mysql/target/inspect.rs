@@ -8,9 +8,8 @@ use crate::store::metadata::MetadataStore;
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
-use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName, Version};
-use rowtide_mysql::{ChunkReader, Connection, LargeRows, Server, catalog};
+use rowtide_mysql::{ChunkReader, Connection, Server, SharedReading, catalog};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -46,7 +45,7 @@ impl MySqlInspector {
             Some(reading) => reading,
             none => {
                 let server = Server::connect(&connect_to_host(url)?.0, &url.login)?;
-                let reader = ChunkReader::new(&server, LargeRows::default());
+                let reader = ChunkReader::new(&server, SharedReading::default());
                 none.insert((server, reader))
             }
         };
@@ -106,7 +105,7 @@ impl Inspector for MySqlInspector {
     }
 
     fn schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
-        Ok(unless_missing(self.adapter.meta(&MetaKey::whole(table)))?.map(|meta| meta.schema))
+        unless_missing(self.adapter.shown_schema(table))
     }
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {

@@ -60,7 +60,7 @@ pub(super) fn presence(
 ) -> Result<Vec<Presence>> {
     let tables = match records {
         [] => return Ok(Vec::new()),
-        [one] => is_table(&one.source),
+        [one] => is_table(&one.written()),
         _ => "TABLE_SCHEMA = DATABASE()".into(),
     };
     let names: HashSet<_> = records.iter().map(|record| sql::string(&record.version_column)).collect();
@@ -72,7 +72,7 @@ pub(super) fn presence(
     let comments: HashMap<_, _> =
         found.iter().map(|row| ((row.text(0), row.text(1).to_lowercase()), row.text(2))).collect();
     let presence = |record: &TableRecord| {
-        let column = (target.stored_name(&record.source.table), record.version_column.to_lowercase());
+        let column = (target.stored_name(&record.written().table), record.version_column.to_lowercase());
         match comments.get(&column).map(|comment| generation_in(comment)) {
             None => Presence::Missing,
             Some(Some(held)) if held < record.generation && !record.is_adopted => Presence::Restored,

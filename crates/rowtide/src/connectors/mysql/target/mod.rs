@@ -1,6 +1,7 @@
 //! MySQL and MariaDB as targets.
 
 mod adoption;
+mod drafts;
 mod fit;
 mod inspect;
 mod json;
@@ -185,7 +186,7 @@ impl SqlStore for MySqlStore {
                 Err(Error::of_all(found).unwrap_or(error))
             }
             Some(fit::NO_GEOMETRY) if !record.is_adopted => {
-                self.with(|connection, _| refusals::hold_empty_geometry(connection, table))?;
+                self.with(|connection, _| refusals::hold_empty_geometry(connection, record, table))?;
                 self.with(|connection, target| write::write(connection, target, records, tables))
             }
             _ => Err(error),

@@ -1,6 +1,7 @@
 //! Finds out why the server has refused rows, where its own error does not tell.
 
 use super::session::is_table;
+use crate::store::metadata::TableRecord;
 use rowtide_core::guard::{Entry, Folded};
 use rowtide_core::{Cell, ColumnType, Error, Result, Row, Schema};
 use rowtide_mysql::{Connection, sql};
@@ -29,6 +30,7 @@ pub(super) fn unique_indexes(connection: &mut Connection, tables: &[&Schema]) ->
 /// Turns each geometry column that is to get an empty value into a BLOB of the same bytes.
 pub(super) fn hold_empty_geometry(
     connection: &mut Connection,
+    record: &TableRecord,
     Folded { meta, entries, .. }: &Folded<'_>,
 ) -> Result<()> {
     let schema = &meta.schema;
@@ -38,7 +40,7 @@ pub(super) fn hold_empty_geometry(
         if !matches!(column.kind, ColumnType::Geometry(_)) || !entries.iter().any(is_empty) {
             continue;
         }
-        let table = sql::name(&schema.name.table);
+        let table = sql::name(&record.written().table);
         let name = &column.name;
         let held = connection.first(format!("SHOW COLUMNS FROM {table} WHERE Field = {}", sql::string(name)))?;
         if held.text(1) != "longblob" {

@@ -1,6 +1,6 @@
 //! MySQL's own SQL for what the shared layer does to tables.
 
-use super::{TargetServer, adoption, metadata, tables};
+use super::{TargetServer, adoption, drafts, metadata, tables};
 use crate::store::metadata::{Presence, TableRecord};
 use crate::store::sql::{HeldIndex, Remedy, SqlRow, SqlSession, TargetTable};
 use rowtide_core::{Index, Result, Schema, TableName};
@@ -46,6 +46,16 @@ impl SqlSession for Session<'_> {
     fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()> {
         tables::migrate(self.connection, &self.target.dialect, record, old, new)
             .map_err(|error| error.context(format!("cannot give {} its schema", new.name.table)))
+    }
+
+    fn create_draft(&mut self, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool> {
+        drafts::create(self.connection, &self.target.dialect, record, old, new)
+            .map_err(|error| error.context(format!("cannot give {} its schema", new.name.table)))
+    }
+
+    fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()> {
+        let is_taken = self.has_table(table)?;
+        drafts::publish(self.connection, record, table, is_taken)
     }
 
     fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool> {

@@ -1,0 +1,70 @@
+//! Builds a table's next generation beside it, and puts that in its place.
+
+use super::session::is_table;
+use super::tables;
+use crate::store::metadata::TableRecord;
+use crate::store::names::OWN_PREFIX;
+use rowtide_core::guard::Migration;
+use rowtide_core::{Result, Schema, TableName};
+use rowtide_mysql::{Connection, Dialect, sql};
+
+/// The name of a draft until it has its schema, and that of the old table until it is dropped.
+fn spare_name(record: &TableRecord) -> TableName {
+    TableName::new(&record.source.database, format!("{OWN_PREFIX}_spare_{}", record.id))
+}
+
+/// False if the table has triggers or foreign keys, which would go with it.
+pub(super) fn create(
+    connection: &mut Connection,
+    dialect: &Dialect,
+    record: &TableRecord,
+    old: &Schema,
+    new: &Schema,
+) -> Result<bool> {
+    let table = &record.source.table;
+    let name = sql::string(table);
+    let attached = connection.query(format!(
+        "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {name} \
+         UNION SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE() \
+         AND {name} IN (TABLE_NAME, REFERENCED_TABLE_NAME)"
+    ))?;
+    if !attached.is_empty() {
+        log::warn!(
+            "the target's {table} has triggers or foreign keys, so it is altered in place, and lacks values until its copy ends"
+        );
+        return Ok(false);
+    }
+    let spare = spare_name(record);
+    let shown = sql::name(table);
+    let building = sql::name(&spare.table);
+    connection.execute(format!("DROP TABLE IF EXISTS {building}; CREATE TABLE {building} LIKE {shown}"))?;
+    let stored = format!(
+        "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE {} AND IFNULL(GENERATION_EXPRESSION, '') = ''",
+        is_table(&spare)
+    );
+    let stored = connection.query(stored)?;
+    // No snapshot brings the values of the user's own columns.
+    if stored.len() > old.columns.len() + 1 && !Migration::between(old, new).empties {
+        let columns = sql::list(stored.iter().map(|column| sql::name(&column.text(0))));
+        connection.execute(format!("INSERT INTO {building} ({columns}) SELECT {columns} FROM {shown}"))?;
+    }
+    let named = |schema: &Schema| Schema { name: spare.clone(), ..schema.clone() };
+    tables::migrate(connection, dialect, record, Some(&named(old)), &named(new))?;
+    connection.execute(format!("RENAME TABLE {building} TO {}", sql::name(&record.draft().table))).map(|()| true)
+}
+
+/// `is_taken` says that a table has that name.
+pub(super) fn publish(
+    connection: &mut Connection,
+    record: &TableRecord,
+    table: &TableName,
+    is_taken: bool,
+) -> Result<()> {
+    let spare = sql::name(&spare_name(record).table);
+    let shown = sql::name(&table.table);
+    let aside = if is_taken { format!("{shown} TO {spare}, ") } else { String::new() };
+    let draft = sql::name(&record.draft().table);
+    connection.execute(format!(
+        "DROP TABLE IF EXISTS {spare}; RENAME TABLE {aside}{draft} TO {shown}; DROP TABLE IF EXISTS {spare}"
+    ))
+}
