@@ -4,7 +4,7 @@
 //! once, from the index alone. That may name too many rows, and only a read of each [settles](super::settle) it.
 
 use super::index::NULL_VALUE;
-use super::links::{Action, Link};
+use super::links::{Action, ForeignKey, Link};
 use super::records::{Candidate, Record, TableIndex, key_in, record_in};
 use super::table::Pass;
 use super::{Capture, TableId, Task};
@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 const MAX_DEPTH: u8 = 15;
 pub(super) const PAGE_KEYS: usize = 1000;
 /// A chunk that has met more cascades than this is read again.
-const MAX_MISSED: usize = 10_000;
+pub(super) const MAX_MISSED: usize = 10_000;
 /// A row that may have become more things than this is left to a rescan.
 const MAX_RECORDS: usize = 64;
 
@@ -169,18 +169,22 @@ impl Capture {
         };
         // A row that is not indexed yet may move into the part that has been read.
         let is_lost = !table.is_covered() || (!is_whole && cascade.update.as_ref().is_some_and(moves_key));
-        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.table == id && !chunk.is_cascade) {
+        for chunk in self.chunks.iter_mut().filter(|chunk| chunk.table == id && chunk.brings_new_rows()) {
             is_whole &= !matches!(chunk.job.task, Task::Keys(_));
             chunk.missed.push(cascade.clone());
             if chunk.missed.len() > MAX_MISSED {
                 chunk.invalidate();
             }
         }
+        let is_kept = self.tables[id.0].scan.as_mut().is_none_or(|scan| scan.note_cascade(cascade));
+        if !is_kept {
+            self.invalidate_chunks(id);
+        }
         if is_lost {
             self.note_cascade(id, parent);
         }
         if !is_whole {
-            self.doubt_children(&self.name(id).clone(), cascade.update.is_none(), cascade.may_move);
+            self.doubt_further(&self.name(id).clone(), cascade.update.is_none(), cascade.may_move);
         }
     }
 
@@ -276,7 +280,7 @@ impl Capture {
                     .as_ref()
                     .is_some_and(|schema| schema.position(name).is_none_or(|place| schema.is_key(place)))
             };
-            let moves_key = |key: &super::ForeignKey| {
+            let moves_key = |key: &ForeignKey| {
                 key.on_update == Action::Cascade && key.columns.iter().any(|(name, _)| is_in_key(name))
             };
             let moves = may_move && self.foreign_keys.of_child(table).any(moves_key);
@@ -287,11 +291,24 @@ impl Capture {
                 });
             if can_rescan { self.request_rescan(id) } else { self.note_cascade(id, parent) }
         }
-        self.doubt_children(table, deletes, may_move);
+        self.doubt_further(table, deletes, may_move);
+    }
+
+    /// For rows that a foreign key has changed. Unless they are `deleted`, only columns that refer to a parent are new.
+    fn doubt_further(&mut self, table: &TableName, deleted: bool, may_move: bool) {
+        let may_be_set = |name: &String| {
+            let sets =
+                |key: &ForeignKey| !key.is_sure || key.columns.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+            self.foreign_keys.of_child(table).any(sets)
+        };
+        let is_reached = |key: &ForeignKey| !key.is_sure || key.columns.iter().any(|(_, name)| may_be_set(name));
+        if deleted || self.foreign_keys.of_parent(table).any(is_reached) {
+            self.doubt_children(table, deleted, may_move);
+        }
     }
 
     pub(super) fn doubt_children(&mut self, table: &TableName, deleted: bool, may_move: bool) {
-        let reached = |key: &super::ForeignKey| Some((key.child.clone(), key.deletes(deleted)?));
+        let reached = |key: &ForeignKey| Some((key.child.clone(), key.deletes(deleted)?));
         for (child, deletes) in Vec::from_iter(self.foreign_keys.of_parent(table).filter_map(reached)) {
             self.doubt(&child, deletes, may_move, table);
         }
@@ -299,8 +316,12 @@ impl Capture {
 
     fn note_cascade(&mut self, id: TableId, parent: &TableName) {
         let is_covered = self.tables[id.0].saved.request.as_ref().is_some_and(|request| request.late == self.closed);
-        if !self.is_empty(id) && !is_covered {
-            self.note_unlogged(id, &format!("a change to {parent} may have cascaded through a foreign key"));
+        let reason = || format!("a change to {parent} may have cascaded through a foreign key");
+        // A snapshot in such a format takes no rows away.
+        if self.options.foreign_format && self.tables[id.0].saved.announced.is_some() && !self.is_empty(id) {
+            self.warn_of_difference(id, &reason());
+        } else if !self.is_empty(id) && !is_covered {
+            self.note_unlogged(id, &reason());
             self.count_as_noted(id);
         }
     }

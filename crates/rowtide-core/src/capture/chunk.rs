@@ -129,6 +129,11 @@ impl Chunk {
         }
     }
 
+    /// Whether it may bring rows that the index lacks. A query keeps its own list of what it has missed.
+    pub fn brings_new_rows(&self) -> bool {
+        !self.is_cascade && matches!(self.job.task, Task::Range { .. } | Task::Keys(_))
+    }
+
     pub fn invalidate(&mut self) {
         self.invalidated = true;
         self.kept.clear();

@@ -121,6 +121,10 @@ impl Indexer {
 
     /// The first of `count` numbers for maps.
     pub fn new_maps(&mut self, count: u32) -> u32 {
+        // An index with nothing in it would get another secret after a crash.
+        if self.offset() == 0 {
+            self.put(Slot { map: u32::MAX, bucket: 0 }, b"first", None);
+        }
         self.next_map += count;
         self.next_map - count
     }

@@ -6,6 +6,7 @@
 //! count may be below zero until the query brings the row. A hash that has changed between the two is in doubt, and is
 //! counted by another query.
 
+use super::cascade::{Cascade, MAX_MISSED};
 use super::chunk::{Chunk, Rows};
 use super::index::{Slot, write_part};
 use super::{Capture, GapPolicy, Job, LogOffset, TableId, Task};
@@ -37,6 +38,17 @@ struct Query {
     early_bytes: usize,
     /// From then on: the hashes that it cannot count.
     doubts: Option<HashSet<u128>>,
+    /// The cascades that may have reached rows which it has yet to bring.
+    missed: Vec<Cascade>,
+}
+
+impl Scan {
+    /// False once its query has met more cascades than it can keep.
+    pub fn note_cascade(&mut self, cascade: &Cascade) -> bool {
+        let Some(query) = &mut self.query else { return true };
+        query.missed.push(cascade.clone());
+        query.missed.len() <= MAX_MISSED
+    }
 }
 
 /// Whether every row has the same hash under both schemas.
@@ -67,14 +79,12 @@ impl Capture {
     pub(super) fn change_keyless(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
         let table = &mut self.tables[id.0];
         let Some(schema) = table.saved.schema.clone() else { return };
-        if table.saved.counts.is_none() && (self.options.gaps == GapPolicy::Snapshot || table.has_rows_to_copy()) {
+        // A snapshot will bring it.
+        if table.saved.counts.is_none() && table.has_rows_to_copy() {
             return;
         }
         if !self.options.row_keys && table.scan.is_none() {
             return self.send_keyless(id, before.map(|span| (span, None)), after.map(|span| (span, None)), send);
-        }
-        if table.saved.counts.is_none() {
-            table.saved.counts = self.index.as_mut().map(|index| index.new_maps(1));
         }
         let hashed = |span: Span| (span, self.hash_of(&schema, span.row(&self.out.batch.bytes)));
         let before = before.map(hashed);
@@ -212,7 +222,7 @@ impl Capture {
             if doubts.contains(&hash) || scan.unknown.as_ref().is_some_and(|unknown| !unknown.contains(&hash)) {
                 continue;
             }
-            self.note_values(id, row, chunk, &mut values);
+            self.note_values(id, row, &query.missed, &mut values);
             let span = Span::append(&mut self.out.batch.bytes, row.0);
             let Some(number) = self.count(id, span, hash, op != Op::Delete) else { continue };
             let image = Some(self.keyed((span, Some((hash, number)))));
@@ -221,6 +231,7 @@ impl Capture {
             self.out.flush_if_full();
         }
         self.out.flush();
+        self.replay(&query.missed, &values);
         let table = &mut self.tables[id.0];
         table.saved.is_empty &= rows.spans.is_empty();
         table.scan = match (rows.cut_short, doubts.is_empty()) {
@@ -239,6 +250,5 @@ impl Capture {
                 None
             }
         };
-        self.replay(&chunk.missed, &values);
     }
 }

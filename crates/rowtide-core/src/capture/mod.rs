@@ -298,9 +298,10 @@ impl Capture {
 
     /// The same, for changes that bring no row which the index lacks.
     fn note_unlogged(&mut self, id: TableId, reason: &str) {
-        if self.will_copy(id) {
-            return self.queue_snapshot(id, reason, true);
-        }
+        if self.will_copy(id) { self.queue_snapshot(id, reason, true) } else { self.warn_of_difference(id, reason) }
+    }
+
+    fn warn_of_difference(&mut self, id: TableId, reason: &str) {
         let table = &mut self.tables[id.0];
         if table.last_report.is_none_or(|last| self.now >= last + REPORT_INTERVAL) {
             table.last_report = Some(self.now);

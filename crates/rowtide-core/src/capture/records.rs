@@ -83,6 +83,12 @@ impl TableIndex<'_> {
         Record(bytes)
     }
 
+    /// The same for all keys that the source takes as equal.
+    pub fn folded_key(&mut self, key: &Key) -> Option<u64> {
+        let cells = key.cells().zip(self.schema.key_columns().map(|column| &column.kind));
+        Some(self.index.value_of(cells)? >> SPELLING_BITS)
+    }
+
     /// Where the rows are that have this value, in any spelling.
     pub fn slot(&self, set: usize, value: u64) -> Slot {
         Slot { map: self.links.map, bucket: (set as u64) << (u64::BITS - SPELLING_BITS) | value >> SPELLING_BITS }

@@ -1,5 +1,6 @@
 //! Takes the log's rows: sends each, and shows it to the chunks in flight and to the index.
 
+use super::cascade::Cascade;
 use super::chunk::{Chunk, Rows};
 use super::index::SPELLING_BITS;
 use super::{Capture, FillCheck, GapPolicy, TableId};
@@ -155,6 +156,7 @@ impl Capture {
         let keeps_key = schema.key.iter().all(|part| stays(part.column));
         if keeps_key
             && !is_missing
+            && table.links.is_complete
             && table.layout.held_columns.is_empty()
             && table.layout.sets.iter().flatten().all(|place| stays(*place))
         {
@@ -178,15 +180,15 @@ impl Capture {
         }
     }
 
-    /// Adds the values by which a chunk's row is found, if the chunk has met a cascade.
+    /// Adds the values by which a chunk's row is found, if the read has `missed` a cascade.
     pub(super) fn note_values(
         &mut self,
         id: TableId,
         row: Row<'_>,
-        chunk: &Chunk,
+        missed: &[Cascade],
         values: &mut BTreeSet<(usize, u64)>,
     ) {
-        if let Some(mut table) = self.table_index(id).filter(|_| !chunk.missed.is_empty()) {
+        if let Some(mut table) = self.table_index(id).filter(|_| !missed.is_empty()) {
             let record = table.record_of(row);
             values.extend((0..table.layout.searchable).map(|set| (set, record.value(set) >> SPELLING_BITS)));
         }
@@ -200,7 +202,7 @@ impl Capture {
             let Some(mut table) = self.table_index(chunk.table) else { return };
             let record = table.record_of(row);
             table.add(chunk.job.schema.key_of(row), record);
-            self.note_values(chunk.table, row, chunk, &mut values);
+            self.note_values(chunk.table, row, &chunk.missed, &mut values);
         }
         self.replay(&chunk.missed, &values);
     }

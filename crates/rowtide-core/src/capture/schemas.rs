@@ -337,7 +337,6 @@ impl Capture {
             previous.columns.retain(|column| schema.position(&column.name).is_some());
         }
         previous.iter().chain(earlier.as_deref()).for_each(|earlier| schema.remember_names(earlier, false));
-        let is_keyless = schema.key.is_empty();
         self.tables[id.0].saved.is_empty = false;
         match (contents, earlier) {
             (Contents::Empty, _) => {
@@ -348,7 +347,6 @@ impl Capture {
                 self.start_generation(id, schema);
                 let sweep = self.out.reserve();
                 let saved = &mut self.tables[id.0].saved;
-                saved.counts = self.index.as_mut().filter(|_| is_keyless).map(|index| index.new_maps(1));
                 saved.copy = Some(CopyRun { sweep, ..CopyRun::default() });
             }
             (Contents::Unknown(reason), _) if self.will_copy(id) => {
@@ -429,7 +427,8 @@ impl Capture {
         schema.traits.rebuilds = table.has_rows_to_copy() && (may_blank || schema.key.is_empty());
         self.cancel_chunks(id);
         self.renew_links(id, None);
-        self.tables[id.0].saved.counts = None;
+        let is_counted = schema.key.is_empty() && !self.tables[id.0].has_rows_to_copy();
+        self.tables[id.0].saved.counts = self.index.as_mut().filter(|_| is_counted).map(|index| index.new_maps(1));
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
         self.tables[id.0].fill_check = None;
@@ -475,7 +474,9 @@ impl Capture {
     /// A table's first schema, with nothing to copy, risks neither. It goes without, as a checkpoint holds all tables.
     pub(super) fn announce(&mut self) {
         let new: Vec<_> = self.unsettled.iter().copied().filter(|id| self.tables[id.0].needs_announcing()).collect();
-        if new.iter().any(|id| self.has_superseded || self.tables[id.0].has_rows_to_copy()) {
+        // The keys that are made up must come out the same after a crash.
+        let is_at_risk = |table: &Table| table.has_rows_to_copy() || table.keyed_schema.is_some();
+        if new.iter().any(|id| self.has_superseded || is_at_risk(&self.tables[id.0])) {
             self.gate();
         }
         for id in new {

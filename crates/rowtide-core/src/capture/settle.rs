@@ -99,7 +99,10 @@ impl Capture {
         let mut found: BTreeMap<_, _> = rows.spans.iter().map(|span| (schema.key_of(row(span)), row(span))).collect();
         // Deletes go first, since a collation may take a row that has stayed for one that has gone.
         let (staying, gone): (Vec<_>, Vec<_>) = asked.iter().partition(|key| found.contains_key(*key));
-        let mut has_deleted = false;
+        let is_collated =
+            !self.options.foreign_format && schema.key_columns().any(|column| column.kind.collation().is_some());
+        let deleted = gone.iter().filter(|_| is_collated);
+        let deleted: BTreeSet<_> = deleted.filter_map(|key| self.table_index(id)?.folded_key(key)).collect();
         for key in gone.into_iter().chain(staying) {
             let Some(candidate) = self.table_index(id).and_then(|mut table| table.candidate(key)) else { continue };
             // A later cascade has reached it, which this read may not show.
@@ -108,7 +111,6 @@ impl Capture {
                 continue;
             }
             let now = found.remove(key);
-            has_deleted |= now.is_none();
             self.settle_candidate(id, key, &candidate, now, true);
             if let Some((mut table, row)) = self.table_index(id).zip(now) {
                 let record = table.record_of(row);
@@ -116,8 +118,14 @@ impl Capture {
             }
             self.out.flush_if_full();
         }
-        let is_collated = schema.key_columns().any(|column| column.kind.collation().is_some());
-        for row in found.into_values().filter(|_| has_deleted && is_collated && !self.options.foreign_format) {
+        for (key, row) in found.into_iter().filter(|_| !deleted.is_empty()) {
+            let Some(mut table) = self.table_index(id) else { break };
+            if !table.folded_key(&key).is_some_and(|folded| deleted.contains(&folded)) {
+                continue;
+            }
+            if !table.links.is_complete {
+                self.request_row(id, key);
+            }
             let span = Span::append(&mut self.out.batch.bytes, row.0);
             self.out.send(&schema, Op::Read, None, Some(span));
         }

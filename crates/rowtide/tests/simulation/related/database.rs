@@ -244,8 +244,13 @@ impl Database {
 
 /// Reads a range or keys of a table that has a key.
 pub fn select(tables: &Tables, schema: &Schema, task: &Task) -> Found {
-    let order =
-        |key: &Key| Vec::from_iter(key.cells().take(schema.key.len()).map(|cell| cell.identity().to_ascii_lowercase()));
+    let order = |key: &Key| {
+        Vec::from_iter(
+            key.cells()
+                .take(schema.key.len())
+                .map(|cell| (cell.identity().len(), cell.identity().to_ascii_lowercase())),
+        )
+    };
     let mut found: Vec<_> = tables[number_of(&schema.name)].values().map(|row| pack(row, |_| true)).collect();
     found.sort_by_key(order);
     found.retain(|row| match task {
