@@ -81,8 +81,14 @@ impl Cascades {
     /// their columns count as unknown.
     pub fn anticipate(&mut self, newer: &Cascades) {
         for link in &newer.0 {
-            if !self.covers(link) {
-                self.insert(Link { columns: None, is_sure: false, ..link.clone() });
+            if self.covers(link) {
+                continue;
+            }
+            // A link that was saved without names still knows where the parent's columns are.
+            let nameless = Link { names: Vec::new(), is_sure: false, ..link.clone() };
+            match self.0.iter_mut().find(|known| **known == nameless) {
+                Some(known) => known.names.clone_from(&link.names),
+                None => self.insert(Link { columns: None, is_sure: false, ..link.clone() }),
             }
         }
     }

@@ -2,9 +2,6 @@
 
 use std::fs;
 
-/// The tests of errors run this one, since it must be refused.
-const REFUSED: &str = "key_none_duplicates";
-
 macro_rules! cases {
     (both: $($both:ident)*; mysql: $($mysql:ident)*; mariadb: $($mariadb:ident)*;) => {
         /// The cases under what their `-- needs:` line must say.
@@ -23,7 +20,7 @@ fn every_file_is_run_where_it_can_be() {
     let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases")).unwrap();
     for path in folder.map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap();
-        if !["README", "list", REFUSED].contains(&name) {
+        if !["README", "list"].contains(&name) {
             let text = fs::read_to_string(&path).unwrap();
             let needs = text.lines().find_map(|line| line.strip_prefix("-- needs: "));
             assert!(LISTS.iter().any(|(server, names)| *server == needs && names.contains(&name)), "{name}");

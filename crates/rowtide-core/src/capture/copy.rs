@@ -260,7 +260,9 @@ impl Capture {
             self.reads_not_before = since + Duration::from_secs(rows.spans.len() as u64) / rate;
         }
         let asked = if let Task::Keys(keys) = &chunk.job.task { Some(keys.clone()) } else { None };
-        check_named_key(&chunk.job.schema, rows.spans.iter().map(|span| span.row(&rows.bytes)), asked.as_deref())?;
+        if self.has_named_key(&chunk.job.schema) {
+            check_named_key(&chunk.job.schema, rows.spans.iter().map(|span| span.row(&rows.bytes)), asked.as_deref())?;
+        }
         match (asked, &chunk.job.task) {
             (Some(_), _) if rows.cut_short => self.read_again(chunk),
             (Some(asked), _) if chunk.is_cascade => self.settle_read(chunk, &asked, rows),

@@ -18,6 +18,8 @@ use std::time::Duration;
 
 /// With more changes than this before a query is known to have begun, it is made again.
 const MAX_EARLY_BYTES: usize = 4 << 20;
+/// After this many queries in vain, the user is told.
+const MANY_FAILURES: u32 = 500;
 const LEAST_REST: Duration = Duration::from_millis(20);
 
 /// A snapshot of a table without a key.
@@ -27,12 +29,13 @@ pub(super) struct Scan {
     unknown: Option<HashSet<u128>>,
     query: Option<Query>,
     not_before: Duration,
+    /// How many queries in a row could count none of those.
+    failures: u32,
 }
 
 #[derive(Debug, Default)]
 struct Query {
     id: u64,
-    began: Duration,
     /// Until its high watermark is known: each change, with the start of its transaction and whether it adds the row.
     early: Vec<(LogOffset, bool, Vec<u8>)>,
     early_bytes: usize,
@@ -194,7 +197,7 @@ impl Capture {
         }
         let Some(scan) = self.tables[id.0].scan.as_mut().filter(|scan| scan.not_before <= self.now) else { return };
         let is_first = scan.query.is_none();
-        let query = scan.query.get_or_insert(Query { id: self.next_job, began: self.now, ..Query::default() }).id;
+        let query = scan.query.get_or_insert(Query { id: self.next_job, ..Query::default() }).id;
         self.scanning = Some(id);
         self.register(id, Task::Scan { query, is_first, rows: self.options.max_chunk_rows }, jobs);
     }
@@ -213,6 +216,17 @@ impl Capture {
         let early = std::mem::take(&mut query.early);
         let doubtful = early.iter().filter(|(start, ..)| *start < high).map(|(.., row)| self.hash_of(schema, Row(row)));
         let doubts = query.doubts.take().unwrap_or_else(|| doubtful.collect());
+        if scan.unknown.as_ref().is_some_and(|unknown| unknown.is_subset(&doubts)) {
+            scan.failures += 1;
+            if scan.failures % MANY_FAILURES == 0 {
+                log::warn!(
+                    "the copy of {} cannot end while equal rows come and go this fast. Give it a key, or name one with --key",
+                    schema.name
+                );
+            }
+            self.tables[id.0].scan = Some(Scan { not_before: self.now + LEAST_REST, ..scan });
+            return;
+        }
         let Some(sent_schema) = self.tables[id.0].sent_schema().cloned() else { return };
         let read = rows.spans.iter().map(|span| (Op::Read, span.row(&rows.bytes)));
         let logged = early.iter().map(|(_, adds, row)| (if *adds { Op::Insert } else { Op::Delete }, Row(row)));
@@ -242,8 +256,7 @@ impl Capture {
                     schema.name,
                     doubts.len()
                 );
-                let not_before = self.now + (self.now - query.began).max(LEAST_REST);
-                Some(Scan { unknown: Some(doubts), query: None, not_before })
+                Some(Scan { unknown: Some(doubts), ..Scan::default() })
             }
             (false, true) => {
                 table.saved.copy.iter_mut().for_each(|copy| copy.unsent.clear());

@@ -3,6 +3,7 @@
 use super::table::{Pass, Table};
 use super::{Capture, GapPolicy, JobId, TableId, Task};
 use crate::TableName;
+use crate::schema::is_default;
 use serde::{Deserialize, Serialize};
 
 /// The progress of one snapshot or rescan, for display.
@@ -15,10 +16,10 @@ pub struct CopyStatus {
     /// The catalog's estimate of the table's rows, which `rows` may exceed. It is 0 until the catalog has been read.
     pub estimated_rows: u64,
     /// Whether it has yet to begin.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_waiting: bool,
     /// For how long the table has been behind.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lag_ms: u64,
 }
 

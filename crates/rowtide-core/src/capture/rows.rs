@@ -173,11 +173,16 @@ impl Capture {
         let is_taken = |set| !table.index.list(table.slot(set, record.value(set)), &[], 1).is_empty();
         let is_doubtful = named_key.is_some_and(is_taken);
         table.add(key.clone(), record);
-        if named_key.is_some() && key.cells().any(|cell| cell == Cell::Null) {
+        if named_key.is_some() && key.cells().any(|cell| cell == Cell::Null) && self.has_named_key(schema) {
             self.index.iter_mut().for_each(|index| index.failure = Some(not_a_key(schema, "is NULL in a row")));
         } else if is_doubtful {
             self.request_row(id, key);
         }
+    }
+
+    /// A key that the user has taken back stays in the schema until the catalog has been read.
+    pub(super) fn has_named_key(&self, schema: &Schema) -> bool {
+        !schema.traits.named_key.is_empty() && schema.traits.named_key == (self.rules.named_key)(&schema.name)
     }
 
     /// Adds the values by which a chunk's row is found, if the read has `missed` a cascade.
@@ -278,9 +283,6 @@ pub(super) fn check_named_key<'a>(
     rows: impl Iterator<Item = Row<'a>>,
     asked: Option<&[Key]>,
 ) -> Result<()> {
-    if schema.traits.named_key.is_empty() {
-        return Ok(());
-    }
     let mut keys: Vec<_> = rows.map(|row| schema.key_of(row)).collect();
     keys.sort();
     if keys.iter().flat_map(Key::cells).any(|cell| cell == Cell::Null) {

@@ -7,7 +7,7 @@ mod text_row;
 use crate::client::Next;
 use crate::code;
 use crate::{Charset, Server, Watermark};
-use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
+use rowtide_core::capture::{Answer, Found, Job, LogOffset, Rows, Task};
 use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
 use scan::Scans;
 use select::Select;
@@ -67,6 +67,14 @@ impl ChunkReader {
     /// [`Found::Refusal`]. After an error the job may be run again, on a new connection. A permit comes with an answer
     /// that holds a large row.
     pub fn run(&mut self, job: &Job, read: &Watermark) -> Result<(Answer, Option<LargeRowPermit>)> {
+        // The first piece's watermarks hold for the others too.
+        if let Task::Scan { query, is_first: false, .. } = job.task {
+            let found = match self.shared.scans.next(query) {
+                Err(error) if error.fault == Fault::Stop => Found::Refusal(error),
+                rows => Found::Rows(rows?),
+            };
+            return Ok((Answer { id: job.id, low: LogOffset::default(), high: LogOffset::default(), found }, None));
+        }
         let is_reused = self.server.is_some();
         let mut server = self.server()?;
         let charsets = server.charsets_of(&job.schema)?;

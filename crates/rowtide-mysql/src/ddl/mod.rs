@@ -19,7 +19,7 @@ pub use alter::Alteration;
 pub use follow::{Followed, follow};
 pub use references::Reference;
 pub use statement::{Creation, Statement};
-pub use token::without_secrets;
+pub use token::{without_secrets, without_values};
 
 use crate::Dialect;
 use parser::Parser;

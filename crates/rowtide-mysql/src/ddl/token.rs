@@ -51,6 +51,22 @@ pub fn without_secrets(text: &str, session: &Session<'_>) -> String {
     shown + &text[done..]
 }
 
+/// The statement with a question mark for each literal, since a default is a value of its column.
+pub fn without_values(text: &str, session: &Session<'_>) -> String {
+    let mut start = 0;
+    let shown = |(token, end): (Token, usize)| match (token, std::mem::replace(&mut start, end)) {
+        (Token::Word(_) | Token::Name(_) | Token::Symbol(_), start) => &text[start..end],
+        (_, start) => {
+            if text[start..].starts_with(char::is_whitespace) {
+                " ?"
+            } else {
+                "?"
+            }
+        }
+    };
+    tokens_with_ends(text, session).map(shown).collect()
+}
+
 struct Lexer<'a> {
     rest: &'a str,
     session: &'a Session<'a>,

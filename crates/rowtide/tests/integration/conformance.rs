@@ -1,6 +1,7 @@
 //! What every target must pass. A new one joins with a line at the end.
 
 use crate::support::{HBASE, MARIADB, MYSQL, SEARCH, Scene, await_readiness, gentle_churn, numbers, served, shuffled};
+use std::collections::BTreeSet;
 use testkit::{Proxy, Target, wait_until};
 
 type NewTarget = fn(&Scene) -> Target<'static>;
@@ -174,6 +175,53 @@ fn unlogged_writes_are_mended(new_target: NewTarget) {
     );
 }
 
+/// Each copy stops halfway, and then ends.
+fn nothing_goes_blank(new_target: NewTarget) {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 10);
+    source.run("UPDATE t SET v = id");
+    let capture = scene.capture(&source, "all.jsonl");
+    let target = new_target(&scene);
+    let mut done = 0;
+    for change in
+        ["ADD KEY (v)", "MODIFY v SMALLINT NOT NULL", "DROP PRIMARY KEY, ADD PRIMARY KEY (v, id)", "DROP PRIMARY KEY"]
+    {
+        source.run(format!("ALTER TABLE t {change}"));
+        capture.once();
+        let lines = scene.lines("all.jsonl");
+        let (first, rest) = lines[done..].split_at((lines.len() - done) / 2);
+        scene.apply(first, &target);
+        if done > 0 {
+            let seen = BTreeSet::from_iter(target.pairs("t", ["id", "v"]).unwrap());
+            assert_eq!(seen, (1..=10).map(|id| [id, id]).collect(), "{change}");
+        }
+        scene.apply(rest, &target);
+        target.assert_equals(&source);
+        done = lines.len();
+    }
+}
+
+fn equal_rows_are_counted(new_target: NewTarget) {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let case = crate::cases::read("key_none_duplicates");
+    let target = new_target(&scene);
+    let sync = scene.sync(&source, &target);
+    for part in case.split("\n-- stream\n") {
+        source.run(part);
+        sync.once();
+        target.assert_equals(&source);
+    }
+    sync.verb(&["verify"]).run().expect(0, &["compared 10 rows", "no difference"]);
+    source.run("SET sql_log_bin = 0; DELETE FROM bag WHERE n = 3 LIMIT 1");
+    let found = sync.verb(&["verify", "--repair"]).run().expect(0, &["all are mended"]).output;
+    assert!(found.contains("0 missing, 1 extra"), "{found}");
+    target.assert_equals(&source);
+    source.run("SET sql_log_bin = 0; UPDATE nullable_unique SET v = 9 WHERE v = 2 LIMIT 1");
+    target.await_equal(&source, &sync.with(&["--audit-every", "1s"]).expecting_mends().spawn());
+}
+
 /// Has a sync write through a proxy, until `fail` has done its work. It must then go on by itself.
 fn survives(new_target: NewTarget, fail: impl FnOnce(&Proxy, &dyn Fn(), &testkit::Running)) {
     let scene = Scene::new();
@@ -245,6 +293,16 @@ macro_rules! conformance {
             #[test]
             fn the_audit_mends_unlogged_writes() {
                 unlogged_writes_are_mended($new_target);
+            }
+
+            #[test]
+            fn no_schema_change_shows_readers_a_blank() {
+                nothing_goes_blank($new_target);
+            }
+
+            #[test]
+            fn a_table_without_a_key_is_synced_verified_and_audited() {
+                equal_rows_are_counted($new_target);
             }
 
             $(#[test]

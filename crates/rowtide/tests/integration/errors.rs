@@ -40,7 +40,12 @@ fn a_server_with_its_binlog_off() {
     scene.capture(&server.database(), "-").run().expect(2, &["binlog", "is off", "log_bin"]);
 }
 
-crate::on_both!(a_server_that_logs_statements, missing_grants, tables_without_a_key, the_same_database_on_both_sides);
+crate::on_both!(
+    a_server_that_logs_statements,
+    missing_grants,
+    tables_that_have_our_columns,
+    the_same_database_on_both_sides
+);
 
 fn a_server_that_logs_statements(server: &SqlServer) {
     let scene = Scene::new();
@@ -79,25 +84,20 @@ fn missing_grants(server: &SqlServer) {
         .expect(2, &["GRANT SELECT, INSERT, UPDATE, DELETE, CREATE"]);
 }
 
-fn tables_without_a_key(server: &SqlServer) {
+fn tables_that_have_our_columns(server: &SqlServer) {
     let scene = Scene::new();
     let source = server.database();
-    source.run(crate::cases::read("key_none_duplicates"));
-    source.run("CREATE TABLE versioned (id INT PRIMARY KEY, _Version INT)");
+    source.run("CREATE TABLE versioned (id INT PRIMARY KEY, _Version INT); CREATE TABLE bag (_row INT)");
     numbers(&source, "fine", 3);
     let target = scene.sqlite();
     let sync = scene.sync(&source, &target);
-    sync.run().expect(
-        2,
-        &[
-            ".bag has no primary key",
-            ".nullable_unique has no primary key",
-            ".versioned has a column named _version",
-            "ADD COLUMN id BIGINT AUTO_INCREMENT PRIMARY KEY",
-            "--exclude bag,nullable_unique,versioned",
-        ],
-    );
-    sync.with(&["--exclude", "bag,nullable_unique,versioned"]).once();
+    let causes = [
+        ".bag has no key, and a column named _row",
+        ".versioned has a column named _version",
+        "--exclude bag,versioned",
+    ];
+    sync.run().expect(2, &causes);
+    sync.with(&["--exclude", "bag,versioned"]).once();
     assert_eq!(target.compare_table(&source, "fine"), Ok(3));
 }
 

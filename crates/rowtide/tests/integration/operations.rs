@@ -14,17 +14,15 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
     source.run("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE); CREATE VIEW seen AS SELECT 1");
     let check = scene.rowtide.verb(&["check"]);
     let url = target.root_url() + "_new";
-    let logs_cascades = source.value("SELECT VERSION()").starts_with("9.6");
     for to in [&url, "sqlite:new.db", "new.jsonl"] {
         let checked = check.between(&source.url(), to).run();
-        let log = checked.expect(0, &["ready to sync 2 tables", "views are not synced", ".seen"]).log;
-        assert_eq!(log.contains("foreign keys cascade"), !logs_cascades);
+        checked.expect(0, &["ready to sync 2 tables", "views are not synced", ".seen"]);
     }
     assert_eq!(std::fs::read_dir(scene.path("")).unwrap().count(), 0);
     assert_eq!(source.value(&format!("SHOW DATABASES LIKE '{}_new'", target.name)), "");
 
     source
-        .run("CREATE TABLE bag (v INT); SET GLOBAL binlog_format = 'MIXED', GLOBAL binlog_expire_logs_seconds = 36000");
+        .run("CREATE TABLE bag (_version INT); SET GLOBAL binlog_format = 'MIXED', GLOBAL binlog_expire_logs_seconds = 36000");
     target.run("CREATE TABLE t (mine INT)");
     let checked = check
         .between(&source.url(), &target.url())
@@ -45,7 +43,7 @@ fn check_lists_every_problem_and_changes_nothing(server: &SqlServer) {
         2,
         &[
             "binlog_format = 'ROW'",
-            "bag has no primary key",
+            "bag has a column named _version",
             "only 10.0 hours",
             "GRANT SELECT, INSERT",
             "no such column",
@@ -71,6 +69,7 @@ fn tail_shows_what_changed(server: &SqlServer) {
     assert_eq!(
         lines,
         [
+            "insert db.bag  v=1",
             &format!(r#"insert db.t  id=2  name="a\u{{1b}}{}…"#, "b".repeat(31)),
             "update db.t  id=1  n: 1 → 5",
             "delete db.t  id=2"

@@ -151,7 +151,8 @@ on_both!(
     random_schemas_and_values,
     every_character_set,
     random_ddl_and_writes_with_kills,
-    random_sessions_defaults_and_widths
+    random_sessions_defaults_and_widths,
+    random_foreign_keys_and_tables_without_a_key
 );
 
 fn random_schemas_and_values(server: &SqlServer) {
@@ -277,6 +278,78 @@ fn random_ddl_and_writes_with_kills(server: &SqlServer) {
         shuffled(scene.lines("all.jsonl"), 5).chunks(300).for_each(|lines| scene.apply(lines, &target));
         target.assert_equals(&source);
     }
+}
+
+/// Each table has a `code` of one random type, which others may refer to. Some have no key.
+fn random_foreign_keys_and_tables_without_a_key(server: &SqlServer) {
+    const TABLES: usize = 12;
+    let scene = Scene::new();
+    let source = server.database();
+    let mut random = seeded();
+    let mut client = source.client();
+    client.run("SET sql_mode = ''");
+    let can_be_key = |(kind, _): &(String, Values)| !["TEXT", "BLOB", "JSON"].iter().any(|name| kind.contains(name));
+    let mut kinds: Vec<(String, Vec<String>)> = Vec::new();
+    let mut parents = Vec::new();
+    for table in 0..TABLES {
+        let (kind, values) = std::iter::repeat_with(|| column(&mut random)).find(can_be_key).unwrap();
+        let texts = ["'a'", "'A'", "'a '", "'á'", "'b'", "'B'", "'ss'", "'ß'"].map(str::to_owned);
+        let codes = if kind.contains("CHAR(") { texts.into() } else { (0..8).map(|_| values(&mut random)).collect() };
+        let parent = random.usize(table.saturating_sub(3)..=table);
+        kinds.push((kind, codes));
+        parents.push(parent);
+        let key = *random
+            .choice(&["PRIMARY KEY (id)", "PRIMARY KEY (id)", "PRIMARY KEY (id)", "PRIMARY KEY (up, id)", "KEY (id)"])
+            .unwrap();
+        let actions = ["CASCADE", "CASCADE", "SET NULL"];
+        let [on_delete, on_update] = [(); 2].map(|()| actions[random.usize(..if key.contains("up") { 2 } else { 3 })]);
+        client.run(format!(
+            "CREATE TABLE t{table} (id INT, code {} NULL UNIQUE, up {} {}, other {} NULL, {key},
+             FOREIGN KEY (up) REFERENCES t{parent} (code) ON DELETE {on_delete} ON UPDATE {on_update})",
+            kinds[table].0,
+            kinds[parent].0,
+            if key.contains("up") { "NOT NULL" } else { "NULL" },
+            column(&mut random).0
+        ));
+    }
+    let mut write = |count: usize, deletes: bool| {
+        for _ in 0..count {
+            let table = random.usize(..TABLES);
+            let [code, up] = [table, parents[table]].map(|table| random.choice(&kinds[table].1).unwrap());
+            let id = random.u8(..12);
+            let _ = client.0.execute(match random.u8(if deletes { 0..40 } else { 17..40 }) {
+                0 => format!(
+                    "ALTER TABLE t{table} {}",
+                    random
+                        .choice(&["ADD extra INT DEFAULT 1 FIRST", "DROP extra", "RENAME COLUMN other TO another"])
+                        .unwrap()
+                ),
+                1..6 => format!("DELETE FROM t{table} WHERE id = {id} LIMIT 1"),
+                6..11 => format!("UPDATE t{table} SET code = {code} WHERE id = {id}"),
+                11..15 => format!("UPDATE t{table} SET up = {up} WHERE id = {id}"),
+                15..17 => format!("REPLACE INTO t{table} (id, code, up) VALUES ({id}, {code}, {up})"),
+                17..24 => format!("INSERT INTO t{table} (id, up) VALUES ({id}, {up})"),
+                24..30 => format!("INSERT INTO t{table} (id, code) VALUES ({id}, {code})"),
+                _ => format!("INSERT INTO t{table} (id, code, up) VALUES ({id}, {code}, {up})"),
+            });
+        }
+    };
+    write(600, false);
+    let targets = scene.targets(server);
+    let urls = targets.iter().map(|target| target.url()).chain(["all.jsonl".into()]);
+    let syncs: Vec<_> = urls.map(|to| scene.rowtide.between(&source.url(), &to).with(&["--chunk-rows", "5"])).collect();
+    for _ in 0..3 {
+        let running: Vec<_> = syncs.iter().map(|sync| sync.spawn()).collect();
+        running.iter().for_each(|sync| sync.await_log("following"));
+        write(500, true);
+        running.into_iter().for_each(|sync| drop(sync.kill()));
+        let runs: Vec<_> = syncs.iter().map(|sync| sync.spawn_once()).collect();
+        runs.into_iter().for_each(|sync| drop(sync.wait().ok()));
+        targets.iter().for_each(|target| target.assert_equals(&source));
+    }
+    let from_file = scene.sqlite();
+    scene.apply(&shuffled(scene.lines("all.jsonl"), 5), &from_file);
+    from_file.assert_equals(&source);
 }
 
 fn random_session(random: &mut Rng) -> String {

@@ -79,18 +79,18 @@ fn a_table_that_joins_with_new_shaping_waits_for_a_restart() {
 }
 
 #[test]
-fn a_new_table_without_a_key_holds_up_no_other() {
+fn a_new_table_that_cannot_be_synced_holds_up_no_other() {
     let scene = Scene::new();
     let source = MYSQL.database();
     numbers(&source, "a", 3);
     let target = scene.sqlite();
     let running = scene.sync(&source, &target).spawn();
     running.await_log("copied");
-    source.run("CREATE TABLE bag (n INT NOT NULL); INSERT INTO bag VALUES (1)");
-    running.await_log("bag has no primary key");
+    source.run("CREATE TABLE bag (_version INT NOT NULL); INSERT INTO bag VALUES (1)");
+    running.await_log("bag has a column named _version");
     source.run("UPDATE a SET v = 1");
     eventually(|| target.compare_table(&source, "a"));
-    source.run("ALTER TABLE bag ADD PRIMARY KEY (n)");
+    source.run("ALTER TABLE bag RENAME COLUMN _version TO n");
     target.await_equal(&source, &running);
 }
 

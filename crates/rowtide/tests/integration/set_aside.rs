@@ -90,7 +90,7 @@ fn a_table_that_is_dropped_or_left_out_is_no_longer_set_aside() {
     let sync = scene.sync(&source, &target);
     let running = sync.with(&["--listen", "0"]).spawn();
     target.await_equal(&source, &running);
-    source.run("CREATE TABLE bag (v INT)");
+    source.run("CREATE TABLE bag (_version INT)");
     await_readiness(&running, false);
     source.run("DROP TABLE bag");
     await_readiness(&running, true);

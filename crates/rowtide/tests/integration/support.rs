@@ -1,6 +1,7 @@
 //! The servers that the tests share, each started at its first use, and the helpers that most tests need.
 
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use testkit::{Broker, Database, HBase, Product, Rowtide, Running, Search, SqlServer, Target, Tool};
@@ -82,6 +83,21 @@ impl Scene {
         self.lines(file).iter().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// The changes to rows in a file, past its first lines. Each is its table and its op, in our format or Debezium's.
+    pub fn changes_past(&self, file: &str, lines: usize) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for line in &self.lines(file)[lines..] {
+            let message: Value = serde_json::from_str(line).unwrap();
+            let table = message["table"].as_str().or(message["source"]["table"].as_str());
+            if let Some((table, op)) =
+                table.zip(message["op"].as_str()).filter(|(_, op)| !["schema", "sweep"].contains(op))
+            {
+                *counts.entry(format!("{table} {op}")).or_default() += 1;
+            }
+        }
+        counts
+    }
+
     pub fn file_has(&self, file: &str, text: &str) -> bool {
         std::fs::read(self.path(file)).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     }
@@ -110,6 +126,11 @@ pub fn await_readiness(sync: &Running, is_ready: bool) {
         (code, _) if (code == 200) == is_ready => Ok(()),
         (_, phase) => Err(format!("it is {phase}{}", sync.log())),
     });
+}
+
+/// For comparing with [`Scene::changes_past`].
+pub fn counts<const N: usize>(counts: [(&str, usize); N]) -> BTreeMap<String, usize> {
+    counts.map(|(what, count)| (what.to_owned(), count)).into()
 }
 
 pub fn shuffled(mut lines: Vec<String>, seed: u64) -> Vec<String> {

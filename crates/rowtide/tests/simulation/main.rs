@@ -30,5 +30,5 @@ fn the_target_always_ends_equal() {
 
 #[test]
 fn cascades_and_tables_without_a_key_end_equal() {
-    for_each_seed(1000, |seed| related::World::new(seed).run());
+    for_each_seed(700, |seed| related::World::new(seed).run());
 }

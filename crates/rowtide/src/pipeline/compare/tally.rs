@@ -76,7 +76,8 @@ impl Tally {
         let mut after = None;
         loop {
             let page = sides.target.keys(schema, after.as_ref())?;
-            for row in sides.target.rows(schema, &page.keys)?.iter().flatten() {
+            let rows = if page.keys.is_empty() { Vec::new() } else { sides.target.rows(schema, &page.keys)? };
+            for row in rows.iter().flatten() {
                 tally.add(table, Row(row), sides.embeds_json);
             }
             tally.0[0].0 += page.strays.len() as i64;

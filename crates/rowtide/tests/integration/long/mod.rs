@@ -55,3 +55,13 @@ fn a_log_file_past_4_gib() {
         scene.rowtide.between(&(source.url() + "?ssl-mode=DISABLED"), "-").with(&["--start-at", &start]).once().output;
     assert_eq!((output.matches("\"update\"").count(), output.matches("\"delete\"").count()), (0, 1));
 }
+
+#[test]
+fn a_cascade_among_300_000_children() {
+    crate::cascades::three_levels(&crate::support::MYSQL, 2000);
+}
+
+#[test]
+fn a_table_of_200_000_rows_without_a_key() {
+    crate::keyless::killed_twice(&crate::support::MYSQL, 200_000);
+}

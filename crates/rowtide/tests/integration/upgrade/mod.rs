@@ -1,6 +1,7 @@
 //! A released binary runs and stops. This one goes on in the same folder, with the same flags and no new copy.
 
 mod canal;
+mod cascades;
 mod messages;
 mod releases;
 mod shop;

@@ -305,7 +305,9 @@ impl World {
         let Reading { job, read_to, found } = &mut readings[place];
         let tables = &self.database.history[self.visible];
         if let Some(found) = found.take() {
-            capture.answer(Answer { id: job.id, low: offset(*read_to), high: offset(self.database.log.len()), found });
+            let is_later_piece = matches!(job.task, Task::Scan { is_first: false, .. });
+            let high = offset(if is_later_piece { 0 } else { self.database.log.len() });
+            capture.answer(Answer { id: job.id, low: offset(*read_to), high, found });
             readings.remove(place);
         } else if self.visible >= *read_to {
             *found = Some(match job.task {

@@ -2,6 +2,7 @@
 
 use super::handler::{BinlogHandler, CascadeCheck};
 use crate::api::OnSchemaChange;
+use crate::util::text::join;
 use rowtide_core::capture::{Contents, GapPolicy};
 use rowtide_core::{Ddl, Error, Result, Schema, TableName};
 use rowtide_mysql::binlog::{Listener, Loss, Position, Query};
@@ -35,14 +36,9 @@ impl BinlogHandler<'_, '_> {
         let is_selected = |table: &TableName| self.events.options.filter.selects(table);
         let reshaped: Vec<_> = self.reshaped_by(&statement).into_iter().filter(is_selected).collect();
         let text = ddl::without_secrets(&text, &session);
-        self.state.statement = text
-            .split_whitespace()
-            .flat_map(|word| [" ", word])
-            .skip(1)
-            .flat_map(str::chars)
-            .take(SHOWN_CHARACTERS)
-            .collect();
         let options = self.events.options;
+        let shown = if options.rules.is_empty() { text.clone() } else { ddl::without_values(&text, &session) };
+        self.state.statement = join(shown.split_whitespace(), " ").chars().take(SHOWN_CHARACTERS).collect();
         let may_stop = options.on_schema_change == OnSchemaChange::Stop
             || options.gaps != GapPolicy::Snapshot
             || !options.rules.is_empty();
