@@ -42,6 +42,11 @@ pub struct TargetStatus {
 impl Capture {
     /// Starts to follow a table, unless it is followed already. Its schema is unknown until the catalog has been read.
     pub fn track(&mut self, name: &TableName) -> TableId {
+        self.track_because(name, "it is new to this sync")
+    }
+
+    /// The same, with the reason for its snapshot if it is new.
+    pub fn track_because(&mut self, name: &TableName, reason: &str) -> TableId {
         self.find(name).unwrap_or_else(|| {
             let forgotten = self.tables.iter().position(|table| table.saved.name.table.is_empty());
             let id = TableId(forgotten.unwrap_or(self.tables.len()));
@@ -51,7 +56,7 @@ impl Capture {
                 None => self.tables.push(table),
             }
             self.ids.insert(name.clone(), id);
-            self.lose_track(id, "it is new to this sync");
+            self.lose_track(id, reason);
             id
         })
     }

@@ -1,6 +1,7 @@
 //! `cargo xtask bench [PART]...`. `docs/performance.md` has the method and the figures.
 
 mod chart;
+mod index;
 mod measure;
 mod memory;
 mod mysql;
@@ -20,7 +21,7 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 14] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
@@ -29,6 +30,8 @@ const PARTS: [(&str, Part); 12] = [
     ("hbase", stores::hbase),
     ("brokers", queues::brokers),
     ("rows", scale::rows),
+    ("index", index::rates),
+    ("children", index::children),
     ("distant", queues::distant),
     ("latency", mysql::latency_and_idling),
     ("tables", scale::tables),

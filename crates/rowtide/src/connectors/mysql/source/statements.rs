@@ -220,8 +220,8 @@ impl BinlogHandler<'_, '_> {
         if !self.events.options.filter.selects(table) {
             return Ok(());
         }
-        let id = self.events.capture.track(table);
         let reason = &self.with_statement(reason);
+        let id = self.events.capture.track_because(table, reason);
         if !self.events.capture.will_copy(id) {
             self.events.capture.request_snapshot(id, reason);
         }
@@ -244,10 +244,10 @@ impl BinlogHandler<'_, '_> {
         if !self.events.options.filter.selects(table) {
             return Ok(());
         }
-        let id = self.events.capture.track(table);
+        let reason = self.with_statement("rows came before its schema could be read");
+        let id = self.events.capture.track_because(table, &reason);
         let Some(schema) = schema else {
             self.events.capture.touch(id);
-            let reason = self.with_statement("rows came before its schema could be read");
             self.events.capture.lose_track_of_empty(id, &reason);
             return Ok(());
         };
