@@ -208,7 +208,7 @@ impl Indexer {
 }
 
 /// The same on every machine, as [`std::hash::Hash`] is not.
-pub(super) fn write_part(hasher: &mut SipHasher13, bytes: &[u8]) {
+fn write_part(hasher: &mut SipHasher13, bytes: &[u8]) {
     hasher.write(&(bytes.len() as u32).to_le_bytes());
     hasher.write(bytes);
 }

@@ -8,14 +8,14 @@
 
 use super::cascade::{Cascade, MAX_MISSED};
 use super::chunk::{Chunk, Rows};
-use super::index::{Slot, write_part};
-use super::{Capture, GapPolicy, Job, LogOffset, TableId, Task};
+use super::index::Slot;
+use super::{Capture, Job, LogOffset, TableId, Task};
 use crate::{Cell, Key, Op, Row, RowWriter, Schema, Span};
 use foldhash::HashSet;
-use siphasher::sip128::Hasher128;
-use std::hash::Hasher;
 use std::time::Duration;
 
+/// One map counts each hash. The next has only those that repeat, so that most deletes read nothing from disk.
+pub(super) const COUNT_MAPS: u32 = 2;
 /// With more changes than this before a query is known to have begun, it is made again.
 const MAX_EARLY_BYTES: usize = 4 << 20;
 /// After this many queries in vain, the user is told.
@@ -68,18 +68,21 @@ pub(super) fn keeps_hashes(old: &Schema, new: &Schema) -> bool {
 impl Capture {
     /// A column that holds its fill is left out, so that adding one changes no hash. A generated one follows from the others.
     fn hash_of(&self, schema: &Schema, row: Row<'_>) -> u128 {
-        let mut hasher = self.index.as_ref().map(|index| index.hasher()).unwrap_or_default();
+        // The hash is much faster on one piece than on many.
+        let mut bytes = Vec::with_capacity(row.0.len() + 8 * schema.columns.len());
         for (column, cell) in schema.columns.iter().zip(row) {
             if cell != column.fill_cell() && !column.traits.generated {
-                hasher.write(&(column.id | u32::from(cell == Cell::Null) << 31).to_le_bytes());
-                write_part(&mut hasher, cell.identity());
+                bytes.extend_from_slice(&(column.id | u32::from(cell == Cell::Null) << 31).to_le_bytes());
+                bytes.extend_from_slice(&(cell.identity().len() as u32).to_le_bytes());
+                bytes.extend_from_slice(cell.identity());
             }
         }
-        hasher.finish128().as_u128()
+        self.index.as_ref().map_or(0, |index| index.hasher().hash(&bytes).as_u128())
     }
 
     /// Takes a change from the log.
     pub(super) fn change_keyless(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
+        self.index.iter_mut().for_each(|index| index.enter_transaction());
         let table = &mut self.tables[id.0];
         let Some(schema) = table.saved.schema.clone() else { return };
         // A snapshot will bring it.
@@ -127,16 +130,16 @@ impl Capture {
         let index = self.index.as_mut()?;
         let slot = Slot { map: table.saved.counts?, bucket: hash as u64 };
         let key = ((hash >> 64) as u64).to_le_bytes();
-        let held = index.get(slot, &key).and_then(|bytes| bytes.try_into().ok()).map_or(0, i64::from_le_bytes);
-        if held == 0 && !adds && table.scan.is_none() {
-            // Without snapshots, this is a row from before the start.
-            if self.options.gaps == GapPolicy::Snapshot {
-                self.note_unlogged(id, "a row has gone that the log never showed");
-            }
-            return Some(1);
-        }
+        let repeated = Slot { map: slot.map + 1, ..slot };
+        let mut read = |slot| index.get(slot, &key).and_then(|bytes| str::from_utf8(&bytes).ok()?.parse::<i64>().ok());
+        let held = if adds || table.scan.is_some() { read(slot).unwrap_or(0) } else { read(repeated).unwrap_or(1) };
         let count = if adds { held + 1 } else { held - 1 };
-        index.put(slot, &key, Some(&count.to_le_bytes()[..]).filter(|_| count != 0));
+        let mut digits = itoa::Buffer::new();
+        let value = Some(digits.format(count).as_bytes());
+        index.put(slot, &key, value.filter(|_| count != 0));
+        if held.max(count) > 1 {
+            index.put(repeated, &key, value.filter(|_| count > 1));
+        }
         if held.max(count) == 1 && self.tables[id.0].layout.is_some() {
             let row = span.row(&self.out.batch.bytes).0.to_vec();
             let mut table = self.table_index(id)?;
@@ -155,10 +158,12 @@ impl Capture {
         if start != span.start {
             bytes.extend_from_within(span.start..span.end);
         }
-        let mut digits = [0; 32];
-        let _ = hex::encode_to_slice(hash.to_be_bytes(), &mut digits);
+        let digits =
+            hash.to_be_bytes().map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
         bytes.push_text(|out| {
-            out.extend([&digits[..], b"-", itoa::Buffer::new().format(number).as_bytes()].into_iter().flatten())
+            out.extend_from_slice(digits.as_flattened());
+            out.push(b'-');
+            out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
         });
         Span { start, end: bytes.len() }
     }

@@ -1,6 +1,6 @@
 //! Begins and ends the passes over a table: its snapshots, and those that only serve the index.
 
-use super::keyless::Scan;
+use super::keyless::{COUNT_MAPS, Scan};
 use super::table::{Check, CopyRun, Pass, Unsent};
 use super::{Capture, TableId};
 use crate::{Op, Schema};
@@ -64,7 +64,7 @@ impl Capture {
         self.begin(id, CopyRun { sweep, since_ms, holds_back: first, paced: request.paced, ..CopyRun::default() });
         let table = &mut self.tables[id.0];
         if table.is_keyless() {
-            table.saved.counts = self.index.as_mut().map(|index| index.new_maps(1));
+            table.saved.counts = self.index.as_mut().map(|index| index.new_maps(COUNT_MAPS));
             table.scan = Some(Scan::default());
         }
     }

@@ -33,13 +33,14 @@ impl Capture {
     pub fn change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
         self.tables[id.0].saved.is_empty = false;
         let Some(is_keyless) = self.schema(id).map(|schema| schema.key.is_empty()) else { return };
-        if is_keyless || self.tables[id.0].layout.is_some() || !self.links_of(id).is_empty() {
-            self.with_index(id, before, after, send, |capture| match is_keyless {
-                true => capture.change_keyless(id, before, after, send),
-                false => capture.route_halves(id, before, after, send),
-            });
+        let route = |capture: &mut Self| match is_keyless {
+            true => capture.change_keyless(id, before, after, send),
+            false => capture.route_halves(id, before, after, send),
+        };
+        if self.tables[id.0].layout.is_some() || !self.links_of(id).is_empty() {
+            self.with_index(id, before, after, send, route);
         } else {
-            self.route_halves(id, before, after, send);
+            route(self);
         }
         self.out.row += 1;
         self.out.flush_if_full();

@@ -1,6 +1,6 @@
 //! Follows each table's schema through DDL, checks it against the catalog, and decides when a snapshot is needed.
 
-use super::keyless::keeps_hashes;
+use super::keyless::{COUNT_MAPS, keeps_hashes};
 use super::table::{Check, CopyRun, Table, keyed};
 use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, Task, range};
 use crate::guard::Migration;
@@ -115,7 +115,7 @@ impl Capture {
         saved.rows = 0;
         saved.deletes = 0;
         saved.is_empty = saved.readable;
-        saved.counts = saved.counts.and(self.index.as_mut().map(|index| index.new_maps(1)));
+        saved.counts = saved.counts.and(self.index.as_mut().map(|index| index.new_maps(COUNT_MAPS)));
         self.clear_links(id);
         let saved = &mut self.tables[id.0].saved;
         saved.links.iter_mut().for_each(|links| links.is_complete = saved.readable);
@@ -433,7 +433,8 @@ impl Capture {
         self.cancel_chunks(id);
         self.renew_links(id, None);
         let is_counted = schema.key.is_empty() && !self.tables[id.0].has_rows_to_copy();
-        self.tables[id.0].saved.counts = self.index.as_mut().filter(|_| is_counted).map(|index| index.new_maps(1));
+        self.tables[id.0].saved.counts =
+            self.index.as_mut().filter(|_| is_counted).map(|index| index.new_maps(COUNT_MAPS));
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
         self.tables[id.0].fill_check = None;

@@ -4,7 +4,7 @@
 
 use super::chunk::JobId;
 use super::fills::FillCheck;
-use super::keyless::Scan;
+use super::keyless::{COUNT_MAPS, Scan};
 use super::links::{Layout, Link, SavedLinks};
 use super::range::KeyRange;
 use super::settle::Queue;
@@ -36,7 +36,7 @@ impl Progress {
     pub fn maps(&self) -> Vec<u32> {
         let links =
             self.tables.iter().flat_map(|table| &table.links).flat_map(|links| links.map..links.map + SavedLinks::MAPS);
-        links.chain(self.tables.iter().flat_map(|table| table.counts)).collect()
+        links.chain(self.tables.iter().flat_map(|table| table.counts).flat_map(|map| map..map + COUNT_MAPS)).collect()
     }
 
     /// The highest version that was sent or reserved.
@@ -77,7 +77,7 @@ pub struct SavedTable {
     /// Its part of the key index, if cascades can reach it or the user has named its key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub links: Option<SavedLinks>,
-    /// If it has no key: the map of the key index that counts its equal rows.
+    /// If it has no key: the first of the key index's maps that count its equal rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts: Option<u32>,
 }

@@ -64,8 +64,8 @@ impl Journal {
     }
 
     /// Keeps its memory.
-    pub fn begin_next(&mut self, folder: &Path) {
-        self.start += self.bytes.len() as u64;
+    pub fn begin_at(&mut self, folder: &Path, start: u64) {
+        self.start = start;
         self.path = path_of(folder, self.start);
         self.bytes.clear();
         self.written = 0;
@@ -97,28 +97,21 @@ impl Journal {
         self.written < self.bytes.len()
     }
 
-    pub fn write(&mut self) -> io::Result<()> {
+    pub fn write(&self) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
         file.write_all_at(&self.bytes[self.written..], self.written as u64)?;
-        file.sync_data()?;
+        file.sync_data()
+    }
+
+    pub fn note_written(&mut self) {
         self.written = self.bytes.len();
-        Ok(())
     }
 
-    /// The newest entry of each key, sorted.
-    fn chain(&self, last: u32, after: &[u8]) -> Vec<Entry<'_>> {
-        let numbers = std::iter::successors(Some(last), |number| {
-            Some(self.entries[*number as usize].1).filter(|before| *before != NONE)
-        });
-        let entries = numbers.filter_map(|number| Entry::read(&self.bytes[self.entries[number as usize].0 as usize..]));
-        let mut entries: Vec<_> = entries.map(|(entry, _)| entry).filter(|entry| entry.key > after).collect();
-        entries.sort_by_key(|entry| entry.key);
-        entries.dedup_by_key(|entry| entry.key);
-        entries
-    }
-
-    pub fn of_slot(&self, slot: Slot, after: &[u8]) -> Vec<Entry<'_>> {
-        self.last.get(&slot).map(|last| self.chain(*last, after)).unwrap_or_default()
+    /// The newest comes first.
+    pub fn of_slot(&self, slot: Slot) -> impl Iterator<Item = Entry<'_>> {
+        let before = |number: &u32| Some(self.entries[*number as usize].1).filter(|before| *before != NONE);
+        let numbers = std::iter::successors(self.last.get(&slot).copied(), before);
+        numbers.filter_map(|number| Some(Entry::read(&self.bytes[self.entries[number as usize].0 as usize..])?.0))
     }
 
     /// The newest entry of each place, sorted.
@@ -129,7 +122,7 @@ impl Journal {
         for slot in order.chunk_by_mut(|a, b| a.0 == b.0) {
             slot.sort_unstable_by_key(|(_, start)| (entry(*start).key, Reverse(*start)));
         }
-        order.dedup_by_key(|(_, start)| entry(*start).place());
+        order.dedup_by(|a, b| a.0 == b.0 && entry(a.1).key == entry(b.1).key);
         order.into_iter().map(move |(_, start)| entry(start))
     }
 }

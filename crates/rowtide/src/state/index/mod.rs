@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
 /// The size at which a part of the journal becomes a run.
-const JOURNAL_BYTES: usize = 8 << 20;
+const JOURNAL_BYTES: usize = 6 << 20;
 /// So many runs of about one size are merged.
 const FAN_IN: usize = 6;
 const FORMAT: u32 = 1;
@@ -77,6 +77,10 @@ pub struct IndexFiles {
     /// The oldest first. Each begins where the one before ends, and the journal where the last does.
     runs: Vec<Arc<Run>>,
     journal: Journal,
+    /// The part before that one, while its run is being made.
+    sealing: Option<(Arc<Journal>, JoinHandle<io::Result<Run>>)>,
+    /// Memory for the next part.
+    spare: Option<Journal>,
     journal_bytes: usize,
     /// The parts of the journal that begin below this are deleted.
     released: u64,
@@ -93,6 +97,8 @@ impl IndexFiles {
             is_created: false,
             runs: Vec::new(),
             journal: Journal::new(folder, 0),
+            sealing: None,
+            spare: None,
             journal_bytes: JOURNAL_BYTES,
             released: 0,
             merge: None,
@@ -146,29 +152,53 @@ impl IndexFiles {
         .fix("delete the folder, and rowtide builds the index anew")
     }
 
-    fn write_journal(&mut self) -> io::Result<()> {
-        if !self.journal.has_unwritten() {
-            return Ok(());
-        }
+    fn create(&mut self) -> io::Result<()> {
         if !self.is_created {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
             fs::write(self.folder.join(IDENTITY), serde_json::to_vec(&self.identity)?)?;
             self.is_created = true;
         }
-        self.journal.write()
+        Ok(())
     }
 
-    /// Makes a run of the journal's last part, and begins the next.
+    fn write_journal(&mut self) -> io::Result<()> {
+        self.finish_seal()?;
+        if self.journal.has_unwritten() {
+            self.create()?;
+            self.journal.write()?;
+            self.journal.note_written();
+        }
+        Ok(())
+    }
+
+    /// Has a thread make a run of the journal's last part, and begins the next.
     fn seal(&mut self) -> io::Result<()> {
+        self.finish_seal()?;
         if self.journal.bytes() == 0 {
             return Ok(());
         }
-        self.write_journal()?;
-        let span = self.journal.start..self.offset();
-        let mut writer = run::Writer::create(&self.folder, span.clone(), self.journal.slots())?;
-        self.journal.sorted().try_for_each(|entry| writer.push(entry))?;
-        self.runs.push(Arc::new(writer.finish()?));
-        self.journal.begin_next(&self.folder);
+        self.create()?;
+        let end = self.offset();
+        let mut next = self.spare.take().unwrap_or_else(|| Journal::new(&self.folder, end));
+        next.begin_at(&self.folder, end);
+        let part = Arc::new(std::mem::replace(&mut self.journal, next));
+        let folder = self.folder.clone();
+        let shared = part.clone();
+        let thread = std::thread::spawn(move || {
+            shared.write()?;
+            let mut writer = run::Writer::create(&folder, shared.start..end, shared.slots())?;
+            shared.sorted().try_for_each(|entry| writer.push(entry))?;
+            writer.finish()
+        });
+        self.sealing = Some((part, thread));
+        Ok(())
+    }
+
+    fn finish_seal(&mut self) -> io::Result<()> {
+        if let Some((part, thread)) = self.sealing.take() {
+            self.runs.push(Arc::new(joined(thread)?));
+            self.spare = Arc::into_inner(part);
+        }
         Ok(())
     }
 
@@ -198,7 +228,7 @@ impl IndexFiles {
         let Some(Merge { first, count, thread, .. }) = self.merge.take_if(|merge| merge.thread.is_finished()) else {
             return Ok(());
         };
-        let merged = thread.join().map_err(|_| io::Error::other("its merge has failed"))??;
+        let merged = joined(thread)?;
         self.runs.splice(first..first + count, [Arc::new(merged)]).try_for_each(|run| fs::remove_file(&run.path))
     }
 
@@ -222,6 +252,10 @@ impl IndexFiles {
             self.merge = Some(Merge { first, count, is_cancelled, thread });
         }
     }
+}
+
+fn joined(thread: JoinHandle<io::Result<Run>>) -> io::Result<Run> {
+    thread.join().map_err(|_| io::Error::other("one of its threads has failed"))?
 }
 
 /// `RandomState` takes its keys from the system's generator, which `fastrand` does not.
@@ -251,6 +285,7 @@ fn merge(folder: &Path, runs: &[Arc<Run>], maps: &[u32], is_cancelled: &AtomicBo
 
 impl Drop for IndexFiles {
     fn drop(&mut self) {
+        let _ = self.finish_seal();
         if let Some(merge) = self.merge.take() {
             merge.is_cancelled.store(true, Relaxed);
             let _ = merge.thread.join();
@@ -277,8 +312,14 @@ impl KeyIndex for IndexFiles {
     }
 
     fn list(&mut self, slot: Slot, after: &[u8], limit: usize) -> Result<Vec<IndexEntry>> {
+        if self.sealing.as_ref().is_some_and(|(_, thread)| thread.is_finished()) {
+            self.finish_seal().map_err(|error| self.explain(error))?;
+        }
         let runs: Vec<_> = self.runs.iter().map(|run| &**run).filter(|run| run.may_have(slot)).collect();
-        let newest = self.journal.of_slot(slot, after);
+        let parts = [&self.journal].into_iter().chain(self.sealing.iter().map(|(part, _)| &**part));
+        let mut newest: Vec<_> = parts.flat_map(|part| part.of_slot(slot)).filter(|entry| entry.key > after).collect();
+        newest.sort_by_key(|entry| entry.key);
+        newest.dedup_by_key(|entry| entry.key);
         if runs.is_empty() && newest.is_empty() {
             return Ok(Vec::new());
         }
@@ -288,7 +329,7 @@ impl KeyIndex for IndexFiles {
 
     fn list_map(&mut self, map: u32, after: Option<&IndexEntry>, limit: usize) -> Result<Vec<IndexEntry>> {
         if after.is_none() {
-            self.seal().map_err(|error| self.explain(error))?;
+            self.seal().and_then(|()| self.finish_seal()).map_err(|error| self.explain(error))?;
         }
         let slot = Slot { map, bucket: after.map_or(0, |entry| entry.bucket) };
         let from = Entry { slot, key: after.map_or(&[], |entry| &entry.key), value: None };

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 const BLOCK_BYTES: usize = 4 << 10;
 const FOOTER_BYTES: u64 = 3 * 8 + 4;
-/// That is about 10 bits for each, and one false answer in fifty.
-const SLOTS_PER_WORD: usize = 6;
+/// That is 16 bits for each, and about one false answer in 200.
+const SLOTS_PER_WORD: usize = 4;
 
 fn path_of(folder: &Path, span: &Range<u64>) -> PathBuf {
     folder.join(format!("{:016x}-{:016x}.run", span.start, span.end))
@@ -36,6 +36,11 @@ fn bits_of(slot: Slot, words: usize) -> (usize, u64) {
         ((u128::from(hash) * words as u128) >> 64) as usize,
         (0..5).fold(0, |word, step| word | 1 << (bits >> (58 - 6 * step) & 63)),
     )
+}
+
+/// Stands for the slot's map in a filter. Its word stays in the processor's cache.
+fn whole_map(slot: Slot) -> Slot {
+    Slot { bucket: u64::MAX, ..slot }
 }
 
 fn damaged() -> io::Error {
@@ -92,8 +97,11 @@ impl Run {
 
     #[inline]
     pub fn may_have(&self, slot: Slot) -> bool {
-        let (place, bits) = bits_of(slot, self.filter.len());
-        self.filter.get(place).is_some_and(|word| word & bits == bits)
+        let has = |slot| {
+            let (place, bits) = bits_of(slot, self.filter.len());
+            self.filter.get(place).is_some_and(|word| word & bits == bits)
+        };
+        has(whole_map(slot)) && has(slot)
     }
 
     fn first_at(&self, start: u32) -> Entry<'_> {
@@ -187,8 +195,10 @@ impl<'a> Writer<'a> {
             Entry { value: Some(&self.offset.to_le_bytes()), ..entry }.write(&mut self.firsts);
         }
         if self.last_slot.replace(entry.slot) != Some(entry.slot) {
-            let (place, bits) = bits_of(entry.slot, self.filter.len());
-            self.filter[place] |= bits;
+            for slot in [entry.slot, whole_map(entry.slot)] {
+                let (place, bits) = bits_of(slot, self.filter.len());
+                self.filter[place] |= bits;
+            }
             self.slots += 1;
         }
         entry.write(&mut self.block);
