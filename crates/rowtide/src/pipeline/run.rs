@@ -39,7 +39,7 @@ pub fn run(
     }
     let set_aside = left_aside(&pipeline, state.saved());
     status.set_tables_aside(set_aside.tables());
-    let index = IndexFolder::beside(pipeline.state.as_ref().and_then(|location| location.folder()));
+    let index = IndexFolder::of(pipeline.state.as_deref(), &state.saved().id);
     Run { pipeline, index, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
         .until_done(reload)
 }

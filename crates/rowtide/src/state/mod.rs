@@ -9,6 +9,9 @@ mod index;
 pub use folder::Folder;
 pub use index::{IndexFiles, IndexFolder};
 
+/// Where states are kept unless the user says otherwise, within the working folder.
+pub const DEFAULT_FOLDER: &str = ".rowtide";
+
 use crate::api::{Control, SavedState, StateBackend, StateLease, StateLocation};
 use rowtide_core::{Error, Result};
 use std::sync::Arc;

@@ -179,6 +179,26 @@ fn a_lost_or_damaged_index_is_built_anew() {
 }
 
 #[test]
+fn with_a_state_in_a_database_a_restart_keeps_the_index_and_another_host_builds_its_own() {
+    let [scene, other_host] = [Scene::new(), Scene::new()];
+    let source = MYSQL.database();
+    let states = MYSQL.extra_database();
+    regions(&source, 3);
+    let target = scene.sqlite();
+    let [here, there] =
+        [&scene, &other_host].map(|scene| scene.sync(&source, &target).with(&["--state", &states.root_url()]));
+    here.once();
+    source.run("DELETE FROM region WHERE id = 1");
+    here.once().expect(0, &["done: 151 changes"]);
+    there.once().expect(0, &["done: 0 changes"]);
+    source.run("DELETE FROM region WHERE id = 2");
+    there.once().expect(0, &["done: 151 changes"]);
+    source.run("DELETE FROM site WHERE id = 18");
+    here.once();
+    target.assert_equals(&source);
+}
+
+#[test]
 fn the_index_holds_no_hidden_value() {
     let scene = Scene::new();
     let source = MYSQL.database();

@@ -92,20 +92,18 @@ fn through(broker: &Broker) {
     target.await_equal(&source, &consumer);
 }
 
-#[test]
-fn through_kafka() {
-    through(&KAFKA);
+macro_rules! through {
+    ($($name:ident: $broker:ident),*) => {$(
+        mod $name {
+            #[test]
+            fn equal_rows_reach_a_consumer() {
+                super::through(&super::$broker);
+            }
+        }
+    )*};
 }
 
-#[test]
-fn through_rabbitmq() {
-    through(&RABBITMQ);
-}
-
-#[test]
-fn through_nsq() {
-    through(&NSQ);
-}
+through!(kafka: KAFKA, rabbitmq: RABBITMQ, nsq: NSQ);
 
 #[test]
 fn other_formats_send_the_rows_as_they_are() {

@@ -43,7 +43,7 @@ pub(super) fn reread() -> Result<Settings> {
 /// The state that `status` is about. `--state` alone will do, and so will nothing at all.
 pub(super) fn state_location(flags: Flags) -> Result<Arc<dyn StateLocation>> {
     if flags.from.is_none() || flags.to.is_none() {
-        return state::parse(flags.state.as_deref().unwrap_or(state::DEFAULT_FOLDER), None);
+        return state::parse(flags.state.as_deref().unwrap_or(crate::state::DEFAULT_FOLDER), None);
     }
     let location = Settings::new(flags, Purpose::Sync)?.pipeline.state;
     location.ok_or_else(|| Error::setup("this sync keeps no state").fix("give it a --state, or watch it with --listen"))

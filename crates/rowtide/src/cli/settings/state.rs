@@ -2,13 +2,11 @@
 
 use crate::api::{Endpoint, StateLocation};
 use crate::connectors;
-use crate::state::Folder;
+use crate::state::{DEFAULT_FOLDER, Folder};
 use crate::util::text::{label, short_hash};
 use rowtide_core::Result;
 use std::path::Path;
 use std::sync::Arc;
-
-pub(super) const DEFAULT_FOLDER: &str = ".rowtide";
 
 /// A name that is the same for the same source and target. Users' states have it, so it must never change.
 pub(super) fn default_name(source: &dyn Endpoint, target: &dyn Endpoint) -> String {

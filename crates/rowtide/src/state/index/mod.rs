@@ -5,10 +5,13 @@
 //! crash is undone by dropping the later runs, and cutting the journal.
 
 mod entry;
+mod folder;
 mod journal;
 mod run;
 #[cfg(test)]
 mod tests;
+
+pub use folder::IndexFolder;
 
 use entry::{Entry, Merged};
 use journal::Journal;
@@ -44,29 +47,6 @@ struct Merge {
     count: usize,
     is_cancelled: Arc<AtomicBool>,
     thread: JoinHandle<io::Result<Run>>,
-}
-
-/// Where a run keeps its index: beside the state, or for the run alone, among the temporary files.
-pub struct IndexFolder {
-    /// It may not exist yet.
-    pub path: PathBuf,
-    is_temporary: bool,
-}
-
-impl IndexFolder {
-    /// `state` is the state's folder, if it has one.
-    pub fn beside(state: Option<&Path>) -> Self {
-        let temporary = || std::env::temp_dir().join(format!("rowtide-index-{}", hex::encode(random_secret())));
-        Self { path: state.map_or_else(temporary, |folder| folder.join("index")), is_temporary: state.is_none() }
-    }
-}
-
-impl Drop for IndexFolder {
-    fn drop(&mut self) {
-        if self.is_temporary {
-            let _ = fs::remove_dir_all(&self.path);
-        }
-    }
 }
 
 /// The index of one session. It makes no file until something is put into it.
