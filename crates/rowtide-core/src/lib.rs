@@ -14,6 +14,7 @@
 
 mod batch;
 pub mod capture;
+mod collation;
 mod column_type;
 mod error;
 #[cfg(test)]
@@ -31,7 +32,8 @@ mod version;
 mod window;
 
 pub use batch::{Batch, Change, Ddl, DdlKind, Op, Origin, Span};
-pub use column_type::{Collation, ColumnType, Encoding, SHAPES, TypeParts};
+pub use collation::Collation;
+pub use column_type::{ColumnType, Encoding, SHAPES, TypeParts};
 pub use error::{Error, Fault, Result, Scope};
 pub use index::Index;
 pub use keys::ROW_COLUMN;

@@ -199,7 +199,11 @@ impl Capture {
                 .as_ref()
                 .is_some_and(|links| links.head < links.tail || links.rescan_since_ms.is_some())
             {
+                let is_due = table.has_cascades_due();
                 self.note_unlogged(id, "its foreign keys have changed while a cascade was being followed");
+                if is_due {
+                    self.tables[id.0].saved.make_request_due();
+                }
             }
             self.renew_links(id, shape);
         }

@@ -17,6 +17,7 @@ mod cascade;
 mod chunk;
 mod copy;
 mod fills;
+mod gaps;
 mod index;
 mod keyless;
 mod links;
@@ -32,14 +33,15 @@ mod settle;
 mod table;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
+pub use gaps::TargetStatus;
 pub use index::{Collator, IndexEntry, IndexMark, KeyIndex, Slot};
 pub use links::{Action, ForeignKey};
 pub use pending::CopyStatus;
 pub use range::KeyRange;
-pub use schemas::{Contents, TargetStatus};
+pub use schemas::Contents;
 pub use table::{Described, Progress, SavedTable};
 
-use crate::{Clock, Column, Error, Origin, Result, Schema, Step, TableName};
+use crate::{Clock, Column, Origin, Result, Schema, Step, TableName};
 use chunk::Chunk;
 use fills::FillCheck;
 use index::Indexer;
@@ -50,10 +52,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use table::{Check, SnapshotRequest, Table};
-
-/// The least time between two warnings that one table may differ from its target.
-const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+use table::{Check, Table};
 
 /// A place in one server's log. Offsets of different servers cannot be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -286,67 +285,6 @@ impl Capture {
         if self.tables[id.0].needs_announcing() {
             self.announce();
         }
-    }
-
-    /// Reports that the table has changed in a way that the log does not show. The cause may keep coming, so the
-    /// snapshot is paced. If no snapshot may be taken, this only warns, at most once a minute.
-    pub fn request_snapshot(&mut self, id: TableId, reason: &str) {
-        self.spoil_links(id);
-        self.tables[id.0].saved.is_empty = false;
-        self.note_unlogged(id, reason);
-    }
-
-    /// The same, for changes that bring no row which the index lacks.
-    fn note_unlogged(&mut self, id: TableId, reason: &str) {
-        if self.will_copy(id) { self.queue_snapshot(id, reason, true) } else { self.warn_of_difference(id, reason) }
-    }
-
-    fn warn_of_difference(&mut self, id: TableId, reason: &str) {
-        let table = &mut self.tables[id.0];
-        if table.last_report.is_none_or(|last| self.now >= last + REPORT_INTERVAL) {
-            table.last_report = Some(self.now);
-            let name = &table.saved.name;
-            let first = if self.options.foreign_format { "Empty its copies downstream, and then " } else { "" };
-            let resync = format!("`rowtide resync {}`", name.table);
-            log::warn!("{name} may differ from its target: {reason}. {first}{resync} mends that");
-        }
-    }
-
-    /// Whether a copy will follow if the log cannot say what the table holds.
-    pub fn will_copy(&self, id: TableId) -> bool {
-        self.options.gaps == GapPolicy::Snapshot || self.tables[id.0].has_rows_to_copy()
-    }
-
-    /// Records a snapshot request. An earlier one keeps its reason, and stays paced only if this one is paced too.
-    fn queue_snapshot(&mut self, id: TableId, reason: &str, paced: bool) {
-        self.drop_silent_pass(id);
-        let late = self.closed;
-        let since_ms = self.out.time_ms();
-        let request = self.tables[id.0].saved.request.get_or_insert_with(|| SnapshotRequest {
-            reason: reason.into(),
-            paced,
-            late,
-            since_ms,
-        });
-        request.paced &= paced;
-        self.unsettled.insert(id);
-    }
-
-    /// Fails unless a copy will cover the gap, or the user has accepted it.
-    pub fn allow_gap(&self, id: TableId, reason: &str) -> Result<()> {
-        let name = &self.tables[id.0].saved.name;
-        match (self.will_copy(id), self.options.gaps == GapPolicy::Accept) {
-            (true, _) => {}
-            (false, true) => log::warn!("{name} goes on with a gap: {reason}"),
-            (false, false) => {
-                // Those formats cannot say which rows a copy has not brought.
-                let first = if self.options.foreign_format { "empty its copies downstream, and " } else { "" };
-                return Err(Error::stop(format!("{name} cannot go on without a copy: {reason}"))
-                    .fix(format!("{first}copy it: rowtide resync {} (or '*' for all), with the same flags", name.table))
-                    .fix("go on without the missing changes: run once with --accept-gap"));
-            }
-        }
-        Ok(())
     }
 
     /// Reports that the stream is between two transactions, and has read all up to `position`. This emits the chunks

@@ -2,10 +2,9 @@
 
 use super::keyless::{COUNT_MAPS, keeps_hashes};
 use super::table::{Check, CopyRun, Table, keyed};
-use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, Task, range};
+use super::{Capture, Described, GapPolicy, LogOffset, SavedTable, TableId, range};
 use crate::guard::Migration;
-use crate::{Column, Ddl, Error, Op, Result, Schema, TableName, Version};
-use std::collections::{BTreeMap, BTreeSet};
+use crate::{Column, Ddl, Error, Op, Result, Schema, TableName};
 use std::sync::Arc;
 
 /// After this many consecutive events or reads that do not fit the schema, another snapshot is not going to help.
@@ -20,23 +19,6 @@ pub enum Contents<'a> {
     Empty,
     /// Only a snapshot can tell. The text gives the reason, for the log.
     Unknown(&'a str),
-}
-
-/// What a target says of itself before a run.
-#[derive(Clone, Debug, Default)]
-pub struct TargetStatus {
-    /// Whether it still holds all that it acknowledged to this state.
-    pub intact: bool,
-    /// The highest version that it knows of.
-    pub highest: Version,
-    /// The generation that it holds of each table, under the table's name in the source.
-    pub generations: BTreeMap<TableName, Version>,
-    /// Whether `generations` is complete, so that a table which is missing there is missing from the target.
-    pub lists_all: bool,
-    /// The tables that were given to it under other names, columns or masks than they will be now.
-    pub reshaped: BTreeSet<TableName>,
-    /// How many checkpoints a store holds of each state that has written to it, by the state's id.
-    pub checkpoints: BTreeMap<String, u64>,
 }
 
 impl Capture {
@@ -65,6 +47,9 @@ impl Capture {
     /// under way ends without a sweep.
     pub fn forget(&mut self, id: TableId) {
         self.cancel_chunks(id);
+        if self.tables[id.0].has_candidates() || self.tables[id.0].rescan_since_ms().is_some() {
+            log::warn!("{} has left the sync before a cascade was sent, so its target lacks that", self.name(id));
+        }
         let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default(), false));
         self.foreign_keys.touch();
         self.tables[id.0].check = Check::Done;
@@ -78,6 +63,12 @@ impl Capture {
         self.dropped.truncate(REMEMBERED_DROPS - 1);
         self.dropped.push_front(self.name(id).clone());
         self.forget(id);
+    }
+
+    /// Whether rows may have been sent under this name, as far as this session knows.
+    pub fn may_have_sent(&self, name: &TableName) -> bool {
+        let announced = self.find(name).filter(|id| self.tables[id.0].saved.announced.is_some());
+        announced.map_or(self.dropped.contains(name), |id| !self.is_empty(id))
     }
 
     /// What is known of the columns under this name, even if it no longer fits the rows.
@@ -199,44 +190,6 @@ impl Capture {
         Ok(())
     }
 
-    /// Takes a snapshot whatever the gap policy, because the user asks or the target has lost the table. It makes a new
-    /// generation, so that it wins over whatever else has fed the target.
-    pub fn resync(&mut self, id: TableId, reason: &str) -> Result<()> {
-        self.queue_snapshot(id, reason, false);
-        self.tables[id.0].saved.is_empty = false;
-        match self.schema(id).map(|schema| Schema::clone(schema)) {
-            Some(schema) => self.regenerate(id, schema, Contents::Unknown(reason)),
-            None => Ok(()),
-        }
-    }
-
-    /// Requests a snapshot of each table that the target does not hold as this state left it. Fails if the gap policy
-    /// allows neither a snapshot nor a gap.
-    pub fn reconcile(&mut self, target: &TargetStatus) -> Result<()> {
-        for id in self.ids() {
-            let held = target.generations.get(self.name(id)).copied();
-            self.tables[id.0].is_in_target = held.is_some();
-            let Table { saved, has_lost_counts, .. } = &self.tables[id.0];
-            let Some(schema) = saved.schema.as_deref() else { continue };
-            let announced = saved.announced.map(|(generation, _)| generation);
-            let reason = match held {
-                _ if announced.is_some() && target.reshaped.contains(&saved.name) => "its shaping has changed",
-                Some(held) if held > schema.generation => "another sync has fed the target",
-                _ if announced.is_some() && !target.intact => "the target was deleted or restored",
-                _ if target.lists_all && held < announced => "the target has lost the table",
-                _ if *has_lost_counts => "it has no key, and the index that counts its equal rows is gone",
-                _ => continue,
-            };
-            self.allow_gap(id, reason)?;
-            if self.will_copy(id) {
-                self.resync(id, reason)?;
-            } else {
-                self.start_generation(id, Schema::clone(schema));
-            }
-        }
-        Ok(())
-    }
-
     /// The tables to look up in the catalog, once all that the stream has read is visible.
     pub fn unchecked(&self) -> Vec<TableName> {
         let tables = self.unsettled.iter().map(|id| &self.tables[id.0]);
@@ -333,6 +286,7 @@ impl Capture {
             self.spoil_links(id);
             self.abandon_copy(id, "it could not be synced as it was");
             self.tables[id.0].saved.readable = false;
+            self.tables[id.0].saved.is_empty &= matches!(contents, Contents::Empty);
             return Ok(());
         }
         let earlier = self.tables[id.0].saved.schema.clone();
@@ -393,22 +347,6 @@ impl Capture {
         Err(Error::setup(format!("{name} has no primary key, and only a sync that reads MySQL itself can make one up"))
             .fix(format!("name its key with --key '{}=COLUMN'", name.table))
             .fix(format!("leave it out with --exclude {}", name.table)))
-    }
-
-    /// Drops the table's snapshot without a sweep, and requests another.
-    fn abandon_copy(&mut self, id: TableId, reason: &str) {
-        if !self.will_copy(id) {
-            return;
-        }
-        let keys_in_flight =
-            self.chunks.iter().any(|chunk| chunk.table == id && matches!(chunk.job.task, Task::Keys(_)));
-        self.cancel_chunks(id);
-        self.queue_snapshot(id, reason, false);
-        let saved = &mut self.tables[id.0].saved;
-        let was_due = saved.copy.take().is_some() | !std::mem::take(&mut saved.keys).is_empty() | keys_in_flight;
-        if let Some(request) = &mut saved.request {
-            request.late &= !was_due;
-        }
     }
 
     pub(super) fn start_generation(&mut self, id: TableId, mut schema: Schema) {

@@ -7,6 +7,8 @@ use crate::{Cell, Column, RowWriter, Schema};
 pub struct Migration<'a> {
     /// Whether the key has changed, so that the existing rows cannot be kept and the table starts empty.
     pub empties: bool,
+    /// Whether rows with no key of their own may get other ones, and so stand there twice until the sweep.
+    may_rehash: bool,
     /// Each column of the newer schema, and where its values come from.
     pub columns: Vec<(&'a Column, ColumnSource<'a>)>,
     /// The columns of the older schema that the newer one lacks.
@@ -54,9 +56,11 @@ impl<'a> Migration<'a> {
         !self.dropped.is_empty() || self.columns.iter().any(changes)
     }
 
-    /// Whether carrying it out in place would show readers an empty table, or a column of NULLs.
+    /// Whether carrying it out in place would show readers an empty table, a column of NULLs, or rows twice.
     pub fn blanks(&self) -> bool {
-        self.empties || self.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. }))
+        self.empties
+            || self.may_rehash
+            || self.columns.iter().any(|(_, source)| matches!(source, ColumnSource::Replaced { .. }))
     }
 
     /// Appends a row of the newer schema. `old` gives the cell of a column of the older one.
@@ -81,8 +85,8 @@ impl<'a> Migration<'a> {
                 .map_or(ColumnSource::Replaced { from }, |gain| ColumnSource::Kept { from, gain }),
         };
         Self {
-            // Another generation may hash its rows otherwise.
-            empties: !old.key_survives(new, same) || (!by_id && new.has_row_key() && new.traits.rebuilds),
+            empties: !old.key_survives(new, same),
+            may_rehash: !by_id && new.has_row_key() && new.traits.rebuilds,
             columns: new.columns.iter().map(|column| (column, column_source(column))).collect(),
             dropped: old.columns.iter().filter(|from| !new.columns.iter().any(|column| same(from, column))).collect(),
         }

@@ -185,8 +185,8 @@ fn with_a_state_in_a_database_a_restart_keeps_the_index_and_another_host_builds_
     let states = MYSQL.extra_database();
     regions(&source, 3);
     let target = scene.sqlite();
-    let [here, there] =
-        [&scene, &other_host].map(|scene| scene.sync(&source, &target).with(&["--state", &states.root_url()]));
+    let [here, there] = [&scene, &other_host]
+        .map(|scene| scene.sync(&source, &target).with(&["--state", &(states.root_url() + "?name=shop")]));
     here.once();
     source.run("DELETE FROM region WHERE id = 1");
     here.once().expect(0, &["done: 151 changes"]);
@@ -241,4 +241,21 @@ fn cascades_during_the_first_copy() {
     target.await_equal(&source, &running);
     let log = running.stop().log;
     assert!(!log.contains(" again: "), "{log}");
+}
+
+#[test]
+fn a_cascade_is_not_lost_with_its_foreign_key_or_in_silence_with_its_table() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    regions(&source, 3);
+    let target = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    source.run("DELETE FROM rack WHERE id = 1; ALTER TABLE unit DROP FOREIGN KEY unit_ibfk_1");
+    sync.once();
+    target.assert_equals(&source);
+    source.run("DELETE FROM site WHERE id = 2; DROP TABLE rack");
+    let log = sync.once().log;
+    let is_stale = target.number("SELECT COUNT(*) FROM rack WHERE v = 2") != Ok(0);
+    assert_eq!(log.contains(".rack has left the sync before a cascade"), is_stale, "{log}");
 }

@@ -78,7 +78,7 @@ impl SqlSession for Session<'_> {
     }
 
     fn create_draft(&mut self, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool> {
-        self.run(|connection| tables::create_draft(connection, record, old, new)).map(|()| true)
+        self.run(|connection| tables::create_draft(connection, record, old, new))
     }
 
     fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()> {

@@ -178,39 +178,17 @@ fn rebuild(
     may_have_rowid: bool,
 ) -> Result<()> {
     let name = &schema.name.table;
-    create_with(connection, DRAFT, schema, version, theirs, may_have_rowid)?;
-    if keeps_rows {
-        copy_rows(connection, name, DRAFT, schema.columns.iter(), theirs, version)?;
-    }
-    replace(connection, name, DRAFT, true)
-}
-
-fn create_with(
-    connection: &Connection,
-    table: &str,
-    schema: &Schema,
-    version: &str,
-    theirs: &[Held],
-    may_have_rowid: bool,
-) -> Result<()> {
     let other = |held: &Held| {
         format!("{} {} DEFAULT ({}), ", quoted(&held.name), held.declared, held.default.as_deref().unwrap_or("NULL"))
     };
     let others: String = theirs.iter().map(other).collect();
-    connection.execute_batch(&definition(table, schema, version, &others, may_have_rowid))
-}
-
-fn copy_rows<'a>(
-    connection: &Connection,
-    from: &str,
-    to: &str,
-    ours: impl Iterator<Item = &'a Column>,
-    theirs: &[Held],
-    version: &str,
-) -> Result<()> {
-    let others = theirs.iter().map(|held| held.name.as_str()).chain([version]);
-    let columns = others.fold(names(ours), |list, name| list + ", " + &quoted(name));
-    connection.execute_batch(&format!("INSERT INTO {} ({columns}) SELECT {columns} FROM {}", quoted(to), quoted(from)))
+    connection.execute_batch(&definition(DRAFT, schema, version, &others, may_have_rowid))?;
+    if keeps_rows {
+        let others = theirs.iter().map(|held| held.name.as_str()).chain([version]);
+        let columns = others.fold(names(schema.columns.iter()), |list, name| list + ", " + &quoted(name));
+        connection.execute_batch(&format!("INSERT INTO {DRAFT} ({columns}) SELECT {columns} FROM {}", quoted(name)))?;
+    }
+    replace(connection, name, DRAFT, true)
 }
 
 /// The columns that the user has added to a table of this schema.
@@ -220,19 +198,18 @@ fn users_columns(connection: &Connection, schema: &Schema, version: &str) -> Res
     Ok(held)
 }
 
-/// Creates the table in which the next generation is built. No snapshot brings the values of the user's own columns, so
-/// those are copied.
-pub(super) fn create_draft(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<()> {
-    let version = &record.version_column;
-    let draft = record.draft().table;
-    let theirs = users_columns(connection, old, version)?;
-    create_with(connection, &draft, new, version, &theirs, true)?;
+/// Creates the table in which the next generation is built. False if the table has the user's columns or triggers.
+pub(super) fn create_draft(connection: &Connection, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool> {
+    let attached = "SELECT 1 FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND type = 'trigger' \
+        UNION SELECT 1 FROM pragma_table_xinfo(?1) WHERE cid > ?2";
+    if connection.prepare(attached)?.exists((&old.name.table, old.columns.len() as i64))? {
+        return Ok(false);
+    }
+    connection.execute_batch(&definition(&record.draft().table, new, &record.version_column, "", true))?;
     if Migration::between(old, new).empties {
         connection.execute("DELETE FROM _rowtide_tombstones WHERE table_id = ?", [record.id])?;
-    } else if !theirs.is_empty() {
-        copy_rows(connection, &old.name.table, &draft, new.key_columns(), &theirs, version)?;
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Gives the table `other` this name, with the triggers and indexes of the one that has it now.

@@ -94,8 +94,8 @@ pub trait SqlSession {
     /// Creates the table, or alters it from the schema `old`. It touches no record.
     fn migrate(&mut self, record: &TableRecord, old: Option<&Schema>, new: &Schema) -> Result<()>;
 
-    /// Creates the record's [draft](TableRecord::draft) under the schema `new`, with the columns and indexes that the user
-    /// has added to the table. False if the table cannot be replaced, and must be altered in place.
+    /// Creates the record's [draft](TableRecord::draft) under the schema `new`. False if the user has given the table
+    /// what a draft would lose or bypass: columns, triggers or foreign keys.
     fn create_draft(&mut self, record: &TableRecord, old: &Schema, new: &Schema) -> Result<bool>;
 
     /// Gives the draft this name, in place of the table that has it, in one step.

@@ -74,6 +74,10 @@ pub(super) fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, to: 
     if let Some(old) = blanked.filter(|_| !record.is_draft) {
         record.is_draft = session.create_draft(record, old, new)?;
         if !record.is_draft {
+            log::warn!(
+                "the target's {} has columns, triggers or foreign keys of yours, so it is changed in place, and may lack values until its copy ends",
+                new.name.table
+            );
             session.migrate(record, Some(old), new)?;
         }
     } else if is_newer {

@@ -259,6 +259,11 @@ impl BinlogHandler<'_, '_> {
         capture.find(table).is_some_and(|id| capture.is_empty(id) || capture.is_lost_but_empty(id))
     }
 
+    /// A table that takes the name of one with rows was meant to have rows, even if the log has shown none.
+    fn is_unused(&self, name: &TableName) -> bool {
+        !self.events.capture.may_have_sent(name) && !self.events.is_in_target(name)
+    }
+
     fn with_statement(&self, reason: &str) -> String {
         format!("{reason} ({})", self.state.statement)
     }
@@ -268,8 +273,8 @@ impl BinlogHandler<'_, '_> {
         let mut outcome = BTreeMap::<&TableName, Option<(Option<Schema>, bool)>>::new();
         for (from, to) in pairs {
             let held = || (self.schema_of(from), self.is_empty(from));
-            let moved = outcome.insert(from, None).map_or_else(held, Option::unwrap_or_default);
-            outcome.insert(to, Some(moved));
+            let (schema, is_empty) = outcome.insert(from, None).map_or_else(held, Option::unwrap_or_default);
+            outcome.insert(to, Some((schema, is_empty && self.is_unused(to))));
         }
         // A table that takes a name in other letter case must find the old one gone.
         let mut outcome = Vec::from_iter(outcome);
@@ -322,7 +327,7 @@ impl BinlogHandler<'_, '_> {
             .schema_of(table)
             .zip(alterations)
             .and_then(|(old, alterations)| ddl::follow(&old, alterations, session));
-        let is_empty = self.is_empty(table);
+        let is_empty = self.is_empty(table) && renamed.as_ref().is_none_or(|name| self.is_unused(name));
         let next = renamed.as_ref().unwrap_or(table);
         if renamed.is_some() {
             self.drop_table(table)?;

@@ -4,7 +4,6 @@ use super::session::is_table;
 use super::tables;
 use crate::store::metadata::TableRecord;
 use crate::store::names::OWN_PREFIX;
-use rowtide_core::guard::Migration;
 use rowtide_core::{Result, Schema, TableName};
 use rowtide_mysql::{Connection, Dialect, sql};
 
@@ -13,7 +12,7 @@ fn spare_name(record: &TableRecord) -> TableName {
     TableName::new(&record.source.database, format!("{OWN_PREFIX}_spare_{}", record.id))
 }
 
-/// False if the table has triggers or foreign keys, which would go with it.
+/// False if the table has triggers, foreign keys or stored columns of the user's.
 pub(super) fn create(
     connection: &mut Connection,
     dialect: &Dialect,
@@ -25,29 +24,19 @@ pub(super) fn create(
     let name = sql::string(table);
     let attached = connection.query(format!(
         "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {name} \
-         UNION SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE() \
-         AND {name} IN (TABLE_NAME, REFERENCED_TABLE_NAME)"
+         UNION SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE (CONSTRAINT_SCHEMA = DATABASE() AND TABLE_NAME = {name}) \
+         OR (UNIQUE_CONSTRAINT_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME = {name}) \
+         UNION SELECT 1 FROM information_schema.COLUMNS WHERE {} AND IFNULL(GENERATION_EXPRESSION, '') = '' HAVING COUNT(*) > {}",
+        is_table(&record.source),
+        old.columns.len() + 1
     ))?;
     if !attached.is_empty() {
-        log::warn!(
-            "the target's {table} has triggers or foreign keys, so it is altered in place, and lacks values until its copy ends"
-        );
         return Ok(false);
     }
     let spare = spare_name(record);
     let shown = sql::name(table);
     let building = sql::name(&spare.table);
     connection.execute(format!("DROP TABLE IF EXISTS {building}; CREATE TABLE {building} LIKE {shown}"))?;
-    let stored = format!(
-        "SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE {} AND IFNULL(GENERATION_EXPRESSION, '') = ''",
-        is_table(&spare)
-    );
-    let stored = connection.query(stored)?;
-    // No snapshot brings the values of the user's own columns.
-    if stored.len() > old.columns.len() + 1 && !Migration::between(old, new).empties {
-        let columns = sql::list(stored.iter().map(|column| sql::name(&column.text(0))));
-        connection.execute(format!("INSERT INTO {building} ({columns}) SELECT {columns} FROM {shown}"))?;
-    }
     let named = |schema: &Schema| Schema { name: spare.clone(), ..schema.clone() };
     tables::migrate(connection, dialect, record, Some(&named(old)), &named(new))?;
     connection.execute(format!("RENAME TABLE {building} TO {}", sql::name(&record.draft().table))).map(|()| true)
