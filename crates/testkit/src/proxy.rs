@@ -16,7 +16,7 @@ struct Plan {
     damage: Option<Vec<u8>>,
     /// All connections are cut once the server has sent this many more bytes.
     cut_after: Option<usize>,
-    /// The same, once it has answered this many more times.
+    /// Each connection is cut once the server has answered this many times on it.
     cut_after_answers: Option<usize>,
     /// How many connections have been taken.
     taken: usize,
@@ -83,7 +83,7 @@ impl Proxy {
         self.change(|plan| plan.cut_after = Some(bytes));
     }
 
-    /// Cuts the open connections in place of one of the server's answers, after this many others.
+    /// Cuts every connection in place of one of the server's answers, after this many others.
     pub fn cut_after_answers(&self, count: usize) {
         self.change(|plan| plan.cut_after_answers = Some(count));
     }
@@ -134,11 +134,16 @@ fn relay(from: &TcpStream, to: &TcpStream, plan: &Arc<Mutex<Plan>>, number: usiz
     let (sender, under_way) = mpsc::sync_channel::<(Instant, Vec<u8>)>(256);
     std::thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
+        let mut answers = 0;
         while let Ok(count @ 1..) = from.read(&mut buffer) {
             let mut plan = plan.lock().expect("no panic");
             if number < plan.wedged_below {
                 continue;
             }
+            if from_server && plan.cut_after_answers == Some(answers) {
+                break;
+            }
+            answers += 1;
             if from_server {
                 inject(&mut plan, &mut buffer[..count]);
             }
@@ -167,10 +172,6 @@ fn inject(plan: &mut Plan, bytes: &mut [u8]) {
         bytes[place] ^= 1;
         plan.damage = None;
     }
-    if plan.cut_after_answers.take_if(|left| *left == 0).is_some() {
-        plan.cut();
-    }
-    plan.cut_after_answers = plan.cut_after_answers.map(|left| left - 1);
     plan.cut_after = plan.cut_after.map(|left| left.saturating_sub(bytes.len()));
     if plan.cut_after.take_if(|left| *left == 0).is_some() {
         plan.cut();

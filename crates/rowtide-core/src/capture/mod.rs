@@ -103,12 +103,15 @@ pub struct Options {
     pub once: bool,
 }
 
+type KeyRule = dyn Fn(&TableName) -> Vec<String>;
+type ColumnRule = dyn Fn(&TableName, &Column) -> bool;
+
 /// What the user has said of single tables.
 pub struct Rules {
     /// The columns that are named as a table's key. There are none unless it has such a rule.
-    pub named_key: Box<dyn Fn(&TableName) -> Vec<String>>,
+    pub named_key: Box<KeyRule>,
     /// Whether a column is masked or left out further on, so that the index must not hold its values.
-    pub hides: Box<dyn Fn(&TableName, &Column) -> bool>,
+    pub hides: Box<ColumnRule>,
 }
 
 impl Default for Rules {

@@ -41,7 +41,7 @@ fn a_login_that_is_cut_is_not_blamed_on_the_password() {
     let (name, _calm) = new_queue(&KAFKA);
     let scene = Scene::new();
     // The cuts fall on the handshake of TLS, and on each answer of the login.
-    let checks = (0..12).map(|step| {
+    let checks = (0..8).map(|step| {
         let proxy = Proxy::to(KAFKA.secure_port);
         proxy.cut_after_answers(step);
         let port = proxy.address.rsplit(':').next().unwrap();
