@@ -55,7 +55,7 @@ impl Schema {
     pub fn named_key_error(&self, what: &str) -> Error {
         let name = &self.name;
         Error::setup(format!("--key: ({}) of {name} {what}", self.traits.named_key.join(", ")))
-            .fix("name other columns")
+            .fix("mend the rows, or name other columns")
             .fix(format!("leave that --key out, and {name} is synced as it is"))
     }
 

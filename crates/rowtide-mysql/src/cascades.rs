@@ -138,6 +138,18 @@ impl Cascades {
         self.0.iter_mut().filter(is_involved).for_each(|link| link.is_sure = false);
     }
 
+    /// Records that one statement has given columns of this table new names.
+    pub fn rename_columns(&mut self, table: &TableName, renamings: &[(&str, &str)]) {
+        for link in &mut self.0 {
+            let names = link.names.iter_mut().flat_map(|(own, parents)| [(&link.child, own), (&link.parent, parents)]);
+            for (_, name) in names.filter(|(owner, _)| *owner == table) {
+                if let Some((_, new)) = renamings.iter().find(|(old, _)| old.to_lowercase() == name.to_lowercase()) {
+                    *name = (*new).into();
+                }
+            }
+        }
+    }
+
     /// These tables, and all that an unknown change to them may have reached.
     pub fn with_descendants(&self, tables: &BTreeSet<TableName>) -> BTreeSet<TableName> {
         let mut waiting = Vec::from_iter(tables);

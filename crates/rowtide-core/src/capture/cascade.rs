@@ -287,7 +287,11 @@ impl Capture {
             let can_rescan = known.is_covered()
                 && !moves
                 && self.schema(id).is_some_and(|schema| {
-                    !schema.key.is_empty() && self.foreign_keys.of_child(table).all(|key| known.indexes_columns_of(key))
+                    !schema.key.is_empty()
+                        && self
+                            .foreign_keys
+                            .of_child(table)
+                            .all(|key| known.indexes_columns_of(key) || self.is_void(key))
                 });
             if can_rescan { self.request_rescan(id) } else { self.note_cascade(id, parent) }
         }

@@ -56,6 +56,8 @@ impl Capture {
             next = self.copying.range(TableId(id.0 + 1)..).next().copied();
         }
         self.rest_after_paced_copies();
+        let has_candidates = |id: &TableId| self.tables[id.0].has_candidates();
+        self.repeats_until.take_if(|end| *end <= self.position && !self.unsettled.iter().any(has_candidates));
         self.check().map(|()| jobs)
     }
 
@@ -292,6 +294,9 @@ impl Capture {
     fn send_range(&mut self, mut chunk: Chunk, mut rows: Rows) {
         let schema = chunk.job.schema.clone();
         let last = rows.spans.last().filter(|_| rows.cut_short).map(|span| schema.key_of(span.row(&rows.bytes)));
+        if self.has_named_key(&schema) {
+            self.look_for_twins(chunk.table, &rows);
+        }
         let exact_order = self.tables[chunk.table.0].exact_order;
         let Some((copy, place)) = self.unsent_of(&chunk) else { return };
         let range = take_range(copy, place, last);

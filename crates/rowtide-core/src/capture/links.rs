@@ -1,7 +1,7 @@
 //! The foreign keys whose actions change rows with no event in the log, and what each table must index for them.
 
 use super::{Capture, TableId};
-use crate::{ColumnType, Encoding, Schema, TableName};
+use crate::{Column, ColumnType, Encoding, Schema, TableName};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -96,13 +96,40 @@ pub(super) struct Layout {
     pub held_columns: Vec<bool>,
 }
 
+/// A [`Layout`] as the state holds it, with a [`label`] for each column.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    sets: Vec<Vec<String>>,
+    searchable: usize,
+    named_key: Option<usize>,
+    holds_rows: bool,
+}
+
+/// It stays the same for as long as the column's values hash the same.
+fn label(column: &Column) -> String {
+    format!("{} {}", column.id, column.kind.collation().map_or("", |collation| collation.name()))
+}
+
+impl Shape {
+    fn covers(&self, other: &Shape) -> bool {
+        let named = |shape: &Shape| shape.named_key.and_then(|set| shape.sets.get(set).cloned());
+        let has = |(place, set)| {
+            self.sets
+                .iter()
+                .take(if place < other.searchable { self.searchable } else { usize::MAX })
+                .any(|own| own == set)
+        };
+        self.holds_rows == other.holds_rows && named(self) == named(other) && other.sets.iter().enumerate().all(has)
+    }
+}
+
 /// A table's part of the index. The state holds this.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SavedLinks {
     /// The first of its [`SavedLinks::MAPS`] maps: its rows, those that wait to be read, and the queue of those.
     pub map: u32,
     /// The layout that the entries have.
-    pub shape: String,
+    pub shape: Shape,
     /// Whether every row is there.
     pub is_complete: bool,
     /// Whether the pass that is under way will leave it complete.
@@ -156,7 +183,8 @@ impl Capture {
         ids.into_iter().for_each(|id| self.lay_out(id));
     }
 
-    fn layout_of(&self, schema: &Schema) -> Option<Layout> {
+    /// What the table must index for the foreign keys that hold now.
+    fn shape_of(&self, schema: &Schema) -> Option<Shape> {
         let has_keys = !schema.key.is_empty() || self.options.row_keys;
         self.index.as_ref().filter(|_| has_keys)?;
         let referring = self.foreign_keys.of_child(&schema.name).filter_map(|key| key.places(schema, |pair| &pair.0));
@@ -171,46 +199,55 @@ impl Capture {
                 sets.push(set);
             }
         }
-        let holds = |column| !(self.rules.hides)(&schema.name, column);
-        let held_columns =
-            schema.columns.iter().filter(|_| is_child && self.options.foreign_format).map(holds).collect();
-        (searchable > 0).then_some(Layout { sets, searchable, named_key, held_columns })
+        let sets = sets.iter().map(|set| set.iter().map(|place| label(&schema.columns[*place])).collect()).collect();
+        (searchable > 0).then_some(Shape {
+            sets,
+            searchable,
+            named_key,
+            holds_rows: is_child && self.options.foreign_format,
+        })
     }
 
-    /// Works out what the table must index. If that has changed, its part of the index begins anew.
+    /// `None` if the schema lacks one of the shape's columns.
+    fn layout_of(&self, shape: &Shape, schema: &Schema) -> Option<Layout> {
+        let place = |wanted: &String| schema.columns.iter().position(|column| label(column) == *wanted);
+        let holds = |column| !(self.rules.hides)(&schema.name, column);
+        Some(Layout {
+            sets: shape.sets.iter().map(|set| set.iter().map(place).collect()).collect::<Option<_>>()?,
+            searchable: shape.searchable,
+            named_key: shape.named_key,
+            held_columns: schema.columns.iter().filter(|_| shape.holds_rows).map(holds).collect(),
+        })
+    }
+
+    /// Works out what the table must index. Unless its part of the index has all that, it begins anew.
     pub(super) fn lay_out(&mut self, id: TableId) {
         self.foreign_keys.touch();
-        let Some(schema) = self.tables[id.0].saved.schema.clone() else { return };
-        let layout = self.layout_of(&schema);
-        let shape = layout.as_ref().map(|layout| {
-            let column = |place: &usize| {
-                let column = &schema.columns[*place];
-                format!("{} {}", column.id, column.kind.collation().map_or("", |collation| collation.name()))
-            };
-            let sets: Vec<_> = layout.sets.iter().map(|set| Vec::from_iter(set.iter().map(column)).join(",")).collect();
-            format!("{};{};{}", sets.join(";"), layout.searchable, !layout.held_columns.is_empty())
-        });
-        let table = &mut self.tables[id.0];
-        table.layout = layout.map(Arc::new);
-        if table.saved.links.as_ref().map(|links| &links.shape) != shape.as_ref() {
-            if table
-                .saved
-                .links
-                .as_ref()
-                .is_some_and(|links| links.head < links.tail || links.rescan_since_ms.is_some())
-            {
-                let is_due = table.has_cascades_due();
-                self.note_unlogged(id, "its foreign keys have changed while a cascade was being followed");
-                if is_due {
-                    self.tables[id.0].saved.make_request_due();
-                }
+        let table = &self.tables[id.0];
+        let Some(schema) = table.saved.schema.clone() else { return };
+        let wanted = self.shape_of(&schema);
+        let is_owed = table.has_candidates() || table.rescan_since_ms().is_some();
+        let is_due = table.has_cascades_due();
+        let held = table.saved.links.as_ref().map(|links| &links.shape).filter(|held| held.searchable > 0);
+        let kept = held.filter(|held| wanted.as_ref().map_or(is_owed, |wanted| held.covers(wanted)));
+        if let Some(layout) = kept.and_then(|held| self.layout_of(held, &schema)) {
+            self.tables[id.0].layout = Some(Arc::new(layout));
+            return;
+        }
+        self.tables[id.0].layout = wanted.as_ref().and_then(|shape| self.layout_of(shape, &schema)).map(Arc::new);
+        if is_owed {
+            self.note_unlogged(id, "its part of the key index begins anew while a cascade is being followed");
+            if is_due {
+                self.tables[id.0].saved.make_request_due();
             }
-            self.renew_links(id, shape);
+        }
+        if wanted.is_some() || self.tables[id.0].saved.links.is_some() {
+            self.renew_links(id, wanted);
         }
     }
 
     /// Gives the table an empty part of the index, or with no shape, none.
-    pub(super) fn renew_links(&mut self, id: TableId, shape: Option<String>) {
+    pub(super) fn renew_links(&mut self, id: TableId, shape: Option<Shape>) {
         self.drop_silent_pass(id);
         self.chunks.retain(|chunk| chunk.table != id || !chunk.is_cascade);
         let is_complete = self.is_empty(id);
@@ -238,11 +275,22 @@ impl Capture {
     #[inline]
     pub(super) fn links_of(&mut self, id: TableId) -> &Arc<[Link]> {
         if self.tables[id.0].links_epoch != Some(self.foreign_keys.epoch) {
-            let links = self.foreign_keys.of_parent(self.name(id)).map(|key| self.link(id, key)).collect();
+            let links = self
+                .foreign_keys
+                .of_parent(self.name(id))
+                .filter(|key| !self.is_void(key))
+                .map(|key| self.link(id, key))
+                .collect();
             self.tables[id.0].links = links;
             self.tables[id.0].links_epoch = Some(self.foreign_keys.epoch);
         }
         &self.tables[id.0].links
+    }
+
+    /// Whether the child lacks its columns, as before the statement that adds them. Nothing can cascade through it then.
+    pub(super) fn is_void(&self, key: &ForeignKey) -> bool {
+        let child = self.find(&key.child).and_then(|id| self.schema(id));
+        !key.columns.is_empty() && child.is_some_and(|schema| key.places(schema, |pair| &pair.0).is_none())
     }
 
     fn link(&self, id: TableId, key: &ForeignKey) -> Link {

@@ -128,6 +128,8 @@ pub struct Indexing {
     pub collator: Box<dyn Collator>,
     /// As for [`Capture::set_foreign_keys`].
     pub foreign_keys: Vec<ForeignKey>,
+    /// Where the log ends as the session begins.
+    pub log_end: LogOffset,
 }
 
 /// The state of every followed table, and the stream of steps that results. The [module](self) says how to drive it.
@@ -148,6 +150,8 @@ pub struct Capture {
     is_catching_up: bool,
     /// The last table without a key that has begun a query.
     scanning: Option<TableId>,
+    /// After a crash: where the log ended. What cascades up to there led to may have been sent.
+    repeats_until: Option<LogOffset>,
     /// Room for a change's images.
     images: Vec<u8>,
     tables: Vec<Table>,
@@ -193,8 +197,10 @@ impl Capture {
         let paced_rows = options.copy_rate.map_or(usize::MAX, |rate| (rate as usize).div_ceil(20));
         options.max_chunk_rows = options.max_chunk_rows.min(paced_rows);
         let tables: Vec<_> = progress.tables.into_iter().map(|saved| Table::new(saved, options.row_keys)).collect();
-        let split =
-            |Indexing { index, collator, foreign_keys }| (Indexer::new(index, collator, progress.index), foreign_keys);
+        let indexing_end = indexing.as_ref().map(|indexing| indexing.log_end);
+        let split = |Indexing { index, collator, foreign_keys, .. }| {
+            (Indexer::new(index, collator, progress.index), foreign_keys)
+        };
         let (index, foreign_keys) = indexing.map(split).unzip();
         let is_lost = progress.index.is_some_and(|mark| index.as_ref().is_none_or(|index| !index.has(mark)));
         let mut capture = Self {
@@ -207,6 +213,7 @@ impl Capture {
             doubted: BTreeSet::new(),
             is_catching_up: false,
             scanning: None,
+            repeats_until: indexing_end.filter(|_| progress.index.is_some() && !progress.is_last),
             images: Vec::new(),
             out: Outbox::new(clock, progress.sent),
             ids: tables.iter().enumerate().map(|(index, table)| (table.saved.name.clone(), TableId(index))).collect(),
@@ -372,6 +379,14 @@ impl Capture {
         self.out.steps.push_back(Step::Checkpoint(progress));
     }
 
+    /// Emits the checkpoint with which a session ends.
+    pub fn last_checkpoint(&mut self) {
+        self.out.flush();
+        let progress = self.progress();
+        let is_last = progress.index.is_some() && self.repeats_until.is_none();
+        self.out.steps.push_back(Step::Checkpoint(Progress { is_last, ..progress }));
+    }
+
     /// Emits a checkpoint that is saved before anything more is written.
     pub fn gate(&mut self) {
         self.has_superseded = false;
@@ -407,6 +422,7 @@ impl Capture {
             previous_schemas: self.previous_schemas.clone().into_iter().collect(),
             sent: self.out.sent,
             index,
+            is_last: false,
             tables: self.ids.values().map(save).collect(),
         }
     }

@@ -102,6 +102,10 @@ impl Capture {
         self.is_catching_up = true;
         self.nominate_stale(id, copy.pass);
         self.is_catching_up = false;
+        // A crash must not take candidates back that have been sent. The next scan might not find them.
+        if copy.pass == Pass::Rescan && self.tables[id.0].has_candidates() {
+            self.gate();
+        }
     }
 
     /// Ends a pass that sends no rows. A rescan is then owed again.

@@ -27,9 +27,11 @@ impl Record {
         }
         let cells: Vec<_> = Row(self.0.get(layout.sets.len() * 8..).unwrap_or_default()).collect();
         let mut row = Vec::new();
-        for column in &schema.columns {
+        // A cascade may have given it another key.
+        let keyed = schema.row_of_key(key);
+        for (column, own) in schema.columns.iter().zip(Row(&keyed)) {
             let held = cells.chunks_exact(2).find(|pair| pair[0] == Cell::Bytes(&column.id.to_le_bytes()));
-            row.push_cell(held.map_or(column.fill_cell(), |pair| pair[1]));
+            row.push_cell(if own == Cell::Absent { held.map_or(column.fill_cell(), |pair| pair[1]) } else { own });
         }
         row
     }

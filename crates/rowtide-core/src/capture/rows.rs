@@ -3,7 +3,7 @@
 use super::cascade::Cascade;
 use super::chunk::{Chunk, Rows};
 use super::index::SPELLING_BITS;
-use super::{Capture, FillCheck, GapPolicy, TableId};
+use super::{Capture, FillCheck, GapPolicy, TableId, Task};
 use crate::{Cell, Error, Key, Op, Result, Row, Schema, Span};
 use std::collections::BTreeSet;
 
@@ -33,6 +33,7 @@ impl Capture {
     pub fn change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
         self.tables[id.0].saved.is_empty = false;
         let Some(is_keyless) = self.schema(id).map(|schema| schema.key.is_empty()) else { return };
+        let [before, after] = self.without_null_keys(id, [before, after]);
         let route = |capture: &mut Self| match is_keyless {
             true => capture.change_keyless(id, before, after, send),
             false => capture.route_halves(id, before, after, send),
@@ -44,6 +45,18 @@ impl Capture {
         }
         self.out.row += 1;
         self.out.flush_if_full();
+    }
+
+    /// No target can hold a row that has NULL in its named key. A snapshot fails on it, unless it is gone by then.
+    #[inline]
+    fn without_null_keys(&mut self, id: TableId, images: [Option<Span>; 2]) -> [Option<Span>; 2] {
+        let Some(schema) = self.schema(id).filter(|schema| !schema.traits.named_key.is_empty()) else { return images };
+        let has_key = |span: &Span| schema.key_cells(span.row(&self.out.batch.bytes)).all(|cell| cell != Cell::Null);
+        let kept = images.map(|image| image.filter(has_key));
+        if images[1].is_some() && kept[1].is_none() {
+            self.note_unlogged(id, "a row has had NULL in its --key");
+        }
+        kept
     }
 
     /// A change of the key is a delete and an insert.
@@ -150,6 +163,14 @@ impl Capture {
         new: Option<Row<'_>>,
         is_missing: bool,
     ) {
+        // The read would take this row for the one that has shared its key, and may be there still.
+        if let Some(key) = old.filter(|_| !schema.traits.named_key.is_empty()).map(|row| schema.key_of(row)) {
+            let reads_it =
+                |chunk: &Chunk| chunk.table == id && matches!(&chunk.job.task, Task::Keys(keys) if keys.contains(&key));
+            if self.chunks.iter().any(reads_it) {
+                self.request_row(id, key);
+            }
+        }
         let Some(mut table) = self.table_index(id) else { return };
         let stays = |place: usize| {
             old.zip(new).is_some_and(|(old, new)| [Cell::Absent, old.cell(place)].contains(&new.cell(place)))
@@ -174,9 +195,7 @@ impl Capture {
         let is_taken = |set| !table.index.list(table.slot(set, record.value(set)), &[], 1).is_empty();
         let is_doubtful = named_key.is_some_and(is_taken);
         table.add(key.clone(), record);
-        if named_key.is_some() && key.cells().any(|cell| cell == Cell::Null) && self.has_named_key(schema) {
-            self.index.iter_mut().for_each(|index| index.failure = Some(not_a_key(schema, "is NULL in a row")));
-        } else if is_doubtful {
+        if is_doubtful {
             self.request_row(id, key);
         }
     }
@@ -184,6 +203,15 @@ impl Capture {
     /// A key that the user has taken back stays in the schema until the catalog has been read.
     pub(super) fn has_named_key(&self, schema: &Schema) -> bool {
         !schema.traits.named_key.is_empty() && schema.traits.named_key == (self.rules.named_key)(&schema.name)
+    }
+
+    /// Has the keys of a range read again that may stand for two rows: by their collation, or past the range's cut.
+    pub(super) fn look_for_twins(&mut self, id: TableId, rows: &Rows) {
+        let Some(mut table) = self.table_index(id) else { return };
+        let keys = rows.spans.iter().map(|span| table.schema.key_of(span.row(&rows.bytes)));
+        let keys: Vec<_> = Vec::from_iter(keys).into_iter().map(|key| (table.folded_key(&key), key)).collect();
+        let twins = keys.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| &pair[1]);
+        twins.chain(keys.last().filter(|_| rows.cut_short)).for_each(|(_, key)| self.request_row(id, key.clone()));
     }
 
     /// Adds the values by which a chunk's row is found, if the read has `missed` a cascade.
@@ -263,7 +291,7 @@ impl Capture {
             table.saved.copy.iter_mut().for_each(|copy| copy.holds_back = false);
         }
         FillCheck::note_change(&mut table.fill_check, &key);
-        let keys = if self.closed { &mut table.late_keys } else { &mut table.saved.keys };
+        let keys = if self.closed && !self.is_catching_up { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
         self.unsettled.insert(id);
         if keys.len() > MAX_PENDING_KEYS {

@@ -24,11 +24,6 @@ pub enum Contents<'a> {
 impl Capture {
     /// Starts to follow a table, unless it is followed already. Its schema is unknown until the catalog has been read.
     pub fn track(&mut self, name: &TableName) -> TableId {
-        self.track_because(name, "it is new to this sync")
-    }
-
-    /// The same, with the reason for its snapshot if it is new.
-    pub fn track_because(&mut self, name: &TableName, reason: &str) -> TableId {
         self.find(name).unwrap_or_else(|| {
             let forgotten = self.tables.iter().position(|table| table.saved.name.table.is_empty());
             let id = TableId(forgotten.unwrap_or(self.tables.len()));
@@ -38,9 +33,19 @@ impl Capture {
                 None => self.tables.push(table),
             }
             self.ids.insert(name.clone(), id);
-            self.lose_track(id, reason);
+            self.lose_track(id, "it is new to this sync");
             id
         })
+    }
+
+    /// The same, with a better reason for its snapshot if it has had no schema yet.
+    pub fn track_because(&mut self, name: &TableName, reason: &str) -> TableId {
+        let id = self.track(name);
+        let saved = &mut self.tables[id.0].saved;
+        if let Some(request) = saved.request.as_mut().filter(|_| saved.schema.is_none()) {
+            request.reason = reason.into();
+        }
+        id
     }
 
     /// Stops following a table that was dropped, or is no longer selected. Its target stays as it is, and a snapshot
@@ -248,7 +253,11 @@ impl Capture {
             .find(differs)
             .filter(|_| !known.is_empty())
             .map(|column| format!(", at {}", column.name));
-        let reason = &format!("the catalog shows another schema than the log{}", place.unwrap_or_default());
+        let reason =
+            &match table.readable_schema().is_some_and(|known| known.traits.named_key != schema.traits.named_key) {
+                true => "its --key has changed".into(),
+                false => format!("the catalog shows another schema than the log{}", place.unwrap_or_default()),
+            };
         if self.is_empty(id) || self.is_lost_but_empty(id) {
             return self.adopt(id, schema, Contents::Empty);
         }

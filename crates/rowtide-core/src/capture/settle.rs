@@ -153,14 +153,16 @@ impl Capture {
     /// Takes the candidate out of the index, and sends the change by which it has become what it is `now`.
     fn settle_candidate(&mut self, id: TableId, key: &Key, candidate: &Candidate, now: Option<Row<'_>>, send: bool) {
         let is_foreign = self.options.foreign_format;
+        // Only then is it known what consumers hold of it.
+        let is_unsent = is_foreign && self.repeats_until.is_none();
         let Some(mut table) = self.table_index(id) else { return };
         table.set_candidate(key, None);
         candidate.records.iter().for_each(|record| table.remove(key.clone(), record));
         let Some(first) = candidate.records.first() else { return };
         let old = first.row(table.layout, table.schema, key);
-        let is_same = is_foreign && now.is_some_and(|now| table.record_of(now) == *first);
+        let is_same = is_unsent && now.is_some_and(|now| table.record_of(now) == *first);
         let change = match now {
-            None if is_foreign && candidate.is_new => None,
+            None if is_unsent && candidate.is_new => None,
             None => Some((Op::Delete, Some(&old[..]))),
             Some(_) if !is_foreign => Some((Op::Read, None)),
             Some(_) if candidate.is_new => Some((Op::Insert, None)),

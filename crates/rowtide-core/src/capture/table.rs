@@ -29,6 +29,9 @@ pub struct Progress {
     /// How far the key index had come. `None` if no table has needed it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub index: Option<IndexMark>,
+    /// Whether it is certain that nothing was sent past this checkpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_last: bool,
 }
 
 impl Progress {
@@ -284,8 +287,8 @@ impl Table {
 
     pub fn lose_index(&mut self) {
         self.has_lost_counts = self.saved.counts.take().is_some() && self.keyed_schema.is_some();
-        // No layout has this shape, so it is laid out anew.
-        self.saved.links.iter_mut().for_each(|links| links.shape.clear());
+        // This shape covers none, so it is laid out anew.
+        self.saved.links.iter_mut().for_each(|links| links.shape = Default::default());
     }
 
     /// The schema that its changes are sent under.

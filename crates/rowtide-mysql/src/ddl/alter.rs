@@ -126,11 +126,12 @@ pub enum Alteration {
 }
 
 impl Alteration {
-    /// Whether a name may stand for another column afterwards.
-    pub fn moves_names(&self) -> bool {
+    /// A column's old name and its new one, which may be the same.
+    pub fn renaming(&self) -> Option<(&str, &str)> {
         match self {
-            Self::Change { name, column, .. } => !name.eq_ignore_ascii_case(&column.name),
-            other => matches!(other, Self::Rename { .. } | Self::Drop { .. }),
+            Self::Change { name, column, .. } => Some((name, &column.name)),
+            Self::Rename { name, to, .. } => Some((name, to)),
+            _ => None,
         }
     }
 

@@ -27,6 +27,13 @@ impl NamedKeys {
             Ok((Pattern::new(table.trim()), columns))
         };
         let mut rules = rules.iter().filter(|text| !text.trim().is_empty()).map(rule).collect::<Result<Vec<_>>>()?;
+        let is_repeated = |(place, (pattern, _)): &(usize, &(Pattern, _))| {
+            rules[..*place].iter().any(|(other, _)| other.text == pattern.text)
+        };
+        if let Some((_, (pattern, _))) = rules.iter().enumerate().find(is_repeated) {
+            return Err(Error::setup(format!("--key is given twice for {}", pattern.text))
+                .fix("name all its columns in one, as in 'events=day,device'"));
+        }
         rules.sort_by_key(|(pattern, _)| !pattern.is_literal());
         Ok(Self(rules))
     }

@@ -260,7 +260,7 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
         // After any other error, the capture may be halfway through an event.
         if outcome.as_ref().err().is_none_or(|error| error.fault == Fault::Retry) {
             self.events.push(|progress| self.log.checkpoint(progress));
-            self.events.capture.checkpoint();
+            self.events.capture.last_checkpoint();
             self.events.push(|progress| self.log.last_checkpoint(progress));
         }
         self.context.dispatcher.drain()?;

@@ -69,7 +69,12 @@ fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: 
     };
     let indexing = source.map(|source| {
         let index = (context.open_index)(progress.index);
-        index.map(|index| Indexing { index, collator: source.collator(), foreign_keys: source.foreign_keys() })
+        index.map(|index| Indexing {
+            index,
+            collator: source.collator(),
+            foreign_keys: source.foreign_keys(),
+            log_end: source.opening().log_end,
+        })
     });
     let options = Options {
         row_keys: options.makes_row_keys(),

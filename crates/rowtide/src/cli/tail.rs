@@ -110,6 +110,8 @@ fn line(batch: &Batch, change: &Change) -> Option<String> {
                 Some(format!("{name}: {} → {}", style(value(old)).dim(), value(new)))
             }
             (None, Some(new)) if new != Cell::Null => Some(format!("{name}={}", value(new))),
+            // Only its values tell which row it is.
+            (Some(old), _) if schema.key.is_empty() && old != Cell::Null => Some(format!("{name}={}", value(old))),
             _ => None,
         });
     }

@@ -244,18 +244,66 @@ fn cascades_during_the_first_copy() {
 }
 
 #[test]
-fn a_cascade_is_not_lost_with_its_foreign_key_or_in_silence_with_its_table() {
+fn a_cascade_is_not_lost_with_its_column_or_in_silence_with_its_table() {
     let scene = Scene::new();
     let source = MYSQL.database();
     regions(&source, 3);
     let target = scene.sqlite();
     let sync = scene.sync(&source, &target);
     sync.once();
-    source.run("DELETE FROM rack WHERE id = 1; ALTER TABLE unit DROP FOREIGN KEY unit_ibfk_1");
+    source.run("DELETE FROM rack WHERE id = 1; ALTER TABLE unit DROP FOREIGN KEY unit_ibfk_1, DROP v");
     sync.once();
     target.assert_equals(&source);
     source.run("DELETE FROM site WHERE id = 2; DROP TABLE rack");
     let log = sync.once().log;
     let is_stale = target.number("SELECT COUNT(*) FROM rack WHERE v = 2") != Ok(0);
     assert_eq!(log.contains(".rack has left the sync before a cascade"), is_stale, "{log}");
+}
+
+#[test]
+fn what_was_sent_before_a_kill_is_taken_back() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run(
+        "CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (1), (2);
+         CREATE TABLE moved (id INT PRIMARY KEY, v INT, FOREIGN KEY (id) REFERENCES p (id) ON DELETE CASCADE ON UPDATE CASCADE);
+         CREATE TABLE changed (id INT PRIMARY KEY, v INT, FOREIGN KEY (v) REFERENCES p (id) ON UPDATE CASCADE);
+         INSERT INTO moved VALUES (1, 0); INSERT INTO changed VALUES (1, 2)",
+    );
+    let capture = scene.capture(&source, "debezium.jsonl").with(&DEBEZIUM).with(&["--state", "state"]);
+    capture.once();
+    let running = capture.spawn();
+    running.await_log("following");
+    // With this, the kill is sure to come before the next checkpoint.
+    let saved = std::fs::read(scene.path("state/state.json")).unwrap();
+    source.run("UPDATE p SET id = id + 10");
+    wait_until("both are sent", || {
+        consumed(&scene, "debezium.jsonl", "moved") == ["11 0"]
+            && consumed(&scene, "debezium.jsonl", "changed") == ["1 12"]
+    });
+    running.kill();
+    std::fs::write(scene.path("state/state.json"), saved).unwrap();
+    source.run("DELETE FROM p WHERE id = 11; UPDATE p SET id = 2");
+    capture.once();
+    ["moved", "changed"].iter().for_each(|table| assert_consumed(&scene, &source, table));
+}
+
+#[test]
+fn renamed_columns_and_dropped_foreign_keys_cost_no_copy() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    regions(&source, 5);
+    let target = scene.sqlite();
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    for changes in [
+        "DELETE FROM region WHERE id = 1; ALTER TABLE site RENAME COLUMN v TO region; DELETE FROM region WHERE id = 2",
+        "ALTER TABLE region RENAME COLUMN id TO number; ALTER TABLE rack ADD w INT FIRST; DELETE FROM region WHERE number = 3",
+        "DELETE FROM region WHERE number = 4; ALTER TABLE unit DROP FOREIGN KEY unit_ibfk_1; DELETE FROM region WHERE number = 5",
+    ] {
+        source.run(changes);
+        let log = sync.once().log;
+        assert!(!log.contains("copying"), "{changes}: {log}");
+        target.assert_equals(&source);
+    }
 }

@@ -171,6 +171,14 @@ fn a_named_key_must_be_one(server: &SqlServer) {
         }
     }
     keyed(&sqlite, "events=Day, device").verb(&["verify"]).run().expect(0, &["compared 3 rows", "no difference"]);
+    // What the application has mended by the time that we look is no reason to stop.
+    source.run("INSERT INTO events VALUES (NULL, 'a', 7); UPDATE events SET day = '2020-01-04' WHERE n = 7");
+    keyed(&sqlite, "events=Day, device").once();
+    sqlite.assert_equals(&source);
+    source.run("INSERT INTO events VALUES (NULL, 'a', 8)");
+    keyed(&sqlite, "events=Day, device").spawn_once().wait().expect(1, &["is NULL in a row"]);
+    source.run("DELETE FROM events WHERE n = 8");
+    keyed(&sqlite, "events=Day, device").once();
     source.run("INSERT INTO events VALUES ('2020-01-03', 'B', 2)");
     keyed(&mysql, "events=Day, device").spawn_once().wait().expect(1, &["is not unique", "leave that --key out"]);
     keyed(&sqlite, "events=Day, device").verb(&["verify"]).run().expect(2, &["is not unique"]);

@@ -14,10 +14,6 @@ fn for_each_seed(count: u64, run: impl Fn(u64) -> Result<(), String>) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     for seed in number("SEED").map_or(0..number("SEEDS").unwrap_or(count), |seed| seed..seed + 1) {
         if let Err(fault) = run(seed) {
-            if std::env::var("ALL").is_ok() {
-                println!("seed {seed}: {}", fault.lines().next().unwrap());
-                continue;
-            } //TEMP
             panic!("seed {seed}: {fault}");
         }
     }

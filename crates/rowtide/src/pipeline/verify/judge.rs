@@ -216,6 +216,9 @@ impl<'a> Judge<'a> {
 
 /// Says which columns only one side has, if any.
 fn column_difference(source: &Schema, target: &Schema) -> Option<String> {
+    if source.has_row_key() != target.has_row_key() {
+        return Some("only one side has a key; give verify the sync's --key".into());
+    }
     let names = |schema: &Schema| schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>();
     let only = |side: &str, names: BTreeSet<String>| {
         (!names.is_empty()).then(|| format!("only the {side} has {}", Vec::from_iter(names).join(", ")))

@@ -85,7 +85,12 @@ impl IndexFiles {
         };
         if let Some(mark) = mark.filter(|mark| mark.offset > 0) {
             let Err(error) = index.resume(mark) else { return Ok(index) };
-            log::info!("the key index in {} does not fit the state, and is built anew: {error}", folder.display());
+            let cause = if error.kind() == ErrorKind::NotFound {
+                "it is not there, or not whole".into()
+            } else {
+                error.to_string()
+            };
+            log::info!("the key index in {} is built anew: {cause}", folder.display());
         }
         match fs::remove_dir_all(folder) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(index.explain(error)),

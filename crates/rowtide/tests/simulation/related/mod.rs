@@ -191,6 +191,7 @@ impl World {
             index: Box::new(MemoryIndex::open(&self.disk, progress.index)),
             collator: Box::new(IgnoreCase),
             foreign_keys: self.database.foreign_keys(),
+            log_end: offset(self.database.log.len()),
         };
         let clock = Clock::start(1, self.highest.max(progress.highest()));
         let mut capture = Capture::new(progress, clock, options, Rules::default(), Some(indexing));

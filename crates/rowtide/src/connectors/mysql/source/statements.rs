@@ -51,7 +51,7 @@ impl BinlogHandler<'_, '_> {
             self.check_permitted(&reshaped)?;
         }
         self.events.note_ddl(|table| statement.drops(table), &statement.moves())?;
-        self.follow_keys(&statement);
+        self.follow_keys(&statement, exact && !query.incomplete && !query.session_bound);
         self.state.looked_up.clear();
         self.state.skipped.clear();
         let relayed = statement.subject().filter(|(table, _)| self.events.options.filter.selects(table));
@@ -159,7 +159,7 @@ impl BinlogHandler<'_, '_> {
     }
 
     /// Keeps up with the foreign keys that the statement adds, moves or puts in doubt.
-    fn follow_keys(&mut self, statement: &Statement) {
+    fn follow_keys(&mut self, statement: &Statement, is_trusted: bool) {
         let (moves, references) = match statement {
             Statement::Create { table, references, .. } => (vec![(table, table)], &references[..]),
             Statement::Alter { table, renamed, references, .. } => {
@@ -169,22 +169,25 @@ impl BinlogHandler<'_, '_> {
             Statement::Drop(tables) => (tables.iter().map(|table| (table, table)).collect(), &[][..]),
             _ => (Vec::new(), &[][..]),
         };
+        // The statement's own foreign keys have the new names already.
+        match statement {
+            Statement::Alter { table, alterations: Some(all), .. } if is_trusted => {
+                self.state.cascades.rename_columns(table, &Vec::from_iter(all.iter().filter_map(Alteration::renaming)));
+            }
+            Statement::Alter { table, .. } => self.state.cascades.doubt_names(Some(table)),
+            Statement::Unknown => self.state.cascades.doubt_names(None),
+            _ => {}
+        }
         let mut matters = matches!(statement, Statement::Unknown);
         let filter = &self.events.options.filter;
         // A read that was made past this statement may not hold before the next. Its links are among ours by now.
         let is_pending = matches!(self.state.cascade_check, CascadeCheck::Pending(..));
         for (from, to) in moves {
             references.iter().for_each(|reference| self.state.cascades.add(to, reference.clone()));
-            matters |= self.state.cascades.follow(from, to) || ((is_pending || from != to) && filter.selects(to));
-        }
-        match statement {
-            Statement::Unknown => self.state.cascades.doubt_names(None),
-            Statement::Alter { table, renamed, alterations, .. }
-                if alterations.as_ref().is_none_or(|all| all.iter().any(Alteration::moves_names)) =>
-            {
-                self.state.cascades.doubt_names(Some(renamed.as_ref().unwrap_or(table)));
-            }
-            _ => {}
+            let is_linked = self.state.cascades.follow(from, to);
+            let reached = || self.state.cascades.with_descendants(&[from.clone(), to.clone()].into());
+            matters |= (is_linked && reached().iter().any(|table| filter.selects(table)))
+                || ((is_pending || from != to) && filter.selects(to));
         }
         if matters {
             self.events.capture.set_foreign_keys(self.state.foreign_keys());
