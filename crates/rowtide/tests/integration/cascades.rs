@@ -180,7 +180,8 @@ fn a_lost_or_damaged_index_is_built_anew() {
 
 #[test]
 fn with_a_state_in_a_database_a_restart_keeps_the_index_and_another_host_builds_its_own() {
-    let [scene, other_host] = [Scene::new(), Scene::new()];
+    let scene = Scene::new();
+    let other_host = Scene::new();
     let source = MYSQL.database();
     let states = MYSQL.extra_database();
     regions(&source, 3);
