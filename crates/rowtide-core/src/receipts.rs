@@ -61,6 +61,12 @@ struct Stream {
 
 impl Stream {
     fn add(&mut self, mut first: u64, mut last: u64) {
+        self.highest = self.highest.max(last);
+        // Most numbers follow the latest.
+        if let Some(mut run) = self.runs.last_entry().filter(|run| *run.get() + 1 == first && first <= last) {
+            *run.get_mut() = last;
+            return;
+        }
         while let Some((&start, &end)) = self.runs.range(..=last + 1).next_back().filter(|(_, end)| **end + 1 >= first)
         {
             self.runs.remove(&start);
@@ -68,7 +74,6 @@ impl Stream {
             last = last.max(end);
         }
         self.runs.insert(first, last);
-        self.highest = self.highest.max(last);
     }
 
     fn first_missing(&self) -> Option<u64> {
@@ -76,15 +81,34 @@ impl Stream {
     }
 }
 
+/// A stream's name, which is stored in hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+struct Name(u32);
+
+impl From<Name> for String {
+    fn from(name: Name) -> Self {
+        format!("{:x}", name.0)
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        u32::from_str_radix(&digits, 16).map(Self)
+    }
+}
+
 /// Which numbers have been applied, by stream. Targets store it as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipts {
-    streams: BTreeMap<String, Stream>,
+    streams: BTreeMap<Name, Stream>,
 }
 
 impl Receipts {
     fn stream(&mut self, sequence: Sequence) -> &mut Stream {
-        self.streams.entry(format!("{:x}", sequence.stream)).or_default()
+        self.streams.entry(Name(sequence.stream)).or_default()
     }
 
     /// Notes a message that is applied.
@@ -100,21 +124,21 @@ impl Receipts {
 
     /// Whether all of the stream's numbers are applied, up to the last of these.
     pub fn reach(&self, sequence: Sequence) -> bool {
-        let first_run = self.streams.get(&format!("{:x}", sequence.stream)).and_then(|stream| stream.runs.get(&1));
+        let first_run = self.streams.get(&Name(sequence.stream)).and_then(|stream| stream.runs.get(&1));
         first_run.is_some_and(|last| *last >= sequence.last)
     }
 
     /// Adds all that `other` knows.
     pub fn merge(&mut self, other: &Self) {
         for (name, theirs) in &other.streams {
-            let ours = self.streams.entry(name.clone()).or_default();
+            let ours = self.streams.entry(*name).or_default();
             theirs.runs.iter().for_each(|(first, last)| ours.add(*first, *last));
             ours.highest = ours.highest.max(theirs.highest);
         }
         // Numbers come from a clock, so the lowest are the oldest.
         while self.streams.len() > MAX_STREAMS {
             let whole = self.streams.iter().filter(|(_, stream)| stream.first_missing().is_none());
-            let Some(oldest) = whole.min_by_key(|(_, stream)| stream.highest).map(|(name, _)| name.clone()) else {
+            let Some(oldest) = whole.min_by_key(|(_, stream)| stream.highest).map(|(name, _)| *name) else {
                 break;
             };
             self.streams.remove(&oldest);
@@ -128,7 +152,7 @@ impl Receipts {
 
     /// The first missing number of each stream that lacks one, with the stream's name.
     pub fn gaps(&self) -> Vec<(String, u64)> {
-        self.streams.iter().filter_map(|(name, stream)| Some((name.clone(), stream.first_missing()?))).collect()
+        self.streams.iter().filter_map(|(name, stream)| Some(((*name).into(), stream.first_missing()?))).collect()
     }
 }
 
