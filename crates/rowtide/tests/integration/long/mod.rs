@@ -7,7 +7,7 @@ use crate::support::{MYSQL, Scene, mysql_product, numbers};
 use testkit::SqlServer;
 
 #[test]
-fn everyday_ddl_on_a_million_rows_reads_no_chunk_again() {
+fn everyday_ddl_on_a_million_rows_reads_only_a_sample() {
     let scene = Scene::new();
     let source = MYSQL.database();
     numbers(&source, "t", 1_000_000);
@@ -19,7 +19,8 @@ fn everyday_ddl_on_a_million_rows_reads_no_chunk_again() {
     );
     for target in &targets {
         let log = scene.sync(&source, target).with(&["-v"]).once().expect(0, &["done: 2 changes"]).log;
-        assert!(!log.contains("chunk"), "{log}");
+        // A few rows are read to confirm the new column's values.
+        assert!(log.lines().all(|line| !line.contains("chunk") || line.contains(": 16 rows")), "{log}");
         target.assert_equals(&source);
     }
 }
