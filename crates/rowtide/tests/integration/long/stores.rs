@@ -21,7 +21,8 @@ macro_rules! in_both_stores {
 
 in_both_stores! {
     columns_generated_invisible ddl_add_column ddl_change_key ddl_create_select_like ddl_drop_rename_reorder ddl_everyday
-    ddl_modify_type ddl_partitions ddl_rename_swap ddl_spellings ddl_stand_in_key ddl_truncate key_composite key_strings
+    ddl_modify_type ddl_partitions ddl_rename_swap ddl_spellings ddl_stand_in_key ddl_truncate ddl_without_key fk_collation
+    key_composite key_none_duplicates key_strings
     key_unique_not_null key_updates type_bit_binary_blob type_charsets type_dates type_decimal_float type_enum_set
     type_geometry type_integers type_json type_json_numbers type_mariadb_addresses type_times type_timestamp_zones
     unique_handover version_order
