@@ -319,13 +319,16 @@ impl Capture {
     }
 
     fn note_cascade(&mut self, id: TableId, parent: &TableName) {
+        self.note_lost_cascade(id, &format!("a change to {parent} may have cascaded through a foreign key"));
+    }
+
+    pub(super) fn note_lost_cascade(&mut self, id: TableId, reason: &str) {
         let is_covered = self.tables[id.0].saved.request.as_ref().is_some_and(|request| request.late == self.closed);
-        let reason = || format!("a change to {parent} may have cascaded through a foreign key");
         // A snapshot in such a format takes no rows away.
         if self.options.foreign_format && self.tables[id.0].saved.announced.is_some() && !self.is_empty(id) {
-            self.warn_of_difference(id, &reason());
+            self.warn_of_difference(id, reason);
         } else if !self.is_empty(id) && !is_covered {
-            self.note_unlogged(id, &reason());
+            self.note_unlogged(id, reason);
             self.count_as_noted(id);
         }
     }

@@ -226,8 +226,8 @@ impl Capture {
         let table = &self.tables[id.0];
         let Some(schema) = table.saved.schema.clone() else { return };
         let wanted = self.shape_of(&schema);
-        let is_owed = table.has_candidates() || table.rescan_since_ms().is_some();
-        let is_due = table.has_cascades_due();
+        let is_owed = table.owes_cascades();
+        let is_due = table.has_cascades_due() || table.saved.copy.is_some();
         let held = table.saved.links.as_ref().map(|links| &links.shape).filter(|held| held.searchable > 0);
         let kept = held.filter(|held| wanted.as_ref().map_or(is_owed, |wanted| held.covers(wanted)));
         if let Some(layout) = kept.and_then(|held| self.layout_of(held, &schema)) {
@@ -236,7 +236,7 @@ impl Capture {
         }
         self.tables[id.0].layout = wanted.as_ref().and_then(|shape| self.layout_of(shape, &schema)).map(Arc::new);
         if is_owed {
-            self.note_unlogged(id, "its part of the key index begins anew while a cascade is being followed");
+            self.note_lost_cascade(id, "its part of the key index begins anew while a cascade is being followed");
             if is_due {
                 self.tables[id.0].saved.make_request_due();
             }

@@ -238,6 +238,11 @@ impl Capture {
                 capture.tables[id.0].lose_index();
             }
             capture.lay_out(id);
+            // Rows that the cascade had made stale may have been sent, and the index has lost them.
+            let table = &capture.tables[id.0];
+            if table.is_resumed && table.rescan_since_ms().is_some() && !progress.is_last {
+                capture.note_lost_cascade(id, "a crash has cut its snapshot just after a cascade");
+            }
         }
         capture
     }
@@ -412,6 +417,9 @@ impl Capture {
             let mut saved = table.saved.clone();
             saved.keys.extend(table.late_keys.iter().cloned());
             for chunk in self.chunks.iter().filter(|chunk| chunk.table == *id && !chunk.is_cascade) {
+                if let Some(links) = saved.links.as_mut().filter(|_| !chunk.missed.is_empty()) {
+                    links.rescan_since_ms.get_or_insert(self.out.time_ms());
+                }
                 if let Task::Keys(keys) = &chunk.job.task {
                     saved.keys.extend(keys.iter().cloned());
                 }

@@ -26,6 +26,8 @@ impl Capture {
             Some(_) => {}
             None if let Some(since_ms) = table.rescan_since_ms().filter(|_| paced_turn && !table.rescan_is_late) => {
                 log::info!("scanning {} for the rows that a cascade has changed", table.saved.name);
+                // A read from before the cascade would make a changed row look as if this pass had seen it.
+                self.invalidate_chunks(id);
                 self.begin(id, CopyRun { pass: Pass::Rescan, since_ms, paced: true, ..CopyRun::default() });
             }
             None if table.needs_filling() => {

@@ -52,7 +52,7 @@ impl Capture {
     /// under way ends without a sweep.
     pub fn forget(&mut self, id: TableId) {
         self.cancel_chunks(id);
-        if self.tables[id.0].has_candidates() || self.tables[id.0].rescan_since_ms().is_some() {
+        if self.tables[id.0].owes_cascades() {
             log::warn!("{} has left the sync before a cascade was sent, so its target lacks that", self.name(id));
         }
         let table = std::mem::replace(&mut self.tables[id.0], Table::new(SavedTable::default(), false));

@@ -304,6 +304,12 @@ impl Table {
         self.saved.links.as_ref().is_some_and(|links| links.head < links.tail)
     }
 
+    /// Whether some cascade's changes to it have yet to be sent.
+    pub fn owes_cascades(&self) -> bool {
+        let is_rescanning = self.saved.copy.as_ref().is_some_and(|copy| copy.pass == Pass::Rescan);
+        self.has_candidates() || self.rescan_since_ms().is_some() || is_rescanning
+    }
+
     pub fn rescan_since_ms(&self) -> Option<u64> {
         self.saved.links.as_ref()?.rescan_since_ms
     }

@@ -28,3 +28,10 @@ fn the_target_always_ends_equal() {
 fn cascades_and_tables_without_a_key_end_equal() {
     for_each_seed(700, |seed| related::World::new(seed).run());
 }
+
+#[test]
+fn rare_orders_of_reads_and_crashes_end_equal() {
+    for seed in [4864, 5122, 5293, 5424] {
+        assert_eq!(related::World::new(seed).run(), Ok(()), "seed {seed}");
+    }
+}
