@@ -4,6 +4,7 @@
 //! once, from the index alone. That may name too many rows, and only a read of each [settles](super::settle) it.
 
 use super::index::NULL_VALUE;
+use super::keyless::Scan;
 use super::links::{Action, ForeignKey, Link};
 use super::records::{Candidate, Record, TableIndex, key_in, record_in};
 use super::table::Pass;
@@ -168,7 +169,9 @@ impl Capture {
                 .is_some_and(|schema| update.iter().any(|to| to.is_changed && schema.is_key(to.place)))
         };
         // A row that is not indexed yet may move into the part that has been read.
-        let is_lost = !table.is_covered() || (!is_whole && cascade.update.as_ref().is_some_and(moves_key));
+        let is_lost = !table.is_covered()
+            || table.scan.as_ref().is_some_and(Scan::is_recounting)
+            || (!is_whole && cascade.update.as_ref().is_some_and(moves_key));
         for chunk in self.chunks.iter_mut().filter(|chunk| chunk.table == id && chunk.brings_new_rows()) {
             is_whole &= !matches!(chunk.job.task, Task::Keys(_));
             chunk.missed.push(cascade.clone());

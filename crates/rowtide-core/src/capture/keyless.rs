@@ -46,6 +46,11 @@ struct Query {
 }
 
 impl Scan {
+    /// Whether some rows are left to a query that counts only their hashes. A cascade would give them others.
+    pub fn is_recounting(&self) -> bool {
+        self.unknown.is_some()
+    }
+
     /// False once its query has met more cascades than it can keep.
     pub fn note_cascade(&mut self, cascade: &Cascade) -> bool {
         let Some(query) = &mut self.query else { return true };
@@ -251,6 +256,9 @@ impl Capture {
         }
         self.out.flush();
         self.replay(&query.missed, &values);
+        if !doubts.is_empty() && !query.missed.is_empty() {
+            self.note_lost_cascade(id, "a cascade has come while some of its rows could not be counted");
+        }
         let table = &mut self.tables[id.0];
         table.saved.is_empty &= rows.spans.is_empty();
         table.scan = match (rows.cut_short, doubts.is_empty()) {

@@ -22,16 +22,20 @@ impl Capture {
         self.is_cascading = is_cascading;
     }
 
-    /// Reports that the log has rows of a table whose schema is unknown.
-    pub fn skip_rows(&mut self, id: TableId) {
-        self.tables[id.0].saved.is_empty = false;
+    /// Reports that the table may have rows. Call it for those that are not decoded.
+    #[inline]
+    pub fn note_rows(&mut self, id: TableId) {
+        // A doubt has cost it nothing while it was empty.
+        if std::mem::take(&mut self.tables[id.0].saved.is_empty) {
+            self.doubted.clear();
+        }
     }
 
     /// Takes one row's change from the log. It is ignored while the table's schema is unknown.
     ///
     /// Turn `send` off for a change that was already emitted before a reconnect. It then only corrects chunks.
     pub fn change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
-        self.tables[id.0].saved.is_empty = false;
+        self.note_rows(id);
         let Some(is_keyless) = self.schema(id).map(|schema| schema.key.is_empty()) else { return };
         let [before, after] = self.without_null_keys(id, [before, after]);
         let route = |capture: &mut Self| match is_keyless {
@@ -281,8 +285,8 @@ impl Capture {
 
     /// Has the row with this key read from the source and emitted. If there is no such row, a delete is emitted.
     pub fn request_row(&mut self, id: TableId, key: Key) {
+        self.note_rows(id);
         let table = &mut self.tables[id.0];
-        table.saved.is_empty = false;
         if table.saved.schema.as_ref().is_some_and(|schema| schema.key.is_empty()) {
             return self.queue_snapshot(id, "some of its rows must be read again", true);
         }

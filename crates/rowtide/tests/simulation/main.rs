@@ -31,7 +31,7 @@ fn cascades_and_tables_without_a_key_end_equal() {
 
 #[test]
 fn rare_orders_of_reads_and_crashes_end_equal() {
-    for seed in [4864, 5122, 5293, 5424] {
+    for seed in [4864, 5122, 5293, 5424, 6298, 8146, 8708] {
         assert_eq!(related::World::new(seed).run(), Ok(()), "seed {seed}");
     }
 }

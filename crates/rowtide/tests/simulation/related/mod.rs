@@ -257,7 +257,7 @@ impl World {
         let shown = |values: &Option<Values>| values.as_ref().map(|values| pack(values, |_| true));
         log::debug!("{}: {} {:?} {:?} {is_checked}", position.0, table.name, shown(before), shown(after));
         let Some(id) = capture.find(&table.name).filter(|id| capture.schema(*id).is_some()) else {
-            capture.find(&table.name).into_iter().for_each(|id| capture.skip_rows(id));
+            capture.find(&table.name).into_iter().for_each(|id| capture.note_rows(id));
             for key in self
                 .database
                 .foreign_keys()

@@ -181,7 +181,7 @@ impl BinlogHandler<'_, '_> {
     /// For rows that are not decoded: only their table tells which children they may have changed.
     fn pass_over(&mut self, map: &TableMap, rows: &RowsEvent<'_>) {
         let capture = &mut self.events.capture;
-        capture.find(&map.name).into_iter().for_each(|id| capture.skip_rows(id));
+        capture.find(&map.name).into_iter().for_each(|id| capture.note_rows(id));
         if !self.state.ignores_cascades {
             for (child, deletes) in self.state.cascades.affected(map, rows) {
                 capture.doubt(child, deletes, rows.kind == RowsKind::Update, &map.name);

@@ -95,7 +95,7 @@ impl BinlogHandler<'_, '_> {
                     .find(&table)
                     .filter(|_| partner.is_some() || alterations.as_ref().is_some_and(moves_rows))
                 {
-                    self.events.capture.skip_rows(id);
+                    self.events.capture.note_rows(id);
                 }
                 self.alter(&table, alterations.as_deref(), renamed.filter(|name| *name != table), session)?;
                 partner.map_or(Ok(()), |partner| {
