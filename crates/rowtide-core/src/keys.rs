@@ -3,7 +3,7 @@
 use crate::{Collation, Column, ColumnTraits, ColumnType, Error, KeyPart, Result, Schema};
 
 /// The column and key that a table without one gets.
-pub const ROW_COLUMN: &str = "_row";
+const ROW_COLUMN: &str = "_row";
 /// A hash in hexadecimal, a hyphen and a number.
 const ROW_KEY_LENGTH: u32 = 32 + 1 + 20;
 
@@ -29,7 +29,7 @@ impl Schema {
         self.traits.named_key = if is_other { named.to_vec() } else { Vec::new() };
     }
 
-    /// The schema as a target gets it. If it has no key, that is one more column, [`ROW_COLUMN`].
+    /// The schema as a target gets it. If it has no key, that is one more column, `_row`.
     pub fn with_row_key(&self) -> Schema {
         let mut schema = self.clone();
         if schema.key.is_empty() {

@@ -36,7 +36,6 @@ pub use collation::Collation;
 pub use column_type::{ColumnType, Encoding, SHAPES, TypeParts};
 pub use error::{Error, Fault, Result, Scope};
 pub use index::Index;
-pub use keys::ROW_COLUMN;
 pub use number::{is_number, write_double};
 pub use receipts::{Receipts, Sequence};
 pub use row::{Cell, Key, Row, RowWriter};

@@ -192,8 +192,7 @@ impl Link {
 
     /// The child, and whether its rows are deleted, when a parent row is `deleted` or has its key changed.
     fn effect(&self, deleted: bool) -> Option<(&TableName, bool)> {
-        let action = if deleted { self.on_delete } else { self.on_update };
-        (action != Action::Restrict).then_some((&self.child, deleted && action == Action::Cascade))
+        Action::deletes(self.on_delete, self.on_update, deleted).map(|deletes| (&self.child, deletes))
     }
 }
 

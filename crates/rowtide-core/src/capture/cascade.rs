@@ -7,7 +7,6 @@ use super::index::NULL_VALUE;
 use super::keyless::Scan;
 use super::links::{Action, ForeignKey, Link};
 use super::records::{Candidate, Record, TableIndex, key_in, record_in};
-use super::table::Pass;
 use super::{Capture, TableId, Task};
 use crate::{Cell, Key, Row, TableName};
 use std::collections::BTreeSet;
@@ -214,7 +213,7 @@ impl Capture {
                 let parent = self.foreign_keys.of_child(&name).next().map_or(name.clone(), |key| key.parent.clone());
                 return self.doubt(&name, cascade.update.is_none(), cascade.may_move, &parent);
             }
-            self.nominate(cascade, entries.iter().map(|entry| (key_in(&entry.key), record_in(&entry.value).0)));
+            self.nominate(cascade, entries.iter().map(|entry| (key_in(&entry.key), record_in(&entry.value))));
             if is_last {
                 return;
             }
@@ -349,9 +348,9 @@ impl Capture {
     }
 
     /// Ends a pass that was to look for changes: the entries that it has not renewed are those of changed rows.
-    pub(super) fn nominate_stale(&mut self, id: TableId, pass: Pass) {
+    pub(super) fn nominate_stale(&mut self, id: TableId) {
         let mut after = None;
-        while let Some(mut table) = self.table_index(id).filter(|_| pass == Pass::Rescan) {
+        while let Some(mut table) = self.table_index(id) {
             let mut entries = table.index.list_map(table.links.map, after.as_ref(), PAGE_KEYS);
             let mut keys = Vec::new();
             for entry in
@@ -361,7 +360,7 @@ impl Capture {
                 let mut candidate = table.candidate(&key).unwrap_or_default();
                 candidate.page = table.links.tail;
                 candidate.is_followed = false;
-                candidate.records.push(record_in(&entry.value).0);
+                candidate.records.push(record_in(&entry.value));
                 table.set_candidate(&key, Some(&candidate));
                 keys.push(key);
             }

@@ -18,6 +18,14 @@ pub enum Action {
     Set,
 }
 
+impl Action {
+    /// What [`ForeignKey::deletes`] says of a key with these two actions.
+    pub fn deletes(on_delete: Self, on_update: Self, deleted: bool) -> Option<bool> {
+        let action = if deleted { on_delete } else { on_update };
+        (action != Self::Restrict).then_some(deleted && action == Self::Cascade)
+    }
+}
+
 /// A foreign key that has an action. One too many costs needless reads, and one too few leaves rows stale.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignKey {
@@ -40,8 +48,7 @@ pub struct ForeignKey {
 impl ForeignKey {
     /// Whether a child row is deleted when its parent is `deleted` or has its key changed. `None` if it stays as it is.
     pub fn deletes(&self, deleted: bool) -> Option<bool> {
-        let action = if deleted { self.on_delete } else { self.on_update };
-        (action != Action::Restrict).then_some(deleted && action == Action::Cascade)
+        Action::deletes(self.on_delete, self.on_update, deleted)
     }
 
     pub(super) fn places(&self, schema: &Schema, name: impl Fn(&(String, String)) -> &String) -> Option<Vec<usize>> {

@@ -101,9 +101,11 @@ impl Capture {
             table.saved.rows = copy.rows;
             self.out.send_at(copy.sweep, &schema, Op::Sweep, None, None);
         }
-        self.is_catching_up = true;
-        self.nominate_stale(id, copy.pass);
-        self.is_catching_up = false;
+        if copy.pass == Pass::Rescan {
+            self.is_catching_up = true;
+            self.nominate_stale(id);
+            self.is_catching_up = false;
+        }
         // A crash must not take candidates back that have been sent. The next scan might not find them.
         if copy.pass == Pass::Rescan && self.tables[id.0].has_candidates() {
             self.gate();

@@ -42,7 +42,7 @@ impl Record {
 pub(super) struct Candidate {
     /// The last page of the queue that has its key.
     pub page: u64,
-    /// The last change in the log that has reached it, as far as this session has counted.
+    /// The last change in the log that has reached it, numbered by the index's offset.
     pub event: u64,
     /// Whether the cascade has been followed on to its children.
     pub is_followed: bool,
@@ -65,9 +65,9 @@ pub(super) fn key_in(entry_key: &[u8]) -> Key {
     Key(entry_key[..entry_key.len().saturating_sub(SPELLING_BYTES)].to_vec())
 }
 
-/// The record in an entry's value, and the pass that has put it there.
-pub(super) fn record_in(value: &[u8]) -> (Record, u8) {
-    value.split_last().map(|(pass, record)| (Record(record.to_vec()), *pass)).unwrap_or_default()
+/// The record in an entry's value. The last byte is the pass that has put it there.
+pub(super) fn record_in(value: &[u8]) -> Record {
+    value.split_last().map(|(_, record)| Record(record.to_vec())).unwrap_or_default()
 }
 
 impl TableIndex<'_> {

@@ -212,8 +212,9 @@ impl Capture {
     /// Has the keys of a range read again that may stand for two rows: by their collation, or past the range's cut.
     pub(super) fn look_for_twins(&mut self, id: TableId, rows: &Rows) {
         let Some(mut table) = self.table_index(id) else { return };
-        let keys = rows.spans.iter().map(|span| table.schema.key_of(span.row(&rows.bytes)));
-        let keys: Vec<_> = Vec::from_iter(keys).into_iter().map(|key| (table.folded_key(&key), key)).collect();
+        let schema = table.schema;
+        let keys = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes)));
+        let keys: Vec<_> = keys.map(|key| (table.folded_key(&key), key)).collect();
         let twins = keys.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| &pair[1]);
         twins.chain(keys.last().filter(|_| rows.cut_short)).for_each(|(_, key)| self.request_row(id, key.clone()));
     }
@@ -287,7 +288,7 @@ impl Capture {
     pub fn request_row(&mut self, id: TableId, key: Key) {
         self.note_rows(id);
         let table = &mut self.tables[id.0];
-        if table.saved.schema.as_ref().is_some_and(|schema| schema.key.is_empty()) {
+        if table.is_keyless() {
             return self.queue_snapshot(id, "some of its rows must be read again", true);
         }
         // Its row is sent ahead of its chunk, which would not take it back after a delete.

@@ -170,9 +170,10 @@ impl Capture {
         self.tables[id.0].saved.is_empty = true;
     }
 
-    /// Whether it has no rows, although its schema is unknown.
-    pub fn is_lost_but_empty(&self, id: TableId) -> bool {
-        self.tables[id.0].saved.is_empty && !self.tables[id.0].saved.readable
+    /// Like [`Capture::is_empty`], but also true of an empty table whose schema is unknown.
+    pub fn has_no_rows(&self, id: TableId) -> bool {
+        let saved = &self.tables[id.0].saved;
+        self.is_empty(id) || (saved.is_empty && !saved.readable)
     }
 
     /// Reports a row event that did not fit the schema, with no DDL to explain it. The schema is read again. If that
@@ -258,7 +259,7 @@ impl Capture {
                 true => "its --key has changed".into(),
                 false => format!("the catalog shows another schema than the log{}", place.unwrap_or_default()),
             };
-        if self.is_empty(id) || self.is_lost_but_empty(id) {
+        if self.has_no_rows(id) {
             return self.adopt(id, schema, Contents::Empty);
         }
         self.abandon_copy(id, reason);

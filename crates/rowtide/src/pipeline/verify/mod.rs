@@ -89,17 +89,16 @@ impl<'a> Comparison<'a> {
     /// Looks only at the tables and rows that differed before.
     pub fn compare_again(&mut self, earlier: Differences) -> Result<Differences> {
         let options = &self.pipeline.source_options;
-        let splitter = self.sides()?;
+        let mut splitter = self.sides()?;
         let lister = self.sides()?;
         let comparers = (0..options.readers).map(|_| self.sides()).collect::<Result<Vec<_>>>()?;
         let state = self.pipeline.state.as_ref().map(|location| location.open());
-        let mut counter = self.sides()?;
         let mut judge = Judge::new(self.sides()?, &mut *self.source, &self.tables, state, self.listener)?;
         let is_keyless = |place: &usize| self.tables[*place].source.key.is_empty();
         let (keyless, comparable): (Vec<_>, Vec<_>) =
             judge.comparable(earlier.whole)?.into_iter().partition(is_keyless);
         let counted =
-            keyless.into_iter().map(|place| judge.decide_keyless(&mut counter, place)).sum::<Result<u64>>()?;
+            keyless.into_iter().map(|place| judge.decide_keyless(&mut splitter, place)).sum::<Result<u64>>()?;
         let scan = Scan::new(&self.tables, &comparable, options.snapshot_rate);
         std::thread::scope(|threads| {
             let decided = judge.decide_all(earlier.keys, scan.start(threads, splitter, lister, comparers));

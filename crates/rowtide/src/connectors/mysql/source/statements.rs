@@ -259,7 +259,7 @@ impl BinlogHandler<'_, '_> {
 
     fn is_empty(&self, table: &TableName) -> bool {
         let capture = &self.events.capture;
-        capture.find(table).is_some_and(|id| capture.is_empty(id) || capture.is_lost_but_empty(id))
+        capture.find(table).is_some_and(|id| capture.has_no_rows(id))
     }
 
     /// A table that takes the name of one with rows was meant to have rows, even if the log has shown none.
