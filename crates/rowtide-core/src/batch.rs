@@ -64,6 +64,12 @@ pub struct Origin {
     pub position: u64,
     /// The transaction's global id, or `None` if the log gives it none.
     pub gtid: Option<String>,
+    /// In PostgreSQL: the database. `position` is the LSN of the commit there, and `file` is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<Arc<str>>,
+    /// In PostgreSQL: the transaction's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub xid: Option<u32>,
     /// The user's own fields that a decoded message came with, as a JSON object.
     #[serde(skip)]
     pub fields: Option<Box<RawValue>>,

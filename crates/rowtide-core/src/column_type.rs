@@ -1,8 +1,8 @@
 //! Column types, their canonical spelling, and which changes between them keep every value.
 //!
-//! The types are those of MySQL and MariaDB. Messages, states and targets store the spelling, so it must not change.
+//! They are those of MySQL and MariaDB, and [`PgType`]. Messages, states and targets store the spelling, so it must not change.
 
-use crate::Collation;
+use crate::{Collation, PgType};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::fmt;
 
@@ -113,6 +113,8 @@ pub enum ColumnType {
     Inet4,
     /// MariaDB's IPv6 address. Its values are the text that the server would print.
     Inet6,
+    /// A type of PostgreSQL. It is spelt with `pg ` in front, which is no SQL.
+    Postgres(Box<PgType>),
 }
 
 /// Which kind of cell a type's values take.
@@ -197,6 +199,9 @@ impl ColumnType {
 
     /// Reads what `Display` writes. `None` for text that is no such type, so that a message cannot smuggle in SQL.
     pub fn parse(text: &str) -> Option<Self> {
+        if let Some(name) = text.strip_prefix("pg ") {
+            return Some(Self::postgres(name));
+        }
         let (name, mut rest) = text.split_at(text.find(['(', ' ']).unwrap_or(text.len()));
         let mut parts = TypeParts { name: name.to_owned(), ..TypeParts::default() };
         if rest.starts_with("('") {
@@ -219,9 +224,26 @@ impl ColumnType {
         Self::from_parts(parts)
     }
 
-    /// The kind of cell that its values take, when they are not NULL.
+    /// The type of PostgreSQL with this name.
+    pub fn postgres(name: &str) -> Self {
+        Self::Postgres(Box::new(PgType::new(name)))
+    }
+
+    /// Itself, if it is a type of PostgreSQL.
+    #[inline]
+    pub fn as_postgres(&self) -> Option<&PgType> {
+        if let Self::Postgres(kind) = self { Some(kind) } else { None }
+    }
+
+    /// Itself, or for a type of PostgreSQL, the [nearest](PgType::nearest) of the others.
+    #[inline]
+    pub fn nearest(&self) -> &Self {
+        self.as_postgres().map_or(self, |kind| &kind.nearest)
+    }
+
+    /// The kind of cell that its values take, when they are not NULL. PostgreSQL's `NaN` and infinities are text.
     pub fn encoding(&self) -> Encoding {
-        match self {
+        match self.nearest() {
             Self::Int { .. } | Self::Float | Self::Double | Self::Bit(_) | Self::Year => Encoding::Number,
             Self::Binary(_) | Self::VarBinary(_) | Self::Blob { .. } | Self::Geometry(_) | Self::Vector(_) => {
                 Encoding::Bytes
@@ -296,6 +318,7 @@ impl ColumnType {
                 return more_digits(*a, *b);
             }
             (Float, Double) => true,
+            (Postgres(old), Postgres(new)) => old.widens_to(new),
             (Bit(a), Bit(b)) | (Text { size: a, .. }, Text { size: b, .. }) | (Blob { size: a }, Blob { size: b }) => {
                 a <= b
             }
@@ -362,6 +385,7 @@ impl fmt::Display for ColumnType {
             Self::Uuid => write!(f, "uuid"),
             Self::Inet4 => write!(f, "inet4"),
             Self::Inet6 => write!(f, "inet6"),
+            Self::Postgres(kind) => write!(f, "pg {}", kind.name()),
         }?;
         self.collation().map_or(Ok(()), |collation| write!(f, " collate {}", collation.name()))
     }

@@ -61,6 +61,7 @@ impl Schema {
 
     pub(crate) fn validate_key(&self) -> Result<()> {
         let name = &self.name;
+        // PostgreSQL's long types pass, as they do in a key of its own.
         let is_long = |column: &Column| {
             matches!(
                 column.kind,

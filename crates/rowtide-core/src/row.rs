@@ -21,7 +21,7 @@ pub enum Cell<'a> {
     Null,
     /// The value is unknown, because a partial row image left it out.
     Absent,
-    /// An integer or a floating-point number as ASCII, in JSON's grammar.
+    /// An integer or a floating-point number as ASCII, in JSON's grammar. PostgreSQL's `true` and `false` too.
     Number(&'a [u8]),
     /// UTF-8 text. Decimals, dates, times, JSON documents and labels take this form too.
     Text(&'a [u8]),

@@ -112,7 +112,7 @@ pub struct TableTraits {
     /// Whether logged rows may end in columns that no query shows.
     #[serde(skip_serializing_if = "is_default")]
     pub hidden_columns: bool,
-    /// The storage engine's name in lower case. `None` stands for InnoDB.
+    /// The storage engine's name in lower case. `None` stands for InnoDB, or in PostgreSQL for a table without partitions.
     #[serde(skip_serializing_if = "is_default")]
     pub engine: Option<String>,
     /// Every name, present or former, of the columns that the table has lost.
@@ -147,6 +147,9 @@ pub struct ColumnTraits {
     /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
     #[serde(skip_serializing_if = "is_default")]
     pub logged_as: Option<ColumnType>,
+    /// The labels of a PostgreSQL enum, or of an array of one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
     /// What it was, or may have been, called before. A masked column must stay masked under a new name.
     #[serde(skip_serializing_if = "is_default")]
     pub former_names: BTreeSet<String>,
@@ -203,6 +206,11 @@ impl Schema {
     /// The generation and the revision. Of two schemas of one table, the one with the greater pair is newer.
     pub fn age(&self) -> (Version, u32) {
         (self.generation, self.revision)
+    }
+
+    /// Whether it is a table of PostgreSQL, whose "database" is a schema.
+    pub fn is_postgres(&self) -> bool {
+        self.columns.iter().any(|column| column.kind.as_postgres().is_some())
     }
 
     /// The index of the column with this name, whatever its case.
@@ -339,7 +347,9 @@ impl Schema {
         let mut ids = HashSet::new();
         let mut names = HashSet::new();
         match self.columns.iter().find(|column| !ids.insert(column.id) || !names.insert(column.name.to_lowercase())) {
-            Some(twice) => Err(Error::stop(format!("the schema of {name} has the column {} twice", twice.name))),
+            Some(twice) => Err(Error::stop(format!("the schema of {name} has the column {} twice", twice.name))
+                .fix("rename one of the two: letter case does not count")
+                .fix(exclude)),
             None => Ok(()),
         }
     }

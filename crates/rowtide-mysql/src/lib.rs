@@ -29,11 +29,12 @@ pub mod values;
 
 pub use cascades::Cascades;
 pub use charset::{Charset, Charsets};
-pub use chunks::{ChunkReader, LargeRowPermit, SharedReading};
+pub use chunks::ChunkReader;
 pub use client::{Connection, Login, Outcome, Record};
 pub use collator::ServerCollator;
 pub use cursor::Malformed;
 pub use dialect::Dialect;
+pub use rowtide_net::{LargeRowPermit, SharedReading};
 // A `Login` and a `Connection` are made of these.
 pub use rowtide_net::{Host, SslMode, TlsOptions};
 pub use server::{Server, Watermark};

@@ -1,11 +1,16 @@
-//! What every connector needs to reach a server: hosts, sockets, TLS, and failover between hosts.
+//! What every connector needs to reach a server: hosts, sockets, TLS, and failover between hosts. Also what
+//! the readers of databases share.
 //!
 //! It knows no server's protocol.
 
 mod failover;
+mod reading;
+mod scan;
 mod socket;
 mod tls;
 
 pub use failover::{failure_of_all, first_to_answer};
-pub use socket::{CONNECT_TIMEOUT, Host, connect};
+pub use reading::{LargeRowPermit, LargeRows, MAX_CHUNK_BYTES, SharedReading, rows_of};
+pub use scan::Scans;
+pub use socket::{CONNECT_TIMEOUT, Host, Socket, connect, dropped};
 pub use tls::{SslMode, TlsOptions};

@@ -1,7 +1,9 @@
 //! A server's address, and a TCP connection to it.
 
 use rowtide_core::{Error, Result};
+use rustls::{ClientConnection, Stream};
 use std::fmt;
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
@@ -49,4 +51,66 @@ fn open_socket(host: &Host) -> std::io::Result<TcpStream> {
     let keepalive = socket2::TcpKeepalive::new().with_time(CONNECT_TIMEOUT).with_interval(CONNECT_TIMEOUT / 2);
     socket2::SockRef::from(&tcp).set_tcp_keepalive(&keepalive)?;
     Ok(tcp)
+}
+
+/// A server reads a statement whole before it runs it, so one that takes no byte for this long is gone.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A connection that may turn to TLS after its first bytes, as those of databases do.
+pub struct Socket {
+    tcp: TcpStream,
+    tls: Option<ClientConnection>,
+    /// How long a read waits, once that has been set.
+    timeout: Option<Duration>,
+}
+
+impl Socket {
+    /// It begins without TLS.
+    pub fn new(tcp: TcpStream) -> Self {
+        let _ = tcp.set_write_timeout(Some(WRITE_TIMEOUT));
+        Self { tcp, tls: None, timeout: None }
+    }
+
+    /// Does the handshake. All that follows is encrypted.
+    pub fn start_tls(&mut self, mut tls: ClientConnection) -> io::Result<()> {
+        while tls.is_handshaking() {
+            tls.complete_io(&mut self.tcp)?;
+        }
+        self.tls = Some(tls);
+        Ok(())
+    }
+
+    /// Sets how long reads wait. With zero they do not, and nor do writes.
+    pub fn wait_at_most(&mut self, timeout: Duration) -> io::Result<()> {
+        if self.timeout.replace(timeout) != Some(timeout) {
+            self.tcp.set_nonblocking(timeout.is_zero())?;
+            self.tcp.set_read_timeout(Some(timeout).filter(|timeout| !timeout.is_zero()))?;
+        }
+        Ok(())
+    }
+
+    /// Writes all of the bytes.
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(tls) = &mut self.tls else { return self.tcp.write_all(bytes) };
+        let mut stream = Stream::new(tls, &mut self.tcp);
+        stream.write_all(bytes).and_then(|()| stream.flush())
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            Some(tls) => Stream::new(tls, &mut self.tcp).read(buffer),
+            None => self.tcp.read(buffer),
+        }
+    }
+}
+
+/// Turns a socket's error into one that asks for a retry.
+pub fn dropped(error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::UnexpectedEof => Error::retry("the server closed the connection"),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::retry("the server has stopped answering"),
+        _ => Error::retry(format!("the connection failed: {error}")),
+    }
 }

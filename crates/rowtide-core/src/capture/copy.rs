@@ -317,7 +317,10 @@ impl Capture {
         self.out.batch.bytes = rows.bytes;
         self.out.batch.changes.reserve(missing.len() + rows.spans.len());
         missing.into_iter().for_each(|key| self.out.send(schema, Op::Delete, Some(key), None));
-        rows.spans.into_iter().for_each(|row| self.out.send(schema, Op::Read, None, Some(row)));
+        // PostgreSQL's rows are read by key for updates that have left values out, and other tools send those as such.
+        let is_update = self.options.foreign_format && matches!(chunk.job.task, Task::Keys(_)) && schema.is_postgres();
+        let op = if is_update { Op::Update } else { Op::Read };
+        rows.spans.into_iter().for_each(|row| self.out.send(schema, op, None, Some(row)));
         self.out.flush();
     }
 

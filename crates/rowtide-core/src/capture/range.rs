@@ -1,6 +1,6 @@
 //! Ranges of keys, and how to compare those keys whose order on the server can be reproduced here.
 
-use crate::{Cell, ColumnType, Key, Schema};
+use crate::{Cell, ColumnType, Key, PgClass, Schema};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::fmt;
@@ -53,8 +53,10 @@ pub(super) fn has_exact_order(schema: &Schema) -> bool {
     schema.traits.descending.is_empty()
         && schema.key.iter().all(|part| part.prefix.is_none())
         && schema.key_columns().all(|column| {
+            let class = column.kind.as_postgres().map(|kind| kind.class);
             column.traits.logged_as.is_none()
-                && matches!(column.kind, Int { .. } | Binary(_) | VarBinary(_) | Date | DateTime(_) | Timestamp(_))
+                && (matches!(column.kind, Int { .. } | Binary(_) | VarBinary(_) | Date | DateTime(_) | Timestamp(_))
+                    || matches!(class, Some(PgClass::Int(_) | PgClass::Uuid | PgClass::Bytea)))
         })
 }
 

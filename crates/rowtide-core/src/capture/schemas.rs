@@ -285,19 +285,8 @@ impl Capture {
         self.tables[id.0].fill_check = None;
         schema.choose_key(&(self.rules.named_key)(&schema.name));
         if let Err(error) = schema.validate().and_then(|()| self.check_has_key(&schema)) {
-            if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
-                return Err(error);
-            }
-            // It may be between two statements that change its key, so the other tables go on.
-            if matches!(self.tables[id.0].check, Check::Done) {
-                log::error!("{error}\n  Until then the table is not synced.");
-                self.tables[id.0].unfit = Some(error);
-            }
-            self.spoil_links(id);
-            self.abandon_copy(id, "it could not be synced as it was");
-            self.tables[id.0].saved.readable = false;
             self.tables[id.0].saved.is_empty &= matches!(contents, Contents::Empty);
-            return Ok(());
+            return self.pause(id, error);
         }
         let earlier = self.tables[id.0].saved.schema.clone();
         let mut previous = self.previous_schemas.get(&schema.name).map(|previous| Schema::clone(previous));
@@ -348,15 +337,41 @@ impl Capture {
         Ok(())
     }
 
+    /// Reports why the source cannot give the table's changes, until it is [touched](Capture::touch) again. It fails as
+    /// [`Capture::adopt`] does.
+    pub fn refuse(&mut self, id: TableId, error: Error) -> Result<()> {
+        self.tables[id.0].check = Check::Done;
+        self.tables[id.0].fill_check = None;
+        self.tables[id.0].saved.is_empty = false;
+        self.pause(id, error)
+    }
+
+    fn pause(&mut self, id: TableId, error: Error) -> Result<()> {
+        if !self.will_copy(id) && self.options.gaps == GapPolicy::Stop {
+            return Err(error);
+        }
+        // It may be between two statements that change its key, so the other tables go on.
+        if matches!(self.tables[id.0].check, Check::Done) {
+            log::error!("{error}\n  Until then the table is not synced.");
+            self.tables[id.0].unfit = Some(error);
+        }
+        self.spoil_links(id);
+        self.abandon_copy(id, "it could not be synced as it was");
+        self.tables[id.0].saved.readable = false;
+        Ok(())
+    }
+
     /// Without an index, the equal rows of a table cannot be counted.
     fn check_has_key(&self, schema: &Schema) -> Result<()> {
         if !schema.key.is_empty() || !self.options.row_keys || self.index.is_some() {
             return Ok(());
         }
         let name = &schema.name;
-        Err(Error::setup(format!("{name} has no primary key, and only a sync that reads MySQL itself can make one up"))
-            .fix(format!("name its key with --key '{}=COLUMN'", name.table))
-            .fix(format!("leave it out with --exclude {}", name.table)))
+        Err(Error::setup(format!(
+            "{name} has no primary key, and only a sync that reads the database itself can make one up"
+        ))
+        .fix(format!("name its key with --key '{}=COLUMN'", name.table))
+        .fix(format!("leave it out with --exclude {}", name.table)))
     }
 
     pub(super) fn start_generation(&mut self, id: TableId, mut schema: Schema) {

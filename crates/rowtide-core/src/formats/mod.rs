@@ -181,13 +181,15 @@ fn jdbc_code(kind: &ColumnType) -> i32 {
         Text { .. } => 2005,
         Binary(_) | VarBinary(_) | Blob { .. } | Vector(_) => 2004,
         Geometry(_) => -2,
+        Postgres(kind) if kind.class == crate::PgClass::Boolean => 16,
+        Postgres(kind) => jdbc_code(&kind.nearest),
         VarChar { .. } | Json | Year | Uuid | Inet4 | Inet6 => 12,
     }
 }
 
 /// The type as SQL, without its collation.
 fn bare_type(kind: &ColumnType) -> String {
-    let mut text = kind.to_string();
+    let mut text = kind.as_postgres().map_or_else(|| kind.to_string(), |kind| kind.name().into());
     text.truncate(kind.collation().and_then(|_| text.rfind(" collate ")).unwrap_or(text.len()));
     text
 }

@@ -125,6 +125,7 @@ pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()>
     let string = || serde_json::from_str::<Str<'_>>(json).ok().map(|string| string.0);
     match (kind.encoding(), kind) {
         _ if json == "null" => out.push_cell(Cell::Null),
+        (Encoding::Number, ColumnType::Postgres(kind)) => kind.push_value(out, json.trim_matches('"').as_bytes())?,
         (_, ColumnType::Float | ColumnType::Double) => {
             let value = json.parse::<f64>().ok().filter(|value| value.is_finite())?;
             out.push_number(|out| write_double(out, value));
@@ -144,7 +145,7 @@ pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()>
         (_, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_) | ColumnType::Time(_)) => {
             out.push_cell(Cell::Text(string().filter(|text| is_temporal(text.as_bytes(), kind))?.as_bytes()));
         }
-        _ if json.starts_with('{') && kind.collation().is_some() => {
+        _ if json.starts_with('{') && (kind.collation().is_some() || kind.as_postgres().is_some()) => {
             let Inexact { base64, text } = serde_json::from_str(json).ok()?;
             out.push_cell(Cell::Inexact { stored: &BASE64.decode(base64).ok()?, text: text.as_bytes() });
         }

@@ -1,52 +1,15 @@
 //! Runs a snapshot's jobs against the source. It only reads, on connections of its own, and takes no table locks.
 
-mod scan;
 mod select;
 mod text_row;
 
 use crate::client::Next;
 use crate::code;
 use crate::{Charset, Server, Watermark};
-use rowtide_core::capture::{Answer, Found, Job, LogOffset, Rows, Task};
+use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
 use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
-use scan::Scans;
+use rowtide_net::{LargeRowPermit, MAX_CHUNK_BYTES, SharedReading};
 use select::Select;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-
-/// A chunk ends with the row that takes it past this size.
-const MAX_CHUNK_BYTES: usize = 6 << 20;
-
-/// What the readers of one pool share. Give each a clone.
-#[derive(Clone, Default)]
-pub struct SharedReading {
-    large_rows: LargeRows,
-    scans: Scans,
-}
-
-/// Bounds memory, by letting only one reader at a time hold a row that is larger than a chunk.
-#[derive(Clone, Default)]
-struct LargeRows(Arc<(Mutex<bool>, Condvar)>);
-
-/// The right to hold a large row. Other readers that meet one block until it is dropped, so drop it as soon as the row
-/// has left memory.
-pub struct LargeRowPermit(LargeRows);
-
-impl LargeRows {
-    fn acquire(&self) -> LargeRowPermit {
-        let (taken, freed) = &*self.0;
-        let taken = taken.lock().unwrap_or_else(PoisonError::into_inner);
-        *freed.wait_while(taken, |taken| *taken).unwrap_or_else(PoisonError::into_inner) = true;
-        LargeRowPermit(self.clone())
-    }
-}
-
-impl Drop for LargeRowPermit {
-    fn drop(&mut self) {
-        let (taken, freed) = &*self.0.0;
-        *taken.lock().unwrap_or_else(PoisonError::into_inner) = false;
-        freed.notify_one();
-    }
-}
 
 /// One reader, with a connection of its own that is made when first needed.
 pub struct ChunkReader {
@@ -67,13 +30,8 @@ impl ChunkReader {
     /// [`Found::Refusal`]. After an error the job may be run again, on a new connection. A permit comes with an answer
     /// that holds a large row.
     pub fn run(&mut self, job: &Job, read: &Watermark) -> Result<(Answer, Option<LargeRowPermit>)> {
-        // The first piece's watermarks hold for the others too.
-        if let Task::Scan { query, is_first: false, .. } = job.task {
-            let found = match self.shared.scans.next(query) {
-                Err(error) if error.fault == Fault::Stop => Found::Refusal(error),
-                rows => Found::Rows(rows?),
-            };
-            return Ok((Answer { id: job.id, low: LogOffset::default(), high: LogOffset::default(), found }, None));
+        if let Some(answer) = self.shared.next_piece(job) {
+            return Ok((answer?, None));
         }
         let is_reused = self.server.is_some();
         let mut server = self.server()?;
@@ -118,19 +76,9 @@ impl ChunkReader {
         Ok(found)
     }
 
-    /// The packed row that each key has now, or `None` if it has none. Keys must match byte for byte, even where the
-    /// column's collation would find another spelling.
+    /// As [`rowtide_net::rows_of`].
     pub fn rows_of(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        let Found::Rows(Rows { bytes, spans, cut_short }) = self.read_now(schema, &Task::Keys(keys.to_vec()))? else {
-            return Ok(vec![None; keys.len()]);
-        };
-        if cut_short && keys.len() > 1 {
-            let (front, back) = keys.split_at(keys.len() / 2);
-            return Ok([self.rows_of(schema, front)?, self.rows_of(schema, back)?].concat());
-        }
-        let rows = spans.iter().map(|span| span.row(&bytes));
-        let found: foldhash::HashMap<_, _> = rows.map(|row| (schema.key_of(row).identity(), row)).collect();
-        Ok(keys.iter().map(|key| found.get(&key.identity()).map(|row| row.0.to_vec())).collect())
+        rowtide_net::rows_of(schema, keys, &mut |task| self.read_now(schema, task))
     }
 
     fn server(&mut self) -> Result<Server> {
@@ -167,9 +115,17 @@ impl Reading<'_> {
                 Found::Rows(rows)
             }
             Task::Scan { query, is_first: true, rows } => {
-                let columns = columns.iter().map(|(kind, charset)| ((*kind).clone(), (*charset).clone())).collect();
-                let scans = &self.reader.shared.scans;
-                Found::Rows(scans.begin(*query, self.reader.connect()?, &select.all_rows(), columns, *rows)?)
+                let columns: Vec<_> =
+                    columns.iter().map(|(kind, charset)| ((*kind).clone(), (*charset).clone())).collect();
+                let mut connection = self.reader.connect()?.connection;
+                connection.select(&select.all_rows())?;
+                connection.next_length()?;
+                Found::Rows(self.reader.shared.scans.begin(*query, *rows, move |out| {
+                    let Next::Row(row) = connection.row()? else { return Ok(false) };
+                    text_row::push_row(out, row, columns.iter().map(|(kind, charset)| (kind, charset)))?;
+                    connection.release();
+                    Ok(true)
+                })?)
             }
             Task::Scan { query, .. } => Found::Rows(self.reader.shared.scans.next(*query)?),
             // Finding a bound would cost as much as reading the chunk.
@@ -201,7 +157,7 @@ impl Reading<'_> {
                 self.has_unread_rows = false;
                 return Ok(rows);
             };
-            rows.spans.push(Span::of(&mut rows.bytes, |out| text_row::push_row(out, row, columns))?);
+            rows.spans.push(Span::of(&mut rows.bytes, |out| text_row::push_row(out, row, columns.iter().copied()))?);
             connection.release();
         }
     }

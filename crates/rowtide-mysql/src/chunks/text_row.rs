@@ -7,7 +7,11 @@ use rowtide_core::{Cell, ColumnType, Encoding, RowWriter, is_number, write_doubl
 
 /// Appends the row's cells. The session must have `character_set_results=binary`, so that text comes as stored.
 #[inline]
-pub(super) fn push_row(out: &mut Vec<u8>, mut row: Cursor<'_>, columns: &[(&ColumnType, &Charset)]) -> Parsed<()> {
+pub(super) fn push_row<'a>(
+    out: &mut Vec<u8>,
+    mut row: Cursor<'_>,
+    columns: impl Iterator<Item = (&'a ColumnType, &'a Charset)>,
+) -> Parsed<()> {
     for (kind, charset) in columns {
         let Some(bytes) = row.field()? else {
             out.push_cell(Cell::Null);
@@ -53,7 +57,7 @@ mod tests {
     fn cell(kind: &str, field: &[u8]) -> Parsed<String> {
         let row = [&[field.len() as u8], field].concat();
         let mut out = Vec::new();
-        push_row(&mut out, Cursor(&row), &[(&ColumnType::parse(kind).unwrap(), &Charset::Utf8)])?;
+        push_row(&mut out, Cursor(&row), [(&ColumnType::parse(kind).unwrap(), &Charset::Utf8)].into_iter())?;
         Ok(shown(Row(&out)))
     }
 

@@ -80,7 +80,7 @@ pub(super) fn log_in(wire: &mut Wire, login: &Login, host: &str) -> Result<Strin
             std::io::ErrorKind::InvalidData => Error::setup(format!("TLS failed: {error}"))
                 .fix("name the authority that signed the server's certificate, with ?ssl-ca=FILE")
                 .fix("use the host name in the certificate, or a weaker ?ssl-mode="),
-            _ => super::wire::dropped(error),
+            _ => rowtide_net::dropped(error),
         })?;
     } else if login.tls.mode >= SslMode::Required {
         return Err(Error::setup("the server does not offer TLS").fix("turn it on there, or use ?ssl-mode=PREFERRED"));

@@ -3,8 +3,9 @@
 use super::inquiry::{Inquiry, SILENCE};
 use crate::cursor::little_endian;
 use rowtide_core::{Error, Result};
-use rustls::{ClientConnection, Stream};
-use std::io::{self, ErrorKind, Read, Write};
+use rowtide_net::{Socket, dropped};
+use rustls::ClientConnection;
+use std::io::{self, ErrorKind, Read};
 use std::net::TcpStream;
 use std::ops::Range;
 use std::time::Duration;
@@ -12,33 +13,9 @@ use std::time::Duration;
 const HEADER: usize = 4;
 /// A packet of this size is continued in the next one.
 const FRAGMENT: usize = 0xff_ffff;
-/// A server reads a statement whole before it runs it, so one that takes no byte for this long is gone.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 256 << 10;
 /// No server sends more: a gigabyte, and an event's header.
 const MAX_PACKET: usize = (1 << 30) + 4096;
-
-struct Socket {
-    tcp: TcpStream,
-    tls: Option<ClientConnection>,
-}
-
-impl Read for Socket {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match &mut self.tls {
-            Some(tls) => Stream::new(tls, &mut self.tcp).read(buffer),
-            None => self.tcp.read(buffer),
-        }
-    }
-}
-
-impl Socket {
-    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let Some(tls) = &mut self.tls else { return self.tcp.write_all(bytes) };
-        let mut stream = Stream::new(tls, &mut self.tcp);
-        stream.write_all(bytes).and_then(|()| stream.flush())
-    }
-}
 
 /// A socket with its read buffer, and the sequence number of the current exchange.
 pub(super) struct Wire {
@@ -52,42 +29,25 @@ pub(super) struct Wire {
     timeout: Duration,
     /// If set, it decides whether a read that has timed out waits on.
     inquiry: Option<Box<Inquiry>>,
-    /// What the socket is set to now.
-    socket_timeout: Option<Duration>,
-}
-
-/// Turns a socket's error into one that asks for a retry.
-pub(super) fn dropped(error: io::Error) -> Error {
-    match error.kind() {
-        ErrorKind::UnexpectedEof => Error::retry("the server closed the connection"),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => Error::retry("the server has stopped answering"),
-        _ => Error::retry(format!("the connection failed: {error}")),
-    }
 }
 
 impl Wire {
     pub fn new(tcp: TcpStream) -> Self {
-        let _ = tcp.set_write_timeout(Some(WRITE_TIMEOUT));
         Self {
-            socket: Socket { tcp, tls: None },
+            socket: Socket::new(tcp),
             buffer: vec![0; BUFFER_BYTES],
             unread: 0..0,
             large: Vec::new(),
             sequence: 0,
             timeout: SILENCE,
             inquiry: None,
-            socket_timeout: None,
         }
     }
 
-    pub fn start_tls(&mut self, mut tls: ClientConnection) -> io::Result<()> {
-        while tls.is_handshaking() {
-            tls.complete_io(&mut self.socket.tcp)?;
-        }
+    pub fn start_tls(&mut self, tls: ClientConnection) -> io::Result<()> {
         // Whatever came before the handshake is not protected by it.
         self.unread = 0..0;
-        self.socket.tls = Some(tls);
-        Ok(())
+        self.socket.start_tls(tls)
     }
 
     pub fn set_timeout(&mut self, timeout: Duration) {
@@ -150,16 +110,8 @@ impl Wire {
         }
     }
 
-    fn wait_at_most(&mut self, timeout: Duration) -> io::Result<()> {
-        if self.socket_timeout.replace(timeout) != Some(timeout) {
-            self.socket.tcp.set_nonblocking(timeout.is_zero())?;
-            self.socket.tcp.set_read_timeout(Some(timeout).filter(|timeout| !timeout.is_zero()))?;
-        }
-        Ok(())
-    }
-
     fn fill(&mut self, timeout: Duration) -> io::Result<()> {
-        self.wait_at_most(timeout)?;
+        self.socket.wait_at_most(timeout)?;
         self.buffer.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
         match self.socket.read(&mut self.buffer[self.unread.end..])? {
@@ -232,7 +184,7 @@ impl Wire {
             self.large.reserve_exact(length);
             self.large.extend_from_slice(&self.buffer[self.unread.start..][..buffered]);
             self.unread.start += buffered;
-            self.wait_at_most(self.timeout).map_err(dropped)?;
+            self.socket.wait_at_most(self.timeout).map_err(dropped)?;
             let missing = length - buffered;
             if (&mut self.socket).take(missing as u64).read_to_end(&mut self.large).map_err(dropped)? < missing {
                 return Err(dropped(ErrorKind::UnexpectedEof.into()));

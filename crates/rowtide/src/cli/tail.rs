@@ -17,7 +17,7 @@ pub(super) fn run(url: Option<String>, Flags { from, tables, exclude, .. }: Flag
     console::hush_capture();
     let url = url.or(from).unwrap_or("-".into());
     if !connectors::parse(&url)?.into_source().is_ok_and(|source| source.capabilities().can_snapshot) {
-        return Err(Error::setup("tail watches MySQL").fix("give it mysql://USER:PASSWORD@HOST/DATABASE"));
+        return Err(Error::setup("tail watches a database").fix("give it a mysql:// or postgres:// URL"));
     }
     let flags = Flags {
         from: Some(url),
@@ -106,10 +106,10 @@ fn line(batch: &Batch, change: &Change) -> Option<String> {
             (Some(cell), _) | (_, Some(cell)) if schema.is_key(place) => {
                 Some(style(format!("{name}={}", value(cell))).cyan().to_string())
             }
-            (Some(old), Some(new)) if old != new => {
+            (Some(old), Some(new)) if old != new && old != Cell::Absent => {
                 Some(format!("{name}: {} → {}", style(value(old)).dim(), value(new)))
             }
-            (None, Some(new)) if new != Cell::Null => Some(format!("{name}={}", value(new))),
+            (None | Some(Cell::Absent), Some(new)) if new != Cell::Null => Some(format!("{name}={}", value(new))),
             // Only its values tell which row it is.
             (Some(old), _) if schema.key.is_empty() && old != Cell::Null => Some(format!("{name}={}", value(old))),
             _ => None,

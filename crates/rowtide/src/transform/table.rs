@@ -83,7 +83,13 @@ impl Treatment {
             Key(cell)
         });
         let collation = Collation::new("ascii_bin").unwrap_or(Collation::binary());
-        Column { id, fill, kind: ColumnType::Char { length: MASK_DIGITS as u32, collation }, ..source.clone() }
+        let kind = match source.kind {
+            ColumnType::Postgres(_) => ColumnType::postgres(&format!("character({MASK_DIGITS})")),
+            _ => ColumnType::Char { length: MASK_DIGITS as u32, collation },
+        };
+        let mut column = Column { id, fill, kind, ..source.clone() };
+        column.traits.labels.clear();
+        column
     }
 }
 

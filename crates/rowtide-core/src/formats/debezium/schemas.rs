@@ -76,6 +76,7 @@ fn column(column: &Column, options: &DebeziumOptions) -> Value {
                 json!({"name": "io.debezium.data.geometry.Geometry", "version": 2, "doc": "Geometry", "fields": fields}),
             )
         }
+        Postgres(_) => ("string", json!({})),
         Vector(_) => ("array", with(logical("data.FloatVector"), "items", json!({"type": "float", "optional": false}))),
         Decimal { .. } | Char { .. } | VarChar { .. } | Text { .. } | Uuid | Inet4 | Inet6 => ("string", json!({})),
     };

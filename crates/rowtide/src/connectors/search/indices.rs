@@ -9,7 +9,7 @@ use super::{PhysicalLayout, Search};
 use crate::store::cas::Layout;
 use crate::store::names::{OWN_PREFIX, not_ours};
 use rowtide_core::guard::Migration;
-use rowtide_core::{ColumnType, Encoding, Error, Fault, Result, Schema, Version};
+use rowtide_core::{ColumnType, Encoding, Error, Fault, PgClass, Result, Schema, Version};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use ureq::http::Method;
@@ -52,6 +52,20 @@ fn live_documents() -> Value {
 /// `has_unsigned` says whether the server knows `unsigned_long`.
 pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
     let (name, mut mapping) = match kind {
+        ColumnType::Postgres(kind) => match kind.class {
+            PgClass::Boolean => ("boolean".into(), json!({"type": "boolean"})),
+            PgClass::Float(_) | PgClass::Numeric => {
+                ("number".into(), json!({"type": "double", "ignore_malformed": true}))
+            }
+            PgClass::Timestamp | PgClass::TimestampTz => {
+                let fractions = (1..=6).rev().map(|digits| format!("yyyy-MM-dd HH:mm:ss.{}[X]||", "S".repeat(digits)));
+                let format =
+                    fractions.collect::<String>() + "yyyy-MM-dd HH:mm:ss[X]||strict_date_optional_time||epoch_millis";
+                ("timestamp".into(), json!({"type": "date", "format": format, "ignore_malformed": true}))
+            }
+            PgClass::Uuid | PgClass::TimeTz | PgClass::Interval => return mapping(&ColumnType::Uuid, has_unsigned),
+            _ => return mapping(&kind.nearest, has_unsigned),
+        },
         ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64) => {
             let holder = if has_unsigned {
                 json!({"type": "unsigned_long"})

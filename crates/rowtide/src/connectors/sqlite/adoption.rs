@@ -56,12 +56,12 @@ fn affinity(declared: &str) -> &'static str {
 fn keeps_values(affinity: &str, kind: &ColumnType) -> bool {
     let wanted = declared_type(kind);
     // No date reads as a number, and no column converts a BLOB.
-    let is_dated = matches!(kind, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_));
+    let is_dated = matches!(kind.nearest(), ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_));
     affinity.is_empty()
         || affinity == wanted
         || wanted == "BLOB"
         || is_dated
-        || (matches!(kind, ColumnType::Decimal { .. })
+        || (matches!(kind.nearest(), ColumnType::Decimal { .. })
             && (affinity == "TEXT" || (affinity, wanted) == ("NUMERIC", "REAL")))
         || (affinity == "NUMERIC" && wanted == "INTEGER")
 }

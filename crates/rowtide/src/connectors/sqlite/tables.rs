@@ -84,7 +84,7 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
     }
     let held = adoption::columns(connection, &new.name.table)?;
     let is_numeric = |column: &&Column| {
-        matches!(column.kind, ColumnType::Decimal { .. })
+        matches!(column.kind.nearest(), ColumnType::Decimal { .. })
             && held.iter().any(|held| column.is_named(&held.name) && held.is_numeric())
     };
     let numeric: Vec<_> = old.columns.iter().filter(is_numeric).collect();
@@ -97,11 +97,16 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
     }
     // A DECIMAL that has outgrown the numbers is text again, with all of its scale.
     for (to, source) in migration.columns.iter().filter(|(to, _)| declared_type(&to.kind) == "TEXT") {
-        if let ColumnSource::Kept { from: from @ Column { kind: ColumnType::Decimal { scale, .. }, .. }, gain } = source
+        if let ColumnSource::Kept { from, gain } = source
+            && let ColumnType::Decimal { scale, .. } = from.kind.nearest()
             && numeric.contains(from)
         {
             let name = quoted(&to.name);
-            let digits = if *scale == 0 { name.clone() } else { format!("printf('%.{scale}f', {name})") };
+            let digits = if *scale == 0 {
+                name.clone()
+            } else {
+                format!("iif(typeof({name}) = 'text', {name}, printf('%.{scale}f', {name}))")
+            };
             let table = quoted(&new.name.table);
             connection
                 .execute(&format!("UPDATE {table} SET {name} = {digits} || ? WHERE {name} IS NOT NULL"), [gain])?;

@@ -1,7 +1,7 @@
-//! How MySQL's types and values are held in SQLite.
+//! How the source's types and values are held in SQLite.
 
 use crate::store::cells::cell_of;
-use rowtide_core::{Cell, Column, ColumnType, Encoding, Key, RowWriter, write_double};
+use rowtide_core::{Cell, Column, ColumnType, Encoding, Key, PgClass, RowWriter, write_double};
 use rusqlite::types::ValueRef;
 
 pub(super) fn quoted(name: &str) -> String {
@@ -10,7 +10,7 @@ pub(super) fn quoted(name: &str) -> String {
 
 /// The declared type, which decides how SQLite converts what it is given.
 pub(super) fn declared_type(kind: &ColumnType) -> &'static str {
-    match (kind, kind.encoding()) {
+    match (kind.nearest(), kind.encoding()) {
         // INTEGER would round the values past 2^63, which are held as text. With no type, nothing is converted.
         (ColumnType::Int { bytes: 8, unsigned: true, .. } | ColumnType::Bit(64), _) => "",
         // Decimals are given as text, which these convert. So many digits always read back the same.
@@ -28,7 +28,8 @@ pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueR
         Cell::Null | Cell::Absent => ValueRef::Null,
         Cell::Number(digits) => {
             let text = str::from_utf8(digits).unwrap_or_default();
-            let number = match column.kind {
+            let number = match column.kind.nearest() {
+                _ if matches!(digits, b"true" | b"false") => Some(ValueRef::Integer((digits == b"true").into())),
                 ColumnType::Float | ColumnType::Double => text.parse().ok().map(ValueRef::Real),
                 _ => text.parse().ok().map(ValueRef::Integer),
             };
@@ -43,7 +44,7 @@ pub(super) fn value<'a>(cell: Cell<'a>, column: &Column, is_key: bool) -> ValueR
 
 /// The DECIMAL that a number stands for. `None` if it has digits beyond the column's scale.
 fn decimal_text(value: ValueRef<'_>, kind: &ColumnType) -> Option<String> {
-    let ColumnType::Decimal { scale, .. } = *kind else { return None };
+    let ColumnType::Decimal { scale, .. } = *kind.nearest() else { return None };
     let number = match value {
         ValueRef::Integer(number) if scale == 0 => return Some(number.to_string()),
         ValueRef::Integer(number) => number as f64,
@@ -62,11 +63,16 @@ pub(super) fn push_cell(out: &mut Vec<u8>, value: ValueRef<'_>, column: &Column,
     }
     match value {
         ValueRef::Null => out.push_cell(Cell::Null),
+        ValueRef::Integer(number @ 0..=1)
+            if column.kind.as_postgres().is_some_and(|kind| kind.class == PgClass::Boolean) =>
+        {
+            out.push_cell(Cell::Number(if number == 1 { b"true" } else { b"false" }))
+        }
         ValueRef::Integer(number) => out.push_cell(Cell::Number(itoa::Buffer::new().format(number).as_bytes())),
         ValueRef::Real(number) if number.is_finite() => out.push_number(|out| write_double(out, number)),
         ValueRef::Real(_) => out.push_cell(Cell::Absent),
         ValueRef::Text(text) => out.push_cell(cell_of(text, &column.kind)),
-        ValueRef::Blob(stored) if is_key && column.kind.collation().is_some() => {
+        ValueRef::Blob(stored) if is_key && column.kind.nearest().collation().is_some() => {
             out.push_cell(Cell::Inexact { stored, text: stored })
         }
         ValueRef::Blob(bytes) => out.push_cell(Cell::Bytes(bytes)),

@@ -3,7 +3,7 @@
 use crate::api::{Inspector, TableReader};
 use crate::transform::{TableTransform, Transforms};
 use rowtide_core::capture::{Found, KeyRange, Task};
-use rowtide_core::{Cell, ColumnType, Error, Fault, Key, Result, Row, Schema};
+use rowtide_core::{Cell, ColumnType, Error, Fault, Key, PgClass, Result, Row, Schema};
 use std::borrow::Cow;
 use std::mem::discriminant;
 
@@ -94,12 +94,16 @@ impl Sides {
     }
 }
 
+fn is_json(kind: &ColumnType) -> bool {
+    *kind.nearest() == ColumnType::Json || kind.as_postgres().is_some_and(|kind| kind.class == PgClass::Json)
+}
+
 /// The value in a form that is the same in the source and in any target. `None` is NULL.
 pub(super) fn canonical<'a>(kind: &ColumnType, cell: Cell<'a>, embeds_json: bool) -> Option<Cow<'a, [u8]>> {
     let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
-    Some(match (kind, cell.as_plain()) {
+    Some(match (kind.nearest(), cell.as_plain()) {
         (_, Cell::Null) => return None,
-        (ColumnType::Json, Cell::Text(b"null")) if embeds_json => return None,
+        (_, Cell::Text(b"null")) if embeds_json && is_json(kind) => return None,
         // Few targets have a negative zero.
         (ColumnType::Float | ColumnType::Double, Cell::Number(digits)) if let Some(number) = float(digits) => {
             (number + 0.0).to_le_bytes().to_vec().into()

@@ -1,14 +1,14 @@
 //! Reads a MySQL target back, for `check` and `verify`.
 
 use super::super::access::{connect_to_host, try_writing};
-use super::{MySqlStore, PRIVILEGES, TargetServer, fit, refusals};
+use super::{MySqlStore, PRIVILEGES, TargetServer, fit, from_postgres, refusals};
 use crate::api::{Inspector, KeyPage, WriterProgress};
 use crate::store::cells::key_page;
 use crate::store::metadata::MetadataStore;
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
-use rowtide_core::{Error, Fault, Key, Result, Schema, TableName, Version};
+use rowtide_core::{Error, Fault, Key, Result, Row, Schema, TableName, Version};
 use rowtide_mysql::{ChunkReader, Connection, Server, SharedReading, catalog};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -110,7 +110,12 @@ impl Inspector for MySqlInspector {
 
     fn rows(&mut self, schema: &Schema, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
         let (table, reader) = self.open(schema)?;
-        reader.rows_of(&table, keys)
+        if !schema.is_postgres() {
+            return reader.rows_of(&table, keys);
+        }
+        let rows =
+            reader.rows_of(&table, &Vec::from_iter(keys.iter().map(|key| from_postgres::held_key(schema, key))))?;
+        Ok(rows.into_iter().map(|row| Some(from_postgres::source_row(schema, Row(&row?)))).collect())
     }
 
     fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
@@ -121,7 +126,8 @@ impl Inspector for MySqlInspector {
         };
         let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
         let next = keys.last().filter(|_| cut_short).cloned();
-        Ok(key_page(keys, schema, next))
+        let alone = schema.of_key_alone();
+        Ok(key_page(keys.iter().map(|key| Key(from_postgres::source_row(&alone, key.cells()))).collect(), schema, next))
     }
 
     fn refusals(&mut self, tables: &[Schema]) -> Result<Vec<Error>> {

@@ -61,6 +61,20 @@ fn survives_parsing(number: &[u8]) -> bool {
     is_integer(number) || (is_short && is_double(number))
 }
 
+/// Whether MySQL's JSON can hold this document as it reads: it is at most 100 deep, and DECIMAL has its numbers.
+pub(super) fn fits(text: &[u8]) -> bool {
+    let mut depth = 0_usize;
+    tokens(text).all(|token| {
+        match token {
+            Token::Number(digits) => return digits.len() <= 30,
+            Token::Other(b'{' | b'[') => depth += 1,
+            Token::Other(b'}' | b']') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth < 100
+    })
+}
+
 /// Appends the document as a string, or if that would change a number, as an expression that builds it.
 pub(super) fn write_document(out: &mut Vec<u8>, text: &[u8]) {
     let suffers = tokens(text).any(|token| matches!(token, Token::Number(number) if !survives_parsing(number)));

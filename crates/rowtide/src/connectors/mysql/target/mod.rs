@@ -3,6 +3,7 @@
 mod adoption;
 mod drafts;
 mod fit;
+mod from_postgres;
 mod inspect;
 mod json;
 mod metadata;
@@ -174,7 +175,13 @@ impl SqlStore for MySqlStore {
     }
 
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
-        let error = match self.with(|connection, target| write::write(connection, target, records, tables)) {
+        let write = |connection: &mut Connection, target: &TargetServer| {
+            for (record, table) in records.iter().zip(tables) {
+                from_postgres::make_room(connection, &target.dialect, record, table)?;
+            }
+            write::write(connection, target, records, tables)
+        };
+        let error = match self.with(write) {
             Err(error) => error,
             written => return written,
         };
@@ -187,7 +194,7 @@ impl SqlStore for MySqlStore {
             }
             Some(fit::NO_GEOMETRY) if !record.is_adopted => {
                 self.with(|connection, _| refusals::hold_empty_geometry(connection, record, table))?;
-                self.with(|connection, target| write::write(connection, target, records, tables))
+                self.with(write)
             }
             _ => Err(error),
         }

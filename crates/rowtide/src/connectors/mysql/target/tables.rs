@@ -4,7 +4,7 @@
 //! a crash whether it ran.
 
 use super::fit::{self, Fit};
-use super::{metadata, types};
+use super::{from_postgres, metadata, types};
 use crate::store::metadata::TableRecord;
 use crate::store::names::index_name;
 use crate::store::sql::HeldIndex;
@@ -12,11 +12,12 @@ use crate::util::text::join;
 use rowtide_core::guard::{ColumnSource, Migration};
 use rowtide_core::{Cell, Column, ColumnType, Fault, Index, KeyPart, Result, Schema};
 use rowtide_mysql::{Connection, Dialect, sql};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// An index does not fit the new type of one of its columns.
 const INDEX_MISFITS: [u16; 9] = [1071, 1089, 1170, 1221, 1252, 1283, 1687, 3152, 3729];
 const DUPLICATE_INDEX_NAME: u16 = 1061;
+const LONG_PREFIX: u32 = 191;
 
 /// Creates the table, or alters it from the schema `old`.
 pub(super) fn migrate(
@@ -27,7 +28,7 @@ pub(super) fn migrate(
     new: &Schema,
 ) -> Result<()> {
     fit::obstacle(new).map_or(Ok(()), Err)?;
-    let mut change = Change { connection, dialect, record, new, fit: Fit::default() };
+    let mut change = Change { connection, dialect, record, new, fit: Fit::default(), texts: HashSet::new() };
     match old {
         None => change.create(),
         Some(old) => change.alter(old),
@@ -47,6 +48,8 @@ struct Change<'a> {
     record: &'a TableRecord,
     new: &'a Schema,
     fit: Fit,
+    /// For a table of PostgreSQL: its columns that are text now, in lower case.
+    texts: HashSet<String>,
 }
 
 impl Change<'_> {
@@ -104,6 +107,9 @@ impl Change<'_> {
     fn alter(&mut self, old: &Schema) -> Result<()> {
         let id = self.record.id;
         let migration = Migration::between(old, self.new);
+        if old.is_postgres() {
+            self.texts = from_postgres::text_columns(self.connection, &self.new.name.table)?;
+        }
         let table = sql::name(&self.new.name.table);
         let replaced = migration.columns.iter().filter(|(_, source)| matches!(source, ColumnSource::Replaced { .. }));
         let replaced: Vec<_> = replaced.filter_map(|(_, source)| old.position(&source.earlier()?.name)).collect();
@@ -135,7 +141,18 @@ impl Change<'_> {
     fn alter_statement(&self, old: &Schema, migration: &Migration<'_>) -> Vec<u8> {
         let new = self.new;
         let old_columns = types::columns(old, self.dialect);
-        let new_columns = types::columns(new, self.dialect);
+        let mut new_columns = types::columns(new, self.dialect);
+        // A column that has become text for its unusual values stays so.
+        for (place, (column, source)) in migration.columns.iter().enumerate() {
+            if let (ColumnSource::Kept { from, .. }, Some(kind)) = (source, column.kind.as_postgres())
+                && from_postgres::may_become_text(kind)
+                && new_columns[place].kind.collation().is_none()
+                && self.texts.contains(&from.name.to_lowercase())
+            {
+                new_columns[place].kind =
+                    types::held_as(&from_postgres::text_type(kind), new.is_key(place), self.dialect);
+            }
+        }
         let mut out =
             format!("ALTER TABLE {} MODIFY {}", sql::name(&new.name.table), self.version_column()).into_bytes();
         for column in &migration.dropped {
@@ -223,7 +240,14 @@ pub(super) fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeM
 pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
     let table = &schema.name.table;
     let kind = if index.is_fulltext { "FULLTEXT" } else { "INDEX" };
-    let columns = parts(schema, &index.parts);
+    // PostgreSQL indexes long text as it is, and MySQL only its start.
+    let shortened = |part: &KeyPart| match schema.columns[part.column].kind.as_postgres().map(|kind| &kind.nearest) {
+        Some(ColumnType::Text { .. } | ColumnType::Blob { .. } | ColumnType::VarChar { length: 256.., .. }) => {
+            KeyPart { prefix: Some(LONG_PREFIX), ..*part }
+        }
+        _ => *part,
+    };
+    let columns = parts(schema, &Vec::from_iter(index.parts.iter().map(shortened)));
     let mut add = |name: &str| {
         connection.execute(format!("ALTER TABLE {} ADD {kind} {} ({columns})", sql::name(table), sql::name(name)))
     };

@@ -1,6 +1,6 @@
 //! The type that each column gets in this target, and its values as SQL.
 
-use super::json;
+use super::{from_postgres, json};
 use rowtide_core::{Cell, Collation, Column, ColumnType, Schema};
 use rowtide_mysql::{Dialect, sql};
 
@@ -9,7 +9,7 @@ fn collation(name: &str) -> Collation {
 }
 
 /// The source's type, or where the target lacks that, one that holds all its values.
-fn held_as(kind: &ColumnType, is_key: bool, dialect: &Dialect) -> ColumnType {
+pub(super) fn held_as(kind: &ColumnType, is_key: bool, dialect: &Dialect) -> ColumnType {
     let ascii = |length| ColumnType::VarChar { length, collation: collation("ascii_bin") };
     match kind {
         // MariaDB's JSON is this type, with a check that refuses documents nested more than 32 deep.
@@ -38,7 +38,8 @@ pub(super) fn stand_in(wanted: &Collation, kind: &ColumnType, is_key: bool, dial
 /// A table's columns as this target holds them.
 pub(super) fn columns(schema: &Schema, dialect: &Dialect) -> Vec<Column> {
     let held = |(place, column): (usize, &Column)| {
-        let kind = match held_as(&column.kind, schema.is_key(place), dialect) {
+        let nearest = column.kind.as_postgres().map(|kind| from_postgres::column_type(schema, place, kind));
+        let kind = match held_as(nearest.as_ref().unwrap_or(&column.kind), schema.is_key(place), dialect) {
             // Text takes more bytes in another character set.
             ColumnType::Text { size, collation }
                 if column.kind.collation().is_some_and(|old| old.charset() != collation.charset()) =>
@@ -61,6 +62,7 @@ pub(super) fn is_converted(source: &Column, held: &Column) -> bool {
 #[inline]
 pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>, source: &Column, held: &Column) {
     match cell {
+        _ if let Some(kind) = source.kind.as_postgres() => from_postgres::write_cell(out, cell, kind, &held.kind),
         Cell::Text(text) if held.kind == ColumnType::Json => json::write_document(out, text),
         Cell::Inexact { text, .. } if is_converted(source, held) => sql::write_quoted(out, text),
         _ => sql::write_value(out, cell, &held.kind),

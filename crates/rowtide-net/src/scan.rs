@@ -2,11 +2,8 @@
 //!
 //! A query holds DDL up for as long as it runs. So a thread takes its rows as fast as they come, into a temporary file.
 
-use super::text_row;
-use crate::client::Next;
-use crate::{Charset, Server};
 use rowtide_core::capture::Rows;
-use rowtide_core::{ColumnType, Error, Result, Span};
+use rowtide_core::{Error, Result, Span};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -30,7 +27,7 @@ struct OpenScan {
 
 /// The query that is under way, for whichever reader gets its next job.
 #[derive(Clone, Default)]
-pub(super) struct Scans(Arc<Mutex<Option<OpenScan>>>);
+pub struct Scans(Arc<Mutex<Option<OpenScan>>>);
 
 fn no_room(error: io::Error) -> Error {
     Error::stop(format!("cannot keep a table's rows in {}: {error}", std::env::temp_dir().display()))
@@ -38,23 +35,18 @@ fn no_room(error: io::Error) -> Error {
 }
 
 impl Scans {
-    /// Runs the statement on a connection that it takes over, and returns once the server has begun to read.
+    /// Takes over a query that the server has begun to answer. `next_row` appends a packed row, or gives false.
     pub fn begin(
         &self,
         query: u64,
-        mut server: Server,
-        statement: &[u8],
-        columns: Vec<(ColumnType, Charset)>,
         rows: usize,
+        next_row: impl FnMut(&mut Vec<u8>) -> Result<bool> + Send + 'static,
     ) -> Result<Rows> {
         let file = tempfile::tempfile().map_err(no_room)?;
         let spool = file.try_clone().map_err(no_room)?;
-        server.connection.select(statement)?;
-        server.connection.next_length()?;
         let (sender, pieces) = channel();
         std::thread::spawn(move || {
-            let columns: Vec<_> = columns.iter().map(|(kind, charset)| (kind, charset)).collect();
-            let _ = drain(&mut server, &columns, rows, spool, &sender).map_err(|error| sender.send(Err(error)));
+            let _ = drain(next_row, rows, spool, &sender).map_err(|error| sender.send(Err(error)));
         });
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         // The job of an earlier query may run late.
@@ -64,6 +56,7 @@ impl Scans {
         Ok(Rows { cut_short: true, ..Rows::default() })
     }
 
+    /// The next piece. It is cut short unless it is the last.
     pub fn next(&self, query: u64) -> Result<Rows> {
         let slot = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let gone = || Error::stop("its query has ended");
@@ -85,8 +78,7 @@ impl Scans {
 
 /// Ends early if nobody waits for its pieces any more.
 fn drain(
-    server: &mut Server,
-    columns: &[(&ColumnType, &Charset)],
+    mut next_row: impl FnMut(&mut Vec<u8>) -> Result<bool>,
     most: usize,
     mut file: File,
     sender: &Sender<Result<Piece>>,
@@ -96,14 +88,15 @@ fn drain(
     let mut is_last = false;
     while !is_last {
         for _ in 0..most {
-            let Next::Row(row) = server.connection.row()? else {
+            let start = bytes.len();
+            bytes.extend([0; 4]);
+            if !next_row(&mut bytes)? {
+                bytes.truncate(start);
                 is_last = true;
                 break;
-            };
-            bytes.extend([0; 4]);
-            let span = Span::of(&mut bytes, |out| text_row::push_row(out, row, columns))?;
-            bytes[span.start - 4..span.start].copy_from_slice(&((span.end - span.start) as u32).to_le_bytes());
-            server.connection.release();
+            }
+            let length = (bytes.len() - start - 4) as u32;
+            bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
             if bytes.len() >= PIECE_BYTES {
                 break;
             }
