@@ -1,6 +1,6 @@
 //! The areas of the integration tests. Each test is in exactly one, which its name decides.
 
-use crate::needs::{CANAL, CERTIFICATES, HBASE, KAFKA, MARIADB, MYSQL, NSQ, Need, OPENSEARCH, RABBITMQ};
+use crate::needs::{CANAL, CERTIFICATES, HBASE, KAFKA, MARIADB, MYSQL, NSQ, Need, OPENSEARCH, POSTGRES, RABBITMQ};
 use provision::{Program, Tool};
 
 pub struct Area {
@@ -27,7 +27,7 @@ impl Area {
     }
 }
 
-/// RabbitMQ, the search servers and Firefox are several processes, which `setsid` makes a group.
+/// PostgreSQL, RabbitMQ, the search servers and Firefox are several processes, which `setsid` makes a group.
 const GROUPS: Need = Need::Program(Program::UtilLinux);
 
 /// The first also takes every test that no other area claims, so that none is left out.
@@ -35,20 +35,23 @@ pub static AREAS: &[Area] = &[
     // The SQL cases of each product are also written to the other one.
     Area::new("mysql", &[MYSQL, MARIADB, CERTIFICATES]).slow_needs(&[Need::Tool(Tool::FlinkFormats)]),
     Area::new("mariadb", &[MYSQL, MARIADB]).also(&["failover::mariadb_"]),
+    Area::new("postgres", &[POSTGRES, MYSQL, MARIADB, CERTIFICATES, GROUPS]),
     Area::new("sqlite", &[MYSQL]).also(&["_sqlite"]),
     Area::new("file", &[MYSQL]).also(&["messages::", "_a_file_", "recovery::a_file_", "shortened_file"]),
-    Area::new("kafka", &[MYSQL, KAFKA, CERTIFICATES])
+    Area::new("kafka", &[MYSQL, POSTGRES, KAFKA, CERTIFICATES, GROUPS])
         .also(&["verify::rows_are_mended_through_a_queue", "peers::debezium_", "kafka_topics::"])
         .slow_needs(&[Need::Tool(Tool::Debezium)]),
     Area::new("rabbitmq", &[MYSQL, RABBITMQ, CERTIFICATES, GROUPS]),
     Area::new("nsq", &[MYSQL, NSQ, CERTIFICATES]),
     Area::new("canal", &[MYSQL, CANAL, CERTIFICATES]),
-    Area::new("search", &[MYSQL, OPENSEARCH, GROUPS])
+    Area::new("search", &[MYSQL, POSTGRES, OPENSEARCH, GROUPS])
         .also(&["stores::search_", "::in_an_index", "_in_elasticsearch"])
         .slow_needs(&[MARIADB, Need::Tool(Tool::Elasticsearch("8.19.21")), CERTIFICATES]),
-    Area::new("hbase", &[MYSQL, HBASE]).also(&["stores::hbase_", "::in_hbase"]).slow_needs(&[MARIADB]),
+    Area::new("hbase", &[MYSQL, POSTGRES, HBASE, GROUPS])
+        .also(&["stores::hbase_", "::in_hbase"])
+        .slow_needs(&[MARIADB]),
     Area::new("page", &[MYSQL, Need::Browser, GROUPS]),
-    Area::new("soak", &[MYSQL, NSQ, CERTIFICATES]),
+    Area::new("soak", &[MYSQL, POSTGRES, NSQ, CERTIFICATES, GROUPS]),
     Area::new("upgrade", &[MYSQL, KAFKA, RABBITMQ, NSQ, CANAL, OPENSEARCH, HBASE, CERTIFICATES, GROUPS]),
     Area::new("docs", &[MYSQL]).also(&["getting_started::"]),
 ];

@@ -7,7 +7,9 @@ pub enum Need {
     /// With its release series.
     MySql(&'static str),
     MariaDb,
-    /// Whichever of the two is easiest to get.
+    /// With its major version.
+    Postgres(u32),
+    /// Whichever of MySQL and MariaDB is easiest to get.
     AnySqlServer,
     Tool(Tool),
     Program(Program),
@@ -16,6 +18,7 @@ pub enum Need {
 
 pub const MYSQL: Need = Need::MySql("8.4");
 pub const MARIADB: Need = Need::MariaDb;
+pub const POSTGRES: Need = Need::Postgres(18);
 pub const KAFKA: Need = Need::Tool(Tool::Kafka);
 pub const RABBITMQ: Need = Need::Tool(Tool::RabbitMq);
 pub const NSQ: Need = Need::Tool(Tool::Nsq);
@@ -30,6 +33,7 @@ impl Need {
         match self {
             Self::MySql(series) => Some(Ok(Product::mysql(series))),
             Self::MariaDb => Some(Ok(Product::MariaDb)),
+            Self::Postgres(major) => Some(Ok(Product::Postgres(major))),
             Self::AnySqlServer => Some(Product::any()),
             _ => None,
         }

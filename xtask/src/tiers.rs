@@ -33,6 +33,8 @@ const OTHER_MYSQL: [(&str, bool); 3] = [("8.4", true), ("8.0", false), ("9.6", t
 /// These do not care which server the changes came from.
 const NOT_ON_OTHER_MYSQL: &[&str] = &["long::", "verify::", "every_order"];
 
+const OLDEST_POSTGRES: u32 = 13;
+
 /// The search servers of `--full`, each with the tests that it is spared.
 const OTHER_SEARCH: [(Tool, &[&str]); 4] = [
     (Tool::Elasticsearch("8.19.21"), &["_for_a_minute", "_among_a_million", "_in_elasticsearch"]),
@@ -92,6 +94,7 @@ pub fn full_tier() -> Vec<Part> {
         .into_iter()
         .chain(areas)
         .chain(OTHER_MYSQL.map(other_mysql))
+        .chain([oldest_postgres()])
         .chain(OTHER_SEARCH.map(other_search))
         .chain([packaging])
         .collect()
@@ -143,6 +146,16 @@ fn other_mysql((series, is_tuned): (&'static str, bool)) -> Part {
         name: format!("mysql-{series}{}", if is_tuned { "-gtid" } else { "" }),
         needs: vec![Need::MySql(series), MARIADB, CERTIFICATES],
         work: Work::Integration(Selection { areas, without: NOT_ON_OTHER_MYSQL, variables }),
+    }
+}
+
+fn oldest_postgres() -> Part {
+    let variables = vec![("ROWTIDE_TEST_POSTGRES", OLDEST_POSTGRES.to_string())];
+    Part {
+        name: format!("postgres-{OLDEST_POSTGRES}"),
+        needs: vec![Need::Postgres(OLDEST_POSTGRES), MYSQL, MARIADB, CERTIFICATES, Need::Program(Program::UtilLinux)],
+        // It syncs no partitioned table, which `postgres::checks` sees to.
+        work: Work::Integration(Selection { areas: vec!["postgres"], without: &["partitions"], variables }),
     }
 }
 

@@ -1,4 +1,4 @@
-//! MySQL and MariaDB.
+//! MySQL, MariaDB and PostgreSQL.
 
 use crate::cache::{install, is_installed};
 use crate::command::output;
@@ -14,6 +14,8 @@ pub enum Product {
     MySql(String),
     /// The MariaDB on PATH, or else the distribution's.
     MariaDb,
+    /// PostgreSQL of this major version.
+    Postgres(u32),
 }
 
 impl fmt::Display for Product {
@@ -21,6 +23,7 @@ impl fmt::Display for Product {
         match self {
             Product::MySql(series) => write!(f, "mysql-{series}"),
             Product::MariaDb => write!(f, "mariadb"),
+            Product::Postgres(major) => write!(f, "postgres-{major}"),
         }
     }
 }
@@ -49,9 +52,11 @@ impl Product {
         let (program, wanted) = match self {
             Self::MySql(series) => ("mysqld", format!("Ver {series}.")),
             Self::MariaDb => ("mariadbd", "MariaDB".to_owned()),
+            Self::Postgres(major) => ("postgres", format!("(PostgreSQL) {major}.")),
         };
         let path = on_path(program)?.canonicalize().ok()?;
-        let version = output(Command::new(&path).args(["--no-defaults", "--version"]));
+        let version =
+            output(Command::new(&path).args((program != "postgres").then_some("--no-defaults")).arg("--version"));
         let fits = version.contains(&wanted) && version.contains("MariaDB") == (*self == Self::MariaDb);
         fits.then_some(Installation(path.parent()?.parent()?.to_owned()))
     }
@@ -63,6 +68,9 @@ impl Product {
             Self::MySql(series) => conda::client()
                 .map(drop)
                 .map_err(|remedy| format!("MySQL {series}: put its mysqld on PATH, or {remedy}")),
+            Self::Postgres(major) => conda::client()
+                .map(drop)
+                .map_err(|remedy| format!("PostgreSQL {major}: put its postgres on PATH, or {remedy}")),
             Self::MariaDb if debian::is_available() => Ok(()),
             Self::MariaDb => Err("MariaDB: put mariadbd on PATH".to_owned()),
         }
@@ -79,6 +87,7 @@ impl Product {
             Self::MySql(series) => {
                 conda::create(&folder, &[&format!("mysql-server={series}"), &format!("mysql-client={series}")])
             }
+            Self::Postgres(major) => conda::create(&folder, &[&format!("postgresql={major}")]),
             Self::MariaDb => debian::unpack(&folder, "^mariadb-(server|client)-core"),
         })?;
         Ok(Installation(if *self == Self::MariaDb { folder.join("usr") } else { folder }))

@@ -97,10 +97,11 @@ impl Tool {
                 ]),
             ),
             Self::Debezium => (
-                "debezium-3.7.1",
+                "debezium-3.7.1-final",
                 Origin::Maven(&[
                     "io.debezium:debezium-embedded:3.7.1.Final",
                     "io.debezium:debezium-connector-mysql:3.7.1.Final",
+                    "io.debezium:debezium-connector-postgres:3.7.1.Final",
                     LOGGER,
                 ]),
             ),

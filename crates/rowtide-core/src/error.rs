@@ -44,7 +44,7 @@ pub struct Error {
     /// Alternative remedies. The first is printed after `fix:`, and the others after `or:`.
     pub fixes: Vec<String>,
     /// The server's own error number, if a server refused.
-    pub code: Option<u16>,
+    pub code: Option<u32>,
     /// Whether only one table is concerned. The cause of such an error may quote a row's values.
     pub scope: Scope,
 }

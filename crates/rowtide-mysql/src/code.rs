@@ -3,26 +3,26 @@
 use rowtide_core::Fault;
 
 /// `ER_BAD_DB_ERROR`: the database does not exist.
-pub const NO_DATABASE: u16 = 1049;
+pub const NO_DATABASE: u32 = 1049;
 /// `ER_NO_SUCH_TABLE`: the table does not exist.
-pub const NO_TABLE: u16 = 1146;
+pub const NO_TABLE: u32 = 1146;
 /// `ER_DBACCESS_DENIED_ERROR`: the account lacks a privilege on the database.
-pub const DATABASE_DENIED: u16 = 1044;
+pub const DATABASE_DENIED: u32 = 1044;
 /// `ER_TABLEACCESS_DENIED_ERROR`: the account lacks a privilege on the table, which need not exist.
-pub const TABLE_DENIED: u16 = 1142;
+pub const TABLE_DENIED: u32 = 1142;
 /// `ER_COLUMNACCESS_DENIED_ERROR`: the account lacks a privilege on one of the columns.
-pub const COLUMN_DENIED: u16 = 1143;
+pub const COLUMN_DENIED: u32 = 1143;
 /// `ER_OPTION_PREVENTS_STATEMENT`: a server option, usually `read_only`, forbids the statement.
-pub const READ_ONLY: u16 = 1290;
+pub const READ_ONLY: u32 = 1290;
 /// `ER_READ_ONLY_MODE`: the server is running in read-only mode.
-pub const READ_ONLY_MODE: u16 = 1836;
+pub const READ_ONLY_MODE: u32 = 1836;
 /// `ER_UNKNOWN_SYSTEM_VARIABLE`: this server has no variable of that name.
-pub const NO_VARIABLE: u16 = 1193;
+pub const NO_VARIABLE: u32 = 1193;
 /// The server, or the account, has all the connections that it may have.
-pub const TOO_MANY_CONNECTIONS: [u16; 3] = [1040, 1203, 1226];
+pub const TOO_MANY_CONNECTIONS: [u32; 3] = [1040, 1203, 1226];
 
 /// Whether an error that stops the run would meet every table alike.
-pub fn is_server_wide(code: u16) -> bool {
+pub fn is_server_wide(code: u32) -> bool {
     // The host or the account is blocked, or the password has expired.
     matches!(code, 1129 | 1820 | 1862 | 3118 | 3955 | 4150 | 4151)
         // A disk, the binlog or a commit has failed.
@@ -32,7 +32,7 @@ pub fn is_server_wide(code: u16) -> bool {
 }
 
 /// Classes an error number. One that is not listed stops the run, since a retry would likely repeat it.
-pub(crate) fn fault_of(code: u16) -> Fault {
+pub(crate) fn fault_of(code: u32) -> Fault {
     match code {
         // Access is denied, or the database is unknown.
         1044 | 1045 | 1049 | 1130 | 1142 | 1143 | 1227 | 1698 | 3159 => Fault::Setup,

@@ -5,12 +5,14 @@
 
 mod failover;
 mod reading;
+mod record;
 mod scan;
 mod socket;
 mod tls;
 
 pub use failover::{failure_of_all, first_to_answer};
 pub use reading::{LargeRowPermit, LargeRows, MAX_CHUNK_BYTES, SharedReading, rows_of};
+pub use record::Record;
 pub use scan::Scans;
 pub use socket::{CONNECT_TIMEOUT, Host, Socket, connect, dropped};
 pub use tls::{SslMode, TlsOptions};

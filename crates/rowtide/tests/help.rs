@@ -9,7 +9,7 @@ fn rowtide(arguments: &[&str]) -> String {
 
 #[test]
 fn the_help_of_each_command_has_examples() {
-    for command in ["sync", "check", "verify", "status", "resync", "tail", "completions"] {
+    for command in ["sync", "check", "verify", "status", "resync", "forget", "tail", "completions"] {
         let help = rowtide(&[command, "--help"]);
         let (_, examples) = help.split_once("Examples:").unwrap();
         assert!(examples.contains(&format!("rowtide {command}")), "{help}");

@@ -17,6 +17,7 @@ import java.util.Properties;
  * Runs Debezium's engine in the working folder until it has written COUNT records to OUTPUT, each as its key, a tab
  * and its value. Then it saves its offset.
  * Arguments: OUTPUT COUNT, then settings as NAME=VALUE. With start=FILE:POS it begins there, and copies nothing.
+ * With slot.name=NAME it reads PostgreSQL, through the publication "peer".
  */
 public final class Debezium {
     private static final String USUAL = """
@@ -45,6 +46,16 @@ public final class Debezium {
         errors.max.retries=0
         """;
 
+    private static final String POSTGRES = """
+        connector.class=io.debezium.connector.postgresql.PostgresConnector
+        database.user=postgres
+        database.sslmode=disable
+        plugin.name=pgoutput
+        publication.name=peer
+        publication.autocreate.mode=disabled
+        snapshot.mode=no_data
+        """;
+
     private static DebeziumEngine<ChangeEvent<String, String>> engine;
     private static PrintStream output;
     private static long missing;
@@ -61,7 +72,8 @@ public final class Debezium {
 
     static Properties settings(List<String> pairs) throws IOException {
         Properties settings = new Properties();
-        settings.load(new StringReader(USUAL + String.join("\n", pairs)));
+        boolean isPostgres = pairs.stream().anyMatch(pair -> pair.startsWith("slot.name="));
+        settings.load(new StringReader((isPostgres ? USUAL.replaceAll("(?m)^driver.*\n", "") + POSTGRES : USUAL) + String.join("\n", pairs)));
         if (settings.remove("start") instanceof String start) {
             settings.setProperty("snapshot.mode", "recovery");
             seedOffset(start.split(":"));

@@ -7,7 +7,7 @@ import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Debezium's engine, tuned as in the tests. */
+/** Debezium's engine, tuned as in the tests. With slot:0 as its start, it reads that slot of PostgreSQL. */
 public final class DebeziumPeer {
     private DebeziumPeer() {}
 
@@ -15,7 +15,9 @@ public final class DebeziumPeer {
         Tally tally = new Tally(arguments);
         List<String> settings = new ArrayList<>(List.of("tombstones.on.delete=false", "snapshot.max.threads=2"));
         settings.addAll(List.of("database.port=" + tally.port, "database.include.list=" + tally.database));
-        if (tally.file != null) {
+        if (tally.file != null && tally.file.equals("slot")) {
+            settings.addAll(List.of("database.dbname=" + tally.database, "slot.name=slot"));
+        } else if (tally.file != null) {
             settings.add("start=" + arguments[3]);
         }
         DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> consumer = (batch, committer) -> {

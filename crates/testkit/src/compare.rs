@@ -1,7 +1,7 @@
 //! Compares targets with their source. The servers print every value themselves, so none of rowtide's
 //! decoding is trusted here.
 
-use crate::{Client, Database, HBase, Search, eventually};
+use crate::{Client, Database, HBase, PgDatabase, Search, compare_postgres, eventually};
 use rowtide_mysql::{Record, sql};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
@@ -15,6 +15,8 @@ pub enum Target<'a> {
     Sqlite(PathBuf),
     /// A database in MySQL or MariaDB.
     MySql(Database<'a>),
+    /// A database in PostgreSQL.
+    Postgres(PgDatabase<'a>),
     /// With its prefix.
     Search(&'a Search, String, Calm<'a>),
     /// With its namespace.
@@ -52,6 +54,10 @@ impl HBase {
     }
 }
 
+pub(crate) fn column_of_field(field: &str) -> String {
+    field.replace("%2E", ".").replace("%5F", "_").replace("%25", "%")
+}
+
 /// Rows whose values go by name, and may be missing for NULL. Also returns the names that they have, with the columns'.
 fn named_rows<T>(
     rows: Vec<HashMap<String, T>>,
@@ -72,16 +78,16 @@ fn named_rows<T>(
     (names.into_iter().collect(), rows.collect())
 }
 
-struct Column {
-    name: String,
-    data_type: String,
+pub(crate) struct Column {
+    pub name: String,
+    pub data_type: String,
     charset: String,
     scale: usize,
 }
 
 impl Column {
     /// A letter for the kind of value, and an expression that prints it.
-    fn printed(&self, as_stored: bool) -> (char, String) {
+    pub fn printed(&self, as_stored: bool) -> (char, String) {
         let name = sql::name(&self.name);
         match self.data_type.as_str() {
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "bit" => {
@@ -169,7 +175,7 @@ fn sqlite_rows(connection: &Connection, table: &str, columns: &[Column]) -> rusq
         .collect()
 }
 
-fn same<T: Ord + std::fmt::Debug>(what: &str, mut wanted: Vec<T>, mut found: Vec<T>) -> Result<(), String> {
+pub(crate) fn same<T: Ord + std::fmt::Debug>(what: &str, mut wanted: Vec<T>, mut found: Vec<T>) -> Result<(), String> {
     wanted.sort();
     found.sort();
     if wanted == found {
@@ -192,10 +198,39 @@ impl Database<'_> {
         all.iter().map(|record| record.text(0)).filter(|name| !name.starts_with('_')).collect()
     }
 
-    fn plain_client(&self) -> Client {
+    pub(crate) fn plain_client(&self) -> Client {
         let mut client = self.client();
         client.run("SET sql_mode = 'ALLOW_INVALID_DATES'");
         client
+    }
+}
+
+/// A database that a target can be compared with.
+pub trait Source {
+    /// The names of the tables that a sync of all of it has.
+    fn synced_tables(&self) -> Result<Vec<String>, String>;
+
+    /// As [`Target::compare_table`].
+    fn compare_table(&self, target: &Target<'_>, table: &str) -> Result<usize, String>;
+}
+
+impl Source for Database<'_> {
+    fn synced_tables(&self) -> Result<Vec<String>, String> {
+        Ok(self.tables())
+    }
+
+    fn compare_table(&self, target: &Target<'_>, table: &str) -> Result<usize, String> {
+        target.compare_with_mysql(self, table)
+    }
+}
+
+impl<S: Source> Source for &S {
+    fn synced_tables(&self) -> Result<Vec<String>, String> {
+        S::synced_tables(self)
+    }
+
+    fn compare_table(&self, target: &Target<'_>, table: &str) -> Result<usize, String> {
+        S::compare_table(self, target, table)
     }
 }
 
@@ -205,6 +240,7 @@ impl Target<'_> {
         match self {
             Target::Sqlite(path) => format!("sqlite:{}", path.display()),
             Target::MySql(database) => database.root_url(),
+            Target::Postgres(database) => database.url(),
             Target::Search(server, prefix, _) => server.url(prefix),
             Target::HBase(server, namespace, _) => server.url(namespace),
         }
@@ -215,6 +251,7 @@ impl Target<'_> {
         match self {
             Target::Sqlite(_) => None,
             Target::MySql(database) => Some(database.server.port),
+            Target::Postgres(database) => Some(database.server.port),
             Target::Search(server, ..) => Some(server.port),
             Target::HBase(server, ..) => Some(server.port),
         }
@@ -225,7 +262,7 @@ impl Target<'_> {
         if let Target::Search(_, name, _) | Target::HBase(_, name, _) = self { name } else { "" }
     }
 
-    fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
+    pub(crate) fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
         let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         connection.busy_timeout(*crate::PATIENCE).map(|()| connection)
     }
@@ -235,6 +272,7 @@ impl Target<'_> {
         match self {
             Target::Sqlite(path) => Self::sqlite(path).and_then(|connection| connection.execute_batch(sql)).expect(sql),
             Target::MySql(database) => database.run(sql),
+            Target::Postgres(database) => database.client().run(sql),
             _ => panic!("it has no SQL"),
         }
     }
@@ -248,6 +286,9 @@ impl Target<'_> {
             Target::MySql(database) => {
                 database.client().0.first(sql).map_err(|error| error.to_string())?.number(0).ok_or("no number".into())
             }
+            Target::Postgres(database) => {
+                database.try_client()?.0.first(sql).map_err(|error| error.cause)?.number(0).ok_or("no number".into())
+            }
             _ => panic!("it has no SQL"),
         }
     }
@@ -257,7 +298,8 @@ impl Target<'_> {
     /// The rows are equal before that, since a consumer holds the sweep back. A row that a test plants meanwhile, with
     /// a version below the snapshot's, is removed by the sweep.
     pub fn await_swept(&self, table: &str) {
-        let swept = format!("SELECT COUNT(*) FROM _rowtide_tables WHERE name = '{table}' AND floor > generation");
+        let swept =
+            format!("SELECT COUNT(*) FROM _rowtide_tables WHERE source_table = '{table}' AND floor > generation");
         crate::wait_until("the snapshot is swept", || self.number(&swept) == Ok(1));
     }
 
@@ -275,6 +317,10 @@ impl Target<'_> {
             }
             Target::MySql(database) => {
                 let rows = database.client().0.query(select).map_err(|error| error.cause)?;
+                rows.iter().filter_map(|row| both(&|place| row.number(place))).collect()
+            }
+            Target::Postgres(database) => {
+                let rows = database.try_client()?.0.query(select).map_err(|error| error.cause)?;
                 rows.iter().filter_map(|row| both(&|place| row.number(place))).collect()
             }
             Target::Search(server, prefix, _) => {
@@ -297,16 +343,16 @@ impl Target<'_> {
         as_stored: bool,
     ) -> Result<(Vec<String>, Vec<Vec<String>>), String> {
         match self {
+            Target::Postgres(_) => unreachable!("its values are compared by the server"),
             Target::MySql(target) => {
                 let mut client = target.plain_client();
                 let names = self::columns(&mut client, table).into_iter().map(|column| column.name).collect();
                 Ok((names, mysql_rows(&mut client, table, columns, as_stored)?))
             }
             Target::Search(server, prefix, _) => {
-                let column = |field: String| field.replace("%2E", ".").replace("%5F", "_").replace("%25", "%");
                 let documents = server.documents(&format!("{prefix}{table}"))?.into_iter();
                 let rows = documents
-                    .map(|fields| fields.into_iter().map(|(field, json)| (column(field), json)).collect())
+                    .map(|fields| fields.into_iter().map(|(field, json)| (column_of_field(&field), json)).collect())
                     .collect();
                 Ok(named_rows(rows, columns, |json: &Box<_>, is_binary| Search::value_of(json, is_binary)))
             }
@@ -327,9 +373,19 @@ impl Target<'_> {
     }
 
     /// Compares one table's columns and values with the source's. Returns how many rows were compared.
-    pub fn compare_table(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
+    pub fn compare_table(&self, source: &impl Source, table: &str) -> Result<usize, String> {
+        source.compare_table(self, table)
+    }
+
+    fn compare_with_mysql(&self, source: &Database<'_>, table: &str) -> Result<usize, String> {
         let mut client = source.plain_client();
         let columns = columns(&mut client, table);
+        if let Target::Postgres(target) = self {
+            let printed = sql::list(columns.iter().map(|column| column.printed(false).1));
+            let rows =
+                client.0.query(format!("SELECT {printed} FROM {}", sql::name(table))).map_err(|error| error.cause)?;
+            return compare_postgres::from_mysql(target, table, &columns, &rows);
+        }
         // Only a server of the same product stores text as the source does.
         let as_stored = matches!(self, Target::MySql(target) if target.server.product == source.server.product);
         let (mut names, mut found) = self.read_table(table, &columns, as_stored)?;
@@ -355,18 +411,18 @@ impl Target<'_> {
     }
 
     /// Compares every table of the source. Returns how many rows were compared, or the first difference.
-    pub fn compare(&self, source: &Database<'_>) -> Result<usize, String> {
-        let counts = source.tables().into_iter().map(|table| self.compare_table(source, &table));
+    pub fn compare(&self, source: &impl Source) -> Result<usize, String> {
+        let counts = source.synced_tables()?.into_iter().map(|table| self.compare_table(source, &table));
         counts.sum::<Result<_, _>>().map_err(|difference| format!("{}: {difference}", self.url()))
     }
 
     /// Panics if the target differs from the source now.
-    pub fn assert_equals(&self, source: &Database<'_>) {
+    pub fn assert_equals(&self, source: &impl Source) {
         self.compare(source).unwrap_or_else(|difference| panic!("{difference}"));
     }
 
     /// Waits until the target equals the source. Panics if the sync ends first.
-    pub fn await_equal(&self, source: &Database<'_>, sync: &crate::Running) {
+    pub fn await_equal(&self, source: &impl Source, sync: &crate::Running) {
         eventually(|| self.compare(source).map_err(|difference| format!("{difference}\n{}", sync.log_while_alive())));
     }
 }

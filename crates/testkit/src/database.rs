@@ -98,24 +98,11 @@ impl Database<'_> {
 
     /// Has `writers` sessions run what `next` makes up until the load is dropped. Statements may fail.
     pub fn load(&self, writers: u64, next: impl Fn(&mut fastrand::Rng) -> String + Send + Sync + 'static) -> Load {
-        let progress = Arc::new(Progress::default());
-        let next = Arc::new(next);
-        let spawn = |seed: u64| {
+        let session = || {
             let mut client = self.client();
-            let progress = progress.clone();
-            let next = next.clone();
-            std::thread::spawn(move || {
-                let mut random = fastrand::Rng::with_seed(seed);
-                while !progress.is_stopped.load(Relaxed) {
-                    match client.0.execute(next(&mut random)) {
-                        Ok(()) => drop(progress.done.fetch_add(1, Relaxed)),
-                        Err(_) if client.0.execute("ROLLBACK").is_err() => return,
-                        Err(_) => {}
-                    }
-                }
-            })
+            move |statement: &str| client.0.execute(statement).is_ok()
         };
-        Load { threads: (0..writers).map(spawn).collect(), progress }
+        Load::start(std::iter::repeat_with(session).take(writers as usize), next)
     }
 }
 
@@ -132,6 +119,30 @@ struct Progress {
 }
 
 impl Load {
+    /// Each session runs a statement, and says whether that has succeeded. It ends when it cannot even roll back.
+    pub(crate) fn start(
+        sessions: impl Iterator<Item = impl FnMut(&str) -> bool + Send + 'static>,
+        next: impl Fn(&mut fastrand::Rng) -> String + Send + Sync + 'static,
+    ) -> Self {
+        let progress = Arc::new(Progress::default());
+        let next = Arc::new(next);
+        let mut threads = Vec::new();
+        for (mut run, seed) in sessions.zip(0..) {
+            let (progress, next) = (progress.clone(), next.clone());
+            threads.push(std::thread::spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                while !progress.is_stopped.load(Relaxed) {
+                    match run(&next(&mut random)) {
+                        true => drop(progress.done.fetch_add(1, Relaxed)),
+                        false if !run("ROLLBACK") => return,
+                        false => {}
+                    }
+                }
+            }));
+        }
+        Self { threads, progress }
+    }
+
     /// How many statements have succeeded.
     pub fn done(&self) -> u64 {
         self.progress.done.load(Relaxed)

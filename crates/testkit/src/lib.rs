@@ -5,10 +5,12 @@
 mod broker;
 mod browser;
 mod compare;
+mod compare_postgres;
 mod database;
 mod hbase;
 mod install;
 pub mod java;
+mod postgres;
 mod process;
 mod proxy;
 mod search;
@@ -18,9 +20,10 @@ mod sync;
 
 pub use broker::Broker;
 pub use browser::browse;
-pub use compare::Target;
+pub use compare::{Source, Target};
 pub use database::{Client, Database, Load};
 pub use hbase::HBase;
+pub use postgres::{PgClient, PgDatabase, PgServer};
 pub use process::{Daemon, free_port, memory_mb};
 pub use provision::{Product, Tool};
 pub use proxy::Proxy;

@@ -1,5 +1,8 @@
 //! Servers that cannot outlive us.
 
+use crate::install;
+use crate::java::output_of;
+use provision::Program;
 use std::fs::File;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -79,4 +82,22 @@ pub fn memory_mb(process: u32, figure: &str) -> Option<f64> {
 
 pub fn is_root() -> bool {
     Path::new("/proc/self").metadata().is_ok_and(|process| std::os::unix::fs::MetadataExt::uid(&process) == 0)
+}
+
+/// For a server that refuses to run as root, and has several processes. They get a group, which is killed as one.
+pub fn unprivileged(program: &Path, folder: &Path) -> Command {
+    let mut command = Command::new(install::program(Program::UtilLinux, "setsid"));
+    // The capability lets it read a cache in root's home.
+    if is_root() {
+        output_of(Command::new("chown").args(["-R", "65534:65534"]).arg(folder));
+        command.arg(install::program(Program::UtilLinux, "setpriv"));
+        command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+        command.args([
+            "--inh-caps=+dac_read_search",
+            "--ambient-caps=+dac_read_search",
+            "--securebits=+no_setuid_fixup",
+        ]);
+    }
+    command.arg(program);
+    command
 }

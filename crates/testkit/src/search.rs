@@ -2,7 +2,7 @@
 //! anything, and `owner` and `guest`, who may write and read the targets' indices.
 
 use crate::java::output_of;
-use crate::process::{await_ready, is_root, new_folder};
+use crate::process::{await_ready, new_folder, unprivileged};
 use crate::{Daemon, eventually, free_port, install, make_certificates};
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use provision::{Program, Tool};
@@ -124,20 +124,7 @@ impl Search {
     pub fn restart(&self) {
         self.kill();
         let (name, prefix) = if self.is_secure() { ("elasticsearch", "ES") } else { ("opensearch", "OPENSEARCH") };
-        // It is several processes, so they get a group, which is killed as one.
-        let mut command = Command::new(install::program(Program::UtilLinux, "setsid"));
-        // It refuses to run as root. The capability lets it read a cache in root's home.
-        if is_root() {
-            output_of(Command::new("chown").args(["-R", "65534:65534"]).arg(&self.folder));
-            command.arg(install::program(Program::UtilLinux, "setpriv"));
-            command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
-            command.args([
-                "--inh-caps=+dac_read_search",
-                "--ambient-caps=+dac_read_search",
-                "--securebits=+no_setuid_fixup",
-            ]);
-        }
-        command.arg(self.home().join("bin").join(name));
+        let mut command = unprivileged(&self.home().join("bin").join(name), &self.folder);
         let places =
             [("JAVA_HOME", self.jdk()), ("PATH_CONF", self.folder.join("config")), ("TMPDIR", self.folder.join("tmp"))];
         command.envs(places.map(|(variable, path)| (format!("{prefix}_{variable}"), path)));

@@ -377,6 +377,11 @@ impl Capture {
         self.out.flush();
     }
 
+    /// Emits the open batch if it is large enough, or drops the images that no change has used.
+    pub fn flush_if_full(&mut self) {
+        self.out.flush_if_full();
+    }
+
     /// Emits a checkpoint. It must be saved together with the position of the last [`Capture::advance`].
     pub fn checkpoint(&mut self) {
         self.out.flush();

@@ -96,9 +96,14 @@ impl Capture {
     /// Reports that DDL has named the table. Its chunks in flight are read again, and so is the catalog.
     pub fn touch(&mut self, id: TableId) {
         self.invalidate_chunks(id);
-        self.tables[id.0].check = Check::Wanted;
         self.tables[id.0].misfits = 0;
         self.tables[id.0].refusals = 0;
+        self.recheck(id);
+    }
+
+    /// Has the catalog read again, for a change that leaves the rows as they are, such as a new index.
+    pub fn recheck(&mut self, id: TableId) {
+        self.tables[id.0].check = Check::Wanted;
         self.unsettled.insert(id);
     }
 

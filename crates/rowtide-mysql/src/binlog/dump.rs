@@ -14,7 +14,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// With no heartbeat for this long, the connection is dead.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 /// The server's answer when it cannot send what was asked for.
-pub(super) const CANNOT_SEND: u16 = 1236;
+pub(super) const CANNOT_SEND: u32 = 1236;
 
 /// An open stream of the binlog, on a connection of its own. After an error, open another with [`Log::resume`].
 pub struct Log {

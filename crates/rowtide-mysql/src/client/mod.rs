@@ -8,8 +8,8 @@ use crate::code;
 use crate::cursor::{Cursor, Parsed, lossy};
 use inquiry::Inquiry;
 use rowtide_core::{Error, Result};
+pub use rowtide_net::Record;
 use rowtide_net::{CONNECT_TIMEOUT, Host, SslMode, TlsOptions, connect};
-use std::str::FromStr;
 use std::time::Duration;
 use wire::Wire;
 
@@ -34,27 +34,6 @@ pub struct Login {
     pub password: String,
     /// Whether to use TLS, and how far to check the server's certificate.
     pub tls: TlsOptions,
-}
-
-/// One row of a query's result. Each field is the server's text, or `None` for NULL.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Record(pub Vec<Option<Vec<u8>>>);
-
-impl Record {
-    /// The field at `index`. `None` if it is NULL, or if the row has no such field.
-    pub fn bytes(&self, index: usize) -> Option<&[u8]> {
-        self.0.get(index)?.as_deref()
-    }
-
-    /// The field as text, with invalid UTF-8 replaced. It is empty if the field is NULL or missing.
-    pub fn text(&self, index: usize) -> String {
-        lossy(self.bytes(index).unwrap_or_default())
-    }
-
-    /// The field, parsed. `None` if it is NULL, missing, or not a `T`.
-    pub fn number<T: FromStr>(&self, index: usize) -> Option<T> {
-        self.text(index).parse().ok()
-    }
 }
 
 /// One logged-in session.
@@ -254,7 +233,7 @@ fn record(mut row: Cursor<'_>) -> Parsed<Record> {
 }
 
 fn server_error(packet: &[u8]) -> Error {
-    let code = Cursor(&packet[1..]).le(2).unwrap_or(0) as u16;
+    let code = Cursor(&packet[1..]).le(2).unwrap_or(0) as u32;
     let message = match packet.get(3..).unwrap_or_default() {
         [b'#', _, _, _, _, _, message @ ..] | message => lossy(message),
     };

@@ -83,7 +83,7 @@ impl MessageFormat {
     ) -> Result<Self> {
         let field = |text: &String| pair("field", text).map(|(name, value)| (name.to_owned(), value.into()));
         let fields = Fields(fields.iter().map(field).collect::<Result<_>>()?);
-        let mut format = Self { name, fields, source_has_ddl: source.captures, ..Self::default() };
+        let mut format = Self { name, fields, source_has_ddl: source.logs_ddl, ..Self::default() };
         format.debezium.table_in_key = target.mixes_keys;
         for option in options {
             let (option, value) = pair("format-option", option)?;

@@ -13,7 +13,7 @@ pub trait Inspector: Send {
     fn obstacles(&mut self) -> Result<Vec<Error>>;
 
     /// The name under which the store has the table. Fails if it can have none.
-    fn stored_name(&self, table: &TableName) -> Result<String>;
+    fn stored_name(&self, schema: &Schema) -> Result<String>;
 
     /// Each stored name that is taken, and if rowtide fills it, from which table.
     fn stored_tables(&mut self) -> Result<HashMap<String, Option<TableName>>>;
@@ -40,10 +40,21 @@ pub trait Inspector: Send {
         Ok(Vec::new())
     }
 
-    /// Whether it may hold JSON as part of a document: on one line, and with its null as NULL.
-    fn embeds_json(&self) -> bool {
-        false
+    /// How it holds JSON.
+    fn json_form(&self) -> JsonForm {
+        JsonForm::Text
     }
+}
+
+/// What a store makes of a JSON value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JsonForm {
+    /// It gives back the same text.
+    Text,
+    /// It may hold it as part of a document: on one line, and with its null as NULL.
+    Embedded,
+    /// It holds MySQL's JSON by value, and spells numbers and strings in its own way.
+    Parsed,
 }
 
 /// Some of a table's rows, by their keys.

@@ -26,14 +26,14 @@ pub use diagnostics::{ADVICE, Diagnostics, QUOTES_ROWS};
 pub use endpoint::{Address, Connector, Endpoint, Location, Parsed, StateParser};
 pub use filter::{Filter, Pattern, Selection};
 pub use format::{FormatName, MessageFormat, time_zone};
-pub use inspector::{Inspector, KeyPage, SourceTime, WriterProgress};
+pub use inspector::{Inspector, JsonForm, KeyPage, SourceTime, WriterProgress};
 pub use keys::NamedKeys;
 pub use offset::{Checkpoint, Completeness, GroupReceipts, Position, SourceOffset};
 pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions};
 pub use set_aside::{Due, SetAside};
 pub use source::{
-    Database, DatabaseConnection, Dispatcher, OpenSource, RunContext, Source, SourceCapabilities, SourceSetup,
-    TableReader,
+    Database, DatabaseConnection, Dispatcher, LogMeter, OpenSource, RunContext, Source, SourceCapabilities,
+    SourceSetup, TableReader,
 };
 pub use state::{
     AuditCursor, Inbox, Request, SavedState, StateBackend, StateLease, StateLocation, TableAudit, TransformRules,

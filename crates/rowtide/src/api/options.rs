@@ -47,6 +47,8 @@ pub enum PartitionBy {
 pub struct SourceOptions {
     /// The command that runs.
     pub purpose: Purpose,
+    /// Tells this sync from all others that read the source. `None` if it keeps no state.
+    pub sync_name: Option<String>,
     /// The tables to read.
     pub filter: Filter,
     /// What happens to tables further on. The mask key is not among it, so no source ever sees that.
@@ -81,6 +83,7 @@ impl Default for SourceOptions {
     fn default() -> Self {
         Self {
             purpose: Purpose::Sync,
+            sync_name: None,
             filter: Filter::default(),
             rules: TransformRules::default(),
             keys: NamedKeys::default(),

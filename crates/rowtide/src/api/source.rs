@@ -13,6 +13,8 @@ pub struct SourceCapabilities {
     pub captures: bool,
     /// It can read whole tables. Such a source is also a [`Database`].
     pub can_snapshot: bool,
+    /// Its log has the text of DDL.
+    pub logs_ddl: bool,
     /// It can bring back by itself what a target has lost, by a snapshot or by reading from its start.
     pub can_replay: bool,
     /// It can be opened again after a failure, and go on from the last checkpoint.
@@ -23,11 +25,23 @@ pub struct SourceCapabilities {
 
 impl SourceCapabilities {
     /// A source of messages that pass only once, such as standard input.
-    pub const STREAM: Self =
-        Self { captures: false, can_snapshot: false, can_replay: false, can_reopen: false, is_queue: false };
+    pub const STREAM: Self = Self {
+        captures: false,
+        can_snapshot: false,
+        logs_ddl: false,
+        can_replay: false,
+        can_reopen: false,
+        is_queue: false,
+    };
     /// A database, with its tables and its log.
-    pub const DATABASE: Self =
-        Self { captures: true, can_snapshot: true, can_replay: true, can_reopen: true, is_queue: false };
+    pub const DATABASE: Self = Self {
+        captures: true,
+        can_snapshot: true,
+        logs_ddl: true,
+        can_replay: true,
+        can_reopen: true,
+        is_queue: false,
+    };
 
     /// Whether it needs a state to go on from where it was.
     pub fn needs_state(self) -> bool {
@@ -45,6 +59,9 @@ pub struct SourceSetup<'a> {
     /// Where the changes go.
     pub target: &'a dyn Target,
 }
+
+/// Tells how many bytes of its log a source keeps for one sync. `None` if that cannot be told now.
+pub type LogMeter = Box<dyn FnMut() -> Option<u64> + Send>;
 
 /// Where changes come from.
 pub trait Source: Endpoint {
@@ -66,6 +83,16 @@ pub trait Source: Endpoint {
 
     /// Connects for one session. It is called before the target is opened, and again after each failure.
     fn open(&self, setup: SourceSetup<'_>) -> Result<Box<dyn OpenSource>>;
+
+    /// Removes what the sync has made in the source, and names each such thing.
+    fn forget(&self, _setup: SourceSetup<'_>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// `None` unless the server keeps its log until this sync has read it. It connects when it is first used.
+    fn log_meter(&self, _setup: SourceSetup<'_>) -> Option<LogMeter> {
+        None
+    }
 
     /// The source's tables, for `verify` and `resync`. `None` unless it can snapshot.
     fn database(&self) -> Option<&dyn Database> {

@@ -182,4 +182,7 @@ pub trait StateBackend: Inbox + Send {
 pub trait StateLease: Send {
     /// Replaces the state durably and as a whole. Fails if another process has taken it over.
     fn save(&mut self, state: &SavedState) -> Result<()>;
+
+    /// Removes the state, and all that is kept beside it.
+    fn remove(self: Box<Self>) -> Result<()>;
 }

@@ -130,6 +130,9 @@ pub struct Report {
     /// Rows that the audit has found wrong, and mended.
     #[serde(default)]
     pub mended: u64,
+    /// How much of its log the source keeps for this sync. Only PostgreSQL does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_log_bytes: Option<u64>,
 }
 
 impl Report {
@@ -249,6 +252,11 @@ impl Status {
     /// When the audit last found each table equal, by its name in the source.
     pub fn found_equal(&self) -> BTreeMap<TableName, u64> {
         lock(&self.0).found_equal.clone()
+    }
+
+    /// Notes how much of its log the source keeps for this sync.
+    pub fn set_held_log(&self, bytes: Option<u64>) {
+        lock(&self.0).report.held_log_bytes = bytes;
     }
 
     /// Counts rows that the audit has mended.

@@ -79,8 +79,9 @@ pub trait SnapshotSource {
     /// Describes the tables that are [`Capture::unchecked`], once all that has been read is visible.
     fn check_catalog(&mut self, events: &mut Events<'_>) -> Result<()>;
 
-    /// Sets the origin for rows that are sent now, which come from snapshots.
-    fn prepare_chunks(&mut self, events: &mut Events<'_>);
+    /// Acts on what the catalog has shown of the place that the log has now reached, and sets the origin for rows that
+    /// are sent now, which come from snapshots.
+    fn prepare_chunks(&mut self, events: &mut Events<'_>) -> Result<()>;
 
     /// Starts the jobs. Each must wait until all that has been read by now is visible.
     fn assign(&mut self, jobs: Vec<Job>, capture: &Capture);

@@ -12,6 +12,7 @@ mod requests;
 pub mod selection;
 mod set_aside;
 mod start;
+pub mod tables;
 
 pub use change_log::{ChangeLog, Opening, SnapshotSource};
 pub use events::Events;
@@ -240,7 +241,7 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
                     self.timers.catalog = Every::since(after, CATALOG_INTERVAL.max(after - now));
                 }
                 source.collect(&mut self.events.capture, Duration::ZERO)?;
-                source.prepare_chunks(&mut self.events);
+                source.prepare_chunks(&mut self.events)?;
             }
             // Only the log can have brought work.
             None if !has_read => return Ok(()),

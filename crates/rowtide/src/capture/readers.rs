@@ -69,10 +69,11 @@ impl<R: JobReader> ReaderPool<R> {
     }
 
     /// Queues the jobs, and frees the permits of chunks that have been sent.
-    pub fn assign(&mut self, jobs: Vec<Job>, read: impl Fn() -> R::Watermark, capture: &Capture) {
+    pub fn assign(&mut self, jobs: Vec<Job>, read: impl Fn(&Job) -> R::Watermark, capture: &Capture) {
         self.permits.retain(|(job, _)| capture.holds(*job));
         for job in jobs {
-            let _ = self.jobs.send((job, read()));
+            let read = read(&job);
+            let _ = self.jobs.send((job, read));
         }
     }
 

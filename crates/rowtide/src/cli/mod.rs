@@ -6,6 +6,7 @@
 mod allocator;
 mod check;
 mod console;
+mod forget;
 mod monitor;
 mod reload;
 mod repair;
@@ -39,11 +40,15 @@ fn run() -> Result<ExitCode> {
         Command::Verify { repair, flags } => {
             return repair::verify(Settings::new(flags, Purpose::Sync)?.pipeline, repair);
         }
-        Command::Status { json, flags } => status::run(settings::state_location(flags)?, json),
+        Command::Status { json, flags } => {
+            let (location, pipeline) = settings::state_location(flags)?;
+            status::run(location, pipeline.as_ref(), json)
+        }
         Command::Resync { patterns, flags } if flags.from.is_none() && flags.to.is_none() => {
-            repair::request_resync(&patterns, settings::state_location(flags)?)
+            repair::request_resync(&patterns, settings::state_location(flags)?.0)
         }
         Command::Resync { patterns, flags } => repair::resync(&patterns, Settings::new(flags, Purpose::Sync)?.pipeline),
+        Command::Forget(flags) => forget::run(&Settings::new(flags, Purpose::Sync)?.pipeline),
         Command::Tail { url, flags } => tail::run(url, flags),
         Command::Completions { shell } => console::output(&settings::completions(shell)),
     }

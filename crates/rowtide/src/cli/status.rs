@@ -3,10 +3,11 @@
 use super::console::{self, printable, timestamp};
 use crate::api::status::{Phase, Report};
 use crate::api::{StateLocation, TableAudit};
+use crate::pipeline::Pipeline;
 use crate::util::now_ms;
 use crate::util::text::counted;
 use crate::{connectors, state};
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 use rowtide_core::Result;
 use serde_json::json;
 use std::sync::Arc;
@@ -15,20 +16,22 @@ use std::sync::Arc;
 const SILENCE_MS: u64 = 10_000;
 
 /// Prints the status of the state, or of every state within that folder or database.
-pub fn run(location: Arc<dyn StateLocation>, as_json: bool) -> Result<()> {
+pub fn run(location: Arc<dyn StateLocation>, pipeline: Option<&Pipeline>, as_json: bool) -> Result<()> {
     let within = location.states_within()?;
     let states = if within.is_empty() { vec![location] } else { within };
-    let all = states.iter().map(|location| describe(&**location, as_json)).collect::<Result<Vec<_>>>()?;
+    let all = states.iter().map(|location| describe(&**location, pipeline, as_json)).collect::<Result<Vec<_>>>()?;
     console::output(&all.join(if as_json { "" } else { "\n" }))
 }
 
 /// The last report, corrected for a sync that has stopped or gone silent since.
-fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
+fn describe(location: &dyn StateLocation, pipeline: Option<&Pipeline>, as_json: bool) -> Result<String> {
     let mut backend = location.open();
     let report = backend.report()?;
     let is_running = backend.is_held()?;
     let saved = backend.peek()?;
     let audits = saved.as_ref().map(|saved| saved.audits.clone()).unwrap_or_default();
+    // The log goes on growing while the sync is stopped, so a figure from its last report would mislead.
+    let held_now = pipeline.zip(saved.as_ref()).and_then(|(pipeline, saved)| pipeline.held_log_bytes(saved));
     let mut report = match (report, saved) {
         (report, Some(saved)) => {
             let position = saved.offset.as_ref().and_then(connectors::describe_offset);
@@ -44,6 +47,7 @@ fn describe(location: &dyn StateLocation, as_json: bool) -> Result<String> {
         _ if is_silent => Phase::Waiting,
         phase => phase,
     };
+    report.held_log_bytes = held_now.or(report.held_log_bytes.filter(|_| is_running && !is_silent));
     if !is_running || is_silent {
         report.lag_seconds = report.complete_through_ms.map(|through| now_ms.saturating_sub(through) as f64 / 1000.0);
     }
@@ -89,6 +93,7 @@ fn as_text(report: &Report, audits: &[TableAudit], is_running: bool) -> String {
         ("position", report.position.clone()),
         ("lag", report.lag_seconds.map(|seconds| format!("{seconds:.1} s"))),
         ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
+        ("WAL held", report.held_log_bytes.map(|bytes| HumanBytes(bytes).to_string())),
         ("written", Some(written)),
         ("audit", audit_summary(report, audits)),
     ];

@@ -9,6 +9,7 @@ mod kafka;
 mod lines;
 mod mysql;
 mod nsq;
+mod postgres;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
 mod search;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 /// Every connector. The first that claims a URL gets it, and help lists them in this order.
 const REGISTRY: &[Connector] = &[
     mysql::CONNECTOR,
+    postgres::CONNECTOR,
     sqlite::CONNECTOR,
     lines::CONNECTOR,
     search::CONNECTOR,
@@ -48,7 +50,7 @@ pub fn parse_state(text: &str, default_name: Option<&str>) -> Result<Arc<dyn Sta
     let address = Address::new(text);
     REGISTRY.iter().find_map(|connector| connector.parse_state?(&address, default_name)).unwrap_or_else(|| {
         Err(Error::setup(format!("a state cannot be kept in {}://", address.scheme))
-            .fix("name a folder, or mysql://USER:PASSWORD@HOST/DATABASE"))
+            .fix("name a folder, or a database like mysql://USER:PASSWORD@HOST/DATABASE or postgres://…"))
     })
 }
 

@@ -62,7 +62,8 @@ impl<'a> Checkpointer<'a> {
                 ToSave::Tick(tick) => self.save_tick(tick).map(|()| None)?,
                 ToSave::Checkpoint(checkpoint) => {
                     let number = checkpoint.number;
-                    self.save_checkpoint(checkpoint).map(|()| number)?
+                    // A source lets go of what lies before a number, so one that still waits to be saved has none.
+                    self.save_checkpoint(checkpoint).map(|()| number.filter(|_| self.unsaved.is_none()))?
                 }
             };
             let mark = TargetMark { state_id: self.next.id.clone(), checkpoints: self.next.target_checkpoint.count };

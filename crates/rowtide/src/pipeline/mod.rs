@@ -6,6 +6,7 @@ mod audit;
 mod checkpointer;
 mod compare;
 mod dispatcher;
+mod forget;
 pub mod preflight;
 mod reporter;
 mod run;
@@ -15,6 +16,7 @@ pub mod verify;
 mod watchdog;
 
 pub use audit::AuditEvery;
+pub use forget::forget;
 pub use reporter::start_reporter;
 pub use run::run;
 pub use standby::await_state;
@@ -66,6 +68,11 @@ impl Pipeline {
             *filter = filter.with_selection(saved.clone());
         }
         pipeline
+    }
+
+    /// How much of its log the source keeps for this sync, if it keeps any.
+    pub fn held_log_bytes(&self, saved: &SavedState) -> Option<u64> {
+        self.source.log_meter(self.source_setup(saved)).and_then(|mut meter| meter())
     }
 
     fn skips_snapshots(&self) -> bool {

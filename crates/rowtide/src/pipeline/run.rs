@@ -7,6 +7,7 @@ use crate::api::errors::missed_messages;
 use crate::api::status::Phase;
 use crate::api::{Control, Filter, Inbox, RunContext, SavedState, SetAside, Status};
 use crate::state::{self, IndexFiles, IndexFolder, State};
+use crate::util::Periodic;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Error, Fault, Result, TableName};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ const MAX_LOSSES: u32 = 3;
 const CALM: Duration = Duration::from_secs(60);
 /// A server that fails between the preflight and the first session is given this long, as it has just answered.
 const STARTING_TIMEOUT: Duration = Duration::from_secs(60);
+const METERING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Syncs until it is done, is told to stop, or meets an error that needs a person.
 ///
@@ -39,9 +41,21 @@ pub fn run(
     }
     let set_aside = left_aside(&pipeline, state.saved());
     status.set_tables_aside(set_aside.tables());
+    let _metering = start_metering(&pipeline, state.saved(), status.clone());
     let index = IndexFolder::of(pipeline.state.as_deref(), &state.saved().id);
     Run { pipeline, index, state, control, status, set_aside, is_established, has_failed: false, losses: 0, held_since }
         .until_done(reload)
+}
+
+/// On a thread of its own, since the log grows most while the sync is stuck.
+fn start_metering(pipeline: &Pipeline, saved: &SavedState, status: Arc<Status>) -> Option<Periodic> {
+    let mut meter = pipeline.source.log_meter(pipeline.source_setup(saved))?;
+    let turn = move |is_last: bool| {
+        if !is_last {
+            status.set_held_log(meter());
+        }
+    };
+    Some(Periodic::start(METERING_INTERVAL, turn).waiting_at_most(Duration::ZERO))
 }
 
 /// The tables that an earlier run has set aside.

@@ -35,7 +35,7 @@ impl Pipeline {
         )?;
         refuse_if(
             !source.can_snapshot && (!options.initial_snapshot || options.on_schema_change == OnSchemaChange::Stop),
-            "--no-snapshot, --start-at and --on-schema-change are for a MySQL source",
+            "--no-snapshot, --start-at and --on-schema-change are for a database as the source",
             "give them to the sync that writes these messages",
         )?;
         self.source.validate(options, &Vec::from_iter(self.outputs()))
@@ -46,7 +46,7 @@ impl Pipeline {
         let target = self.target.capabilities();
         refuse_if(
             (options.adopt || options.version_column != VERSION_COLUMN) && !target.can_adopt,
-            "--adopt and --version-column are for a table in MySQL, SQLite or HBase",
+            "--adopt and --version-column are for a table in MySQL, PostgreSQL, SQLite or HBase",
             "leave them out. In place of an index of your own, fill a new one with --rename-table, and move your alias",
         )?;
         refuse_if(

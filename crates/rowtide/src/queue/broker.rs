@@ -7,7 +7,7 @@ use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
 
 /// The `code` of an error about a message that is larger than the broker allows.
-pub(super) const TOO_LARGE: u16 = 413;
+pub(super) const TOO_LARGE: u32 = 413;
 /// Where a broker cannot tell what other consumers still hold, a sweep waits this long for them.
 pub const SWEEP_GRACE: Duration = Duration::from_secs(10);
 

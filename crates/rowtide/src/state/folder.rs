@@ -180,4 +180,18 @@ impl StateLease for Held {
         self.head = folder.head().unwrap_or_default();
         saved.map_err(|error| folder.unusable(error))
     }
+
+    /// The folder itself stays if the user keeps other files in it.
+    fn remove(self: Box<Self>) -> Result<()> {
+        let folder = &self.folder;
+        for path in [DOCUMENT, REPORT, INBOX, LOCK].map(|name| folder.0.join(name)) {
+            let _ = fs::remove_file(path.with_extension("new"));
+            let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+            removed.or_else(
+                |error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(folder.unusable(error)) },
+            )?;
+        }
+        let _ = fs::remove_dir(&folder.0);
+        Ok(())
+    }
 }

@@ -1,11 +1,13 @@
-//! The saved state while one process holds it, its envelope, and the backend that keeps it in a folder.
+//! The saved state while one process holds it, its envelope, and the backends that keep it.
 //!
-//! A connector may bring another backend. `docs/formats.md` describes what is stored.
+//! A connector brings the SQL for one in its database. `docs/formats.md` describes what is stored.
 
+mod database;
 pub mod envelope;
 mod folder;
 mod index;
 
+pub use database::{StateDatabase, in_database};
 pub use folder::Folder;
 pub use index::{IndexFiles, IndexFolder};
 
@@ -43,6 +45,11 @@ impl State {
     /// Whether it outlasts the process.
     pub fn is_kept(&self) -> bool {
         self.lease.is_some()
+    }
+
+    /// Removes all that is kept of it.
+    pub fn remove(self) -> Result<()> {
+        self.lease.map_or(Ok(()), StateLease::remove)
     }
 
     /// Returns once it is durable. Nothing is written if nothing has changed.

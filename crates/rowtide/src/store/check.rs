@@ -15,7 +15,7 @@ pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)]
     let mut wanted = HashMap::<String, &TableName>::new();
     let mut collided = HashSet::new();
     for (source, schema) in tables {
-        let name = match store.stored_name(&schema.name) {
+        let name = match store.stored_name(schema) {
             Ok(name) => name,
             Err(error) => {
                 problems.push(error.in_table(&schema.name));

@@ -19,6 +19,8 @@ pub struct TableRecord {
     pub format: u32,
     /// The source's database, and the table's name in the target.
     pub source: TableName,
+    /// In SQL: the name under which the store has the table.
+    pub name: String,
     /// The schema as in a message. `None` until the table has been created.
     pub definition: Option<String>,
     /// The schema that the table is being altered to, where DDL has no transactions. No write passes meanwhile.
@@ -41,6 +43,7 @@ impl TableRecord {
         Self {
             id: 0,
             format: FORMAT,
+            name: source.table.clone(),
             source,
             definition: None,
             pending: None,
@@ -62,6 +65,22 @@ impl TableRecord {
         if self.is_draft { self.draft() } else { self.source.clone() }
     }
 
+    /// In SQL: the stored name of that table.
+    pub fn written_name(&self) -> String {
+        if self.is_draft { self.draft().table } else { self.name.clone() }
+    }
+
+    /// What has become of its table, by the [`age_comment`] of the version column. `None` if there is no such column.
+    pub fn presence(&self, comment: Option<&String>) -> Presence {
+        let generation =
+            |comment: &String| comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version);
+        match comment.map(generation) {
+            None => Presence::Missing,
+            Some(Some(held)) if held < self.generation && !self.is_adopted => Presence::Restored,
+            Some(_) => Presence::Present,
+        }
+    }
+
     /// The schema under the name of that table.
     pub fn placed(&self, schema: &Schema) -> Schema {
         Schema { name: if self.is_draft { self.draft() } else { schema.name.clone() }, ..schema.clone() }
@@ -77,6 +96,11 @@ impl TableRecord {
     pub fn meta(&self) -> Result<Option<Meta>> {
         self.definition.as_deref().map(|json| Ok(Meta { schema: self.schema(json)?, floor: self.floor })).transpose()
     }
+}
+
+/// The comment on a SQL table's version column. It changes together with the table, so it shows a restored one.
+pub fn age_comment(schema: &Schema) -> String {
+    format!("rowtide {}.{}", schema.generation, schema.revision)
 }
 
 /// The table whose record stands for this key. In format 1, a table has one record, and so one source.
@@ -154,4 +178,18 @@ pub trait MetadataStore: Send {
 
     /// Has readers see all that was written.
     fn make_visible(&mut self) -> Result<()>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_comment_on_the_version_column_keeps_its_text() {
+        let comment = age_comment(&Schema { generation: Version(77), revision: 2, ..Schema::default() });
+        assert_eq!(comment, "rowtide 77.2");
+        let record = TableRecord { generation: Version(78), ..TableRecord::new(TableName::default()) };
+        assert_eq!(record.presence(Some(&comment)), Presence::Restored);
+        assert_eq!(record.presence(Some(&"the user's own".into())), Presence::Present);
+    }
 }

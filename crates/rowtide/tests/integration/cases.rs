@@ -1,7 +1,7 @@
 //! Runs the workloads of `../cases`. Its README has the rules.
 
 use crate::messages::assert_valid;
-use crate::support::{MARIADB, MYSQL, Scene, shuffled};
+use crate::support::{MARIADB, MYSQL, POSTGRES, Scene, shuffled};
 use std::path::Path;
 use testkit::{Running, SqlServer, Target, wait_until};
 
@@ -55,7 +55,7 @@ fn run(name: &str, server: &SqlServer) {
     }
 }
 
-/// For a target without SQL: straight from the source, and through a shuffled file.
+/// For any other target: straight from the source, and through a shuffled file.
 pub fn run_into(name: &str, [direct, from_file]: [Target; 2]) {
     let text = read(name);
     let scene = Scene::new();
@@ -75,6 +75,10 @@ pub fn run_into(name: &str, [direct, from_file]: [Target; 2]) {
     from_file.assert_equals(&source);
 }
 
+fn run_into_postgres(name: &str) {
+    run_into(name, [(); 2].map(|()| Target::Postgres(POSTGRES.database())));
+}
+
 macro_rules! cases {
     (both: $($both:ident)*; mysql: $($mysql:ident)*; mariadb: $($mariadb:ident)*;) => {
         mod mysql {
@@ -85,6 +89,12 @@ macro_rules! cases {
         mod mariadb {
             $(#[test] fn $both() { super::run(stringify!($both), &super::MARIADB); })*
             $(#[test] fn $mariadb() { super::run(stringify!($mariadb), &super::MARIADB); })*
+        }
+
+        mod postgres {
+            $(#[test] fn $both() { super::run_into_postgres(stringify!($both)); })*
+            $(#[test] fn $mysql() { super::run_into_postgres(stringify!($mysql)); })*
+            $(#[test] fn $mariadb() { super::run_into_postgres(stringify!($mariadb)); })*
         }
     };
 }

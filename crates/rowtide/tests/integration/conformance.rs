@@ -1,6 +1,8 @@
 //! What every target must pass. A new one joins with a line at the end.
 
-use crate::support::{HBASE, MARIADB, MYSQL, SEARCH, Scene, await_readiness, gentle_churn, numbers, served, shuffled};
+use crate::support::{
+    HBASE, MARIADB, MYSQL, POSTGRES, SEARCH, Scene, await_readiness, gentle_churn, numbers, served, shuffled,
+};
 use std::collections::BTreeSet;
 use testkit::{Proxy, Target, wait_until};
 
@@ -317,6 +319,7 @@ conformance! {
     sqlite: Scene::sqlite;
     mysql + a_frozen_server + a_wedged_connection: |_| Target::MySql(MYSQL.extra_database());
     mariadb + a_frozen_server + a_wedged_connection: |_| Target::MySql(MARIADB.extra_database());
+    postgres + a_frozen_server + a_wedged_connection: |_| Target::Postgres(POSTGRES.database());
     search + a_frozen_server + a_wedged_connection: |_| SEARCH.target();
     hbase + a_frozen_server + a_wedged_connection: |_| HBASE.target();
 }

@@ -22,6 +22,7 @@ mod messages;
 mod nsq;
 mod operations;
 mod page;
+mod postgres;
 mod queues;
 mod rabbitmq;
 mod random;

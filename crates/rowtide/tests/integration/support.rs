@@ -4,7 +4,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use testkit::{Broker, Database, HBase, Product, Rowtide, Running, Search, SqlServer, Target, Tool};
+use testkit::{Broker, Database, HBase, PgServer, Product, Rowtide, Running, Search, SqlServer, Target, Tool};
 
 pub const GTIDS: [&str; 2] = ["--gtid-mode=ON", "--enforce-gtid-consistency=ON"];
 
@@ -24,6 +24,12 @@ fn shared(product: Product, tuning: &[&str]) -> SqlServer {
 
 pub static MYSQL: LazyLock<SqlServer> = LazyLock::new(|| shared(mysql_product(), &GTIDS));
 pub static MARIADB: LazyLock<SqlServer> = LazyLock::new(|| shared(Product::MariaDb, &[]));
+
+pub fn postgres_version() -> u32 {
+    std::env::var("ROWTIDE_TEST_POSTGRES").map_or(18, |major| major.parse().unwrap())
+}
+
+pub static POSTGRES: LazyLock<PgServer> = LazyLock::new(|| PgServer::start(postgres_version(), &["fsync=off"]));
 
 pub static KAFKA: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Kafka));
 pub static RABBITMQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::RabbitMq));

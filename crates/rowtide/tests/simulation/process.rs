@@ -337,8 +337,9 @@ impl SnapshotSource for ModelLog<'_> {
         Ok(())
     }
 
-    fn prepare_chunks(&mut self, events: &mut Events<'_>) {
+    fn prepare_chunks(&mut self, events: &mut Events<'_>) -> Result<()> {
         *events.capture.origin_mut() = Origin::default();
+        Ok(())
     }
 
     fn assign(&mut self, jobs: Vec<Job>, _: &Capture) {

@@ -14,13 +14,14 @@ const LEVELS: [&[&str]; 6] = [
 ];
 
 /// Names that only some folders may use.
-const CONFINED: [(&[&str], &[&str]); 6] = [
+const CONFINED: [(&[&str], &[&str]); 7] = [
     (&["Settings"], &["cli"]),
     (&["Flags"], &["cli"]),
     (&["process", "exit"], &["cli"]),
     (&["env", "args"], &["cli"]),
     (&["env", "args_os"], &["cli"]),
     (&["rowtide_mysql"], &["connectors/mysql", "connectors/canal"]),
+    (&["rowtide_postgres"], &["connectors/postgres"]),
 ];
 
 fn level(folder: &str) -> usize {

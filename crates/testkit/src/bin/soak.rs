@@ -1,7 +1,7 @@
 //! `cargo xtask soak --minutes N --seed S`. `docs/guarantees.md` says what it does.
 
 use std::time::Duration;
-use testkit::soak::{self, ROUTES, STORES};
+use testkit::soak::{self, ORIGINS, ROUTES, STORES};
 
 fn main() {
     let mut minutes = 30;
@@ -16,12 +16,13 @@ fn main() {
             }
         }
     }
-    let mut pairs: Vec<_> = ROUTES.iter().flat_map(|route| STORES.map(|store| (*route, store))).collect();
-    fastrand::Rng::with_seed(seed).shuffle(&mut pairs);
-    // A pair needs a minute to tell anything.
-    pairs.truncate(minutes.max(1) as usize);
+    let pairs = ROUTES.iter().flat_map(|route| STORES.map(|store| (*route, store)));
+    let mut paths: Vec<_> = pairs.flat_map(|(route, store)| ORIGINS.map(|origin| (origin, route, store))).collect();
+    fastrand::Rng::with_seed(seed).shuffle(&mut paths);
+    // A path needs a minute to tell anything.
+    paths.truncate(minutes.max(1) as usize);
     let program = std::env::current_exe().expect("our own path").with_file_name("rowtide");
-    let outcome = soak::run(&program, &pairs, Duration::from_secs(minutes * 60), seed);
+    let outcome = soak::run(&program, &paths, Duration::from_secs(minutes * 60), seed);
     println!("\n| Fault | Survived |\n|---|--:|");
     outcome.faults.iter().for_each(|(fault, count)| println!("| {fault} | {count} |"));
     println!("\n{} statements; no account went back in {} looks", outcome.statements, outcome.strict_looks);

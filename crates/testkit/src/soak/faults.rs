@@ -1,5 +1,6 @@
 //! What is done to a round. Each fault is over before the next begins.
 
+use super::bank::Bank;
 use super::round::Round;
 use crate::{Proxy, Target};
 use std::time::Duration;
@@ -39,8 +40,8 @@ impl Fault {
     }
 
     pub fn choose(round: &mut Round<'_>, may_crash: bool) -> Self {
-        let mut possible =
-            vec![StopCapture, FreezeCapture, CutConnections, CutConnections, RestartSource, FillDisk, SetClockBack];
+        let mut possible = vec![StopCapture, FreezeCapture, CutConnections, CutConnections, RestartSource, FillDisk];
+        possible.extend(matches!(round.source, Bank::MySql(_)).then_some(SetClockBack));
         possible.extend([KillCapture; 4].iter().filter(|_| may_crash));
         possible.extend(
             [KillConsumer, KillConsumer, FreezeConsumer, RestartBroker].iter().filter(|_| round.broker.is_some()),
@@ -73,12 +74,13 @@ impl Fault {
             }
             CutConnections => round.proxies.iter().for_each(Proxy::cut),
             RestartSource => {
-                round.servers.source.restart();
+                round.source.restart();
                 round.renew_load();
             }
             RestartBroker => round.broker.iter().for_each(|broker| broker.restart()),
             RestartTarget => match &round.target {
                 Target::MySql(database) => database.server.restart(),
+                Target::Postgres(database) => database.server.restart(),
                 Target::Search(server, ..) => server.restart(),
                 Target::HBase(server, ..) => server.restart(),
                 Target::Sqlite(_) => {}
@@ -93,12 +95,14 @@ impl Fault {
                 std::fs::remove_file(draft).expect("the link is there");
             }
             SetClockBack => {
+                let Bank::MySql(source) = &round.source else { return };
+                let mut client = source.client();
                 // Root's sessions are spared, and so the clock goes back for the capture alone, once it has connected anew.
-                let then = round.source.value(&format!("SELECT UNIX_TIMESTAMP() - {}", round.random.u32(2..100_000)));
-                round.source.run(format!("SET GLOBAL init_connect = 'SET timestamp = {then}'"));
+                let then = client.value(&format!("SELECT UNIX_TIMESTAMP() - {}", round.random.u32(2..100_000)));
+                client.run(format!("SET GLOBAL init_connect = 'SET timestamp = {then}'"));
                 round.proxies[0].cut();
                 round.watch(time);
-                round.source.run("SET GLOBAL init_connect = ''");
+                client.run("SET GLOBAL init_connect = ''");
             }
         }
     }

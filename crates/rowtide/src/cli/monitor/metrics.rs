@@ -33,6 +33,7 @@ pub(super) fn encode(report: &Report, found_equal: &BTreeMap<TableName, u64>) ->
             "The commit time up to which the target is complete",
             report.complete_through_ms.map(|time| time as f64 / 1000.0),
         ),
+        ("held_log_bytes", "WAL that the source keeps for this sync", report.held_log_bytes.map(|bytes| bytes as f64)),
         ("tables_copying", "Tables whose copy has not ended", Some(report.copies.len() as f64)),
         ("tables_set_aside", "Tables that are not being synced for now", Some(report.set_aside.len() as f64)),
     ] {

@@ -17,7 +17,8 @@ const EXAMPLES: &str = "Examples:
 
 const SYNC_EXAMPLES: &str = "Examples:
   rowtide sync --from mysql://user:pw@db/shop --to sqlite:shop.db
-  rowtide sync --from mysql://user:pw@db/shop --to elasticsearch://es:9200 --listen 9464
+  rowtide sync --from mysql://user:pw@db/shop --to postgres://user:pw@other/shop
+  rowtide sync --from postgres://user:pw@db/shop --to elasticsearch://es:9200 --listen 9464
   rowtide sync --from 'mysql://user:${PASSWORD}@db/shop' --to changes.jsonl --once
   rowtide sync --from mysql://user:pw@db/shop --to kafka://broker:9092/shop --state mysql://user:pw@other/rowtide
   rowtide sync --from kafka://broker:9092/shop --to mysql://user:pw@other/copy
@@ -40,6 +41,10 @@ const RESYNC_EXAMPLES: &str = "Examples:
   rowtide resync orders --config pipeline.toml
   rowtide resync '*' --from mysql://user:pw@db/shop --to sqlite:shop.db";
 
+const FORGET_EXAMPLES: &str = "Examples:
+  rowtide forget --from postgres://user:pw@db/shop --to sqlite:shop.db
+  rowtide forget --config pipeline.toml";
+
 const TAIL_EXAMPLES: &str = "Examples:
   rowtide tail mysql://user:pw@db/shop
   rowtide tail mysql://user:pw@db/shop --tables 'orders,log_*'";
@@ -48,7 +53,7 @@ const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(rowtide completions bash)
   rowtide completions fish > ~/.config/fish/completions/rowtide.fish";
 
-/// Change data capture: keeps other stores in step with MySQL.
+/// Change data capture: keeps other stores in step with MySQL and PostgreSQL.
 #[derive(Parser)]
 #[command(name = "rowtide", version, after_help = EXAMPLES)]
 pub struct CommandLine {
@@ -91,10 +96,13 @@ pub enum Command {
         #[command(flatten)]
         flags: Flags,
     },
+    /// End a sync for good: remove its state, and its slot and publication in PostgreSQL
+    #[command(after_help = FORGET_EXAMPLES)]
+    Forget(Flags),
     /// Watch changes go by, from now on
     #[command(after_help = TAIL_EXAMPLES)]
     Tail {
-        /// mysql://user:pw@host:port/DATABASE
+        /// mysql://user:pw@host:port/DATABASE, or postgres://…
         url: Option<String>,
         #[command(flatten)]
         flags: Flags,
@@ -113,6 +121,7 @@ impl Command {
         match self {
             Self::Sync(flags)
             | Self::Check(flags)
+            | Self::Forget(flags)
             | Self::Verify { flags, .. }
             | Self::Status { flags, .. }
             | Self::Tail { flags, .. }
@@ -126,8 +135,12 @@ impl Command {
 pub fn parser() -> clap::Command {
     const COMPARED: &str = "from to config tables exclude key state readers copy_rate rename_table rename_column \
         exclude_columns mask_columns mask_key mask_key_file log_format repair";
-    let shown =
-        [("status", "from to config state json"), ("tail", "url from config tables exclude"), ("verify", COMPARED)];
+    let shown = [
+        ("status", "from to config state json"),
+        ("forget", "from to config state"),
+        ("tail", "url from config tables exclude"),
+        ("verify", COMPARED),
+    ];
     shown.into_iter().fold(CommandLine::command(), |parser, (name, shown)| {
         let is_hidden = |flag: &clap::Arg| !shown.split_whitespace().any(|id| flag.get_id() == id);
         parser.mut_subcommand(name, |command| {

@@ -40,13 +40,15 @@ pub(super) fn reread() -> Result<Settings> {
     Settings::new(command_line()?.flags().cloned().unwrap_or_default(), Purpose::Sync)
 }
 
-/// The state that `status` is about. `--state` alone will do, and so will nothing at all.
-pub(super) fn state_location(flags: Flags) -> Result<Arc<dyn StateLocation>> {
+/// The state that a command is about, and the sync if the flags describe it. `--state` alone will do, and so will
+/// nothing at all.
+pub(super) fn state_location(flags: Flags) -> Result<(Arc<dyn StateLocation>, Option<Pipeline>)> {
     if flags.from.is_none() || flags.to.is_none() {
-        return state::parse(flags.state.as_deref().unwrap_or(crate::state::DEFAULT_FOLDER), None);
+        return Ok((state::parse(flags.state.as_deref().unwrap_or(crate::state::DEFAULT_FOLDER), None)?, None));
     }
-    let location = Settings::new(flags, Purpose::Sync)?.pipeline.state;
-    location.ok_or_else(|| Error::setup("this sync keeps no state").fix("give it a --state, or watch it with --listen"))
+    let pipeline = Settings::new(flags, Purpose::Sync)?.pipeline;
+    let no_state = || Error::setup("this sync keeps no state").fix("give it a --state, or watch it with --listen");
+    Ok((pipeline.state.clone().ok_or_else(no_state)?, Some(pipeline)))
 }
 
 impl Settings {
@@ -60,7 +62,10 @@ impl Settings {
         let state = state_of(&flags, &*source, &*target)?;
         let transforms = transforms(&flags)?;
         let pipeline = Pipeline {
-            source_options: source_options(&flags, purpose, &*source, &transforms, &target_options.format)?,
+            source_options: SourceOptions {
+                sync_name: state.as_deref().map(|state| state::sync_name(state, &*target)),
+                ..source_options(&flags, purpose, &*source, &transforms, &target_options.format)?
+            },
             settings_digest: digest::of(&flags),
             uncover: flags.uncover,
             audit_every: flags.audit_every,
@@ -116,6 +121,7 @@ fn source_options(
     let initial_snapshot = flags.has_initial_snapshot();
     Ok(SourceOptions {
         purpose,
+        sync_name: None,
         keys: NamedKeys::parse(&flags.key)?,
         filter: Filter::new(selection, source.default_database().map(str::to_owned)),
         rules: transforms.rules().clone(),

@@ -1,11 +1,11 @@
 //! `--state`, and where the state is without it.
 
-use crate::api::{Endpoint, StateLocation};
+use crate::api::{Endpoint, Location, StateLocation};
 use crate::connectors;
 use crate::state::{DEFAULT_FOLDER, Folder};
 use crate::util::text::{label, short_hash};
 use rowtide_core::Result;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// A name that is the same for the same source and target. Users' states have it, so it must never change.
@@ -13,6 +13,20 @@ pub(super) fn default_name(source: &dyn Endpoint, target: &dyn Endpoint) -> Stri
     let from = source.identity();
     let to = target.identity();
     format!("{}-{}-{}", label(&from), label(&to), short_hash(&format!("{from}\n{to}")))
+}
+
+/// Names the sync to its source. Without its state, a sync finds what it has left there by this, so it must not change.
+pub(super) fn sync_name(state: &dyn StateLocation, target: &dyn Endpoint) -> String {
+    let is_local = !matches!(target.location(), Location::Servers(hosts) if !hosts[0].is_loopback());
+    let place = match state.folder() {
+        Some(folder) => {
+            let machine = if is_local { gethostname::gethostname() } else { Default::default() };
+            let folder = PathBuf::from_iter(std::path::absolute(folder).unwrap_or(folder.into()).components());
+            format!("{}:{}", machine.display(), folder.display())
+        }
+        None => state.to_string(),
+    };
+    format!("{}\n{place}", target.identity())
 }
 
 pub(super) fn default_folder(name: &str) -> Arc<dyn StateLocation> {

@@ -79,7 +79,7 @@ impl Endpoint for CanalUrl {
 
 impl Source for CanalUrl {
     fn capabilities(&self) -> SourceCapabilities {
-        SourceCapabilities { captures: true, can_reopen: true, ..SourceCapabilities::STREAM }
+        SourceCapabilities { captures: true, logs_ddl: true, can_reopen: true, ..SourceCapabilities::STREAM }
     }
 
     fn check(&self, _: SourceSetup<'_>, _: &mut Diagnostics) -> Result<()> {

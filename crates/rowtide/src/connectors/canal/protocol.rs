@@ -273,7 +273,7 @@ impl Client {
         match (kind == packet::ACK).then(|| decode::<Ack>(&body)).transpose()?.filter(|ack| ack.code > 0) {
             // The message is a Java stack trace.
             Some(Ack { code, message }) => Err(Error {
-                code: Some(code as u16),
+                code: Some(code as u32),
                 ..Error::retry(format!("Canal refuses: {:.300}", message.lines().next().unwrap_or_default()))
             }),
             None => Ok(body),

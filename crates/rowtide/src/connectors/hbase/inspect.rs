@@ -28,7 +28,7 @@ impl Inspector for CasAdapter<HBase> {
         self.store.tables().map(|_| Vec::new())
     }
 
-    fn stored_name(&self, table: &TableName) -> Result<String> {
+    fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {
         Some(table_of(table)).filter(|name| name != RECORDS_TABLE).ok_or_else(|| reserved(table, RECORDS_TABLE))
     }
 

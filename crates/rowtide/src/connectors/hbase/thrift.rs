@@ -17,7 +17,7 @@ const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 /// No answer that we ask for is nested deeper.
 const MAX_DEPTH: u8 = 8;
 /// The `code` of an error that the gateway itself has sent.
-pub(super) const REFUSED: u16 = 1;
+pub(super) const REFUSED: u32 = 1;
 
 /// A Thrift value. Struct fields go by their numbers in HBase's `hbase.thrift`.
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 const HEARTBEAT_SECONDS: u16 = 10;
-pub(super) const NOT_FOUND: u16 = 404;
+pub(super) const NOT_FOUND: u32 = 404;
 /// The delivery mode of a message that outlasts the broker's restart.
 pub(super) const PERSISTENT: u8 = 2;
 
@@ -37,7 +37,10 @@ pub(super) fn explain(error: lapin::Error) -> Error {
         _ if cause.contains("certificate") => {
             Error::setup(cause).fix("name the authority that signed the broker's certificate, with ?ssl-ca=FILE")
         }
-        _ => Error { code, ..Error::retry(cause).fix("check that the broker runs, and its host and port") },
+        _ => Error {
+            code: code.map(u32::from),
+            ..Error::retry(cause).fix("check that the broker runs, and its host and port")
+        },
     }
 }
 

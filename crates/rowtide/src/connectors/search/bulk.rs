@@ -15,8 +15,8 @@ use ureq::http::Method;
 const REQUEST_BYTES: usize = 5 << 20;
 /// Cuts the answer down to what is read of it.
 const ANSWER: &str = "filter_path=items.*.status,items.*.error";
-const CONFLICT: u16 = 409;
-const TOO_LARGE: u16 = 413;
+const CONFLICT: u32 = 409;
+const TOO_LARGE: u32 = 413;
 
 /// A row or a tombstone that is to be indexed.
 pub(super) struct Document<'a> {

@@ -62,7 +62,7 @@ impl Refusal {
             (400 | 413, _) => Error::stop(cause).of_one_table(),
             _ => Error::stop(cause),
         };
-        Error { code: Some(status), ..error }
+        Error { code: Some(status.into()), ..error }
     }
 }
 

@@ -4,7 +4,7 @@ use super::Search;
 use super::client::escaped;
 use super::documents::{HASHED, field_name, id_of, spelt_out_key};
 use super::indices::parse_index_name;
-use crate::api::{Inspector, KeyPage, WriterProgress};
+use crate::api::{Inspector, JsonForm, KeyPage, WriterProgress};
 use crate::store::cas::CasAdapter;
 use crate::store::cells::is_possible;
 use crate::store::metadata::MetadataStore;
@@ -31,7 +31,7 @@ impl Inspector for CasAdapter<Search> {
         }
     }
 
-    fn stored_name(&self, table: &TableName) -> Result<String> {
+    fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {
         let alias = self.store.alias_of(table);
         if alias == self.store.records_index() { Err(reserved(table, "rowtide-books")) } else { Ok(alias) }
     }
@@ -76,8 +76,8 @@ impl Inspector for CasAdapter<Search> {
             .collect())
     }
 
-    fn embeds_json(&self) -> bool {
-        true
+    fn json_form(&self) -> JsonForm {
+        JsonForm::Embedded
     }
 
     /// The newest version comes first, so a document that is written meanwhile moves to a page that is past.

@@ -67,7 +67,7 @@ impl Inspector for SqliteInspector {
         Ok(check_writable(&trial).err().into_iter().chain(read_only).collect())
     }
 
-    fn stored_name(&self, table: &TableName) -> Result<String> {
+    fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {
         check_name(table, Sqlite::RESERVED_PREFIXES).map(|()| table.table.to_ascii_lowercase())
     }
 

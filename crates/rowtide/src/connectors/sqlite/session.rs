@@ -58,8 +58,8 @@ impl SqlSession for Session<'_> {
         true
     }
 
-    fn has_table(&mut self, table: &TableName) -> Result<bool> {
-        self.run(|connection| tables::exists(connection, &table.table))
+    fn has_table(&mut self, name: &str) -> Result<bool> {
+        self.run(|connection| tables::exists(connection, name))
     }
 
     fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>> {
@@ -91,8 +91,8 @@ impl SqlSession for Session<'_> {
         Ok(false)
     }
 
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>> {
-        self.run(|connection| tables::indexes(connection, &table.table))
+    fn indexes(&mut self, schema: &Schema) -> Result<Vec<HeldIndex>> {
+        self.run(|connection| tables::indexes(connection, &schema.name.table))
     }
 
     fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {

@@ -3,6 +3,7 @@
 //! Both sides may be written meanwhile. So a row that differs is only a suspect, since its change may be on its way.
 //! It is a difference once the target has caught up, if the source's row has stood still.
 
+mod json;
 mod sides;
 mod suspects;
 mod tally;

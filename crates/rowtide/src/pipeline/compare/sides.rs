@@ -1,6 +1,7 @@
 //! Reads the same rows from source and target.
 
-use crate::api::{Inspector, TableReader};
+use super::json;
+use crate::api::{Inspector, JsonForm, TableReader};
 use crate::transform::{TableTransform, Transforms};
 use rowtide_core::capture::{Found, KeyRange, Task};
 use rowtide_core::{Cell, ColumnType, Error, Fault, Key, PgClass, Result, Row, Schema};
@@ -41,13 +42,12 @@ pub struct Compared {
 pub struct Sides {
     source: Box<dyn TableReader>,
     pub target: Box<dyn Inspector>,
-    /// Whether the target may hold JSON as part of a document: on one line, and with its null as NULL.
-    pub(super) embeds_json: bool,
+    pub(super) json_form: JsonForm,
 }
 
 impl Sides {
     pub fn new(source: Box<dyn TableReader>, target: Box<dyn Inspector>) -> Self {
-        Self { source, embeds_json: target.embeds_json(), target }
+        Self { source, json_form: target.json_form(), target }
     }
 
     pub fn read(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
@@ -60,7 +60,7 @@ impl Sides {
 
     /// The names of the columns in which the target's row differs from what the transforms make of the source's.
     pub fn differing(&self, table: &Table, source: Row<'_>, target: &[u8]) -> Vec<String> {
-        differing(&table.transform.schema, &table.transformed(source), target, self.embeds_json)
+        differing(&table.transform.schema, &table.transformed(source), target, self.json_form)
     }
 
     /// Reads the first rows of the range, at most `limit`, and looks them up in the target.
@@ -99,24 +99,30 @@ fn is_json(kind: &ColumnType) -> bool {
 }
 
 /// The value in a form that is the same in the source and in any target. `None` is NULL.
-pub(super) fn canonical<'a>(kind: &ColumnType, cell: Cell<'a>, embeds_json: bool) -> Option<Cow<'a, [u8]>> {
+pub(super) fn canonical<'a>(kind: &ColumnType, cell: Cell<'a>, json_form: JsonForm) -> Option<Cow<'a, [u8]>> {
     let float = |digits: &[u8]| str::from_utf8(digits).ok().and_then(|text| text.parse::<f64>().ok());
     Some(match (kind.nearest(), cell.as_plain()) {
         (_, Cell::Null) => return None,
-        (_, Cell::Text(b"null")) if embeds_json && is_json(kind) => return None,
+        (_, Cell::Text(b"null")) if json_form == JsonForm::Embedded && is_json(kind) => return None,
         // Few targets have a negative zero.
         (ColumnType::Float | ColumnType::Double, Cell::Number(digits)) if let Some(number) = float(digits) => {
             (number + 0.0).to_le_bytes().to_vec().into()
         }
-        (_, Cell::Text(text)) if embeds_json && let json @ [b'{' | b'[', ..] = text.trim_ascii() => {
+        (_, Cell::Text(text))
+            if json_form == JsonForm::Embedded
+                && let json @ [b'{' | b'[', ..] = text.trim_ascii() =>
+        {
             json.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }).collect()
+        }
+        (_, Cell::Text(text)) if json_form == JsonForm::Parsed && *kind == ColumnType::Json => {
+            json::by_value(text).into()
         }
         (_, other) => other.identity().into(),
     })
 }
 
 /// Compares by value, and passes over the key, by which the rows were matched.
-fn differing(schema: &Schema, source: &[u8], target: &[u8], embeds_json: bool) -> Vec<String> {
+fn differing(schema: &Schema, source: &[u8], target: &[u8], json_form: JsonForm) -> Vec<String> {
     if source == target {
         return Vec::new();
     }
@@ -124,7 +130,7 @@ fn differing(schema: &Schema, source: &[u8], target: &[u8], embeds_json: bool) -
         (Cell::Inexact { .. }, Cell::Inexact { .. }) => ours == theirs,
         // A store gives a value of another kind for one that does not fit its column.
         _ if ![Cell::Null, ours.as_plain()].iter().any(|cell| discriminant(cell) == discriminant(&theirs)) => false,
-        _ => canonical(kind, ours, embeds_json) == canonical(kind, theirs, embeds_json),
+        _ => canonical(kind, ours, json_form) == canonical(kind, theirs, json_form),
     };
     let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
     let differing =
@@ -147,7 +153,7 @@ mod tests {
     use rowtide_core::{Column, KeyPart};
 
     /// Whether two rows differ in their one column beside the key.
-    fn differs(kind: ColumnType, ours: Cell<'_>, theirs: Cell<'_>, embeds_json: bool) -> bool {
+    fn differs(kind: ColumnType, ours: Cell<'_>, theirs: Cell<'_>, json_form: JsonForm) -> bool {
         let column = |name: &str| Column {
             id: 0,
             name: name.into(),
@@ -163,24 +169,29 @@ mod tests {
         // The keys are spelt differently, which must never count.
         let source = Key::from_iter([Cell::Text(b"a"), ours]);
         let target = Key::from_iter([Cell::Text(b"A"), theirs]);
-        let names = differing(&schema, &source.0, &target.0, embeds_json);
+        let names = differing(&schema, &source.0, &target.0, json_form);
         assert!(names.iter().all(|name| name == "value"), "{names:?}");
         !names.is_empty()
     }
 
     #[test]
     fn floats_are_compared_by_value() {
-        assert!(!differs(ColumnType::Double, Cell::Number(b"-0.0"), Cell::Number(b"0"), false));
-        assert!(differs(ColumnType::Double, Cell::Number(b"0.1"), Cell::Number(b"0.10000000000000002"), false));
-        assert!(differs(ColumnType::Double, Cell::Number(b"0"), Cell::Null, false));
+        assert!(!differs(ColumnType::Double, Cell::Number(b"-0.0"), Cell::Number(b"0"), JsonForm::Text));
+        assert!(differs(
+            ColumnType::Double,
+            Cell::Number(b"0.1"),
+            Cell::Number(b"0.10000000000000002"),
+            JsonForm::Text
+        ));
+        assert!(differs(ColumnType::Double, Cell::Number(b"0"), Cell::Null, JsonForm::Text));
     }
 
     #[test]
     fn json_may_lose_its_line_breaks_and_its_null_only_where_it_is_embedded() {
         for (ours, theirs) in [(Cell::Text(b"null"), Cell::Null), (Cell::Text(b" [1,\n2]\n"), Cell::Text(b"[1, 2]"))] {
-            assert!(!differs(ColumnType::Json, ours, theirs, true));
-            assert!(differs(ColumnType::Json, ours, theirs, false));
+            assert!(!differs(ColumnType::Json, ours, theirs, JsonForm::Embedded));
+            assert!(differs(ColumnType::Json, ours, theirs, JsonForm::Text));
         }
-        assert!(differs(ColumnType::Json, Cell::Text(b"[1, 2]"), Cell::Text(b"[1, 3]"), true));
+        assert!(differs(ColumnType::Json, Cell::Text(b"[1, 2]"), Cell::Text(b"[1, 3]"), JsonForm::Embedded));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Difference;
 use super::sides::{Sides, Table, canonical};
+use crate::api::JsonForm;
 use rowtide_core::capture::{Found, Task};
 use rowtide_core::{Result, Row};
 use std::hash::{DefaultHasher, Hasher};
@@ -40,13 +41,13 @@ impl Tally {
     }
 
     /// Adds a row of the target's schema, without the key that was made up.
-    fn add(&mut self, table: &Table, row: Row<'_>, embeds_json: bool) {
+    fn add(&mut self, table: &Table, row: Row<'_>, json_form: JsonForm) {
         let schema = &table.transform.schema;
         let mut hasher = DefaultHasher::new();
         for (_, (column, cell)) in
             schema.columns.iter().zip(row).enumerate().filter(|(place, _)| !schema.is_key(*place))
         {
-            std::hash::Hash::hash(&canonical(&column.kind, cell, embeds_json), &mut hasher);
+            std::hash::Hash::hash(&canonical(&column.kind, cell, json_form), &mut hasher);
         }
         let hash = hasher.finish();
         let (count, sum) = &mut self.0[hash as usize % BUCKETS];
@@ -60,7 +61,7 @@ impl Tally {
         let mut is_first = true;
         while let Found::Rows(rows) = sides.read(&table.source, &Task::Scan { query: 0, is_first, rows: PIECE_ROWS })? {
             for span in &rows.spans {
-                tally.add(table, Row(&table.transformed(span.row(&rows.bytes))), sides.embeds_json);
+                tally.add(table, Row(&table.transformed(span.row(&rows.bytes))), sides.json_form);
             }
             is_first = false;
             if !rows.cut_short {
@@ -78,7 +79,7 @@ impl Tally {
             let page = sides.target.keys(schema, after.as_ref())?;
             let rows = if page.keys.is_empty() { Vec::new() } else { sides.target.rows(schema, &page.keys)? };
             for row in rows.iter().flatten() {
-                tally.add(table, Row(row), sides.embeds_json);
+                tally.add(table, Row(row), sides.json_form);
             }
             tally.0[0].0 += page.strays.len() as i64;
             after = page.next;

@@ -124,9 +124,11 @@ impl<'a> Judge<'a> {
             let present = self.sides.target.stored_tables()?;
             for place in doubtful {
                 let ours = &self.tables[place].transform.schema;
-                let held = self.sides.target.schema(&ours.name)?.filter(|_| {
-                    self.sides.target.stored_name(&ours.name).is_ok_and(|name| present.contains_key(&name))
-                });
+                let held = self
+                    .sides
+                    .target
+                    .schema(&ours.name)?
+                    .filter(|_| self.sides.target.stored_name(ours).is_ok_and(|name| present.contains_key(&name)));
                 let objection = held.map_or(Some("missing table".to_owned()), |held| column_difference(ours, &held));
                 objections.extend(objection.map(|what| (place, what)));
             }

@@ -28,6 +28,11 @@ impl IndexFolder {
         let temporary = std::env::temp_dir().join(format!("rowtide-index-{}", hex::encode(random_secret())));
         kept.unwrap_or_else(|| Self { path: temporary, is_temporary: true, _lock: None })
     }
+
+    /// Removes the index, and a folder that was made only for it.
+    pub fn remove(self) {
+        let _ = fs::remove_dir_all(self.path.parent().filter(|_| self._lock.is_some()).unwrap_or(&self.path));
+    }
 }
 
 fn claim(folder: &Path) -> io::Result<File> {

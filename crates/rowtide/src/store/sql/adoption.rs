@@ -69,7 +69,8 @@ pub enum Remedy<'a> {
 
 /// Only a schema from the catalog tells, not one from a message.
 fn may_be_null(schema: &Schema, column: &Column) -> bool {
-    schema.traits.collation.is_some() && !column.traits.required
+    let is_from_catalog = schema.traits.collation.is_some() || schema.key_columns().any(|key| key.traits.required);
+    is_from_catalog && !column.traits.required
 }
 
 /// What an adopted table's rows must not exceed, or they would outlast the first snapshot.
@@ -129,7 +130,7 @@ pub(super) fn problems(session: &mut dyn SqlSession, schema: &Schema, version_co
 }
 
 fn has_higher_versions(session: &mut dyn SqlSession, schema: &Schema, version_column: &str) -> Result<bool> {
-    let table = session.quoted(&schema.name.table);
+    let table = session.quoted_table(&session.stored_name(schema));
     let version = session.quoted(version_column);
     let highest = highest_foreign_version(schema);
     Ok(!session.query(&format!("SELECT 1 FROM {table} WHERE {version} > {highest} LIMIT 1"))?.is_empty())

@@ -16,7 +16,7 @@ use super::metadata::{MetadataStore, Presence, TableRecord, recorded_table};
 use super::names::check_name;
 use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
-use rowtide_core::{Error, Index, Receipts, Result, Schema, TableName, Version};
+use rowtide_core::{Error, Fault, Index, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -85,8 +85,28 @@ pub trait SqlSession {
     /// If not, `_rowtide_tables` has the column `pending`, and `migrate` leaves a trace for `has_migrated`.
     fn has_transactional_ddl(&self) -> bool;
 
+    /// The type for text of any length.
+    fn long_text(&self) -> &'static str {
+        "LONGTEXT"
+    }
+
+    /// The name that the table's record holds as [`TableRecord::name`]. No two records have the same.
+    fn stored_name(&self, schema: &Schema) -> String {
+        schema.name.table.clone()
+    }
+
+    /// A table as a statement names it, from its stored name.
+    fn quoted_table(&self, stored_name: &str) -> String {
+        self.quoted(stored_name)
+    }
+
+    /// The condition that finds the table's record, or that of another which has its place.
+    fn record_condition(&self, table: &TableName) -> String {
+        format!("name = {}", self.literal(&table.table))
+    }
+
     /// Whether the name is taken, by whoever.
-    fn has_table(&mut self, table: &TableName) -> Result<bool>;
+    fn has_table(&mut self, stored_name: &str) -> Result<bool>;
 
     /// What has become of each record's table.
     fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>>;
@@ -105,7 +125,7 @@ pub trait SqlSession {
     fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool>;
 
     /// The indexes that the table has.
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>>;
+    fn indexes(&mut self, schema: &Schema) -> Result<Vec<HeldIndex>>;
 
     /// Adds an index, under its own name, or else under that from [`index_name`](super::names::index_name).
     fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()>;
@@ -115,6 +135,11 @@ pub trait SqlSession {
 
     /// How the user can make that change to their table: a statement, if there is one.
     fn advise(&self, schema: &Schema, remedy: Remedy<'_>) -> String;
+}
+
+/// Where there is no database, or none of our tables, there is nothing.
+pub fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
+    outcome.or_else(|error| if error.fault == Fault::Lost { Ok(T::default()) } else { Err(error) })
 }
 
 /// Makes a [`Store`] and a [`MetadataStore`] of a [`SqlStore`].
@@ -148,15 +173,25 @@ impl<S: SqlStore> SqlAdapter<S> {
 
     /// Each table that rowtide has created or adopted, or is creating.
     pub fn own_tables(&mut self) -> Result<Vec<TableName>> {
+        Ok(self.own_records()?.into_iter().map(|record| record.source).collect())
+    }
+
+    /// The records of those tables.
+    pub fn own_records(&mut self) -> Result<Vec<TableRecord>> {
         let mut all = self.store.session(Access::Read, records::all)?;
         all.retain(|record| record.pending.is_some() || record.definition.is_some());
-        Ok(all.into_iter().map(|record| record.source).collect())
+        Ok(all)
     }
 
     /// The schema under which readers see the table. `None` if they see an older one, or none.
     pub fn shown_schema(&mut self, table: &TableName) -> Result<Option<Arc<Schema>>> {
         let key = MetaKey::whole(table);
         Ok(self.meta(&key)?.filter(|_| !self.known[&key].is_draft).map(|meta| meta.schema))
+    }
+
+    /// The record of a table whose schema has been asked for.
+    pub fn record(&self, table: &TableName) -> Option<&TableRecord> {
+        self.known.get(&MetaKey::whole(table))
     }
 
     fn remember(&mut self, key: MetaKey, record: TableRecord) {
@@ -202,7 +237,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
         self.store.session(Access::Write, |session| {
             let record = records::find(session, table)?;
             let record = record.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
-            let name = session.quoted(&record.written().table);
+            let name = session.quoted_table(&record.written_name());
             let version = session.quoted(&record.version_column);
             session.query(&format!("DELETE FROM {name} WHERE {version} < {floor}"))?;
             records::remove_tombstones(session, &record, Some(floor))

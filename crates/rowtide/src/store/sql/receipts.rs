@@ -8,7 +8,8 @@ use rowtide_core::{Error, Receipts, Result};
 pub(super) const TABLE: &str = "_rowtide_receipts";
 
 pub(super) fn create(session: &mut dyn SqlSession) -> Result<()> {
-    let columns = "name VARCHAR(64) PRIMARY KEY, format INT NOT NULL, receipts LONGTEXT NOT NULL";
+    let columns =
+        format!("name VARCHAR(64) PRIMARY KEY, format INT NOT NULL, receipts {} NOT NULL", session.long_text());
     session.query(&format!("CREATE TABLE IF NOT EXISTS {TABLE} ({columns})")).map(drop)
 }
 

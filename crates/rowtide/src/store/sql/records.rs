@@ -27,7 +27,7 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
     let pending = if session.has_transactional_ddl() { "NULL" } else { "pending" };
     let rows = session.query(&format!(
         "SELECT id, format, source_database, source_table, definition, {pending}, generation, floor, version_column, \
-         adopted FROM _rowtide_tables {condition}"
+         adopted, name FROM _rowtide_tables {condition}"
     ))?;
     let record = |mut row: SqlRow| TableRecord {
         id: number(&row, 0).unwrap_or(0),
@@ -38,7 +38,8 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
         generation: version(&row, 6),
         floor: version(&row, 7),
         version_column: text(&row, 8),
-        is_adopted: text(&row, 9) == "1",
+        is_adopted: matches!(text(&row, 9).as_str(), "1" | "t"),
+        name: text(&row, 10),
         is_draft: false,
     };
     let mut records: Vec<_> = rows.into_iter().map(record).collect();
@@ -46,7 +47,7 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
         // This only spares most tables the look.
         let may_be_draft =
             record.definition.iter().chain(&record.pending).any(|json| json.contains(r#""rebuilds":true"#));
-        record.is_draft = may_be_draft && session.has_table(&record.draft())?;
+        record.is_draft = may_be_draft && session.has_table(&record.draft().table)?;
     }
     Ok(records)
 }
@@ -58,10 +59,16 @@ pub fn all(session: &mut dyn SqlSession) -> Result<Vec<TableRecord>> {
 
 /// Fails if another source table has that name in the target.
 pub(super) fn find(session: &mut dyn SqlSession, table: &TableName) -> Result<Option<TableRecord>> {
-    let name = session.literal(&table.table);
-    let found = select(session, &format!("WHERE name = {name}"))?.pop();
+    let condition = format!("WHERE {}", session.record_condition(table));
+    let found = select(session, &condition)?.pop();
     found.iter().try_for_each(|record| check_owner(&record.source, table))?;
     Ok(found)
+}
+
+/// The record that has this stored name.
+pub(super) fn holder(session: &mut dyn SqlSession, name: &str) -> Result<Option<TableRecord>> {
+    let condition = format!("WHERE name = {}", session.literal(name));
+    Ok(select(session, &condition)?.pop())
 }
 
 /// Adds a record, with the schema if the table `has_schema` once this is committed.
@@ -71,6 +78,7 @@ pub(super) fn insert(
     schema: &Schema,
     has_schema: bool,
 ) -> Result<()> {
+    let name = session.literal(&record.name);
     let database = session.literal(&record.source.database);
     let table = session.literal(&record.source.table);
     let version_column = session.literal(&record.version_column);
@@ -79,7 +87,7 @@ pub(super) fn insert(
     let insert = format!(
         "INSERT INTO _rowtide_tables \
          (format, name, source_database, source_table, version_column, adopted, definition, generation, revision, floor) \
-         VALUES ({FORMAT}, {table}, {database}, {table}, {version_column}, {}, {definition}, {generation}, {revision}, 0)",
+         VALUES ({FORMAT}, {name}, {database}, {table}, {version_column}, {}, {definition}, {generation}, {revision}, 0)",
         record.is_adopted
     );
     session.query(&insert).map(drop)

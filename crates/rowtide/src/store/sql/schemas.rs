@@ -8,7 +8,7 @@
 
 use super::{HeldIndex, SqlSession, adoption, records};
 use crate::store::metadata::{TableRecord, check_succession};
-use crate::store::names::{check_version_column, not_ours};
+use crate::store::names::{check_version_column, collision, not_ours};
 use rowtide_core::guard::{Meta, Migration};
 use rowtide_core::{Error, Index, Result, Schema, TableName};
 
@@ -40,7 +40,11 @@ pub(super) fn register(
     adopts: bool,
 ) -> Result<TableRecord> {
     let table = &schema.name;
-    let is_adopted = session.has_table(table)?;
+    let name = session.stored_name(schema);
+    if let Some(holder) = records::holder(session, &name)? {
+        return Err(collision(table, &holder.source, &name));
+    }
+    let is_adopted = session.has_table(&name)?;
     if is_adopted {
         if !adopts {
             return Err(not_ours(table, &table.table));
@@ -49,7 +53,8 @@ pub(super) fn register(
         problem.map_or(Ok(()), |problem| Err(problem.of_one_table()))?;
         log::info!("adopting the target's table {}; the copy removes the rows that the source lacks", table.table);
     }
-    let record = TableRecord { version_column: version_column.into(), is_adopted, ..TableRecord::new(table.clone()) };
+    let record =
+        TableRecord { name, version_column: version_column.into(), is_adopted, ..TableRecord::new(table.clone()) };
     let has_schema = is_adopted || session.has_transactional_ddl();
     records::insert(session, &record, schema, has_schema)?;
     let stored = records::find(session, table)?;
@@ -110,7 +115,7 @@ pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted:
         return Ok(());
     }
     let schema = &record.placed(schema);
-    let mut present = session.indexes(&schema.name)?;
+    let mut present = session.indexes(schema)?;
     for index in wanted {
         let columns = index.parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();
         let held = HeldIndex { columns, is_fulltext: index.is_fulltext };

@@ -46,7 +46,7 @@ pub fn versions(target: &Target, table: &str) -> Vec<[i64; 2]> {
 }
 
 /// The names of the secondary indexes of `items` and `people`, or in a search server, of the indices that hold them.
-/// HBase has neither.
+/// HBase has neither, and no release has written to PostgreSQL.
 pub fn indexes(target: &Target) -> Vec<String> {
     let mut names: Vec<String> = match target {
         Target::Sqlite(path) => {
@@ -64,7 +64,7 @@ pub fn indexes(target: &Target) -> Vec<String> {
             let indices = server.ask("GET", &format!("{prefix}items*,{prefix}people*/_alias"), &Value::Null);
             indices.as_object().unwrap().keys().cloned().collect()
         }
-        Target::HBase(..) => return Vec::new(),
+        Target::HBase(..) | Target::Postgres(_) => return Vec::new(),
     };
     assert_eq!(names.len(), 2, "each table has one: {names:?}");
     names.sort();

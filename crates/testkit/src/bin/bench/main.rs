@@ -6,6 +6,7 @@ mod measure;
 mod memory;
 mod mysql;
 mod peers;
+mod postgres;
 mod queues;
 mod scale;
 mod speed;
@@ -13,7 +14,7 @@ mod stores;
 
 use measure::Cost;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use testkit::{Database, Product, Rowtide, SqlServer};
@@ -39,6 +40,8 @@ const PARTS: [(&str, Part); 14] = [
 ];
 /// These repeat some of `peers`, and run only when they are asked for.
 const SHORTCUTS: [&str; 2] = ["lines", "copy"];
+/// This part has servers of its own.
+const POSTGRES: &str = "postgres";
 const SERVER_OPTIONS: [&str; 3] =
     ["--innodb-buffer-pool-size=1G", "--innodb-redo-log-capacity=1G", "--max-allowed-packet=1G"];
 
@@ -86,7 +89,7 @@ impl Bench {
     }
 
     fn rowtide(&self) -> Rowtide {
-        Rowtide::new(std::env::current_exe().expect("our own path").with_file_name("rowtide"), &self.folder)
+        rowtide_in(&self.folder)
     }
 
     /// A run with `--once` and no TLS.
@@ -108,6 +111,10 @@ impl Bench {
     }
 }
 
+fn rowtide_in(folder: &Path) -> Rowtide {
+    Rowtide::new(std::env::current_exe().expect("our own path").with_file_name("rowtide"), folder)
+}
+
 /// Checks, in a run that is not timed, that this many rows come out.
 fn count_rows(sync: &Rowtide, expected: u64) {
     let running = sync.spawn_into(Stdio::piped());
@@ -127,14 +134,17 @@ fn report(what: &str, count: u64, cost: Cost, remark: &str) {
 
 fn main() {
     let asked: Vec<_> = std::env::args().skip(1).collect();
-    if let Some(unknown) = asked.iter().find(|name| !PARTS.iter().any(|(known, _)| known == name)) {
-        eprintln!("error: there is no part {unknown}; there are {}", PARTS.map(|(name, _)| name).join(", "));
+    let names = Vec::from_iter(PARTS.iter().map(|(name, _)| *name).chain([POSTGRES]));
+    if let Some(unknown) = asked.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("error: there is no part {unknown}; there are {}", names.join(", "));
         std::process::exit(2);
     }
-    let bulk = Bench::with_workload("bulk", 1_000_000, 100);
+    let is_wanted =
+        |name: &str| asked.is_empty() && !SHORTCUTS.contains(&name) || asked.iter().any(|asked| asked == name);
     println!("| Run | Seconds | Rows/s | CPU seconds | Peak MB | |\n|---|--:|--:|--:|--:|---|");
-    PARTS
-        .iter()
-        .filter(|(name, _)| asked.is_empty() && !SHORTCUTS.contains(name) || asked.iter().any(|asked| asked == name))
-        .for_each(|(_, part)| part(&bulk));
+    if is_wanted(POSTGRES) {
+        postgres::rates();
+    }
+    let bulk = std::cell::LazyCell::new(|| Bench::with_workload("bulk", 1_000_000, 100));
+    PARTS.iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, part)| part(&bulk));
 }

@@ -30,20 +30,25 @@ const FLAGS: [&str; 6] = [
 ];
 
 impl Peer {
-    /// It ends only with exactly the right number of rows. Its log is timed from the first message to the last.
-    pub fn run(&self, bench: &Bench, copies: bool) -> Cost {
-        let workload = &bench.workload;
+    pub fn run(&self, Bench { server, workload, .. }: &Bench, copies: bool) -> Cost {
+        match copies {
+            true => self.run_on(server.port, workload.name, workload.rows, None),
+            false => self.run_on(server.port, workload.name, workload.changes, Some(&workload.start)),
+        }
+    }
+
+    /// It copies, or reads the log from `start`, and ends only with exactly that many rows. Its log is timed from the
+    /// first message to the last.
+    pub fn run_on(&self, port: u16, database: &str, rows: u64, start: Option<&str>) -> Cost {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());
         let mut peer = java(self.tool, &[&FLAGS[..], &[&temporary]].concat(), self.main);
-        let rows = if copies { workload.rows } else { workload.changes };
-        peer.args([&bench.server.port.to_string(), workload.name, &rows.to_string()])
-            .args((!copies).then_some(&workload.start));
+        peer.args([&port.to_string(), database, &rows.to_string()]).args(start);
         let mut output = String::new();
         let (cost, _) = measure_with(peer.current_dir(folder.path()).stdout(Stdio::piped()), |child| {
             output = std::io::read_to_string(child.stdout.as_mut().expect("a pipe")).expect("its output");
         });
         let seconds = output.lines().last().and_then(|seconds| seconds.parse().ok()).expect("its time");
-        if copies { cost } else { Cost { seconds, ..cost } }
+        if start.is_none() { cost } else { Cost { seconds, ..cost } }
     }
 }

@@ -164,7 +164,7 @@ impl SnapshotSource for MySqlLog {
         BinlogHandler { state: &mut self.state, events }.check_catalog(self.log.position())
     }
 
-    fn prepare_chunks(&mut self, events: &mut Events<'_>) {
+    fn prepare_chunks(&mut self, events: &mut Events<'_>) -> Result<()> {
         let position = self.log.position();
         self.state.reach(position.log_offset(), &mut events.capture);
         *events.capture.origin_mut() = Origin {
@@ -174,10 +174,11 @@ impl SnapshotSource for MySqlLog {
             position: position.offset,
             ..Origin::default()
         };
+        Ok(())
     }
 
     fn assign(&mut self, jobs: Vec<Job>, capture: &Capture) {
-        self.readers.assign(jobs, || self.log.position().into(), capture);
+        self.readers.assign(jobs, |_| self.log.position().into(), capture);
     }
 
     fn collect(&mut self, capture: &mut Capture, timeout: Duration) -> Result<()> {

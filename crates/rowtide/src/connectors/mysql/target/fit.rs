@@ -12,10 +12,10 @@ const MAX_COLUMNS: usize = 1017;
 /// InnoDB takes a column of this name for its own document id, which cannot be NULL.
 const DOCUMENT_ID: &str = "FTS_DOC_ID";
 /// `ER_TOO_BIG_ROWSIZE`, and `ER_TOO_BIG_FIELDLENGTH` for a string in a wider character set.
-const TOO_LARGE: [u16; 2] = [1118, 1074];
-const DUPLICATE_LABEL: u16 = 1291;
+const TOO_LARGE: [u32; 2] = [1118, 1074];
+const DUPLICATE_LABEL: u32 = 1291;
 /// `ER_CANT_CREATE_GEOMETRY_OBJECT`: MySQL has no empty geometry, as MariaDB does.
-pub(super) const NO_GEOMETRY: u16 = 1416;
+pub(super) const NO_GEOMETRY: u32 = 1416;
 /// The most bytes that a string may take within the row, at each step. Up to 40, moving it out would save nothing.
 const LONGEST_INLINE: [u32; 4] = [u32::MAX, 255, 40, 40];
 

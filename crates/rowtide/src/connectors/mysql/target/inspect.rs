@@ -6,9 +6,9 @@ use crate::api::{Inspector, KeyPage, WriterProgress};
 use crate::store::cells::key_page;
 use crate::store::metadata::MetadataStore;
 use crate::store::names::check_name;
-use crate::store::sql::{SqlAdapter, SqlStore};
+use crate::store::sql::{SqlAdapter, SqlStore, unless_missing};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
-use rowtide_core::{Error, Fault, Key, Result, Row, Schema, TableName, Version};
+use rowtide_core::{Error, Key, Result, Row, Schema, TableName, Version};
 use rowtide_mysql::{ChunkReader, Connection, Server, SharedReading, catalog};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -26,11 +26,6 @@ pub(super) struct MySqlInspector {
     table: Option<Arc<Schema>>,
     /// The generation and the revision that it was read for.
     age: (Version, u32),
-}
-
-/// Where there is no database, or none of our tables, there is nothing.
-fn unless_missing<T: Default>(outcome: Result<T>) -> Result<T> {
-    outcome.or_else(|error| if error.fault == Fault::Lost { Ok(T::default()) } else { Err(error) })
 }
 
 impl MySqlInspector {
@@ -79,7 +74,7 @@ impl Inspector for MySqlInspector {
         Ok(tried.err().map(|error| error.context("the target")).into_iter().collect())
     }
 
-    fn stored_name(&self, table: &TableName) -> Result<String> {
+    fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {
         if table.table.chars().count() > 64 {
             return Err(Error::setup(format!("the name {} is too long for a table of the target", table.table))
                 .fix("shorten it with --rename-table"));

@@ -4,8 +4,8 @@ use super::TargetServer;
 use super::session::is_table;
 use crate::api::WriterProgress;
 use crate::store::metadata::{Presence, TableRecord};
+use rowtide_core::Result;
 use rowtide_core::guard::Entry;
-use rowtide_core::{Result, Schema, Version};
 use rowtide_mysql::{Connection, sql};
 use std::collections::{HashMap, HashSet};
 
@@ -43,15 +43,6 @@ pub(super) fn create(connection: &mut Connection) -> Result<()> {
 
 const OWN_TABLES: [&str; 4] = ["_rowtide_status", "_rowtide_tables", "_rowtide_tombstones", "_rowtide_progress"];
 
-/// The comment on the version column. It changes in the same statement as the table, and before the record does.
-pub(super) fn age_comment(schema: &Schema) -> String {
-    format!("rowtide {}.{}", schema.generation, schema.revision)
-}
-
-fn generation_in(comment: &str) -> Option<Version> {
-    comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version)
-}
-
 /// Whether each record's table is there, is missing, or was restored from before its generation.
 pub(super) fn presence(
     connection: &mut Connection,
@@ -73,11 +64,7 @@ pub(super) fn presence(
         found.iter().map(|row| ((row.text(0), row.text(1).to_lowercase()), row.text(2))).collect();
     let presence = |record: &TableRecord| {
         let column = (target.stored_name(&record.written().table), record.version_column.to_lowercase());
-        match comments.get(&column).map(|comment| generation_in(comment)) {
-            None => Presence::Missing,
-            Some(Some(held)) if held < record.generation && !record.is_adopted => Presence::Restored,
-            Some(_) => Presence::Present,
-        }
+        record.presence(comments.get(&column))
     };
     Ok(records.iter().map(presence).collect())
 }
@@ -99,16 +86,4 @@ pub(super) fn raise_progress(connection: &mut Connection, progress: &WriterProgr
          SELECT checkpoint FROM _rowtide_progress WHERE state_id = {id}"
     );
     Ok(connection.first(script)?.number(0) >= Some(*checkpoint))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_comment_on_the_version_column_keeps_its_text() {
-        assert_eq!(age_comment(&Schema { generation: Version(77), revision: 2, ..Schema::default() }), "rowtide 77.2");
-        assert_eq!(generation_in("rowtide 77.2"), Some(Version(77)));
-        assert_eq!(generation_in("the user's own"), None);
-    }
 }

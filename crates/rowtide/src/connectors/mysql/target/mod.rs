@@ -33,7 +33,7 @@ const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, I
 const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
 /// DDL that waits for a table holds up all who come after it, so it gives way soon, and tries again.
 const SHORT_LOCK_WAITS: &str = "SET lock_wait_timeout = 2";
-const LOCK_TIMEOUT: u16 = 1205;
+const LOCK_TIMEOUT: u32 = 1205;
 const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 
 /// One connection, made when first needed and again after any error.

@@ -7,7 +7,7 @@ use rowtide_core::{Cell, ColumnType, Error, Result, Row, Schema};
 use rowtide_mysql::{Connection, sql};
 
 /// `ER_DUP_ENTRY`, and the `ER_DATA_OUT_OF_RANGE` with which our upsert refuses to overwrite the row of another key.
-pub(super) const CLASHES: [u16; 2] = [1062, 1690];
+pub(super) const CLASHES: [u32; 2] = [1062, 1690];
 
 /// An error for each unique index that these tables have beside their key. Each names its table.
 pub(super) fn unique_indexes(connection: &mut Connection, tables: &[&Schema]) -> Result<Vec<Error>> {

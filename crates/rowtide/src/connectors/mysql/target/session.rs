@@ -1,7 +1,7 @@
 //! MySQL's own SQL for what the shared layer does to tables.
 
 use super::{TargetServer, adoption, drafts, metadata, tables};
-use crate::store::metadata::{Presence, TableRecord};
+use crate::store::metadata::{Presence, TableRecord, age_comment};
 use crate::store::sql::{HeldIndex, Remedy, SqlRow, SqlSession, TargetTable};
 use rowtide_core::{Index, Result, Schema, TableName};
 use rowtide_mysql::{Connection, Record, sql};
@@ -19,8 +19,7 @@ pub(super) fn is_table(table: &TableName) -> String {
 
 impl SqlSession for Session<'_> {
     fn query(&mut self, statement: &str) -> Result<Vec<SqlRow>> {
-        let texts = |row: &Record| (0..row.0.len()).map(|place| row.bytes(place).map(|_| row.text(place))).collect();
-        Ok(self.connection.query(statement)?.iter().map(texts).collect())
+        Ok(self.connection.query(statement)?.iter().map(Record::texts).collect())
     }
 
     fn quoted(&self, name: &str) -> String {
@@ -35,7 +34,8 @@ impl SqlSession for Session<'_> {
         false
     }
 
-    fn has_table(&mut self, table: &TableName) -> Result<bool> {
+    fn has_table(&mut self, name: &str) -> Result<bool> {
+        let table = &TableName::new("", name);
         Ok(!self.query(&format!("SELECT 1 FROM information_schema.TABLES WHERE {}", is_table(table)))?.is_empty())
     }
 
@@ -54,7 +54,7 @@ impl SqlSession for Session<'_> {
     }
 
     fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()> {
-        let is_taken = self.has_table(table)?;
+        let is_taken = self.has_table(&table.table)?;
         drafts::publish(self.connection, record, table, is_taken)
     }
 
@@ -64,11 +64,11 @@ impl SqlSession for Session<'_> {
             is_table(&schema.name),
             sql::string(&record.version_column)
         ))?;
-        Ok(comment.text(0) == metadata::age_comment(schema))
+        Ok(comment.text(0) == age_comment(schema))
     }
 
-    fn indexes(&mut self, table: &TableName) -> Result<Vec<HeldIndex>> {
-        Ok(tables::indexes(self.connection, &table.table)?.into_values().collect())
+    fn indexes(&mut self, schema: &Schema) -> Result<Vec<HeldIndex>> {
+        Ok(tables::indexes(self.connection, &schema.name.table)?.into_values().collect())
     }
 
     fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {

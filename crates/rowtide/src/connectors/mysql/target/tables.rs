@@ -4,8 +4,8 @@
 //! a crash whether it ran.
 
 use super::fit::{self, Fit};
-use super::{from_postgres, metadata, types};
-use crate::store::metadata::TableRecord;
+use super::{from_postgres, types};
+use crate::store::metadata::{TableRecord, age_comment};
 use crate::store::names::index_name;
 use crate::store::sql::HeldIndex;
 use crate::util::text::join;
@@ -15,8 +15,8 @@ use rowtide_mysql::{Connection, Dialect, sql};
 use std::collections::{BTreeMap, HashSet};
 
 /// An index does not fit the new type of one of its columns.
-const INDEX_MISFITS: [u16; 9] = [1071, 1089, 1170, 1221, 1252, 1283, 1687, 3152, 3729];
-const DUPLICATE_INDEX_NAME: u16 = 1061;
+const INDEX_MISFITS: [u32; 9] = [1071, 1089, 1170, 1221, 1252, 1283, 1687, 3152, 3729];
+const DUPLICATE_INDEX_NAME: u32 = 1061;
 const LONG_PREFIX: u32 = 191;
 
 /// Creates the table, or alters it from the schema `old`.
@@ -72,7 +72,7 @@ impl Change<'_> {
     fn version_column(&self) -> String {
         let name = sql::name(&self.record.version_column);
         let default = if self.record.is_adopted { " DEFAULT 0" } else { "" };
-        format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", metadata::age_comment(self.new))
+        format!("{name} BIGINT NOT NULL{default} COMMENT '{}'", age_comment(self.new))
     }
 
     /// Runs the statement, and writes it anew for as long as another fit may help.

@@ -1,0 +1,78 @@
+//! The source of a round, in either kind of database.
+
+use super::{Origin, Servers, mysql, postgres};
+use crate::{Database, Load, PgDatabase, Target};
+
+pub(super) const ACCOUNTS: u32 = 200;
+pub(super) const ITEMS: u32 = 1000;
+
+pub(super) enum Bank<'a> {
+    MySql(Database<'a>),
+    Postgres(PgDatabase<'a>),
+}
+
+impl<'a> Bank<'a> {
+    pub fn open(servers: &'a Servers, origin: Origin) -> Self {
+        let bank = match origin {
+            Origin::MySql => Self::MySql(servers.mysql_source.extra_database()),
+            Origin::Postgres => Self::Postgres(servers.postgres_source.database()),
+        };
+        match &bank {
+            Self::MySql(database) => database.run(mysql::BANK),
+            Self::Postgres(database) => database.run(postgres::BANK),
+        }
+        bank
+    }
+
+    pub fn port(&self) -> u16 {
+        match self {
+            Self::MySql(database) => database.server.port,
+            Self::Postgres(database) => database.server.port,
+        }
+    }
+
+    pub fn url_at(&self, host: &str) -> String {
+        match self {
+            Self::MySql(database) => database.url_at(host),
+            Self::Postgres(database) => database.url_at(host),
+        }
+    }
+
+    pub fn restart(&self) {
+        match self {
+            Self::MySql(database) => database.server.restart(),
+            Self::Postgres(database) => database.server.restart(),
+        }
+    }
+
+    /// Three sessions that do business, and one that changes the schema.
+    pub fn loads(&self, [seed, other_seed]: [u64; 2]) -> Vec<Load> {
+        let seeded = |seed: u64, next: fn(&mut fastrand::Rng) -> String| {
+            move |random: &mut fastrand::Rng| next(&mut fastrand::Rng::with_seed(seed ^ random.u64(..)))
+        };
+        match self {
+            Self::MySql(it) => {
+                vec![it.load(3, seeded(seed, mysql::business)), it.load(1, seeded(other_seed, mysql::schema_change))]
+            }
+            Self::Postgres(it) => vec![
+                it.load(3, seeded(seed, postgres::business)),
+                it.load(1, seeded(other_seed, postgres::schema_change)),
+            ],
+        }
+    }
+
+    pub fn total_balance(&self) -> String {
+        let sum = "SELECT SUM(balance) FROM accounts";
+        match self {
+            Self::MySql(database) => database.value(sum),
+            Self::Postgres(database) => database.value(sum),
+        }
+    }
+
+    pub fn compare(&self, target: &Target<'_>) -> Result<usize, String> {
+        match self {
+            Self::MySql(database) => target.compare(database),
+            Self::Postgres(database) => target.compare(database),
+        }
+    }
+}
