@@ -76,6 +76,9 @@ pub struct Origin {
     /// The byte offset at which the event itself begins. Only other tools' formats show it.
     #[serde(skip)]
     pub event_position: Option<u64>,
+    /// In PostgreSQL: where the transaction before has ended. Only other tools' formats show it.
+    #[serde(skip)]
+    pub previous_commit: Option<u64>,
     /// The id of the source's connection that made the change. Only other tools' formats show it.
     #[serde(skip)]
     pub thread: Option<u32>,

@@ -229,26 +229,28 @@ impl PgType {
     }
 }
 
-/// The elements of an array's text, with `None` for NULL. `None` if it has several dimensions, or is no array.
+/// The elements of an array's text, of all its dimensions in turn, with `None` for NULL. `None` if it is no array.
 pub fn array_elements(text: &[u8]) -> Option<Vec<Option<Vec<u8>>>> {
     let start = if text.starts_with(b"[") { text.iter().position(|byte| *byte == b'=')? + 1 } else { 0 };
-    let mut bytes = text[start..].strip_prefix(b"{")?.strip_suffix(b"}")?.iter().copied().peekable();
+    let mut bytes = text[start..].strip_prefix(b"{")?.iter().copied().peekable();
+    let is_punctuation = |byte: &u8| b"{},".contains(byte);
     let mut elements = Vec::new();
-    while bytes.peek().is_some() {
+    loop {
+        while bytes.next_if(is_punctuation).is_some() {}
+        if bytes.peek().is_none() {
+            return Some(elements);
+        }
         let is_quoted = bytes.next_if_eq(&b'"').is_some();
         let mut element = Vec::new();
-        while let Some(byte) = bytes.next_if(|byte| is_quoted || *byte != b',') {
+        while let Some(byte) = bytes.next_if(|byte| is_quoted || !is_punctuation(byte)) {
             match byte {
-                b'{' if !is_quoted => return None,
                 b'"' => break,
                 b'\\' => element.extend(bytes.next()),
                 _ => element.push(byte),
             }
         }
-        bytes.next();
         elements.push(Some(element).filter(|element| is_quoted || element != b"NULL"));
     }
-    Some(elements)
 }
 
 #[cfg(test)]
@@ -297,13 +299,13 @@ mod tests {
     }
 
     #[test]
-    fn only_arrays_of_one_dimension_have_elements() {
+    fn an_array_gives_its_elements() {
         let some = |text: &str| Some(text.as_bytes().to_vec());
         assert_eq!(
             array_elements(br#"{"NULL",NULL,"a,\"{",""}"#).unwrap(),
             [some("NULL"), None, some("a,\"{"), some("")]
         );
         assert_eq!(array_elements(b"[0:0]={7}").unwrap(), [some("7")]);
-        assert_eq!(array_elements(b"{{1},{2}}"), None);
+        assert_eq!(array_elements(b"{{1},{2}}").unwrap(), [some("1"), some("2")]);
     }
 }

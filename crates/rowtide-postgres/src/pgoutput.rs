@@ -66,6 +66,8 @@ pub struct LoggedColumn {
 pub struct RowChange<'a> {
     /// The table's object id.
     pub oid: u32,
+    /// Where the change is in the log.
+    pub lsn: Lsn,
     /// Whether the row was not there before.
     pub is_insert: bool,
     /// The old row, or only its identity. An update that leaves that as it is may have none.
@@ -141,7 +143,7 @@ pub fn parse(data: &[u8]) -> Parsed<Message<'_>> {
         _ => return Err(Malformed),
     };
     Ok(match body.u8()? {
-        tag @ (b'I' | b'U' | b'D') => Message::Row(row_change(tag, body)?),
+        tag @ (b'I' | b'U' | b'D') => Message::Row(row_change(tag, first, body)?),
         b'B' => Message::Begin {
             commit: Lsn(body.u64()?),
             time_ms: (body.u64()? as i64 / 1000 + EPOCH_MS).max(0) as u64,
@@ -160,7 +162,7 @@ pub fn parse(data: &[u8]) -> Parsed<Message<'_>> {
 }
 
 #[inline]
-fn row_change(tag: u8, mut body: Cursor<'_>) -> Parsed<RowChange<'_>> {
+fn row_change(tag: u8, lsn: Lsn, mut body: Cursor<'_>) -> Parsed<RowChange<'_>> {
     let oid = body.u32()?;
     let kind = body.u8()?;
     let first = Some(Tuple::parse(&mut body)?);
@@ -170,7 +172,7 @@ fn row_change(tag: u8, mut body: Cursor<'_>) -> Parsed<RowChange<'_>> {
         (b'U', b'K' | b'O') if body.u8()? == b'N' => (first, Some(Tuple::parse(&mut body)?)),
         _ => return Err(Malformed),
     };
-    Ok(RowChange { oid, is_insert: tag == b'I', old, is_old_whole: kind == b'O', new })
+    Ok(RowChange { oid, lsn, is_insert: tag == b'I', old, is_old_whole: kind == b'O', new })
 }
 
 fn relation(mut body: Cursor<'_>) -> Parsed<Relation> {

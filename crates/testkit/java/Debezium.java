@@ -92,8 +92,8 @@ public final class Debezium {
         committer.markProcessed(batch.get(batch.size() - 1));
         committer.markBatchFinished();
         missing -= batch.size();
+        output.flush();
         if (missing <= 0) {
-            output.flush();
             new Thread(Debezium::close).start();
         }
     }

@@ -14,11 +14,12 @@ public final class DebeziumPeer {
     public static void main(String[] arguments) throws IOException {
         Tally tally = new Tally(arguments);
         List<String> settings = new ArrayList<>(List.of("tombstones.on.delete=false", "snapshot.max.threads=2"));
-        settings.addAll(List.of("database.port=" + tally.port, "database.include.list=" + tally.database));
+        settings.add("database.port=" + tally.port);
         if (tally.file != null && tally.file.equals("slot")) {
             settings.addAll(List.of("database.dbname=" + tally.database, "slot.name=slot"));
-        } else if (tally.file != null) {
-            settings.add("start=" + arguments[3]);
+        } else {
+            settings.add("database.include.list=" + tally.database);
+            settings.addAll(tally.file == null ? List.of() : List.of("start=" + arguments[3]));
         }
         DebeziumEngine.ChangeConsumer<ChangeEvent<String, String>> consumer = (batch, committer) -> {
             batch.forEach(change -> tally.add(change.value().getBytes(UTF_8), 1));

@@ -42,7 +42,7 @@ pub type Emit<'a> = dyn FnMut(Record<'_>) -> Result<()> + 'a;
 pub enum Format {
     /// rowtide's own format, which has sweeps and schemas, and so can keep another target exact.
     Rowtide(Encoder),
-    /// The JSON of Debezium's MySQL connector.
+    /// The JSON of Debezium's connectors for MySQL and PostgreSQL.
     Debezium(Debezium),
     /// Canal's flat JSON.
     Canal(Canal),

@@ -89,6 +89,10 @@ fn value_fields() -> Vec<Value> {
     let table =
         field("table", "struct", true, json!({"fields": ([plain("defaultCharsetName:string?"), lists].concat())}));
     let changes = list("tableChanges", record([plain("type:string id:string"), vec![table]].concat()));
-    [vec![schemas::source()], plain("ts_ms:int64 databaseName:string? schemaName:string? ddl:string?"), vec![changes]]
-        .concat()
+    [
+        vec![schemas::source(false)],
+        plain("ts_ms:int64 databaseName:string? schemaName:string? ddl:string?"),
+        vec![changes],
+    ]
+    .concat()
 }

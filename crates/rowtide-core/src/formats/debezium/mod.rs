@@ -1,6 +1,8 @@
 //! Encodes changes as Debezium's JSON, the way Kafka Connect's converter writes it.
 
 mod ddl;
+mod postgres;
+mod postgres_time;
 mod schemas;
 mod values;
 
@@ -58,6 +60,7 @@ struct Template {
     value_wrapper: String,
     /// What follows a key's last column.
     key_end: String,
+    is_postgres: bool,
 }
 
 impl Template {
@@ -69,12 +72,18 @@ impl Template {
         let database = json!(schema.name.database);
         let table = json!(schema.name.table);
         let version = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
-        let source = format!(
-            r#""version":"{version}","connector":"mysql","name":{name},"db":{database},"sequence":null,"table":{table},"query":null"#
-        );
+        let source = match schema.is_postgres() {
+            true => format!(
+                r#""version":"{version}","connector":"postgresql","name":{name},"schema":{database},"table":{table},"xmin":null,"origin":null,"origin_lsn":null"#
+            ),
+            false => format!(
+                r#""version":"{version}","connector":"mysql","name":{name},"db":{database},"sequence":null,"table":{table},"query":null"#
+            ),
+        };
         let identifier = json!(format!("{}.{}", options.name, schema.name));
         Self {
             key_end: if options.table_in_key { format!(",\"{TABLE_FIELD}\":{identifier}}}") } else { "}".into() },
+            is_postgres: schema.is_postgres(),
             names: member_names(schema),
             source,
             key_wrapper: key_wrapper.unwrap_or_default(),
@@ -88,16 +97,20 @@ impl Template {
         let row = if is_read { 0 } else { change.row };
         let time = u128::from(origin.time_ms);
         let position = origin.event_position.unwrap_or(origin.position);
-        let _ = write!(
-            out,
-            r#"{{{},"ts_ms":{time},"ts_us":{},"ts_ns":{},"snapshot":"{is_read}","server_id":{server},"gtid":{},"file":{},"pos":{position},"row":{row},"thread":{}}}"#,
-            self.source,
-            time * 1000,
-            time * 1_000_000,
-            json!(origin.gtid),
-            json!(origin.file),
-            json!(origin.thread),
-        );
+        let (micros, nanos) = (time * 1000, time * 1_000_000);
+        let _ =
+            write!(out, r#"{{{},"ts_ms":{time},"ts_us":{micros},"ts_ns":{nanos},"snapshot":"{is_read}","#, self.source);
+        let _ = if self.is_postgres {
+            let previous = origin.previous_commit.map_or("null".into(), |end| format!(r#"\"{end}\""#));
+            let (database, xid) = (json!(origin.database.as_deref().unwrap_or_default()), json!(origin.xid));
+            write!(out, r#""db":{database},"sequence":"[{previous},\"{position}\"]","txId":{xid},"lsn":{position}}}"#)
+        } else {
+            let (gtid, file, thread) = (json!(origin.gtid), json!(origin.file), json!(origin.thread));
+            write!(
+                out,
+                r#""server_id":{server},"gtid":{gtid},"file":{file},"pos":{position},"row":{row},"thread":{thread}}}"#
+            )
+        };
     }
 }
 
@@ -196,7 +209,11 @@ impl Debezium {
         let origin = &batch.origins[change.origin];
         out.clear();
         out.extend(template.value_wrapper.bytes());
-        for (name, span) in [("{\"before\":", change.before), (",\"after\":", change.after)] {
+        // Of an update, PostgreSQL logs the old row whole or not at all.
+        let is_key_alone =
+            |span: &Span| template.is_postgres && span.row(&batch.bytes).any(|cell| cell == Cell::Absent);
+        let before = change.before.filter(|span| change.op == Op::Delete || !is_key_alone(span));
+        for (name, span) in [("{\"before\":", before), (",\"after\":", change.after)] {
             out.extend(name.bytes());
             self.write_columns(out, batch, change, template, span, false);
         }

@@ -1,6 +1,6 @@
 //! Builds the Kafka Connect schemas that wrap keys and values, for consumers that ask for them.
 
-use super::{DebeziumOptions, Decimals, TABLE_FIELD};
+use super::{DebeziumOptions, Decimals, TABLE_FIELD, postgres};
 use crate::formats::{Fields, VERSION_FIELD};
 use crate::{Column, ColumnType, Schema};
 use serde_json::{Value, json};
@@ -19,13 +19,28 @@ pub(super) fn plain(list: &str) -> Vec<Value> {
     list.split(' ').filter_map(|item| item.split_once(':')).map(one).collect()
 }
 
-fn logical(name: &str) -> Value {
+pub(super) fn logical(name: &str) -> Value {
     json!({"name": format!("io.debezium.{name}"), "version": 1})
 }
 
-fn with(mut described: Value, member: &str, value: Value) -> Value {
+pub(super) fn with(mut described: Value, member: &str, value: Value) -> Value {
     described[member] = value;
     described
+}
+
+pub(super) fn enumeration(name: &str, labels: &[String]) -> Value {
+    with(logical(name), "parameters", json!({"allowed": labels.join(",")}))
+}
+
+pub(super) fn precise_decimal(precision: Option<i32>, scale: i32) -> Value {
+    let mut parameters = json!({"scale": scale.to_string()});
+    precision.into_iter().for_each(|digits| parameters["connect.decimal.precision"] = digits.to_string().into());
+    json!({"name": "org.apache.kafka.connect.data.Decimal", "version": 1, "parameters": parameters})
+}
+
+pub(super) fn point() -> Value {
+    let fields = plain("x:double y:double wkb:bytes? srid:int32?");
+    json!({"name": "io.debezium.data.geometry.Point", "version": 1, "doc": "Geometry (POINT)", "fields": fields})
 }
 
 fn column(column: &Column, options: &DebeziumOptions) -> Value {
@@ -35,8 +50,7 @@ fn column(column: &Column, options: &DebeziumOptions) -> Value {
         Int { bytes: 2 | 3, .. } | Int { bytes: 4, unsigned: false, .. } => ("int32", json!({})),
         Int { .. } => ("int64", json!({})),
         Decimal { precision, scale } if options.decimals == Decimals::Precise => {
-            let parameters = json!({"scale": scale.to_string(), "connect.decimal.precision": precision.to_string()});
-            ("bytes", json!({"name": "org.apache.kafka.connect.data.Decimal", "version": 1, "parameters": parameters}))
+            ("bytes", precise_decimal(Some((*precision).into()), (*scale).into()))
         }
         Decimal { .. } if options.decimals == Decimals::Double => ("double", json!({})),
         Float => ("float", json!({})),
@@ -50,20 +64,10 @@ fn column(column: &Column, options: &DebeziumOptions) -> Value {
         DateTime(_) => ("int64", logical("time.MicroTimestamp")),
         Timestamp(_) => ("string", logical("time.ZonedTimestamp")),
         Binary(_) | VarBinary(_) | Blob { .. } => ("bytes", json!({})),
-        Enum { labels, .. } => {
-            ("string", with(logical("data.Enum"), "parameters", json!({"allowed": labels.join(",")})))
-        }
-        Set { labels, .. } => {
-            ("string", with(logical("data.EnumSet"), "parameters", json!({"allowed": labels.join(",")})))
-        }
+        Enum { labels, .. } => ("string", enumeration("data.Enum", labels)),
+        Set { labels, .. } => ("string", enumeration("data.EnumSet", labels)),
         Json => ("string", logical("data.Json")),
-        Geometry("point") => {
-            let fields = plain("x:double y:double wkb:bytes? srid:int32?");
-            (
-                "struct",
-                json!({"name": "io.debezium.data.geometry.Point", "version": 1, "doc": "Geometry (POINT)", "fields": fields}),
-            )
-        }
+        Geometry("point") => ("struct", point()),
         Geometry(_) => {
             let text = json!({"type": "string", "optional": false});
             let fields = [
@@ -76,7 +80,7 @@ fn column(column: &Column, options: &DebeziumOptions) -> Value {
                 json!({"name": "io.debezium.data.geometry.Geometry", "version": 2, "doc": "Geometry", "fields": fields}),
             )
         }
-        Postgres(_) => ("string", json!({})),
+        Postgres(kind) => postgres::describe(kind, &column.traits.labels, options.decimals),
         Vector(_) => ("array", with(logical("data.FloatVector"), "items", json!({"type": "float", "optional": false}))),
         Decimal { .. } | Char { .. } | VarChar { .. } | Text { .. } | Uuid | Inet4 | Inet6 => ("string", json!({})),
     };
@@ -94,7 +98,7 @@ pub(super) fn key(schema: &Schema, options: &DebeziumOptions) -> Value {
     json!({"type": "struct", "fields": fields, "optional": false, "name": name_of(schema, options, "Key")})
 }
 
-pub(super) fn source() -> Value {
+pub(super) fn source(is_postgres: bool) -> Value {
     let allowed =
         json!({"allowed": "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental"});
     let snapshot = field(
@@ -103,11 +107,20 @@ pub(super) fn source() -> Value {
         true,
         with(with(logical("data.Enum"), "parameters", allowed), "default", "false".into()),
     );
-    let rest = "db:string sequence:string? ts_us:int64? ts_ns:int64? table:string? server_id:int64 gtid:string? file:string pos:int64 \
-        row:int32 thread:int64? query:string?";
+    let (name, own) = match is_postgres {
+        true => (
+            "postgresql",
+            "schema:string table:string txId:int64? lsn:int64? xmin:int64? origin:string? origin_lsn:int64?",
+        ),
+        false => (
+            "mysql",
+            "table:string? server_id:int64 gtid:string? file:string pos:int64 row:int32 thread:int64? query:string?",
+        ),
+    };
+    let first = plain("version:string connector:string name:string ts_ms:int64");
     let fields =
-        [plain("version:string connector:string name:string ts_ms:int64"), vec![snapshot], plain(rest)].concat();
-    field("source", "struct", false, with(logical("connector.mysql.Source"), "fields", fields.into()))
+        [first, vec![snapshot], plain("db:string sequence:string? ts_us:int64? ts_ns:int64?"), plain(own)].concat();
+    field("source", "struct", false, with(logical(&format!("connector.{name}.Source")), "fields", fields.into()))
 }
 
 /// The fields that rowtide adds to a value: its version, and the user's own.
@@ -122,7 +135,12 @@ pub(super) fn envelope(schema: &Schema, options: &DebeziumOptions, fields: &Fiel
     let image =
         |name: &str| field(name, "struct", true, json!({"fields": columns, "name": name_of(schema, options, "Value")}));
     let block = json!({"fields": plain("id:string total_order:int64 data_collection_order:int64"), "name": "event.block", "version": 1});
-    let head = vec![image("before"), image("after"), source(), field("transaction", "struct", true, block)];
+    let head = vec![
+        image("before"),
+        image("after"),
+        source(schema.is_postgres()),
+        field("transaction", "struct", true, block),
+    ];
     let all = [head, plain("op:string ts_ms:int64? ts_us:int64? ts_ns:int64?"), ours(fields)].concat();
     json!({"type": "struct", "fields": all, "optional": false, "name": name_of(schema, options, "Envelope"), "version": 2})
 }

@@ -1,6 +1,6 @@
 //! Writes single values in Debezium's encodings, which `schemas` describes to consumers.
 
-use super::{DebeziumOptions, Decimals};
+use super::{DebeziumOptions, Decimals, postgres, postgres_time};
 use crate::formats::write_float;
 use crate::message::{write_cell, write_json_string};
 use crate::{Cell, Column, ColumnType, Op, write_double};
@@ -13,6 +13,10 @@ const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 pub(super) fn write(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column, options: &DebeziumOptions, op: Op) {
     let text = || str::from_utf8(cell.identity()).unwrap_or_default();
     match (cell, &column.kind) {
+        (Cell::Absent, ColumnType::Postgres(kind)) if column.traits.required => {
+            postgres::write_filler(out, kind, options.decimals)
+        }
+        (_, ColumnType::Postgres(kind)) => postgres::write(out, cell, kind, options.decimals),
         (Cell::Null | Cell::Absent, _) => out.extend(b"null"),
         (Cell::Inexact { text, .. }, _) => write_json_string(out, text),
         (Cell::Number(digits), ColumnType::Float) => write_float(out, digits),
@@ -23,17 +27,8 @@ pub(super) fn write(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column, options:
                 Cell::Bytes(&text().parse::<u64>().unwrap_or(0).to_le_bytes()[..usize::from(*bits).div_ceil(8)]),
             );
         }
-        (_, ColumnType::Decimal { .. }) => match options.decimals {
-            Decimals::Text => write_cell(out, cell),
-            Decimals::Double => {
-                write_double(out, text().parse().ok().filter(|value: &f64| value.is_finite()).unwrap_or_default())
-            }
-            Decimals::Precise => write_cell(
-                out,
-                Cell::Bytes(&text().replace('.', "").parse::<BigInt>().unwrap_or_default().to_signed_bytes_be()),
-            ),
-        },
-        (_, ColumnType::Time(_)) => out.extend(time_micros(text()).unwrap_or(0).to_string().bytes()),
+        (_, ColumnType::Decimal { .. }) => write_decimal(out, text(), options.decimals),
+        (_, ColumnType::Time(_)) => out.extend(postgres_time::of_day(text()).unwrap_or(0).to_string().bytes()),
         (_, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_)) => write_moment(out, text(), column),
         (Cell::Bytes(bytes), ColumnType::Geometry(shape)) => write_geometry(out, bytes, *shape == "point"),
         (Cell::Bytes(bytes), ColumnType::Vector(_)) => {
@@ -46,12 +41,17 @@ pub(super) fn write(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column, options:
     }
 }
 
-fn time_micros(text: &str) -> Option<i64> {
-    let (whole, fraction) = text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
-    let seconds =
-        whole.splitn(3, ':').try_fold(0, |seconds, part| Some(seconds * 60 + i64::from(part.parse::<u16>().ok()?)))?;
-    let micros = seconds * 1_000_000 + format!("{fraction:0<6.6}").parse::<i64>().ok()?;
-    Some(if text.starts_with('-') { -micros } else { micros })
+pub(super) fn write_decimal(out: &mut Vec<u8>, text: &str, decimals: Decimals) {
+    match decimals {
+        Decimals::Text => write_json_string(out, text.as_bytes()),
+        Decimals::Double => {
+            write_double(out, text.parse().ok().filter(|value: &f64| value.is_finite()).unwrap_or_default())
+        }
+        Decimals::Precise => write_cell(
+            out,
+            Cell::Bytes(&text.replace('.', "").parse::<BigInt>().unwrap_or_default().to_signed_bytes_be()),
+        ),
+    }
 }
 
 /// Writes a DATE, DATETIME or TIMESTAMP. An invalid date becomes null, or 1970 in a NOT NULL column.
@@ -68,7 +68,7 @@ fn write_moment(out: &mut Vec<u8>, text: &str, column: &Column) {
     };
 }
 
-fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
+pub(super) fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
     let (srid, wkb) = bytes.split_first_chunk().map_or((0, bytes), |(srid, wkb)| (u32::from_le_bytes(*srid), wkb));
     out.push(b'{');
     if let (true, [x, y]) = (is_point, wkb.get(5..).unwrap_or_default().as_chunks().0) {

@@ -50,16 +50,11 @@ fn differences(place: &str, ours: &Value, theirs: &Value) -> Vec<String> {
     }
 }
 
+/// `database` is the setting that names it.
 fn debezium(scene: &Scene, port: u16, database: &str, count: usize, settings: &[&str]) -> String {
     let mut peer =
         java(Tool::Debezium, &[&LEAN[..], &["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]].concat(), "Debezium");
-    peer.args([
-        "records".into(),
-        count.to_string(),
-        format!("database.port={port}"),
-        format!("database.include.list={database}"),
-        format!("database.dbname={database}"),
-    ]);
+    peer.args(["records".into(), count.to_string(), format!("database.port={port}"), database.into()]);
     output_of(peer.args(settings).current_dir(scene.path("")));
     std::fs::read_to_string(scene.path("records")).unwrap()
 }
@@ -129,8 +124,13 @@ fn debezium_and_rowtide_agree_on_the_changes_of_a_postgres_database() {
         let (topic, _calm) = new_queue(&KAFKA);
         let scene = Scene::new();
         let slot = format!("slot.name=theirs_{number}");
-        let text = debezium(&scene, POSTGRES.port, &source.name, 21, &[settings, &[&slot]].concat());
-        std::fs::write(format!("/tmp/w/dbz{number}"), &text).unwrap();
+        let text = debezium(
+            &scene,
+            POSTGRES.port,
+            &format!("database.dbname={}", source.name),
+            21,
+            &[settings, &[&slot]].concat(),
+        );
         let theirs = records(&text);
         assert_eq!(theirs.len(), 21);
         // This is how a sync takes over from Debezium.
@@ -164,7 +164,7 @@ fn debezium_and_rowtide_agree_field_by_field_and_hand_over_without_a_gap() {
         let theirs = records(&debezium(
             &scene,
             server.port,
-            &source.name,
+            &format!("database.include.list={}", source.name),
             11,
             &[settings, &[&format!("start={start}")]].concat(),
         ));

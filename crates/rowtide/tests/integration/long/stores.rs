@@ -28,6 +28,23 @@ in_both_stores! {
     unique_handover version_order
 }
 
+/// PostgreSQL's cases of values.
+macro_rules! from_postgres {
+    ($($name:ident: $store:expr;)*) => {$(
+        #[test]
+        fn $name() {
+            for case in ["types", "types_more", "key_updates", "key_deferred", "ddl_in_between", "toast"] {
+                crate::postgres::cases::run_into(case, $store.target());
+            }
+        }
+    )*};
+}
+
+from_postgres! {
+    search_takes_every_value_of_a_postgres_database: SEARCH;
+    hbase_takes_every_value_of_a_postgres_database: HBASE;
+}
+
 fn outage(target: &Target, stop: impl Fn(), start: impl Fn()) {
     let scene = Scene::new();
     let server = testkit::SqlServer::start(crate::support::mysql_product(), &[]);

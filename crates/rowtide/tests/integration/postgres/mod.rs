@@ -1,6 +1,11 @@
 //! PostgreSQL as a source, and what is particular to it as a target.
 
 pub mod cases;
+mod checks;
+mod random;
+mod running;
+mod slots;
+mod target;
 
 use crate::support::{POSTGRES, Scene};
 use testkit::{PgDatabase, Rowtide, Target};

@@ -43,10 +43,19 @@ impl LogState {
             Message::Begin { commit, time_ms, xid } => {
                 self.transaction = Some(Transaction { commit, xid, changes: 0 });
                 self.unseen.extend(Some(xid).filter(|xid| !self.watcher.snapshot.sees(*xid)));
-                let database = Some(self.database.clone());
-                events.begin(Origin { time_ms, position: commit.0, xid: Some(xid), database, ..Origin::default() });
+                let (database, previous_commit) = (Some(self.database.clone()), self.last_commit.map(|end| end.0));
+                events.begin(Origin {
+                    time_ms,
+                    position: commit.0,
+                    xid: Some(xid),
+                    database,
+                    previous_commit,
+                    ..Origin::default()
+                });
             }
-            Message::Commit(end) => (self.transaction, self.lsn) = (None, self.lsn.max(end)),
+            Message::Commit(end) => {
+                (self.transaction, self.lsn, self.last_commit) = (None, self.lsn.max(end), Some(end))
+            }
             Message::Relation(relation) => {
                 // A row of a partition comes as its table's, and the two are described in turn.
                 match described
@@ -115,6 +124,9 @@ impl LogState {
         };
         let capture = &mut events.capture;
         capture.expect_rows(*id);
+        if events.options.foreign_format {
+            capture.origin_mut().event_position = Some(change.lsn.0);
+        }
         let Ok(Images { before, after, is_partial }) = decoder.decode(change, capture.images()) else {
             capture.request_snapshot(*id, "the log holds a row that does not fit its schema");
             return Ok(());

@@ -41,6 +41,8 @@ pub(super) struct LogState {
     pub unseen: Vec<u32>,
     pub sent: Option<(Lsn, u64)>,
     pub transaction: Option<Transaction>,
+    /// Where the last transaction of this session has ended.
+    pub last_commit: Option<Lsn>,
     /// The synced tables, by their ids.
     pub tables: BTreeMap<u32, Followed>,
     pub oids: Oids,

@@ -136,6 +136,7 @@ impl Connected {
             unseen,
             sent: resumed.and_then(|saved| saved.sent),
             transaction: None,
+            last_commit: None,
             oids: tables.iter().map(|(oid, followed)| (followed.current.name.clone(), *oid)).collect(),
             tables,
             earlier_filter: earlier.map(|_| options.filter.with_selection(context.setup.saved.selection.clone())),

@@ -1,0 +1,42 @@
+-- Rows are logged between statements, so a sync that was stopped meets shapes that the catalog no longer shows.
+-- one copy
+CREATE TABLE grown (id int PRIMARY KEY, a text, b text);
+CREATE TABLE swapped (id int PRIMARY KEY, a int, b int, label varchar(5));
+CREATE TABLE reused (id int PRIMARY KEY, c text);
+CREATE TABLE vacuumed (id int PRIMARY KEY, v int);
+CREATE TYPE size AS ENUM ('s');
+CREATE TABLE sized (id int PRIMARY KEY, s size);
+INSERT INTO grown SELECT i, 'a' || i, 'b' || i FROM generate_series(1, 30) i;
+INSERT INTO swapped SELECT i, i, -i, 'x' FROM generate_series(1, 30) i;
+INSERT INTO reused SELECT i, 'first' FROM generate_series(1, 30) i;
+INSERT INTO vacuumed SELECT i, i FROM generate_series(1, 30) i;
+INSERT INTO sized VALUES (1, 's');
+-- stream
+UPDATE grown SET a = 'before' WHERE id = 1;
+ALTER TABLE grown ADD c numeric(5, 2) DEFAULT 1.5;
+UPDATE grown SET c = 2 WHERE id = 2;
+ALTER TABLE grown DROP a;
+UPDATE grown SET b = 'between' WHERE id = 3;
+ALTER TABLE grown ADD d int[] DEFAULT '{1,NULL}', ADD e bytea DEFAULT '\x00', ADD f bool DEFAULT true, ADD g box DEFAULT '(1,1),(0,0)';
+ALTER TABLE grown ALTER c SET DEFAULT 9, ADD passing text;
+UPDATE grown SET passing = 'p' WHERE id = 4;
+ALTER TABLE grown DROP passing, ADD h text;
+INSERT INTO grown (id, h) VALUES (31, 'last');
+UPDATE swapped SET a = 100 WHERE id = 1;
+BEGIN;
+ALTER TABLE swapped RENAME a TO t;
+ALTER TABLE swapped RENAME b TO a;
+UPDATE swapped SET a = 200 WHERE id = 2;
+ALTER TABLE swapped RENAME t TO b;
+ALTER TABLE swapped ALTER label TYPE text;
+UPDATE swapped SET label = 'now it is long' WHERE id = 3;
+COMMIT;
+UPDATE reused SET c = 'doomed' WHERE id < 3;
+ALTER TABLE reused DROP c, ADD c text DEFAULT 'second';
+UPDATE reused SET c = 'kept' WHERE id = 2;
+VACUUM FULL vacuumed;
+CREATE INDEX ON vacuumed (v);
+ANALYZE vacuumed;
+UPDATE vacuumed SET v = 0 WHERE id = 1;
+ALTER TYPE size ADD VALUE 'l';
+INSERT INTO sized VALUES (2, 'l');

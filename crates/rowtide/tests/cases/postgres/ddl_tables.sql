@@ -1,0 +1,33 @@
+-- Tables that trade names, are made anew, change their key, or live in another schema.
+CREATE TABLE live (id int PRIMARY KEY, v text);
+CREATE TABLE staged (id int PRIMARY KEY, v text, extra int);
+CREATE TABLE remade (id int PRIMARY KEY, v text);
+CREATE TABLE rekeyed (id int PRIMARY KEY, code text NOT NULL);
+CREATE TABLE parent (id int PRIMARY KEY, v text);
+CREATE TABLE heir (more int, PRIMARY KEY (id)) INHERITS (parent);
+CREATE TYPE pair AS (a int, b text);
+CREATE SCHEMA "Other one";
+CREATE TABLE "Other one"."Odd ""name""" ("Key; --" int PRIMARY KEY, "it's" pair);
+INSERT INTO live SELECT i, 'live' FROM generate_series(1, 30) i;
+INSERT INTO staged SELECT i, 'staged', i FROM generate_series(20, 60) i;
+INSERT INTO remade SELECT i, 'old' FROM generate_series(1, 30) i;
+INSERT INTO rekeyed SELECT i, 'c' || i FROM generate_series(1, 30) i;
+INSERT INTO parent VALUES (1, 'own');
+INSERT INTO heir VALUES (1, 'inherited', 1);
+INSERT INTO "Other one"."Odd ""name""" VALUES (1, (1, 'x'));
+-- stream
+UPDATE live SET v = 'before' WHERE id = 1;
+BEGIN;
+ALTER TABLE live RENAME TO aside;
+ALTER TABLE staged RENAME TO live;
+ALTER TABLE aside RENAME TO staged;
+COMMIT;
+UPDATE live SET v = 'after' WHERE id = 20;
+DELETE FROM staged WHERE id = 2;
+DROP TABLE remade;
+CREATE TABLE remade (id text PRIMARY KEY);
+INSERT INTO remade VALUES ('new');
+ALTER TABLE rekeyed DROP CONSTRAINT rekeyed_pkey, ADD PRIMARY KEY (code);
+UPDATE rekeyed SET id = 1;
+UPDATE parent SET v = v || '!';
+ALTER TYPE pair ADD ATTRIBUTE c int;
