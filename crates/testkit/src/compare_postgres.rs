@@ -70,7 +70,9 @@ impl Source for PgDatabase<'_> {
         let mut found = if let Target::Postgres(target) = target {
             let theirs = columns(&mut target.try_client()?, table)?;
             let is_custom = |name: &String| {
-                ours.iter().any(|[ours, _, kind]| ours == name && (kind.is_empty() || kind.contains("public.")))
+                ours.iter().any(|[ours, _, kind]| {
+                    ours == name && (kind.is_empty() || kind.contains("public.") || kind.starts_with("reg"))
+                })
             };
             let typed = |[name, _, kind]: &[String; 3]| {
                 if is_custom(name) || name.starts_with('_') { name.clone() } else { format!("{name} {kind}") }

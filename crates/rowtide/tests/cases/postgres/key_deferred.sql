@@ -11,6 +11,8 @@ INSERT INTO folded SELECT CASE WHEN i % 2 = 0 THEN 'K' ELSE 'k' END || i, i FROM
 INSERT INTO mixed SELECT (enum_range(NULL::level))[i % 3 + 1], md5(i::text)::uuid, timestamptz '2026-01-01 00:00Z' + i % 4 * interval '1.5 s',
   decode(md5(i::text), 'hex'), chr(65 + i % 5), i % 2 = 0, i FROM generate_series(1, 90) i;
 INSERT INTO scaled SELECT i, i FROM generate_series(1, 30) i;
+CREATE TABLE priced (id numeric(30, 1) PRIMARY KEY, v int);
+INSERT INTO priced VALUES (1, 1), (100000000000000000000.1, 2), (100000000000000000000.2, 3);
 -- stream
 UPDATE shifted SET id = id + 1;
 UPDATE shifted SET id = 62 - id WHERE id BETWEEN 20 AND 42;
@@ -23,3 +25,6 @@ UPDATE scaled SET id = id * 1.0;
 UPDATE scaled SET id = id * 1.0 WHERE v < 10;
 UPDATE scaled SET id = v WHERE v < 5;
 COMMIT;
+INSERT INTO priced VALUES ('NaN', 0);
+UPDATE priced SET v = 9 WHERE id > 1;
+DELETE FROM priced WHERE v = 1;

@@ -155,7 +155,7 @@ fn the_audit_and_verify_mend_what_the_log_lacks() {
     sync.once();
     target.run(harm);
     let found = sync.verb(&["verify", "--repair"]).run().expect(0, &["all are mended"]).output;
-    assert!(found.contains("1 missing, 1 extra"), "{found}");
+    assert!(["extra 99", "different 1 in v", "missing 2"].iter().all(|line| found.contains(line)), "{found}");
     target.run(harm);
     target.await_equal(&source, &sync.with(&["--audit-every", "1s"]).expecting_mends().spawn());
 }

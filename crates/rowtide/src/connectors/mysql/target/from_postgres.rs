@@ -70,17 +70,20 @@ fn padded(kind: &PgType, cell: Cell<'_>) -> Option<Vec<u8>> {
 pub(super) fn write_cell(out: &mut Vec<u8>, cell: Cell<'_>, kind: &PgType, held: &ColumnType) {
     match (cell.as_plain(), padded(kind, cell)) {
         (_, Some(time)) => sql::write_quoted(out, &time),
-        (Cell::Text(text), _) if !is_usual(kind, cell) => sql::write_quoted(out, text),
+        // Its column may have become text, which the server would compare with a bare number as a number.
+        (Cell::Text(text), _) if kind.class == PgClass::Numeric || !is_usual(kind, cell) => {
+            sql::write_quoted(out, text)
+        }
         (Cell::Text(text), _) if *held == ColumnType::Json => json::write_document(out, text),
         (Cell::Number(digits), _) if held.collation().is_some() => sql::write_quoted(out, digits),
         (cell, _) => sql::write_value(out, cell, held),
     }
 }
 
-/// A key as the target holds it.
-pub(super) fn held_key(schema: &Schema, key: &Key) -> Key {
+/// A key as the target's table `held` has it.
+pub(super) fn held_key(schema: &Schema, held: &Schema, key: &Key) -> Key {
     let mut out = Vec::new();
-    for (cell, column) in key.cells().zip(schema.key_columns()) {
+    for ((cell, column), held) in key.cells().zip(schema.key_columns()).zip(held.key_columns()) {
         let Some(kind) = column.kind.as_postgres() else {
             out.push_cell(cell);
             continue;
@@ -91,8 +94,8 @@ pub(super) fn held_key(schema: &Schema, key: &Key) -> Key {
                 out.push_cell(Cell::Number(if word == b"true" { b"1" } else { b"0" }))
             }
             (Cell::Number(digits), _) if kind.nearest == ColumnType::Double => out.push_cell(Cell::Text(digits)),
-            // It would go into SQL without quotes.
-            _ if kind.class == PgClass::Numeric && !kind.is_usual(cell) => out.push_cell(Cell::Null),
+            // The column cannot have it, and a number would go into SQL without quotes.
+            _ if held.kind.collation().is_none() && !kind.is_usual(cell) => out.push_cell(Cell::Null),
             _ => out.push_cell(cell.as_plain()),
         }
     }
@@ -161,8 +164,7 @@ pub(super) fn make_room(
     for (place, kind) in unusual {
         let name = &schema.columns[place].name;
         let is_key = schema.is_key(place);
-        // A number in a key is compared as one, so the server must refuse it.
-        if texts.contains(&name.to_lowercase()) || (is_key && kind.class == PgClass::Numeric) {
+        if texts.contains(&name.to_lowercase()) {
             continue;
         }
         let nearest = &kind.nearest;

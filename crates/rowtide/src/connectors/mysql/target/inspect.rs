@@ -108,8 +108,8 @@ impl Inspector for MySqlInspector {
         if !schema.is_postgres() {
             return reader.rows_of(&table, keys);
         }
-        let rows =
-            reader.rows_of(&table, &Vec::from_iter(keys.iter().map(|key| from_postgres::held_key(schema, key))))?;
+        let rows = reader
+            .rows_of(&table, &Vec::from_iter(keys.iter().map(|key| from_postgres::held_key(schema, &table, key))))?;
         Ok(rows.into_iter().map(|row| Some(from_postgres::source_row(schema, Row(&row?)))).collect())
     }
 

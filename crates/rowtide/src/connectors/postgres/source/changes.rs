@@ -39,7 +39,7 @@ impl LogState {
     pub fn take(&mut self, message: Message<'_>, events: &mut Events<'_>) -> Result<()> {
         let described = self.last_described.take();
         match message {
-            Message::Row(change) => return self.row(&change, events),
+            Message::Row(change) => self.row(&change, events).map(|()| self.count_change())?,
             Message::Begin { commit, time_ms, xid } => {
                 self.transaction = Some(Transaction { commit, xid, changes: 0 });
                 self.unseen.extend(Some(xid).filter(|xid| !self.watcher.snapshot.sees(*xid)));
@@ -67,7 +67,7 @@ impl LogState {
                 }
                 self.relations.insert(relation.oid, LoggedTable { relation, partition: None, binding: None });
             }
-            Message::Truncate(oids) => return self.truncate(&oids, events),
+            Message::Truncate(oids) => self.truncate(&oids, events).map(|()| self.count_change())?,
             Message::Keepalive { end, wants_reply } => {
                 self.owes_reply |= wants_reply;
                 if self.transaction.is_none() {
@@ -83,16 +83,21 @@ impl LogState {
         self.tables.get(&oid).is_some_and(|followed| followed.current.partitions.is_some())
     }
 
-    /// Counts a change. False if an earlier session has sent it.
+    /// Whether no earlier session has sent the change that is being read.
     #[inline]
-    fn count_change(&mut self) -> Result<bool> {
-        let Transaction { commit, changes, .. } = self.transaction.as_mut().ok_or(Malformed)?;
-        *changes += 1;
-        Ok(self.sent.is_none_or(|(sent_commit, count)| sent_commit != *commit || *changes > count))
+    fn is_new_change(&self) -> Result<bool> {
+        let Transaction { commit, changes, .. } = self.transaction.as_ref().ok_or(Malformed)?;
+        Ok(self.sent.is_none_or(|(sent_commit, count)| sent_commit != *commit || *changes >= count))
+    }
+
+    /// Call it only once the capture has the change: a failure on the way there must leave it to the next session.
+    #[inline]
+    fn count_change(&mut self) {
+        self.transaction.iter_mut().for_each(|transaction| transaction.changes += 1);
     }
 
     fn truncate(&mut self, oids: &[u32], events: &mut Events<'_>) -> Result<()> {
-        let is_new = self.count_change()?;
+        let is_new = self.is_new_change()?;
         for oid in oids {
             match self.find(*oid, events)? {
                 Some(id) if is_new => events.capture.truncate(id),
@@ -106,7 +111,7 @@ impl LogState {
 
     #[inline]
     fn row(&mut self, change: &RowChange<'_>, events: &mut Events<'_>) -> Result<()> {
-        let send = self.count_change()?;
+        let send = self.is_new_change()?;
         let is_current = |binding: &&Binding| {
             events.capture.schema(binding.id).is_some_and(|schema| Arc::ptr_eq(schema, &binding.schema))
         };
