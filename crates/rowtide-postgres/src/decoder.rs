@@ -234,7 +234,8 @@ mod tests {
 
     /// The new row in the columns of `latest`, with `?` for what is unknown.
     fn decoded(base: &str, latest: &str, logged: &str, old: Option<&str>, new: &str) -> Option<String> {
-        let (base, latest) = (table(base), table(latest));
+        let base = table(base);
+        let latest = table(latest);
         let decoder = RowDecoder::new(&relation(logged), &base, &latest, &latest)?;
         let data = update(old, new);
         let Ok(Message::Row(change)) = parse(&data) else { panic!() };
@@ -246,7 +247,8 @@ mod tests {
 
     #[test]
     fn a_row_between_two_statements_finds_its_columns() {
-        let (base, latest) = ("1 id integer, 2 a text", "1 id integer, 3 b bigint, 4 c bigint");
+        let base = "1 id integer, 2 a text";
+        let latest = "1 id integer, 3 b bigint, 4 c bigint";
         assert_eq!(decoded(base, latest, "1 id integer, 2 a text, 3 x bigint", None, "1 a 2").unwrap(), "1 2 NULL");
         assert_eq!(decoded(base, latest, "1 id integer", None, "1").unwrap(), "1 NULL NULL");
         assert_eq!(decoded(base, latest, "1 id integer, 2 a uuid", None, "1 a"), None);

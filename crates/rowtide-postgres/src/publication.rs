@@ -8,8 +8,11 @@ use rowtide_core::{Error, Result};
 const TEMPORARY_PREFIX: &str = "rowtide_tmp_";
 /// A statement locks each table that it names, and the server has room for a few thousand locks.
 const TABLES_PER_STATEMENT: usize = 200;
-/// Just long enough for an autovacuum to give way. Writers never queue behind this kind of lock.
-const LOCK_TIMEOUT: &str = "SET LOCAL lock_timeout = '1500ms'";
+/// Writers never queue behind the lock that publishing takes. But a statement that holds some tables and waits for
+/// another must give up before the server takes it for a deadlock, and fails the application's DDL.
+const SHORT_WAIT_MS: u32 = 50;
+/// Just long enough for an autovacuum to give way.
+const LONG_WAIT_MS: u32 = 1500;
 
 /// A publication, which need not exist yet.
 #[derive(Clone, Debug, Default)]
@@ -86,16 +89,23 @@ impl Publication {
 
     /// Adds tables, or with `DROP` removes them. Gives the refusal if some are left, as while DDL has them locked.
     pub fn alter(&self, server: &mut Server, verb: &str, tables: &[&Table]) -> Result<Option<Error>> {
-        let mut refusal = None;
-        for some in tables.chunks(TABLES_PER_STATEMENT) {
-            let names = sql::list(some.iter().map(|table| format!("ONLY {}", sql::table(&table.name))));
-            let statement = format!("ALTER PUBLICATION {} {verb} TABLE {names}", sql::name(&self.name));
+        let mut attempt = |tables: &[&Table], wait_ms: u32| {
+            let names = sql::list(tables.iter().map(|table| format!("ONLY {}", sql::table(&table.name))));
+            let settings = format!("SET LOCAL lock_timeout = {wait_ms}; SET LOCAL synchronous_commit = local");
             match server
                 .connection
-                .execute(format!("{LOCK_TIMEOUT}; SET LOCAL synchronous_commit = local; {statement}"))
+                .execute(format!("{settings}; ALTER PUBLICATION {} {verb} TABLE {names}", sql::name(&self.name)))
             {
-                Err(error) if error.code.is_some() => refusal = Some(error),
-                outcome => outcome?,
+                Err(error) if error.code.is_some() => Ok(Some(error)),
+                outcome => outcome.map(|()| None),
+            }
+        };
+        let mut refusal = None;
+        for some in tables.chunks(TABLES_PER_STATEMENT) {
+            if attempt(some, SHORT_WAIT_MS)?.is_some() {
+                for one in some.chunks(1) {
+                    refusal = attempt(one, if refusal.is_none() { LONG_WAIT_MS } else { SHORT_WAIT_MS })?.or(refusal);
+                }
             }
         }
         Ok(refusal)

@@ -49,7 +49,8 @@ impl Server {
         if found.text(1) == "t" {
             return Err(Error::retry(format!("{host} is a standby")).fix("name its primary, or list both hosts"));
         }
-        let (page_bytes, segment_bytes) = (parsed(&found, 2)?, parsed(&found, 3)?);
+        let page_bytes = parsed(&found, 2)?;
+        let segment_bytes = parsed(&found, 3)?;
         let end = Default::default();
         Ok(Self { connection, host: host.clone(), version, login: login.clone(), page_bytes, segment_bytes, end })
     }

@@ -102,7 +102,8 @@ impl Stream {
             has_answered = self.connection.inquire(self.inquiries)?;
         }
         if has_answered {
-            (self.asked, self.inquiries) = (None, 0);
+            self.asked = None;
+            self.inquiries = 0;
         }
         Ok(has_answered)
     }
@@ -120,7 +121,8 @@ impl Stream {
         if !is_urgent && saved == self.confirmed && self.last_status.elapsed() < STATUS_INTERVAL {
             return Ok(());
         }
-        (self.confirmed, self.last_status) = (saved, Instant::now());
+        self.confirmed = saved;
+        self.last_status = Instant::now();
         self.asked.get_or_insert(self.last_status);
         self.connection.send_message(Some(b'd'), |out| {
             out.push(b'r');

@@ -91,7 +91,8 @@ mod tests {
 
     #[test]
     fn a_column_that_is_dropped_and_added_is_another() {
-        let (old, new) = (table("1 id integer, 2 c text"), table("1 key integer, 3 c text"));
+        let old = table("1 id integer, 2 c text");
+        let new = table("1 key integer, 3 c text");
         assert_eq!(Transition::between(&old, &new), Transition::Revision);
         let mut known = old.schema();
         known.traits.last_id = 7;

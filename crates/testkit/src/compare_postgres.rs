@@ -131,7 +131,8 @@ fn named_rows(
     match target {
         Target::Postgres(_) => unreachable!("its values need no reading"),
         Target::MySql(database) => {
-            let (mut client, table) = (database.plain_client(), rowtide_mysql::sql::name(table));
+            let mut client = database.plain_client();
+            let table = rowtide_mysql::sql::name(table);
             let mut ask = |sql: String| client.0.query(sql).map_err(|error| error.cause);
             let names = Vec::from_iter(ask(format!("SHOW COLUMNS FROM {table}"))?.iter().map(|row| row.text(0)));
             let rows = ask(format!("SELECT * FROM {table}"))?.into_iter().map(|row| named(&names, row.0)).collect();

@@ -128,7 +128,8 @@ impl Load {
         let next = Arc::new(next);
         let mut threads = Vec::new();
         for (mut run, seed) in sessions.zip(0..) {
-            let (progress, next) = (progress.clone(), next.clone());
+            let progress = progress.clone();
+            let next = next.clone();
             threads.push(std::thread::spawn(move || {
                 let mut random = fastrand::Rng::with_seed(seed);
                 while !progress.is_stopped.load(Relaxed) {

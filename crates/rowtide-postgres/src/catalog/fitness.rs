@@ -62,7 +62,8 @@ impl Candidate<'_> {
 
     /// A partition does not take its identity from its table, and the log has the partition's.
     pub fn key(&self) -> Option<&IndexRow> {
-        let (identity, primary) = (self.root.identity(), self.root.primary_key());
+        let identity = self.root.identity();
+        let primary = self.root.primary_key();
         if self.is_partitioned() { primary.or(identity) } else { identity.or(primary) }
     }
 
@@ -164,7 +165,9 @@ impl Candidate<'_> {
 
     fn access_problem(&self) -> Problem {
         let Self { root: Member { class, .. }, role, context: Context { publication, .. }, .. } = self;
-        let (name, table, listed) = (&class.name, sql::table(&class.name), sql::name(&publication.name));
+        let name = &class.name;
+        let table = sql::table(&class.name);
+        let listed = sql::name(&publication.name);
         let is_unpublished = class.membership.is_none();
         let problems = [
             problem_if(

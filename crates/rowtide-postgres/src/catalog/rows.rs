@@ -164,7 +164,10 @@ impl IndexRow {
     pub fn new(row: &Record) -> Result<Self> {
         let [is_primary, is_identity, is_deferrable, is_plain, is_unique] =
             [4, 5, 6, 7, 8].map(|index| row.text(index) == "t");
-        let (table, oid, name, columns) = (parsed(row, 0)?, parsed(row, 1)?, row.text(2), json(row, 3)?);
+        let table = parsed(row, 0)?;
+        let oid = parsed(row, 1)?;
+        let name = row.text(2);
+        let columns = json(row, 3)?;
         Ok(Self { table, oid, name, columns, is_primary, is_identity, is_deferrable, is_plain, is_unique })
     }
 }

@@ -41,7 +41,9 @@ impl Types {
     pub fn new(rows: &[Record]) -> Result<Self> {
         let one = |row: &Record| {
             let base = row.number(1).filter(|oid| *oid != 0).map(|oid| (oid, row.text(2)));
-            let (parts, labels, marks) = (super::json(row, 4)?, super::json(row, 5)?, super::json(row, 6)?);
+            let parts = super::json(row, 4)?;
+            let labels = super::json(row, 5)?;
+            let marks = super::json(row, 6)?;
             Ok((parsed(row, 0)?, Type { base, element: row.number(3), parts, labels, marks }))
         };
         rows.iter().map(one).collect::<Result<_>>().map(Self)

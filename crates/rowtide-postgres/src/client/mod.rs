@@ -93,7 +93,8 @@ impl Connection {
 
     /// From now on a read fails once the server has been silent for this long, even if it is at work.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        (self.inquiry, self.silence) = (None, timeout);
+        self.inquiry = None;
+        self.silence = timeout;
     }
 
     /// Runs statements. Unless they say otherwise, they are one transaction.
@@ -324,7 +325,9 @@ fn result_columns(mut body: Cursor<'_>) -> Parsed<Vec<ResultColumn>> {
 }
 
 fn server_error(mut body: Cursor<'_>) -> Parsed<Error> {
-    let (mut state, mut message, mut is_fatal) = (0, String::new(), false);
+    let mut state = 0;
+    let mut message = String::new();
+    let mut is_fatal = false;
     while let field @ 1.. = body.u8()? {
         match (field, body.text()?) {
             (b'C', text) => state = code::of(&text),

@@ -56,7 +56,9 @@ impl Wire {
         }
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
-            (self.start, self.end, self.body) = (0, self.end - self.start, 0..0);
+            self.start = 0;
+            self.end = self.end - self.start;
+            self.body = 0..0;
         }
         // It grows with what has come, so that a wrong length costs nothing.
         let size = wanted.min(self.end * 2).max(self.end + 1).max(BUFFER_BYTES);

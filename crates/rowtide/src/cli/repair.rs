@@ -39,7 +39,7 @@ impl<'a> Capturer<'a> {
     /// Fails unless the pipeline reads a database and has saved a state. `command` is named in the error.
     fn find(pipeline: &'a Pipeline, command: &str) -> Result<Self> {
         let (database, location) = pipeline.source.database().zip(pipeline.state.as_deref()).ok_or_else(|| {
-            Error::setup(format!("{command} needs the sync that reads MySQL, and its state"))
+            Error::setup(format!("{command} needs the sync that reads the database, and its state"))
                 .fix("give it the --from, --to and --state of that sync")
         })?;
         let missing = || state::missing(location).fix("behind a queue, give the --state of the sync that fills it");

@@ -1,11 +1,11 @@
 //! What every source must pass. A new one joins with a line at the end.
 
 use crate::crashes::assert_each_change_once;
-use crate::support::{MARIADB, MYSQL, Scene, gentle_churn, mysql_product, numbers};
+use crate::support::{MARIADB, MYSQL, POSTGRES, Scene, churn, mysql_product};
 use serde_json::Value;
 use std::any::Any;
 use std::sync::LazyLock;
-use testkit::{Database, Rowtide, Running, SqlServer, wait_until};
+use testkit::{Database, Load, PgDatabase, Rowtide, Running, SqlServer, Target, wait_until};
 
 /// A source with no tables yet, since not every source can take a snapshot.
 struct Source {
@@ -14,13 +14,64 @@ struct Source {
     /// Whatever carries the database's changes to that URL. It ends with the test.
     _carrier: Option<Box<dyn Any>>,
     /// Where the test writes.
-    database: Database<'static>,
+    database: Writable,
+}
+
+/// The statements here are the same in both kinds, apart from these.
+enum Writable {
+    MySql(Database<'static>),
+    Postgres(PgDatabase<'static>),
+}
+
+impl Writable {
+    fn run(&self, sql: &str) {
+        match self {
+            Self::MySql(database) => database.run(sql),
+            Self::Postgres(database) => database.run(sql),
+        }
+    }
+
+    fn value(&self, sql: &str) -> String {
+        match self {
+            Self::MySql(database) => database.value(sql),
+            Self::Postgres(database) => database.value(sql),
+        }
+    }
+
+    fn numbers(&self, rows: u32) {
+        let values = Vec::from_iter((1..=rows).map(|id| format!("({id})"))).join(",");
+        self.run(&format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, v INT NOT NULL DEFAULT 0); INSERT INTO t (id) VALUES {values}"
+        ));
+    }
+
+    /// One writer, which pauses after each statement.
+    fn load(&self, pause: f64, next: fn(&mut fastrand::Rng) -> String) -> Load {
+        match self {
+            Self::MySql(database) => database.load(1, move |random| format!("{}; DO SLEEP({pause})", next(random))),
+            Self::Postgres(database) => {
+                database.load(1, move |random| format!("{}; SELECT pg_sleep({pause})", next(random)))
+            }
+        }
+    }
+
+    fn await_in(&self, target: &Target, running: &Running) {
+        match self {
+            Self::MySql(database) => target.await_equal(database, running),
+            Self::Postgres(database) => target.await_equal(database, running),
+        }
+    }
 }
 
 impl Source {
     fn direct(server: &'static SqlServer) -> Self {
         let database = server.database();
-        Self { url: database.url(), _carrier: None, database }
+        Self { url: database.url(), _carrier: None, database: Writable::MySql(database) }
+    }
+
+    fn postgres(_: &Scene) -> Self {
+        let database = POSTGRES.database();
+        Self { url: database.url(), _carrier: None, database: Writable::Postgres(database) }
     }
 
     fn canal(scene: &Scene) -> Self {
@@ -28,7 +79,7 @@ impl Source {
         static SERVER: LazyLock<SqlServer> = LazyLock::new(|| SqlServer::start(mysql_product(), &[]));
         let database = SERVER.database();
         let canal = crate::canal::start(scene, &database);
-        Self { url: canal.url("example"), _carrier: Some(Box::new(canal)), database }
+        Self { url: canal.url("example"), _carrier: Some(Box::new(canal)), database: Writable::MySql(database) }
     }
 
     fn file(scene: &Scene) -> Self {
@@ -36,7 +87,7 @@ impl Source {
         let capture = scene.capture(&database, "source.jsonl").with(&["--state", "capture"]).spawn();
         capture.await_log("following");
         wait_until("the file is there", || scene.path("source.jsonl").exists());
-        Self { url: "source.jsonl".into(), _carrier: Some(Box::new(capture)), database }
+        Self { url: "source.jsonl".into(), _carrier: Some(Box::new(capture)), database: Writable::MySql(database) }
     }
 
     fn sync(&self, scene: &Scene, to: &str) -> Rowtide {
@@ -70,7 +121,7 @@ fn every_kind_of_change_arrives(scene: &Scene, source: &Source) {
         "TRUNCATE t; INSERT INTO t VALUES (6, 'six', 6)",
     ] {
         source.database.run(change);
-        target.await_equal(&source.database, &running);
+        source.database.await_in(&target, &running);
     }
     running.stop();
 }
@@ -80,11 +131,11 @@ fn a_clean_stop_repeats_nothing(scene: &Scene, source: &Source) {
     let count = |text: &str| std::fs::read_to_string(scene.path("t.jsonl")).unwrap_or_default().matches(text).count();
     let updates = || count(r#""op":"update""#);
     let running = start(&sync);
-    numbers(&source.database, "t", 100);
+    source.database.numbers(100);
     wait_until("the rows arrive", || count(r#""after":{"#) >= 100);
     running.stop();
 
-    let load = source.database.load(1, |_| "UPDATE t SET v = v + 1; DO SLEEP(0.02)".into());
+    let load = source.database.load(0.02, |_| "UPDATE t SET v = v + 1".into());
     for signal in ["INT", "TERM", "INT"] {
         let before = updates();
         let running = sync.spawn();
@@ -106,8 +157,8 @@ fn a_kill_loses_nothing(scene: &Scene, source: &Source) {
     let target = scene.sqlite();
     let sync = source.sync(scene, &target.url());
     let mut running = start(&sync);
-    numbers(&source.database, "t", 300);
-    let load = source.database.load(1, gentle_churn("t", 300));
+    source.database.numbers(300);
+    let load = source.database.load(0.003, |random| churn("t", 300)(random));
     for _ in 0..3 {
         let newest = || target.number("SELECT MAX(_version) FROM t").ok();
         let before = newest();
@@ -117,18 +168,18 @@ fn a_kill_loses_nothing(scene: &Scene, source: &Source) {
         running = sync.spawn();
     }
     drop(load);
-    target.await_equal(&source.database, &running);
+    source.database.await_in(&target, &running);
 }
 
 fn check_and_status_tell_how_it_stands(scene: &Scene, source: &Source) {
     let target = scene.sqlite();
     let sync = source.sync(scene, &target.url());
-    numbers(&source.database, "t", 3);
+    source.database.numbers(3);
     sync.verb(&["check"]).run().expect(0, &["ready to sync"]);
     sync.verb(&["status"]).run().expect(2, &["no sync has kept its state"]);
 
     let running = start(&sync);
-    target.await_equal(&source.database, &running);
+    source.database.await_in(&target, &running);
     wait_until("the rows are counted", || status(&sync)["written"].as_u64() >= Some(3));
     assert_eq!(status(&sync)["running"], true);
     running.stop();
@@ -159,6 +210,7 @@ macro_rules! suite {
 suite! {
     mysql: |_| Source::direct(&MYSQL);
     mariadb: |_| Source::direct(&MARIADB);
+    postgres: Source::postgres;
     canal: Source::canal;
     file: Source::file;
 }

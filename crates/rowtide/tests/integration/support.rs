@@ -164,7 +164,8 @@ pub fn churn(table: &'static str, keys: u32) -> impl Fn(&mut fastrand::Rng) -> S
         let other = random.u32(1..keys + keys / 10);
         match random.u8(..10) {
             0 | 1 => format!("DELETE FROM {table} WHERE id = {id}"),
-            2..5 => format!("INSERT INTO {table} (id) VALUES ({id}), ({other}) ON DUPLICATE KEY UPDATE v = v + 1"),
+            2 => format!("INSERT INTO {table} (id) VALUES ({id})"),
+            3 | 4 => format!("INSERT INTO {table} (id) VALUES ({id}), ({other}) ON DUPLICATE KEY UPDATE v = v + 1"),
             5 => format!("UPDATE {table} SET id = {other} WHERE id = {id}"),
             _ => format!("UPDATE {table} SET v = v + 1 WHERE id BETWEEN {id} AND {id} + 3"),
         }

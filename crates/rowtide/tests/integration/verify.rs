@@ -69,5 +69,5 @@ fn a_difference_is_exit_status_1_and_a_missing_table_is_copied() {
     assert!(sync.verb(&["verify", "--repair", "--tables", "lost"]).run().ok().output.contains("lost: missing table"));
     sync.verb(&["verify", "--repair"]).run().ok();
     target.assert_equals(&source);
-    scene.capture(&source, "t.jsonl").verb(&["verify"]).run().expect(2, &["compares MySQL with a store"]);
+    scene.capture(&source, "t.jsonl").verb(&["verify"]).run().expect(2, &["compares a database with a store"]);
 }

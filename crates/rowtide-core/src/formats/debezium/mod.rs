@@ -97,15 +97,19 @@ impl Template {
         let row = if is_read { 0 } else { change.row };
         let time = u128::from(origin.time_ms);
         let position = origin.event_position.unwrap_or(origin.position);
-        let (micros, nanos) = (time * 1000, time * 1_000_000);
+        let micros = time * 1000;
+        let nanos = time * 1_000_000;
         let _ =
             write!(out, r#"{{{},"ts_ms":{time},"ts_us":{micros},"ts_ns":{nanos},"snapshot":"{is_read}","#, self.source);
         let _ = if self.is_postgres {
             let previous = origin.previous_commit.map_or("null".into(), |end| format!(r#"\"{end}\""#));
-            let (database, xid) = (json!(origin.database.as_deref().unwrap_or_default()), json!(origin.xid));
+            let database = json!(origin.database.as_deref().unwrap_or_default());
+            let xid = json!(origin.xid);
             write!(out, r#""db":{database},"sequence":"[{previous},\"{position}\"]","txId":{xid},"lsn":{position}}}"#)
         } else {
-            let (gtid, file, thread) = (json!(origin.gtid), json!(origin.file), json!(origin.thread));
+            let gtid = json!(origin.gtid);
+            let file = json!(origin.file);
+            let thread = json!(origin.thread);
             write!(
                 out,
                 r#""server_id":{server},"gtid":{gtid},"file":{file},"pos":{position},"row":{row},"thread":{thread}}}"#

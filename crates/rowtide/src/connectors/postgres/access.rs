@@ -25,7 +25,8 @@ fn connect_beside(url: &PostgresUrl) -> Result<Connection> {
 }
 
 fn cannot_create(url: &PostgresUrl) -> Error {
-    let (database, role) = (sql::name(&url.login.database), sql::name(&url.login.user));
+    let database = sql::name(&url.login.database);
+    let role = sql::name(&url.login.user);
     Error::setup(format!("there is no database {database}, and {role} may not create it"))
         .fix(format!("CREATE DATABASE {database} OWNER {role};"))
 }
@@ -50,7 +51,8 @@ pub fn connect_or_create(url: &PostgresUrl) -> Result<Connection> {
 
 /// Adds the remedy, if the role lacks a privilege.
 pub fn advise(error: Error, url: &PostgresUrl) -> Error {
-    let (database, role) = (sql::name(&url.login.database), sql::name(&url.login.user));
+    let database = sql::name(&url.login.database);
+    let role = sql::name(&url.login.user);
     match error.code {
         Some(code::DENIED) => error
             .fix(format!("GRANT CREATE ON DATABASE {database} TO {role}; GRANT ALL ON SCHEMA public TO {role};"))

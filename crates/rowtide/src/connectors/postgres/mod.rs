@@ -75,7 +75,8 @@ fn take_tls(url: &mut Url) -> Result<TlsOptions> {
 impl PostgresUrl {
     fn new(mut url: Url) -> Result<Self> {
         let tls = take_tls(&mut url)?;
-        let (slot, publication) = (url.take("slot"), url.take("publication"));
+        let slot = url.take("slot");
+        let publication = url.take("publication");
         url.finish()?;
         let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
         if slot.as_ref().is_some_and(|name| !name.bytes().all(is_plain)) {

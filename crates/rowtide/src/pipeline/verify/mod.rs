@@ -124,6 +124,6 @@ impl<'a> Comparison<'a> {
 }
 
 fn wrong_ends() -> Error {
-    Error::setup("verify compares MySQL with a store")
-        .fix("give MySQL as --from, and the last target as --to, also when a queue or a file lies between them")
+    Error::setup("verify compares a database with a store")
+        .fix("give the database as --from, and the last target as --to, also when a queue or a file lies between them")
 }

@@ -207,3 +207,21 @@ fn a_database_in_another_encoding_loses_no_byte() {
         syncs[1].verb(&["verify"]).run().expect(0, &["compared 2 rows"]);
     }
 }
+
+#[test]
+fn a_table_that_is_locked_holds_up_no_other() {
+    let scene = Scene::new();
+    let source = database(&numbers("t", 1));
+    let target = scene.sqlite();
+    let running = sync(&scene, &source, &target).spawn();
+    target.await_equal(&source, &running);
+    let mut migration = source.client();
+    migration.run(format!(
+        "BEGIN; {} {} COMMIT; BEGIN; LOCK locked IN SHARE UPDATE EXCLUSIVE MODE",
+        numbers("locked", 2),
+        numbers("free", 2)
+    ));
+    wait_until("the other new table arrives", || target.compare_table(&source, "free").is_ok());
+    migration.run("UPDATE locked SET v = 1; COMMIT");
+    target.await_equal(&source, &running);
+}

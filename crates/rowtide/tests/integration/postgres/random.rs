@@ -131,7 +131,8 @@ impl Author {
     fn change_schema(&mut self, table: &str) {
         let [name, other] = [(); 2].map(|()| self.pick(&NAMES));
         let kind = self.random.usize(..TYPES.len());
-        let (declared, value) = (TYPES[kind].0, self.value(kind));
+        let declared = TYPES[kind].0;
+        let value = self.value(kind);
         let partner = self.pick(&TABLES);
         let partition = self
             .client
@@ -158,7 +159,8 @@ impl Author {
 
     fn go_on(&mut self, steps: usize) {
         for _ in 0..steps {
-            let (table, kind) = (self.pick(&TABLES), self.random.u8(..12));
+            let table = self.pick(&TABLES);
+            let kind = self.random.u8(..12);
             if kind < 10 { self.write(table, kind) } else { self.change_schema(table) }
         }
     }

@@ -43,7 +43,8 @@ impl LogState {
             Message::Begin { commit, time_ms, xid } => {
                 self.transaction = Some(Transaction { commit, xid, changes: 0 });
                 self.unseen.extend(Some(xid).filter(|xid| !self.watcher.snapshot.sees(*xid)));
-                let (database, previous_commit) = (Some(self.database.clone()), self.last_commit.map(|end| end.0));
+                let database = Some(self.database.clone());
+                let previous_commit = self.last_commit.map(|end| end.0);
                 events.begin(Origin {
                     time_ms,
                     position: commit.0,
@@ -54,7 +55,9 @@ impl LogState {
                 });
             }
             Message::Commit(end) => {
-                (self.transaction, self.lsn, self.last_commit) = (None, self.lsn.max(end), Some(end))
+                self.transaction = None;
+                self.lsn = self.lsn.max(end);
+                self.last_commit = Some(end);
             }
             Message::Relation(relation) => {
                 // A row of a partition comes as its table's, and the two are described in turn.
@@ -182,7 +185,8 @@ impl LogState {
         if events.capture.schema(id).is_none() {
             return Ok(None);
         }
-        let (base, current) = (self.tables[&oid].base().clone(), self.tables[&oid].current.clone());
+        let base = self.tables[&oid].base().clone();
+        let current = self.tables[&oid].current.clone();
         let renamed =
             |(table, at): (&Arc<Table>, _)| (Arc::new(Table { name: current.name.clone(), ..Table::clone(table) }), at);
         let (latest, at) = self.watcher.latest(oid).map_or((current.clone(), self.watcher.at), renamed);

@@ -14,6 +14,7 @@ use rowtide_postgres::slot::{self, Slot};
 use rowtide_postgres::{ChunkReader, History, Lsn, Publication, Server, Stream, catalog};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// How often a table that DDL has locked is tried at the start, before the sync goes on without it.
 const PUBLISHING_TRIES: usize = 8;
@@ -88,7 +89,8 @@ impl Connected {
         let mut watcher = Watcher::new(server, publication, tables.values().map(|followed| followed.base()));
         watcher.poll(options)?;
         for _ in 1..PUBLISHING_TRIES {
-            if watcher.owes_publishing() && !context.control.is_stopping() {
+            if watcher.next_publishing.is_some() && !context.control.is_stopping() {
+                watcher.next_publishing = Some(Instant::now());
                 watcher.poll(options)?;
             }
         }
@@ -123,7 +125,8 @@ impl Connected {
         };
         let selected = watcher.tables.values().map(|table| table.name.clone()).collect();
         let opening = Opening { tables: selected, log_end: watcher.at.into(), gap: gap.map(String::from) };
-        let (shared, news) = (SharedReading::default(), Arc::default());
+        let shared = SharedReading::default();
+        let news = Arc::default();
         let reader =
             || SnapshotReader { reader: ChunkReader::new(&watcher.server, shared.clone()), news: Arc::clone(&news) };
         let readers = ReaderPool::new(options.readers, reader);

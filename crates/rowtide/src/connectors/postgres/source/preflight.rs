@@ -14,7 +14,9 @@ use std::any::Any;
 pub(super) fn server_problems(server: &mut Server) -> Result<Vec<Error>> {
     let found =
         server.connection.first("SELECT current_setting('wal_level'), current_setting('synchronous_standby_names')")?;
-    let (host, level, standbys) = (&server.host, found.text(0), found.text(1));
+    let host = &server.host;
+    let level = found.text(0);
+    let standbys = found.text(1);
     let mut problems = Vec::new();
     if level != "logical" {
         problems.push(

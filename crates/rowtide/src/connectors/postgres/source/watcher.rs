@@ -1,9 +1,9 @@
 //! Polls the catalog, since no DDL is logged, and keeps our publication in step with the selected tables.
 
 use crate::api::SourceOptions;
-use rowtide_core::{Error, Result, TableName};
+use rowtide_core::{Error, Fault, Result, TableName};
 use rowtide_postgres::catalog::{self, Catalog, Context, Details, Table};
-use rowtide_postgres::{Lsn, Publication, Server, Snapshot};
+use rowtide_postgres::{Lsn, Publication, Server, Snapshot, code};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// With very many tables, polling takes no more than this part of the time.
 const REST_FACTOR: u32 = 20;
+/// The log is not read while a locked table is waited for, so that is tried no more often.
+const PUBLISHING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What one read of the catalog has found changed. It holds once the log has got to `at`.
 pub(super) struct Finding {
@@ -35,15 +37,19 @@ pub(super) struct Watcher {
     /// Every transaction that this sees is accounted for, and lies before `at`.
     pub snapshot: Snapshot,
     pub at: Lsn,
-    /// That of the last read. `None` if there was none, or if it has left a table unpublished.
+    /// That of the last read. `None` before the first.
     digest: Option<String>,
-    has_read: bool,
+    /// When to read again whatever the digest, because the publication is not as it should be.
+    pub next_publishing: Option<Instant>,
     pub next_poll: Instant,
 }
 
 pub(super) fn read_catalog(server: &mut Server, publication: &Publication, options: &SourceOptions) -> Result<Catalog> {
     let selects = &|table: &TableName| options.filter.selects(table);
-    catalog::read(server, &Context { publication, selects, named_key: &|table| options.keys.of(table).to_vec() })
+    let read =
+        catalog::read(server, &Context { publication, selects, named_key: &|table| options.keys.of(table).to_vec() });
+    // A function has looked for a type that was dropped during the read.
+    read.map_err(|error| if error.code == Some(code::of("XX000")) { error.into_fault(Fault::Retry) } else { error })
 }
 
 impl Watcher {
@@ -60,7 +66,7 @@ impl Watcher {
             snapshot: Snapshot::default(),
             at: Lsn(0),
             digest: None,
-            has_read: false,
+            next_publishing: None,
             next_poll: Instant::now(),
         }
     }
@@ -80,20 +86,19 @@ impl Watcher {
         self.pending.iter().rev().find_map(|finding| Some((finding.tables.get(&oid)?.as_ref()?, finding.at)))
     }
 
-    /// Whether the last read has left a table unpublished that could be published.
-    pub fn owes_publishing(&self) -> bool {
-        self.digest.is_none()
-    }
-
     /// Takes in all DDL that is visible now.
     pub fn poll(&mut self, options: &SourceOptions) -> Result<()> {
         let started = Instant::now();
         let (snapshot, at) = self.server.log_end()?;
-        if *snapshot != self.snapshot || self.digest.is_none() {
+        let is_owed = self.next_publishing.is_some_and(|due| due <= started);
+        if *snapshot != self.snapshot || is_owed {
             let snapshot = snapshot.clone();
             let digest = catalog::digest(&mut self.server)?;
-            match self.digest.as_ref() == Some(&digest) {
-                true => (self.snapshot, self.at) = (snapshot, at),
+            match self.digest.as_ref() == Some(&digest) && !is_owed {
+                true => {
+                    self.snapshot = snapshot;
+                    self.at = at;
+                }
                 false => self.read(digest, options)?,
             }
         }
@@ -126,7 +131,8 @@ impl Watcher {
             table.membership.is_some() == (table.problem.is_some() || !options.filter.selects(&table.name))
         };
         let is_done = !self.publication.is_own || !catalog.tables.values().any(owes_more);
-        self.digest = is_done.then_some(digest);
+        let pause = if refusal.is_some() { PUBLISHING_INTERVAL } else { Duration::ZERO };
+        self.next_publishing = (!is_done).then(|| Instant::now() + pause);
         catalog.tables.retain(|_, table| options.filter.selects(&table.name));
         // One that has appeared just now is left for the next read.
         let is_unpublished = |table: &Table| table.membership.is_none() && table.problem.is_none();
@@ -140,7 +146,7 @@ impl Watcher {
                 "let the DDL or the VACUUM on it end".into(),
             ));
         }
-        self.take(catalog)
+        self.take(catalog).map(|()| self.digest = Some(digest))
     }
 
     fn take(&mut self, Catalog { snapshot, names, tables, details }: Catalog) -> Result<()> {
@@ -153,7 +159,7 @@ impl Watcher {
             has_published |= old.as_ref().is_none_or(|old| old.membership != table.membership);
             let same = old.filter(|old| **old == table);
             let table = same.clone().unwrap_or_else(|| Arc::new(table));
-            if same.is_none() || !self.has_read {
+            if same.is_none() || self.digest.is_none() {
                 changed.insert(oid, Some(table.clone()));
             }
             self.tables.insert(oid, table);
@@ -167,7 +173,9 @@ impl Watcher {
         if !changed.is_empty() || !renames.is_empty() {
             self.pending.push_back(Finding { at: self.at, tables: changed, renames, writers });
         }
-        (self.snapshot, self.names, self.details, self.has_read) = (snapshot, names, details, true);
+        self.snapshot = snapshot;
+        self.names = names;
+        self.details = details;
         Ok(())
     }
 

@@ -46,9 +46,11 @@ fn copy_grants(connection: &mut Connection, table: &str, draft: &str) -> Result<
 }
 
 pub(super) fn publish(connection: &mut Connection, record: &TableRecord) -> Result<()> {
-    let (table, draft) = (&record.name, record.draft().table);
+    let table = &record.name;
+    let draft = record.draft().table;
     let parts = connection.first(format!("SELECT p[1], p[2] FROM parse_ident({}) AS p", sql::text(table)))?;
-    let (namespace, name) = (sql::name(&parts.text(0)), parts.text(1));
+    let namespace = sql::name(&parts.text(0));
+    let name = parts.text(1);
     copy_grants(connection, table, &draft)?;
     connection.execute(format!(
         "DROP TABLE IF EXISTS {table}; ALTER TABLE {draft} SET SCHEMA {namespace}; ALTER TABLE {namespace}.{draft} RENAME TO {}",

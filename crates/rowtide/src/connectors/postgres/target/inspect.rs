@@ -123,7 +123,8 @@ impl Inspector for PostgresInspector {
             WHERE (indisunique OR indisexclusion) AND NOT indisprimary";
         let indexes = unless_missing(self.0.store.with(|connection, _| connection.query(query)))?;
         let clash = |found: &Record| {
-            let (table, index) = (found.text(0), found.text(1));
+            let table = found.text(0);
+            let index = found.text(1);
             let schema = tables.iter().find(|schema| names::table(schema) == table)?;
             let error =
                 Error::stop(format!("the target's {table} has the unique index {index}, in which rows can clash"));

@@ -52,7 +52,9 @@ pub(super) fn presence(connection: &mut Connection, records: &[TableRecord]) -> 
 /// Records a writer's progress. False if the target has lost the state's last checkpoint, `at_least`.
 pub(super) fn raise_progress(connection: &mut Connection, progress: &WriterProgress, at_least: u64) -> Result<bool> {
     let WriterProgress { state_id, checkpoint, version, source_time } = progress;
-    let (id, source, noted) = (sql::text(state_id), sql::text(&source_time.source), source_time.noted_ms);
+    let id = sql::text(state_id);
+    let source = sql::text(&source_time.source);
+    let noted = source_time.noted_ms;
     let reached = source_time.time_ms.map_or("NULL".into(), |time| time.to_string());
     let script = format!(
         "INSERT INTO _rowtide_progress VALUES ({id}, 0, 0, '', NULL, 0) ON CONFLICT DO NOTHING; \

@@ -67,7 +67,8 @@ fn create(connection: &mut Connection, record: &TableRecord, schema: &Schema) ->
         Ok(format!("{} {}", quoted(&column.name), types::declared(connection, &column.kind, schema.is_key(place))?))
     };
     let columns = sql::list(schema.columns.iter().enumerate().map(definition).collect::<Result<Vec<_>>>()?);
-    let (version, key) = (quoted(&record.version_column), parts(schema, &schema.key));
+    let version = quoted(&record.version_column);
+    let key = parts(schema, &schema.key);
     connection
         .execute(format!("CREATE TABLE {} ({columns}, {version} bigint NOT NULL, PRIMARY KEY ({key}))", record.name))
 }
@@ -78,7 +79,11 @@ fn alter(connection: &mut Connection, record: &TableRecord, old: &Schema, new: &
     let held = held_columns(connection, &table)?;
     let present = |column: &Column| find(&held, &column.name).map_or(quoted(&column.name), |held| sql::name(&held.0));
     // Each list is one statement, or for renames one each, in this order.
-    let [mut removals, mut set_aside, mut renames, mut changes, mut endings]: [Vec<String>; 5] = Default::default();
+    let mut removals = Vec::new();
+    let mut set_aside = Vec::new();
+    let mut renames = Vec::new();
+    let mut changes = Vec::new();
+    let mut endings = Vec::new();
     if migration.empties {
         connection.execute(format!(
             "TRUNCATE ONLY {table}; DELETE FROM _rowtide_tombstones WHERE table_id = {}",

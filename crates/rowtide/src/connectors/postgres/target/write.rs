@@ -188,7 +188,8 @@ fn copy(connection: &mut Connection, layouts: &mut Layouts, part: &Part<'_>, lay
         }
         input.extend(itoa::Buffer::new().format(entry.version.0).bytes().chain(*b"\n"));
     }
-    let (names, id) = (layout.names(&Vec::from_iter(0..columns.len())), part.record.id);
+    let names = layout.names(&Vec::from_iter(0..columns.len()));
+    let id = part.record.id;
     let statements = format!(
         "COPY {table} ({names}, {version}) FROM STDIN; SELECT FROM _rowtide_tombstones WHERE table_id = {id} LIMIT 1"
     );
