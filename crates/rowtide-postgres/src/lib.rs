@@ -18,6 +18,7 @@ mod cursor;
 mod decoder;
 #[cfg(test)]
 mod fixtures;
+mod gathering;
 mod lsn;
 pub mod pgoutput;
 mod publication;

@@ -1,6 +1,7 @@
 //! The connection over which a slot's messages come, and over which we confirm them.
 
 use crate::client::SILENCE;
+use crate::gathering::Gathering;
 use crate::pgoutput::{self, Message};
 use crate::server::parsed;
 use crate::{Connection, Lsn, Server, code, sql};
@@ -10,10 +11,6 @@ use std::time::{Duration, Instant};
 
 /// The server drops a reader that has said nothing for a minute.
 const STATUS_INTERVAL: Duration = Duration::from_secs(3);
-/// The server sends each message by itself. A reader that waits on the socket must be woken for each, which costs the
-/// server more than the message does. So after a read smaller than this, the next one is put off.
-const SMALL_READ_BYTES: usize = 64 << 10;
-const GATHERING: Duration = Duration::from_micros(800);
 
 /// Which log a server has. A place in one means nothing in another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,8 +30,7 @@ pub struct Stream {
     /// Since when the server has owed us an answer.
     asked: Option<Instant>,
     inquiries: u32,
-    /// No read is made before then.
-    gathering_until: Option<Instant>,
+    gathering: Gathering,
 }
 
 impl Stream {
@@ -46,7 +42,14 @@ impl Stream {
             _ => error,
         })?;
         let last_status = Instant::now();
-        Ok(Self { connection, last_status, confirmed: Lsn(0), asked: None, inquiries: 0, gathering_until: None })
+        Ok(Self {
+            connection,
+            last_status,
+            confirmed: Lsn(0),
+            asked: None,
+            inquiries: 0,
+            gathering: Gathering::new(last_status),
+        })
     }
 
     /// Which log the server has.
@@ -91,12 +94,12 @@ impl Stream {
         if self.has_message() {
             return Ok(true);
         }
-        if let Some(until) = self.gathering_until.take().filter(|_| !timeout.is_zero()) {
-            std::thread::sleep(until.saturating_duration_since(Instant::now()));
+        if !timeout.is_zero() {
+            std::thread::sleep(self.gathering.delay(Instant::now()));
         }
         let count = self.connection.receive(timeout)?;
         let mut has_answered = count > 0;
-        self.gathering_until = (1..SMALL_READ_BYTES).contains(&count).then(|| Instant::now() + GATHERING);
+        self.gathering.note_read(count, Instant::now());
         if !has_answered && self.asked.is_some_and(|asked| asked.elapsed() > SILENCE * (self.inquiries + 1)) {
             self.inquiries += 1;
             has_answered = self.connection.inquire(self.inquiries)?;

@@ -56,8 +56,8 @@ impl Wire {
         }
         if self.start > 0 {
             self.buffer.copy_within(self.start..self.end, 0);
+            self.end -= self.start;
             self.start = 0;
-            self.end = self.end - self.start;
             self.body = 0..0;
         }
         // It grows with what has come, so that a wrong length costs nothing.
