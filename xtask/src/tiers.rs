@@ -154,8 +154,12 @@ fn oldest_postgres() -> Part {
     Part {
         name: format!("postgres-{OLDEST_POSTGRES}"),
         needs: vec![Need::Postgres(OLDEST_POSTGRES), MYSQL, MARIADB, CERTIFICATES, Need::Program(Program::UtilLinux)],
-        // It syncs no partitioned table, which `postgres::checks` sees to.
-        work: Work::Integration(Selection { areas: vec!["postgres"], without: &["partitions"], variables }),
+        // It syncs no partitioned table, which `postgres::checks` sees to, and cannot publish a schema.
+        work: Work::Integration(Selection {
+            areas: vec!["postgres"],
+            without: &["partitions", "published_schema"],
+            variables,
+        }),
     }
 }
 

@@ -4,14 +4,19 @@ use crate::catalog::Table;
 use crate::client::ResultColumn;
 use crate::cursor::{Cursor, Malformed};
 use crate::select::Select;
-use crate::{Connection, Login, Server, sql};
+use crate::{Connection, Login, Server, code, sql};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
 use rowtide_core::{Cell, Column, Error, Fault, Key, PgType, Result, RowWriter, Schema, Span};
 use rowtide_net::{Host, LargeRowPermit, MAX_CHUNK_BYTES, SharedReading};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Left to itself, the planner may sort the whole table for each chunk. Rows in key order are what an index has.
 const PLANNING: &str = "SET enable_sort = off; SET max_parallel_workers_per_gather = 0";
+/// A read that holds one partition and waits for another must give way before the server takes it for a deadlock, and
+/// fails the application's statement.
+const GIVING_WAY: &str = "SET lock_timeout = '200ms'";
+const LOCK_PAUSE: Duration = Duration::from_millis(50);
 /// The messages that end a result are no longer than this.
 const ENDING_BYTES: usize = 32;
 
@@ -77,7 +82,7 @@ impl ChunkReader {
 
     fn connect(&self) -> Result<Server> {
         let mut server = Server::connect(&self.host, &self.login)?;
-        server.connection.execute(PLANNING).map(|()| server)
+        server.connection.execute(format!("{PLANNING}; {GIVING_WAY}")).map(|()| server)
     }
 
     fn perform(&mut self, reading: &mut Reading<'_>, task: &Task) -> Result<Found> {
@@ -99,6 +104,7 @@ impl ChunkReader {
             }
             Task::Scan { query, is_first: true, rows } => {
                 let mut connection = Connection::open(&self.host, &self.login)?;
+                connection.execute(GIVING_WAY)?;
                 // The server takes the query's snapshot before it describes the result.
                 let kinds = reading.begin(&mut connection, &select.all_rows(), &all)?;
                 Found::Rows(self.shared.scans.begin(*query, *rows, move |out| {
@@ -152,7 +158,12 @@ fn custom_type(column: &Column) -> Option<String> {
 impl Reading<'_> {
     /// Starts the query, and gives the types of its columns.
     fn begin(&self, connection: &mut Connection, query: &[u8], places: &[usize]) -> Result<Vec<PgType>> {
-        let found = connection.select(query)?;
+        let found = loop {
+            match connection.select(query) {
+                Err(error) if error.code == Some(code::LOCK_TIMEOUT) => std::thread::sleep(LOCK_PAUSE),
+                found => break found?,
+            }
+        };
         let is_meant = |table: &Table| {
             let meant =
                 |place: &usize| Some(ResultColumn { table: table.oid, number: table.columns.get(*place)?.number });

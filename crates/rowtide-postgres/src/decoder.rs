@@ -7,7 +7,7 @@
 use crate::catalog::{Attribute, Table};
 use crate::cursor::{Malformed, Parsed};
 use crate::pgoutput::{LoggedColumn, Relation, RowChange, Tuple, Value};
-use rowtide_core::{Cell, Key, PgType, RowWriter, Schema, Span};
+use rowtide_core::{Cell, Key, PgClass, PgType, RowWriter, Schema, Span, array_elements};
 
 /// A number that a column may have had.
 struct Slot {
@@ -78,6 +78,19 @@ struct Output {
     kind: PgType,
     /// Whether every old row has it.
     is_identity: bool,
+    /// For an enum or an array of one, the labels that the catalog has shown, sorted.
+    labels: Vec<Vec<u8>>,
+}
+
+impl Output {
+    /// A label that the catalog has never shown may have been renamed since.
+    fn knows_labels(&self, text: &[u8]) -> bool {
+        let knows = |label: &[u8]| self.labels.binary_search_by(|known| known[..].cmp(label)).is_ok();
+        match self.kind.class {
+            PgClass::Array => array_elements(text).is_some_and(|all| all.iter().flatten().all(|label| knows(label))),
+            _ => knows(text),
+        }
+    }
 }
 
 /// Decodes the rows of one [`Relation`] into the columns of one description of its table.
@@ -129,7 +142,12 @@ impl RowDecoder {
                 Source::Logged(place) => relation.columns[place].is_identity,
                 _ => false,
             };
-            Some(Output { source, kind: column.kind.as_postgres()?.clone(), is_identity })
+            let known = [target, base, latest].into_iter().filter_map(|table| table.column(column.number));
+            let known = known.filter(|it| it.kind == column.kind).flat_map(|it| &it.labels);
+            let mut labels = Vec::from_iter(known.map(|label| label.clone().into_bytes()));
+            labels.sort_unstable();
+            labels.dedup();
+            Some(Output { source, kind: column.kind.as_postgres()?.clone(), is_identity, labels })
         };
         let outputs: Vec<_> = target.columns.iter().map(output).collect::<Option<_>>()?;
         let in_target = target
@@ -161,6 +179,15 @@ impl RowDecoder {
             .iter()
             .enumerate()
             .all(|(place, output)| is_there(output) || !(schema.key.is_empty() || schema.is_key(place)))
+    }
+
+    /// Whether a partition of the `table` that this decodes logs as much of an old row as this takes for granted.
+    pub fn suits_partition(&self, table: &Relation, partition: &Relation) -> bool {
+        let is_logged = |place: usize| {
+            partition.columns.iter().any(|column| column.is_identity && column.name == table.columns[place].name)
+        };
+        let mut needed = self.outputs.iter().filter(|output| output.is_identity || self.has_old_rows);
+        needed.all(|output| !matches!(output.source, Source::Logged(place) if !is_logged(place)))
     }
 
     /// Appends the rows to `out`.
@@ -195,7 +222,7 @@ impl RowDecoder {
     ) -> Parsed<bool> {
         let mut is_whole = true;
         let mut next = 0;
-        for Output { source, kind, is_identity } in &self.outputs {
+        for output @ Output { source, kind, is_identity, labels } in &self.outputs {
             let value = match source {
                 _ if !wants_all && !is_identity => {
                     out.push_cell(Cell::Absent);
@@ -214,6 +241,7 @@ impl RowDecoder {
                 Source::Unknown => Value::Unchanged,
             };
             match value {
+                Value::Text(text) if !labels.is_empty() && !output.knows_labels(text) => return Err(Malformed),
                 Value::Text(text) => kind.push_value(out, text).ok_or(Malformed)?,
                 Value::Null => out.push_cell(Cell::Null),
                 Value::Unchanged => {

@@ -142,6 +142,13 @@ pub fn parse(data: &[u8]) -> Parsed<Message<'_>> {
         b'w' => body.u64()?,
         _ => return Err(Malformed),
     };
+    parse_logical(first, body.0)
+}
+
+/// Parses what the plugin has written for the record at the place `first`.
+#[inline]
+pub(crate) fn parse_logical(first: Lsn, data: &[u8]) -> Parsed<Message<'_>> {
+    let mut body = Cursor(data);
     Ok(match body.u8()? {
         tag @ (b'I' | b'U' | b'D') => Message::Row(row_change(tag, first, body)?),
         b'B' => Message::Begin {

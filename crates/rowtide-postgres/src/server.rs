@@ -22,6 +22,8 @@ pub struct Server {
     pub version: u32,
     /// How to open further connections.
     pub login: Login,
+    /// When it was last started.
+    pub started: String,
     page_bytes: u64,
     segment_bytes: u64,
     /// The last snapshot that `log_end` has seen, and where the log ended when it first saw that.
@@ -38,7 +40,7 @@ impl Server {
         let mut connection = Connection::open(host, login)?;
         let found = connection.first(
             "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery(), \
-             current_setting('wal_block_size'), pg_size_bytes(current_setting('wal_segment_size'))",
+             current_setting('wal_block_size'), pg_size_bytes(current_setting('wal_segment_size')), pg_postmaster_start_time()",
         )?;
         let version = parsed(&found, 0)?;
         if version < OLDEST {
@@ -52,7 +54,16 @@ impl Server {
         let page_bytes = parsed(&found, 2)?;
         let segment_bytes = parsed(&found, 3)?;
         let end = Default::default();
-        Ok(Self { connection, host: host.clone(), version, login: login.clone(), page_bytes, segment_bytes, end })
+        Ok(Self {
+            connection,
+            host: host.clone(),
+            version,
+            login: login.clone(),
+            started: found.text(4),
+            page_bytes,
+            segment_bytes,
+            end,
+        })
     }
 
     /// Its clock, as the time since 1970.
@@ -71,12 +82,27 @@ impl Server {
     ///
     /// The stream gets only as far as the log is flushed. So while no transaction ends, the place stays the same.
     pub fn log_end(&mut self) -> Result<(&Snapshot, Lsn)> {
-        let found = self.connection.first("SELECT pg_current_snapshot(), pg_current_wal_insert_lsn()")?;
+        let found = self.connection.first(
+            "SELECT pg_current_snapshot(), pg_current_wal_insert_lsn(), current_setting('synchronous_standby_names')",
+        )?;
+        // It can be changed at any time, and a commit would then wait for us while we wait for it.
+        self.check_standbys(&found.text(2))?;
         let snapshot = parsed(&found, 0)?;
         if snapshot != self.end.0 {
             self.end = (snapshot, parsed::<Lsn>(&found, 1)?.before_header(self.page_bytes, self.segment_bytes));
         }
         Ok((&self.end.0, self.end.1))
+    }
+
+    /// Fails if the server would take a reader of a slot for one of these synchronous standbys.
+    pub fn check_standbys(&self, names: &str) -> Result<()> {
+        if !names.split([' ', ',', '(', ')', '"']).any(|name| name == "*" || name.eq_ignore_ascii_case("rowtide")) {
+            return Ok(());
+        }
+        let cause =
+            format!("{} has synchronous_standby_names='{names}', so its commits would wait for rowtide", self.host);
+        Err(Error::setup(cause)
+            .fix("ALTER SYSTEM SET synchronous_standby_names = 'THE NAMES OF YOUR STANDBYS'; SELECT pg_reload_conf();"))
     }
 
     /// Has the server flush its log soon, by ending a transaction.

@@ -1,6 +1,7 @@
 //! Replication slots. One keeps the log from the place that its reader has confirmed.
 
-use crate::{Lsn, Server, code, sql};
+use crate::pgoutput::{self, Message};
+use crate::{Lsn, Malformed, Server, code, sql};
 use rowtide_core::{Error, Result};
 use std::time::{Duration, Instant};
 
@@ -76,5 +77,22 @@ pub fn remove(server: &mut Server, name: &str) -> Result<()> {
     match server.connection.execute(format!("SELECT pg_drop_replication_slot({})", sql::text(name))) {
         Err(error) if error.code == Some(code::NO_OBJECT) => Ok(()),
         outcome => outcome,
+    }
+}
+
+/// Where and when the last transaction commits that the slot would send before `end`. The slot stays where it is.
+pub fn last_before(server: &mut Server, name: &str, publication: &str, end: Lsn) -> Result<Option<(Lsn, u64)>> {
+    // A message that begins with a B has the place of the commit in its next eight bytes.
+    let rows = server.connection.query(format!(
+        "SELECT encode(data, 'hex') FROM pg_logical_slot_peek_binary_changes({}, '{end}', NULL, 'proto_version', '1', \
+         'publication_names', {}) WHERE get_byte(data, 0) = 66 AND data < decode('42{:016x}', 'hex') ORDER BY data DESC LIMIT 1",
+        sql::text(name),
+        sql::text(&sql::name(publication)),
+        end.0
+    ))?;
+    let Some(row) = rows.first() else { return Ok(None) };
+    match pgoutput::parse_logical(end, &hex::decode(row.text(0)).map_err(|_| Malformed)?)? {
+        Message::Begin { commit, time_ms, .. } => Ok(Some((commit, time_ms))),
+        _ => Err(Malformed.into()),
     }
 }

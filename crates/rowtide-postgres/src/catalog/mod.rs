@@ -32,8 +32,10 @@ pub struct Catalog {
     pub snapshot: Snapshot,
     /// All tables by their ids, selected or not.
     pub names: BTreeMap<u32, TableName>,
-    /// The selected ones, and any others that the publication names.
+    /// The selected ones.
     pub tables: BTreeMap<u32, Table>,
+    /// Any others that our own publication names. One may have become a partition.
+    pub unselected: Vec<Table>,
     /// What is not worth following of them.
     pub details: HashMap<u32, Details>,
 }
@@ -115,12 +117,14 @@ pub fn read(server: &mut Server, context: &Context<'_>) -> Result<Catalog> {
     let outcomes = server.connection.run(queries.join(";"))?;
     let [classes, indexes, columns, types, snapshot, _] = &outcomes[..] else { return Err(Malformed.into()) };
     let types = types::Types::new(&types.rows)?;
-    let mut indexes = grouped(indexes.rows.iter().map(|row| IndexRow::new(row).map(|index| (index.table, index))))?;
+    let indexes = grouped(indexes.rows.iter().map(|row| IndexRow::new(row).map(|index| (index.table, index))))?;
     let mut columns = grouped(columns.rows.iter().map(|row| Ok((parsed(row, 0)?, rows::attribute(row, &types)?))))?;
-    let member = |class: Class| (class.root, Member { indexes: indexes.remove(&class.oid).unwrap_or_default(), class });
+    let member =
+        |class: Class| (class.root, Member { indexes: indexes.get(&class.oid).cloned().unwrap_or_default(), class });
     let classes = classes.rows.iter().map(Class::new).collect::<Result<Vec<_>>>()?;
     let snapshot = parsed(snapshot.rows.first().ok_or(Malformed)?, 0)?;
-    let mut catalog = Catalog { snapshot, names, tables: BTreeMap::new(), details: HashMap::new() };
+    let mut catalog =
+        Catalog { snapshot, names, tables: BTreeMap::new(), unselected: Vec::new(), details: HashMap::new() };
     let role = server.role();
     for (oid, mut members) in grouped(classes.into_iter().map(member).map(Ok))? {
         let Some(root) = members.extract_if(.., |member| member.class.oid == oid).next() else { continue };
@@ -128,8 +132,12 @@ pub fn read(server: &mut Server, context: &Context<'_>) -> Result<Catalog> {
         let version = server.version;
         let candidate =
             Candidate { root: &root, partitions: &members, columns: &columns, context, role: &role, version };
-        catalog.details.insert(oid, details_of(&candidate));
-        catalog.tables.insert(oid, table_of(&candidate));
+        if catalog.names.get(&oid).is_some_and(context.selects) {
+            catalog.details.insert(oid, details_of(&candidate));
+            catalog.tables.insert(oid, table_of(&candidate));
+        } else {
+            catalog.unselected.push(table_of(&candidate));
+        }
     }
     Ok(catalog)
 }

@@ -59,7 +59,9 @@ impl Class {
              WHERE attrelid = c.oid AND a.attnum > 0 AND s.attnum = -1 AND a.xmin = s.xmin AND a.cmin = s.cmin AND a.attinhcount > 0), \
              greatest(reltuples, 0)::bigint, relpages * 8192::bigint, pg_has_role(relowner, 'USAGE'), \
              has_table_privilege(c.oid, 'SELECT'), has_schema_privilege(n.oid, 'USAGE'), row_security_active(c.oid), \
-             coalesce(r.oid, {by_schema}, CASE WHEN puballtables THEN p.oid END), p.xmin, r.oid IS NOT NULL, {is_filtered}, pubviaroot \
+             coalesce(r.oid, {by_schema}, CASE WHEN puballtables THEN p.oid END), p.xmin, r.oid IS NOT NULL, {is_filtered}, pubviaroot, \
+             (SELECT d.xmin FROM pg_depend d WHERE r.oid IS NULL AND NOT puballtables AND classid = 'pg_class'::regclass \
+             AND objid = c.oid AND objsubid = 0 AND refclassid = 'pg_namespace'::regclass) \
              FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace \
              LEFT JOIN pg_publication p ON p.oid = {publication} LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = c.oid \
              ORDER BY c.oid",
@@ -91,6 +93,7 @@ impl Class {
                 oid,
                 xmin,
                 is_named: is(19),
+                moved_by: row.number(22).unwrap_or(0),
             }),
             is_filtered: is(20),
             is_published_by_root: is(21),
@@ -134,6 +137,7 @@ pub(super) fn attribute(row: &Record, types: &Types) -> Result<Attribute> {
 }
 
 /// A valid index of a table or a partition.
+#[derive(Clone)]
 pub(super) struct IndexRow {
     pub table: u32,
     /// That of its constraint, if it has one. REINDEX CONCURRENTLY leaves that as it is.
@@ -156,7 +160,7 @@ impl IndexRow {
              FROM unnest(indkey) WITH ORDINALITY AS k(number, place) JOIN pg_attribute ON attrelid = indrelid AND attnum = number \
              WHERE place <= indnkeyatts ORDER BY place)), indisprimary, indisreplident, NOT indimmediate, \
              relam = 403 AND indexprs IS NULL AND indpred IS NULL, indisunique \
-             FROM tree JOIN pg_index ON indrelid = tree.oid JOIN pg_class c ON c.oid = indexrelid WHERE indisvalid ORDER BY relname",
+             FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid IN (SELECT oid FROM tree) AND indisvalid ORDER BY relname",
             with_tree(tables)
         )
     }

@@ -103,6 +103,9 @@ pub struct Membership {
     pub xmin: u32,
     /// Whether the table is named. Any other can be made unlogged for a while.
     pub is_named: bool,
+    /// If its schema is published: the transaction that put it there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moved_by: u32,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -18,7 +18,7 @@ pub(super) fn query(tables: &[u32]) -> String {
          to_json(ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder)), \
          to_json(ARRAY(SELECT e.oid || '.' || e.xmin FROM pg_enum e WHERE enumtypid = t.oid UNION ALL \
          SELECT t.oid || ':' || string_agg(attnum || '.' || atttypid, ',' ORDER BY attnum) FROM pg_attribute \
-         WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped HAVING count(*) > 0)) \
+         WHERE attrelid = t.typrelid AND attnum > 0 HAVING count(*) > 0)) \
          FROM used JOIN pg_type t USING (oid)",
         sql::oids(tables.iter().copied())
     )

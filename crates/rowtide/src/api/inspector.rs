@@ -18,6 +18,11 @@ pub trait Inspector: Send {
     /// Each stored name that is taken, and if rowtide fills it, from which table.
     fn stored_tables(&mut self) -> Result<HashMap<String, Option<TableName>>>;
 
+    /// What keeps this account from creating these tables, beside its [obstacles](Self::obstacles).
+    fn creation_problems(&mut self, _: &[&Schema]) -> Result<Vec<Error>> {
+        Ok(Vec::new())
+    }
+
     /// Why versions could not be enforced in the user's own table of that name.
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>>;
 

@@ -2,8 +2,9 @@
 
 use crate::api::{Control, Status};
 use rowtide_core::{Error, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use std::io::{IsTerminal, stderr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,9 @@ const STALL: Duration = Duration::from_secs(5);
 
 /// Handles the signals on a thread of its own.
 pub(super) fn watch(control: Arc<Control>, status: Arc<Status>) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])
+    // A terminal that is closed stops the run too. Under `nohup` there is none, and that signal stays ignored.
+    let hangup = stderr().is_terminal().then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup))
         .map_err(|error| Error::stop(format!("cannot handle signals: {error}")).fix("raise the limit of open files"))?;
     std::thread::spawn(move || {
         signals.forever().next();

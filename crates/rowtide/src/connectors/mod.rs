@@ -73,5 +73,8 @@ fn unknown(address: &Address<'_>) -> Error {
                 .fix("install it again, with the default features");
         }
     };
-    Error::setup(cause).fix(format!("use {}", list(|connector| connector.target_syntax.or(connector.source_syntax))))
+    // All between a first user and a last host would be hidden as a password.
+    let scheme = |syntax: &'static str| syntax.split_once("USER").map_or(syntax, |(scheme, _)| scheme);
+    let known = list(|connector| connector.target_syntax.or(connector.source_syntax).map(scheme));
+    Error::setup(cause).fix(format!("use {known}"))
 }

@@ -13,6 +13,9 @@ pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)]
         taken => taken?,
     };
     let mut wanted = HashMap::<String, &TableName>::new();
+    let strangers = taken.iter().filter(|(_, owner)| owner.is_none()).map(|(name, _)| (name.to_lowercase(), name));
+    let strangers = HashMap::<_, _>::from_iter(strangers);
+    let mut missing = Vec::new();
     let mut collided = HashSet::new();
     for (source, schema) in tables {
         let name = match store.stored_name(schema) {
@@ -31,8 +34,19 @@ pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)]
             }
             (None, Some(None)) if adopts => problems.extend(store.adoption_problems(schema)?),
             (None, Some(None)) => problems.push(not_ours(source, &name).in_table(&schema.name)),
+            (None, None) => match strangers.get(&name.to_lowercase()).filter(|_| adopts) {
+                Some(theirs) => problems.push(
+                    Error::setup(format!(
+                        "{source} would go to {name}, and the target's {theirs} differs in letter case"
+                    ))
+                    .fix("to adopt that, give its name with --rename-table")
+                    .in_table(&schema.name),
+                ),
+                None => missing.push(schema),
+            },
             _ => {}
         }
     }
+    problems.extend(store.creation_problems(&missing)?);
     Ok(problems)
 }

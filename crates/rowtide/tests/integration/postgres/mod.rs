@@ -2,6 +2,8 @@
 
 pub mod cases;
 mod checks;
+mod harmless;
+mod moving;
 mod random;
 mod running;
 mod slots;

@@ -3,6 +3,9 @@
 use super::{database, new_target, numbers, sync};
 use crate::support::{Scene, copy_folder, postgres_version, served};
 use serde_json::Value;
+use std::path::Path;
+use std::process::Command;
+use testkit::java::output_of;
 use testkit::{PgDatabase, PgServer, Target, wait_until};
 
 fn publications(source: &PgDatabase) -> String {
@@ -216,4 +219,62 @@ fn a_standby_takes_over_the_slot_from_a_frozen_leader() {
     target.await_equal(&source, &standby);
     assert!(!standby.stop().log.contains("copying"));
     assert_eq!(source.slots().len(), 1);
+}
+
+#[test]
+fn a_named_slot_that_cannot_be_read_without_its_publication_is_kept() {
+    let scene = Scene::new();
+    let source = database(&format!("{} CREATE PUBLICATION theirs FOR TABLE t", numbers("t", 1)));
+    let slot = format!("theirs_{}", source.name);
+    source.run(format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput'); INSERT INTO t VALUES (2)"));
+    let sync = |options: &str| {
+        scene.rowtide.between(&format!("{}?slot={slot}{options}", source.url()), "all.jsonl").with(&["--no-snapshot"])
+    };
+    sync("").spawn_once().wait().expect(2, &["there is no publication", "?publication=theirs"]);
+    sync("&publication=theirs").once();
+    assert_eq!(scene.changes_past("all.jsonl", 0)["t insert"], 1);
+}
+
+#[test]
+fn a_server_that_is_restored_from_a_copy_of_its_disk_costs_a_copy_and_a_crash_does_not() {
+    let scene = Scene::new();
+    let server = PgServer::start(postgres_version(), &["fsync=off"]);
+    let source = server.database();
+    source.run(numbers("t", 1));
+    let target = scene.sqlite();
+    let sync = sync(&scene, &source, &target);
+    let copy = |from: &Path, to: &Path| {
+        server.shut_down();
+        let _ = std::fs::remove_dir_all(to);
+        output_of(Command::new("cp").arg("-a").args([from, to]));
+        server.restart();
+    };
+    sync.once();
+    // The first time, the restored server lacks a change. The second time, it has one where the sync has seen none.
+    for (lost, new) in [("INSERT INTO t VALUES (2)", "SELECT"), ("SELECT", "INSERT INTO t VALUES (3)")] {
+        copy(&server.data(), &scene.path("backup"));
+        source.run(lost);
+        fill_log(&source, 17);
+        sync.once();
+        server.restart();
+        assert!(!sync.once().log.contains("copying"));
+        copy(&scene.path("backup"), &server.data());
+        source.run(new);
+        fill_log(&source, 20);
+        sync.once().expect(0, &["the source has been restored"]);
+        target.assert_equals(&source);
+    }
+}
+
+#[test]
+fn a_table_that_has_left_its_published_schema_for_a_while_costs_a_copy() {
+    let scene = Scene::new();
+    let source = database(&format!("{} CREATE SCHEMA other", numbers("t", 3)));
+    source.admin().run("CREATE PUBLICATION theirs FOR TABLES IN SCHEMA public");
+    let target = scene.sqlite();
+    let sync = scene.rowtide.between(&format!("{}?publication=theirs", source.url()), &target.url());
+    sync.once();
+    source.run("ALTER TABLE t SET SCHEMA other; UPDATE other.t SET v = 1; ALTER TABLE other.t SET SCHEMA public");
+    sync.once();
+    target.assert_equals(&source);
 }

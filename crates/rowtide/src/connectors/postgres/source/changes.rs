@@ -39,9 +39,9 @@ impl LogState {
     pub fn take(&mut self, message: Message<'_>, events: &mut Events<'_>) -> Result<()> {
         let described = self.last_described.take();
         match message {
-            Message::Row(change) => self.row(&change, events).map(|()| self.count_change())?,
+            Message::Row(change) => self.row(&change, false, events).map(|()| self.count_change())?,
             Message::Begin { commit, time_ms, xid } => {
-                self.transaction = Some(Transaction { commit, xid, changes: 0 });
+                self.transaction = Some(Transaction { commit, time_ms, xid, changes: 0, doubted: Vec::new() });
                 self.unseen.extend(Some(xid).filter(|xid| !self.watcher.snapshot.sees(*xid)));
                 let database = Some(self.database.clone());
                 let previous_commit = self.last_commit.map(|end| end.0);
@@ -55,16 +55,13 @@ impl LogState {
                 });
             }
             Message::Commit(end) => {
-                self.transaction = None;
+                self.last_read = self.transaction.take().map(|it| (it.commit, it.time_ms));
                 self.lsn = self.lsn.max(end);
                 self.last_commit = Some(end);
             }
             Message::Relation(relation) => {
                 // A row of a partition comes as its table's, and the two are described in turn.
-                match described
-                    .and_then(|root| self.relations.get_mut(&root))
-                    .filter(|_| !self.watcher.names.contains_key(&relation.oid))
-                {
+                match described.and_then(|root| self.relations.get_mut(&root)) {
                     Some(root) => root.partition = Some(relation.oid),
                     None => self.last_described = Some(relation.oid).filter(|oid| self.is_partitioned(*oid)),
                 }
@@ -102,6 +99,8 @@ impl LogState {
     fn truncate(&mut self, oids: &[u32], events: &mut Events<'_>) -> Result<()> {
         let is_new = self.is_new_change()?;
         for oid in oids {
+            // What was described after it is another of these tables.
+            self.relations.entry(*oid).and_modify(|table| table.partition = None);
             match self.find(*oid, events)? {
                 Some(id) if is_new => events.capture.truncate(id),
                 Some(id) => events.capture.touch(id),
@@ -113,7 +112,7 @@ impl LogState {
     }
 
     #[inline]
-    fn row(&mut self, change: &RowChange<'_>, events: &mut Events<'_>) -> Result<()> {
+    fn row(&mut self, change: &RowChange<'_>, is_retry: bool, events: &mut Events<'_>) -> Result<()> {
         let send = self.is_new_change()?;
         let is_current = |binding: &&Binding| {
             events.capture.schema(binding.id).is_some_and(|schema| Arc::ptr_eq(schema, &binding.schema))
@@ -136,14 +135,23 @@ impl LogState {
             capture.origin_mut().event_position = Some(change.lsn.0);
         }
         let Ok(Images { before, after, is_partial }) = decoder.decode(change, capture.images()) else {
+            if !is_retry {
+                // The log does not describe a table again when one of its enums gets a label.
+                self.relations.entry(change.oid).and_modify(LoggedTable::unbind);
+                return self.row(change, true, events);
+            }
             capture.request_snapshot(*id, "the log holds a row that does not fit its schema");
             return Ok(());
         };
         let keys = || before.into_iter().chain(after);
-        if *is_deferrable
+        let is_doubted = self.transaction.as_ref().is_some_and(|it| it.doubted.contains(&change.oid));
+        if is_doubted && schema.key.is_empty() {
+            capture.request_snapshot(*id, "a partition may have been truncated");
+        }
+        if (*is_deferrable || (is_doubted && !schema.key.is_empty()))
             && keys().all(|span| schema.key_cells(span.row(capture.images())).all(|cell| cell != Cell::Absent))
         {
-            // Two rows may share the key until the commit, so only a read tells which has kept it.
+            // Only a read tells which row has the key after the commit.
             let keys = Vec::from_iter(keys().map(|span| schema.key_of(span.row(capture.images()))));
             keys.into_iter().for_each(|key| capture.request_row(*id, key));
             capture.flush_if_full();
@@ -194,7 +202,19 @@ impl LogState {
         if partition.is_some_and(|oid| [&base, &current, &latest].iter().all(|table| table.partition(oid).is_none())) {
             events.capture.request_snapshot(id, "a partition has come and gone");
         }
+        let new = partition.filter(|oid| base.partition(*oid).is_none()).and_then(|oid| latest.partition(oid));
+        if let (Some(new), Some(transaction)) = (new, &mut self.transaction)
+            && new.xmin.wrapping_sub(transaction.xid).cast_signed() >= 0
+            && !transaction.doubted.contains(&oid)
+        {
+            transaction.doubted.push(oid);
+        }
         let mut decoder = RowDecoder::new(relation, &base, &latest, &current);
+        if let (Some(decoder), Some(leaf)) = (&decoder, partition.and_then(|oid| self.relations.get(&oid)))
+            && !decoder.suits_partition(relation, &leaf.relation)
+        {
+            events.capture.request_snapshot(id, "a partition has had another replica identity");
+        }
         if latest != current && !decoder.as_ref().is_some_and(RowDecoder::is_exact) {
             decoder = RowDecoder::new(relation, &base, &latest, &latest);
             self.check_permitted(&current.name, events)?;

@@ -23,9 +23,12 @@ const NUDGE_INTERVAL: Duration = Duration::from_millis(200);
 /// The transaction that is being read.
 pub(super) struct Transaction {
     pub commit: Lsn,
+    pub time_ms: u64,
     pub xid: u32,
     /// How many of its rows and truncates have been read.
     pub changes: u64,
+    /// The tables that it has given a partition. If it truncates that too, nothing shows it.
+    pub doubted: Vec<u32>,
 }
 
 /// What is known at the place that has been read, apart from what the capture knows.
@@ -36,8 +39,9 @@ pub(super) struct LogState {
     pub database: Arc<str>,
     pub history: History,
     pub slot: String,
-    /// `lsn`, `unseen` and `sent` are as in [`PostgresPosition`].
+    /// `lsn`, `last_read`, `unseen` and `sent` are as in [`PostgresPosition`].
     pub lsn: Lsn,
+    pub last_read: Option<(Lsn, u64)>,
     pub unseen: Vec<u32>,
     pub sent: Option<(Lsn, u64)>,
     pub transaction: Option<Transaction>,
@@ -59,6 +63,8 @@ impl LogState {
         let position = PostgresPosition {
             lsn: self.lsn,
             history: self.history.clone(),
+            server_started: self.watcher.server.started.clone(),
+            last_read: self.last_read,
             slot: self.slot.clone(),
             publication: self.watcher.publication.name.clone(),
             unseen: self.unseen.clone(),

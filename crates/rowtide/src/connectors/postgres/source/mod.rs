@@ -1,6 +1,7 @@
 //! PostgreSQL as the source: a slot's stream for the capture loop, and the tables for snapshots and `verify`.
 
 mod changes;
+mod deputy;
 mod followed;
 mod log;
 mod open;

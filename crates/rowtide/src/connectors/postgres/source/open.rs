@@ -18,6 +18,7 @@ use std::time::Instant;
 
 /// How often a table that DDL has locked is tried at the start, before the sync goes on without it.
 const PUBLISHING_TRIES: usize = 8;
+const RESTORED: &str = "the source has been restored";
 
 /// A server that has passed the checks, and whose log is not open yet.
 pub(super) struct Connected {
@@ -43,10 +44,20 @@ fn gap(
         None => "its slot is gone",
         Some(slot) if slot.is_lost => "its slot has fallen more than max_slot_wal_keep_size behind",
         Some(slot) if slot.confirmed > Some(saved.lsn) => "its slot has been read past the place in the state",
-        _ if saved.lsn > end => "the source has been restored",
+        _ if saved.lsn > end => RESTORED,
         _ if !is_published => "its publication is gone",
         _ => return None,
     })
+}
+
+/// Whether the log up to the saved place is no longer the one that was read. A copy of a disk keeps its timeline and slots.
+fn has_diverged(server: &mut Server, saved: &PostgresPosition, slot: &Slot) -> Result<bool> {
+    let unconfirmed = |place: Lsn| slot.confirmed <= Some(place);
+    if saved.server_started == server.started || slot.confirmed == Some(saved.lsn) {
+        return Ok(false);
+    }
+    let last = slot::last_before(server, &saved.slot, &saved.publication, saved.lsn)?;
+    Ok(last != saved.last_read.filter(|(commit, _)| unconfirmed(*commit)))
 }
 
 impl OpenSource for Connected {
@@ -67,7 +78,12 @@ impl Connected {
         let mut publication = Publication::find(&mut server, &publication, &name)?;
         let end = server.log_end()?.1;
         let was_published = publication.oid.is_some();
-        let gap = saved.as_ref().and_then(|saved| gap(saved, &history, slot.as_ref(), was_published, end));
+        let mut gap = saved.as_ref().and_then(|saved| gap(saved, &history, slot.as_ref(), was_published, end));
+        if let (None, Some(saved), Some(slot)) = (gap, &saved, &slot)
+            && has_diverged(&mut server, saved, slot)?
+        {
+            gap = Some(RESTORED);
+        }
         let resumed = saved.as_ref().filter(|_| gap.is_none());
         let will_copy = options.initial_snapshot && (saved.is_none() || options.gaps == GapPolicy::Snapshot);
         let is_worth_keeping = is_slot_named || resumed.is_some() || (saved.is_some() && !will_copy);
@@ -81,6 +97,10 @@ impl Connected {
         }
         if !was_published {
             publication.create(&mut server)?;
+        }
+        // This may wait for long. If the run is ended meanwhile, the publication that it leaves has no tables.
+        if is_temporary {
+            stream.create_slot(&name, true)?;
         }
 
         let known = saved.iter().filter(|saved| saved.history.system == history.system).flat_map(|saved| &saved.tables);
@@ -96,9 +116,10 @@ impl Connected {
         }
         let lsn = match (resumed, kept) {
             (Some(saved), _) => saved.lsn,
+            (None, None) if is_temporary => watcher.at,
             (None, Some(_)) if will_copy => watcher.at,
             (None, Some(slot)) => slot.confirmed.unwrap_or(watcher.at),
-            (None, None) => stream.create_slot(&name, is_temporary)?,
+            (None, None) => stream.create_slot(&name, false)?,
         };
         // No earlier description is to be had, so the log is read with this one.
         let earlier =
@@ -137,6 +158,7 @@ impl Connected {
             slot: name,
             lsn,
             unseen,
+            last_read: resumed.and_then(|saved| saved.last_read),
             sent: resumed.and_then(|saved| saved.sent),
             transaction: None,
             last_commit: None,

@@ -16,6 +16,10 @@ pub struct PostgresPosition {
     pub lsn: Lsn,
     /// The log that it is a place in.
     pub history: History,
+    /// While it stays the same, the server has not been restored.
+    pub server_started: String,
+    /// Where and when the last transaction before `lsn` has committed.
+    pub last_read: Option<(Lsn, u64)>,
     pub slot: String,
     pub publication: String,
     /// The transactions that have been read, and that no query was known to see yet.
@@ -57,6 +61,7 @@ impl api::Position for PostgresPosition {
 
     fn only_moves_on_from(&self, earlier: &Self) -> bool {
         self.lsn.0.abs_diff(earlier.lsn.0) < IDLE_BYTES
-            && Self { lsn: earlier.lsn, unseen: earlier.unseen.clone(), ..self.clone() } == *earlier
+            && Self { lsn: earlier.lsn, last_read: earlier.last_read, unseen: earlier.unseen.clone(), ..self.clone() }
+                == *earlier
     }
 }

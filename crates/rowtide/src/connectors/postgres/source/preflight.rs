@@ -7,6 +7,7 @@ use crate::api::{Diagnostics, Filter, Purpose, SourceOptions, SourceSetup};
 use crate::capture::tables::{self, Catalog};
 use rowtide_core::capture::Described;
 use rowtide_core::{Error, Result, Schema, TableName};
+use rowtide_net::Record;
 use rowtide_postgres::{Publication, Server, Stream, catalog, code, slot, sql};
 use std::any::Any;
 
@@ -16,7 +17,6 @@ pub(super) fn server_problems(server: &mut Server) -> Result<Vec<Error>> {
         server.connection.first("SELECT current_setting('wal_level'), current_setting('synchronous_standby_names')")?;
     let host = &server.host;
     let level = found.text(0);
-    let standbys = found.text(1);
     let mut problems = Vec::new();
     if level != "logical" {
         problems.push(
@@ -25,14 +25,7 @@ pub(super) fn server_problems(server: &mut Server) -> Result<Vec<Error>> {
                 .fix("at a cloud provider, turn on its setting for logical replication"),
         );
     }
-    if standbys.split([' ', ',', '(', ')', '"']).any(|name| name == "*" || name.eq_ignore_ascii_case("rowtide")) {
-        problems.push(
-            Error::setup(format!(
-                "{host} has synchronous_standby_names='{standbys}', so its commits would wait for rowtide"
-            ))
-            .fix("ALTER SYSTEM SET synchronous_standby_names = 'THE NAMES OF YOUR STANDBYS'; SELECT pg_reload_conf();"),
-        );
-    }
+    problems.extend(server.check_standbys(&found.text(1)).err());
     Ok(problems)
 }
 
@@ -47,6 +40,9 @@ pub(super) fn examine(url: &PostgresUrl, setup: SourceSetup<'_>, diagnostics: &m
     diagnostics.keep(check_slot(server, &names, saved.as_ref()));
     let publication = Publication::find(server, &names.publication, &names.slot)?;
     diagnostics.keep(publication.check(server));
+    if url.slot.is_some() && saved.is_none() && !options.initial_snapshot && publication.oid.is_none() {
+        diagnostics.keep(check_unpublished_slot(server, &names));
+    }
     // A target that cannot be reached is a finding of its own.
     let sameness = check_apart(server, setup).unwrap_or_default();
     diagnostics.is_target_the_source = sameness.is_some();
@@ -90,6 +86,19 @@ fn check_slot(server: &mut Server, names: &Names, saved: Option<&PostgresPositio
     }
 }
 
+/// A slot has no changes for a publication that is made after them, so it would be made anew.
+fn check_unpublished_slot(server: &mut Server, Names { slot, publication, .. }: &Names) -> Result<()> {
+    if slot::find(server, slot)?.is_none() {
+        return Ok(());
+    }
+    let others = server.connection.query("SELECT pubname FROM pg_publication ORDER BY 1 LIMIT 5")?;
+    let cause =
+        format!("there is no publication {publication}, so the changes that the slot {slot} has kept cannot be read");
+    let name =
+        |error: Error, other: &Record| error.fix(format!("if that is the slot's, add ?publication={}", other.text(0)));
+    Err(others.iter().fold(Error::setup(cause), name).fix("leave out --no-snapshot"))
+}
+
 /// An error if the target is the database that is being read. Addresses can mislead, so this takes a lock on one side
 /// and tries it on the other.
 fn check_apart(server: &mut Server, SourceSetup { target, .. }: SourceSetup<'_>) -> Result<Option<Error>> {
@@ -118,8 +127,7 @@ impl Catalog for Tables<'_> {
     fn describe(&mut self, _: &[TableName]) -> Result<Vec<(Described, Option<Error>)>> {
         let publication = self.publication.clone().unwrap_or_default();
         let catalog = read_catalog(self.server, &publication, self.options)?;
-        let mut tables =
-            Vec::from_iter(catalog.tables.values().filter(|table| self.options.filter.selects(&table.name)));
+        let mut tables = Vec::from_iter(catalog.tables.values());
         tables.sort_by_key(|table| &table.name);
         let described = |table: &catalog::Table| {
             (table.described(catalog.details.get(&table.oid)), table.error().filter(|_| self.publication.is_some()))

@@ -1,5 +1,6 @@
 //! Polls the catalog, since no DDL is logged, and keeps our publication in step with the selected tables.
 
+use super::deputy::Deputy;
 use crate::api::SourceOptions;
 use rowtide_core::{Error, Fault, Result, TableName};
 use rowtide_postgres::catalog::{self, Catalog, Context, Details, Table};
@@ -8,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// With very many tables, polling takes no more than this part of the time.
 const REST_FACTOR: u32 = 20;
 /// The log is not read while a locked table is waited for, so that is tried no more often.
@@ -42,6 +43,8 @@ pub(super) struct Watcher {
     /// When to read again whatever the digest, because the publication is not as it should be.
     pub next_publishing: Option<Instant>,
     pub next_poll: Instant,
+    /// `None` if the publication is not ours to change.
+    deputy: Option<Deputy>,
 }
 
 pub(super) fn read_catalog(server: &mut Server, publication: &Publication, options: &SourceOptions) -> Result<Catalog> {
@@ -52,11 +55,25 @@ pub(super) fn read_catalog(server: &mut Server, publication: &Publication, optio
     read.map_err(|error| if error.code == Some(code::of("XX000")) { error.into_fault(Fault::Retry) } else { error })
 }
 
+/// How long to wait after a look at the catalog that began then.
+pub(super) fn rest_after(started: Instant) -> Duration {
+    (started.elapsed() * REST_FACTOR).clamp(POLL_INTERVAL, POLL_INTERVAL * REST_FACTOR)
+}
+
+/// The tables that our publication lacks, and those that it should not have.
+fn misplaced(catalog: &Catalog) -> [Vec<&Table>; 2] {
+    let wrong = catalog.tables.values().filter(|table| table.problem.is_none() != table.membership.is_some());
+    let (lacking, mut surplus): (Vec<_>, Vec<_>) = wrong.partition(|table| table.membership.is_none());
+    surplus.extend(&catalog.unselected);
+    [lacking, surplus]
+}
+
 impl Watcher {
     /// Its first finding has every table, and tells what has become of those that are `known`.
     pub fn new<'a>(server: Server, publication: Publication, known: impl Iterator<Item = &'a Arc<Table>>) -> Self {
         let tables = BTreeMap::from_iter(known.map(|table| (table.oid, table.clone())));
         Self {
+            deputy: publication.is_own.then(|| Deputy::start(&server, &publication)),
             server,
             publication,
             pending: VecDeque::new(),
@@ -102,8 +119,9 @@ impl Watcher {
                 false => self.read(digest, options)?,
             }
         }
-        self.next_poll =
-            Instant::now() + POLL_INTERVAL.max(started.elapsed() * REST_FACTOR).min(POLL_INTERVAL * REST_FACTOR);
+        let rest = rest_after(started);
+        self.next_poll = Instant::now() + rest;
+        self.deputy.iter().for_each(|deputy| deputy.relieve(rest));
         Ok(())
     }
 
@@ -116,9 +134,7 @@ impl Watcher {
         let mut catalog = read_catalog(&mut self.server, &self.publication, options)?;
         let mut refusal = None;
         if self.publication.is_own {
-            let is_wanted = |table: &Table| table.problem.is_none() && options.filter.selects(&table.name);
-            let misplaced = catalog.tables.values().filter(|table| is_wanted(table) != table.membership.is_some());
-            let (added, dropped): (Vec<_>, Vec<_>) = misplaced.partition(|table| is_wanted(table));
+            let [added, dropped] = misplaced(&catalog);
             // Dropping comes first: the server refuses the updates of a published table that has lost its key.
             refusal = self.publication.alter(&mut self.server, "DROP", &dropped)?;
             refusal = self.publication.alter(&mut self.server, "ADD", &added)?.or(refusal);
@@ -127,13 +143,9 @@ impl Watcher {
                 catalog = read_catalog(&mut self.server, &self.publication, options)?;
             }
         }
-        let owes_more = |table: &Table| {
-            table.membership.is_some() == (table.problem.is_some() || !options.filter.selects(&table.name))
-        };
-        let is_done = !self.publication.is_own || !catalog.tables.values().any(owes_more);
+        let is_done = !self.publication.is_own || misplaced(&catalog).iter().all(Vec::is_empty);
         let pause = if refusal.is_some() { PUBLISHING_INTERVAL } else { Duration::ZERO };
         self.next_publishing = (!is_done).then(|| Instant::now() + pause);
-        catalog.tables.retain(|_, table| options.filter.selects(&table.name));
         // One that has appeared just now is left for the next read.
         let is_unpublished = |table: &Table| table.membership.is_none() && table.problem.is_none();
         catalog
@@ -149,7 +161,7 @@ impl Watcher {
         self.take(catalog).map(|()| self.digest = Some(digest))
     }
 
-    fn take(&mut self, Catalog { snapshot, names, tables, details }: Catalog) -> Result<()> {
+    fn take(&mut self, Catalog { snapshot, names, tables, details, .. }: Catalog) -> Result<()> {
         let mut earlier = std::mem::take(&mut self.tables);
         let mut changed = BTreeMap::new();
         let mut has_published = false;

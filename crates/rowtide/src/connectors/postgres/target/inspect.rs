@@ -11,7 +11,7 @@ use crate::store::sql::{SqlAdapter, SqlStore, unless_missing};
 use rowtide_core::{Cell, Error, Key, Result, Row, Schema, TableName};
 use rowtide_net::Record;
 use rowtide_postgres::{Connection, sql};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
@@ -58,6 +58,27 @@ impl Inspector for PostgresInspector {
         let mut owners = HashMap::<_, _>::from_iter(ours.into_iter().map(|record| (record.name, record.source)));
         let names = tables.iter().map(|row| sql::table(&TableName::new(row.text(0), row.text(1))));
         Ok(names.map(|name| (name.clone(), owners.remove(&name))).collect())
+    }
+
+    fn creation_problems(&mut self, schemas: &[&Schema]) -> Result<Vec<Error>> {
+        let wanted = BTreeSet::from_iter(schemas.iter().map(|schema| sql::text(&names::place(schema).database)));
+        let query = format!(
+            "SELECT wanted, oid IS NULL FROM unnest(ARRAY[{}]::text[]) wanted LEFT JOIN pg_namespace ON nspname = wanted \
+             WHERE wanted <> 'public' AND NOT coalesce(has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE'), \
+             has_database_privilege(current_database(), 'CREATE'))",
+            sql::list(wanted)
+        );
+        let role = sql::name(&self.0.store.target.url.login.user);
+        let problem = |row: &Record| {
+            let name = sql::name(&row.text(0));
+            Error::setup(format!("the target: {role} may not create tables in the schema {name}")).fix(
+                match &*row.text(1) {
+                    "t" => format!("CREATE SCHEMA {name} AUTHORIZATION {role};"),
+                    _ => format!("GRANT ALL ON SCHEMA {name} TO {role};"),
+                },
+            )
+        };
+        Ok(unless_missing(self.0.store.with(|connection, _| connection.query(query)))?.iter().map(problem).collect())
     }
 
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {

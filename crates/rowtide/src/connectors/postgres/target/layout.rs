@@ -2,7 +2,7 @@
 
 use super::{names, values};
 use crate::store::metadata::TableRecord;
-use rowtide_core::{Cell, Encoding, Error, Result, Schema, Version};
+use rowtide_core::{Cell, Encoding, Error, PgType, Result, Schema, Version};
 use rowtide_postgres::{Connection, sql};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -67,14 +67,14 @@ impl Layout {
         let table = record.written_name();
         let held = held_columns(connection, &table)?;
         let column = |name: &str| {
-            find(&held, name).map(|(name, cast)| HeldColumn { name: sql::name(name), cast: cast.clone() }).ok_or_else(
-                || {
+            find(&held, name)
+                .map(|(name, kind)| HeldColumn { name: sql::name(name), cast: kind.cast.clone() })
+                .ok_or_else(|| {
                     Error::stop(format!("its {} has no column {name}", schema.name.table))
                         .fix("if its schema has just changed, run again")
                         .fix("drop the table in the target, to have it copied again")
                         .of_one_table()
-                },
-            )
+                })
         };
         let columns = schema.columns.iter().map(|ours| column(&ours.name)).collect::<Result<_>>()?;
         Ok(Self { schema: schema.clone(), table, columns, version: column(&record.version_column)?.name })
@@ -139,13 +139,22 @@ impl Layout {
     }
 }
 
+/// A column's type, with a domain as its base.
+pub(super) struct HeldType {
+    pub whole: PgType,
+    /// As [`HeldColumn::cast`].
+    cast: String,
+}
+
 /// The name and the type of each column of the table.
-pub(super) fn held_columns(connection: &mut Connection, table: &str) -> Result<Vec<(String, String)>> {
+pub(super) fn held_columns(connection: &mut Connection, table: &str) -> Result<Vec<(String, HeldType)>> {
     let rows = connection.query(format!(
-        "SELECT attname, format_type(atttypid, -1) FROM pg_attribute WHERE attrelid = {}::regclass AND attnum > 0 AND NOT attisdropped",
+        "SELECT attname, format_type(base, greatest(atttypmod, typtypmod)), format_type(base, -1) \
+         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid, coalesce(nullif(typbasetype, 0), atttypid) AS base \
+         WHERE attrelid = {}::regclass AND attnum > 0 AND NOT attisdropped",
         sql::text(table)
     ))?;
-    Ok(rows.iter().map(|row| (row.text(0), row.text(1))).collect())
+    Ok(rows.iter().map(|row| (row.text(0), HeldType { whole: PgType::new(&row.text(1)), cast: row.text(2) })).collect())
 }
 
 /// The column that holds the source's of this name. In a table that the user has made, letter case may differ.

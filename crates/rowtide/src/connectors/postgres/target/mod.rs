@@ -150,7 +150,11 @@ impl PostgresStore {
         match (written, parts) {
             (Err(error), [part]) if error.code.is_some_and(is_about_a_row) => match part.entries[..] {
                 [Entry { row: Some(row), version, .. }] => {
-                    let why = error.fix("mend the row in the source, or the column or its type in the target");
+                    let fix = match error.cause.starts_with("index row") {
+                        true => "mend the row in the source, or drop the target's index on its long value",
+                        false => "mend the row in the source, or the column or its type in the target",
+                    };
+                    let why = error.fix(fix);
                     self.rejected.take(&part.meta.schema, *version, row, why).map(|()| Written::Done { stale: 0 })
                 }
                 // The target cannot have a row with that key.

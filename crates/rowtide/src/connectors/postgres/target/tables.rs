@@ -1,6 +1,6 @@
 //! Creates and alters the synced tables in PostgreSQL.
 
-use super::layout::{find, held_columns};
+use super::layout::{HeldType, find, held_columns};
 use super::{names, types, values};
 use crate::store::metadata::{TableRecord, age_comment};
 use crate::store::sql::HeldIndex;
@@ -115,13 +115,16 @@ fn alter(connection: &mut Connection, record: &TableRecord, old: &Schema, new: &
             renames.push(format!("RENAME COLUMN _rowtide_{place} TO {name}"));
         }
         let is_replaced = matches!(source, ColumnSource::Replaced { .. });
+        if is_replaced {
+            changes.push(format!("ALTER COLUMN {name} DROP IDENTITY IF EXISTS"));
+        }
         if !is_key && (is_replaced || old.key_columns().any(|key| key.id == from.id)) {
             changes.push(format!("ALTER COLUMN {name} DROP NOT NULL"));
         }
         if is_replaced {
             let kind = types::declared(connection, &column.kind, is_key)?;
             changes.push(format!("ALTER COLUMN {name} DROP DEFAULT, ALTER COLUMN {name} TYPE {kind} USING NULL"));
-        } else if types::native(&from.kind) != types::native(&column.kind) {
+        } else if from.kind != column.kind && is_outgrown(connection, &held, from, column)? {
             let values = types::widened(&name, &from.kind, &types::held(connection, &column.kind)?);
             changes.push(format!(
                 "ALTER COLUMN {name} TYPE {} USING {values}",
@@ -145,6 +148,13 @@ fn alter(connection: &mut Connection, record: &TableRecord, old: &Schema, new: &
         .chain(renames)
         .chain([sql::list(changes), sql::list(endings)]);
     connection.execute(join(statements.filter(|it| !it.is_empty()).map(|it| format!("ALTER TABLE {table} {it}")), "; "))
+}
+
+/// Whether a column that the source has widened needs another type. One that the user has made may have a length.
+fn is_outgrown(connection: &mut Connection, held: &[(String, HeldType)], from: &Column, to: &Column) -> Result<bool> {
+    let chosen = types::held(connection, &to.kind)?;
+    Ok(types::native(&from.kind) != types::native(&to.kind)
+        || find(held, &from.name).is_some_and(|(_, kind)| !types::holds(&kind.whole, &to.kind, &chosen)))
 }
 
 /// `None` for NULL.
@@ -174,6 +184,16 @@ pub(super) fn indexes(connection: &mut Connection, schema: &Schema) -> Result<Ve
     Ok(rows.chunk_by(|a, b| a.bytes(0) == b.bytes(0)).map(index).collect())
 }
 
+/// Runs a statement about an index. If the server refuses it, this gives the cause, and the transaction goes on.
+pub(super) fn try_indexing(connection: &mut Connection, statement: &str) -> Result<Option<String>> {
+    match connection.execute(format!("SAVEPOINT indexing; {statement}; RELEASE indexing")) {
+        Err(error) if error.fault == Fault::Stop => {
+            connection.execute("ROLLBACK TO indexing").map(|()| Some(error.cause))
+        }
+        outcome => outcome.map(|()| None),
+    }
+}
+
 /// Adds an index, unless the server refuses it, or might later refuse a row for its sake. The rows are right without.
 pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
     let columns = || index.parts.iter().map(|part| &schema.columns[part.column]);
@@ -184,12 +204,8 @@ pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &In
         "its values may be too long for one".into()
     } else {
         let create = format!("CREATE INDEX ON {} ({})", names::table(schema), parts(schema, &index.parts));
-        match connection.execute(format!("SAVEPOINT indexing; {create}; RELEASE indexing")) {
-            Err(error) if error.fault == Fault::Stop => {
-                connection.execute("ROLLBACK TO indexing").map(|()| error.cause)?
-            }
-            outcome => return outcome,
-        }
+        let Some(refusal) = try_indexing(connection, &create)? else { return Ok(()) };
+        refusal
     };
     log::info!(
         "the target's {} gets no index on {}: {why}",

@@ -78,3 +78,16 @@ pub(super) fn index_bytes(kind: &ColumnType) -> Option<u32> {
         _ => Some(48),
     }
 }
+
+/// Whether a column of the type `held` gives back each value of `ours`, for which we would choose the type `chosen`.
+pub(super) fn holds(held: &PgType, ours: &ColumnType, chosen: &str) -> bool {
+    let chosen = PgType::new(chosen);
+    match (ours, held.class, held.sizes()) {
+        (ColumnType::Char { length, .. } | ColumnType::VarChar { length, .. }, PgClass::Text, [Some(room), _]) => {
+            room as u32 >= *length
+        }
+        (ColumnType::Int { .. }, PgClass::Numeric, [None | Some(20..), None | Some(0)]) => true,
+        (_, PgClass::Text, [None, _]) if !chosen.is_built_in() => true,
+        _ => chosen.widens_to(held),
+    }
+}
