@@ -35,10 +35,12 @@ const TYPES: [(u32, &str); 16] = [
 fn table_of(relation: &Relation, earlier: &Table) -> Table {
     let mut last_number = earlier.last_number;
     let attribute = |LoggedColumn { name, type_oid, .. }: &LoggedColumn| Attribute {
-        number: earlier.columns.iter().find(|column| column.name == *name).map(|column| column.number).unwrap_or_else(|| {
-            last_number += 1;
-            last_number
-        }),
+        number: earlier.columns.iter().find(|column| column.name == *name).map(|column| column.number).unwrap_or_else(
+            || {
+                last_number += 1;
+                last_number
+            },
+        ),
         name: name.clone(),
         type_oid: *type_oid,
         kind: ColumnType::postgres(TYPES.iter().find(|(oid, _)| oid == type_oid).map_or("text", |(_, name)| name)),
@@ -53,7 +55,12 @@ fn table_of(relation: &Relation, earlier: &Table) -> Table {
     let mut columns = Vec::from_iter(relation.columns.iter().map(attribute));
     columns.sort_by_key(|column| column.number);
     columns.dedup_by_key(|column| column.number);
-    Table { key: columns.iter().take(1).map(|column| column.number).collect(), columns, last_number, ..Table::default() }
+    Table {
+        key: columns.iter().take(1).map(|column| column.number).collect(),
+        columns,
+        last_number,
+        ..Table::default()
+    }
 }
 
 fn decode(change: &RowChange<'_>, relation: &Relation, [base, latest]: &[Table; 2]) -> Option<()> {
@@ -62,7 +69,14 @@ fn decode(change: &RowChange<'_>, relation: &Relation, [base, latest]: &[Table; 
     let images = RowDecoder::new(relation, base, latest, latest)?.decode(change, &mut batch.bytes).ok()?;
     batch.push(&schema, Version(1), Op::Update, images.before, images.after);
     let decimals = Decimals::Precise;
-    let options = DebeziumOptions { name: String::new(), schemas: false, decimals, tombstones: false, truncates: false, table_in_key: false };
+    let options = DebeziumOptions {
+        name: String::new(),
+        schemas: false,
+        decimals,
+        tombstones: false,
+        truncates: false,
+        table_in_key: false,
+    };
     let formats = [Format::Rowtide(Encoder::default()), Format::Debezium(Debezium::new(options, Fields::default()))];
     formats.into_iter().try_for_each(|mut format| format.lines(&batch, &mut std::io::sink()).ok())
 }
@@ -81,7 +95,9 @@ fn run(mut input: &[u8]) -> Option<()> {
                 Transition::between(&tables[0], &tables[1]);
                 relations.insert(0, relation);
             }
-            Message::Row(change) => relations.iter().take(2).for_each(|relation| _ = decode(&change, relation, &tables)),
+            Message::Row(change) => {
+                relations.iter().take(2).for_each(|relation| _ = decode(&change, relation, &tables))
+            }
             _ => {}
         }
     }

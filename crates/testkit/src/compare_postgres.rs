@@ -147,7 +147,7 @@ fn named_rows(
             };
             let read = |connection: rusqlite::Connection| {
                 let mut select = connection.prepare(&format!("SELECT * FROM {}", sql::name(table)))?;
-                let names = Vec::from_iter(select.column_names().into_iter().map(String::from));
+                let names = Vec::from_iter(select.column_names().map(String::from));
                 let row = |row: &rusqlite::Row<'_>| {
                     Ok(named(&names, (0..names.len()).map(|index| bytes(row.get_ref_unwrap(index))).collect()))
                 };

@@ -94,7 +94,7 @@ impl<'a> Workload<'a> {
     }
 
     /// Each run has a new server, so that none inherits another's dirty pages.
-    fn into_postgres(&self, sync: impl Fn(&str) -> Rowtide) -> Cost {
+    fn fill_postgres(&self, sync: impl Fn(&str) -> Rowtide) -> Cost {
         let server = PgServer::start(VERSION, &SETTINGS);
         let target = server.database_with("");
         // Both ways of copying then fill the same table.
@@ -117,7 +117,7 @@ impl<'a> Workload<'a> {
     }
 
     fn log_into_postgres(&self) {
-        let costs = Vec::from_iter((0..PEER_RUNS).map(|_| self.into_postgres(|to| self.follow(to))));
+        let costs = Vec::from_iter((0..PEER_RUNS).map(|_| self.fill_postgres(|to| self.follow(to))));
         report(&format!("Log into PostgreSQL, \"{}\"", self.name), self.changes, median(&costs), "");
     }
 }
@@ -144,7 +144,7 @@ pub(crate) fn rates() {
         workload.log_into_postgres();
         if per_transaction > 1 {
             workload.copy_to_lines();
-            let copy = || workload.into_postgres(|to| workload.sync("", to));
+            let copy = || workload.fill_postgres(|to| workload.sync("", to));
             compare("Copy into PostgreSQL", workload.rows, copy, "`pg_dump` piped into `psql`", || {
                 workload.dump_and_load()
             });
