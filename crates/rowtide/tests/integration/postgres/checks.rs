@@ -113,7 +113,7 @@ fn a_publication_of_the_users_is_used_as_it_is() {
         source.run("ALTER PUBLICATION \"Mine\" SET TABLE t WHERE (id > 1), u");
         sync.verb(&["check"]).run().expect(2, &["only some rows or columns of public.t"]);
     }
-    assert_eq!(source.slots(), [source.name.clone()]);
+    assert_eq!(source.slots(), [source.name.as_str()]);
     sync.verb(&["forget"]).run().ok();
     assert_eq!((source.slots().len(), source.value(PUBLISHED)), (0, "t u".into()));
 }
