@@ -14,7 +14,8 @@ fn bad_addresses_and_passwords() {
         .expect(2, &["cannot reach", "check that the server runs"]);
     from(&source.url().replace('@', "")).expect(2, &["names no user", "USER:PASSWORD@HOST"]);
     from("mysql://reader:hunter2/shop").expect(2, &["host or port"]);
-    from(&source.url().replace("mysql:", "postgres:")).expect(2, &["postgres://", "sqlite:PATH"]);
+    from(&source.url().replace("mysql:", "oracle:")).expect(2, &["no oracle://", "postgres://", "sqlite:PATH"]);
+    from(&source.url().replace("mysql:", "postgres:")).expect(2, &["is no PostgreSQL server"]);
     from(&(source.url() + "?sslmode=disabled")).expect(2, &["did you mean ssl-mode?"]);
     from(&(source.url() + "?ssl-key=a@hunter2")).expect(2, &["write @ as %40"]);
     from(&(source.url() + "x")).expect(2, &["has no database", &format!("did you mean {}?", source.name)]);

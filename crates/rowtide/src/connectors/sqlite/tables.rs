@@ -105,7 +105,7 @@ pub(super) fn migrate(connection: &Connection, record: &TableRecord, old: &Schem
             let digits = if *scale == 0 {
                 name.clone()
             } else {
-                format!("iif(typeof({name}) = 'text', {name}, printf('%.{scale}f', {name}))")
+                format!("iif({name} = 'NaN', {name}, printf('%.{scale}f', {name}))")
             };
             let table = quoted(&new.name.table);
             connection
