@@ -246,3 +246,66 @@ fn a_table_may_have_a_name_that_begins_those_of_data_streams() {
     sync.once();
     target.assert_equals(&source);
 }
+
+/// Has a template map these fields of the table `t`.
+fn map_fields(target: &Target, types: &[(&str, &str)]) {
+    let fields = serde_json::Map::from_iter(types.iter().map(|(name, kind)| (name.to_string(), json!({"type": kind}))));
+    let mappings = json!({"dynamic": "strict", "properties": fields});
+    let template = json!({"index_patterns": [format!("{}t", target.name())], "template": {"mappings": mappings}});
+    SEARCH.ask("PUT", &format!("_index_template/{}", target.name()), &template);
+}
+
+fn near_berlin() -> Value {
+    json!({"geo_distance": {"distance": "5km", "place": {"lat": 52.52, "lon": 13.4}}})
+}
+
+#[test]
+fn a_template_makes_terms_of_lists_and_gets_booleans_and_points() {
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    map_fields(&target, &[("tags", "keyword"), ("sizes", "keyword"), ("yes", "boolean"), ("place", "geo_point")]);
+    source.run(
+        r#"CREATE TABLE t (id INT, yes BOOL, tags JSON, sizes SET('s', 'm'), place POINT, PRIMARY KEY (id, yes));
+        INSERT INTO t VALUES (1, 2, '["red", "a, \\"b\\"", 7]', 's,m', ST_GeomFromText('POINT(52.5 13.4)', 4326)),
+        (2, 0, '[{"a": "red"}]', '', POINT(13.4, 52.5)), (3, 1, NULL, 'm', NULL)"#,
+    );
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    // The documents are written again, from what the index has.
+    source.run("ALTER TABLE t ADD more INT DEFAULT 1");
+    sync.once();
+    let terms = [
+        json!({"tags": "red"}),
+        json!({"tags": "a, \"b\""}),
+        json!({"tags": "7"}),
+        json!({"sizes": "m"}),
+        json!({"yes": true}),
+    ];
+    assert_eq!(terms.map(|term| count(&target, "t", json!({"term": term}))), [1, 1, 1, 2, 2]);
+    assert_eq!(count(&target, "t", near_berlin()), 2);
+    sync.verb(&["verify"]).run().ok();
+
+    let path = format!("{}t/_doc/%5B3%2C1%5D", target.name());
+    let mut held = SEARCH.ask("GET", &path, &Value::Null);
+    held["_source"]["sizes"] = json!(["s"]);
+    SEARCH.ask("PUT", &format!("{path}?version_type=external_gte&version={}", held["_version"]), &held["_source"]);
+    assert!(sync.verb(&["verify"]).run().expect(1, &[]).output.contains("in sizes"));
+}
+
+#[test]
+fn a_template_makes_terms_of_the_arrays_of_postgres() {
+    let target = SEARCH.target();
+    let scene = Scene::new();
+    let source = crate::support::POSTGRES.database();
+    map_fields(&target, &[("tags", "keyword"), ("sizes", "integer"), ("place", "geo_point")]);
+    source.run(
+        r#"CREATE TABLE t (id int PRIMARY KEY, tags text[], sizes jsonb, place point);
+        INSERT INTO t VALUES (1, '{{red,NULL},{"a,b",c}}', '[38, 40]', '(13.4,52.5)'), (2, '{}', '[]', '(0,0)')"#,
+    );
+    let sync = scene.rowtide.between(&source.url(), &target.url());
+    sync.once();
+    let queries = [json!({"term": {"tags": "a,b"}}), json!({"range": {"sizes": {"gt": 39}}}), near_berlin()];
+    assert_eq!(queries.map(|query| count(&target, "t", query)), [1, 1, 1]);
+    sync.verb(&["verify"]).run().ok();
+}

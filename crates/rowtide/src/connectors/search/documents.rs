@@ -2,13 +2,17 @@
 
 use super::PhysicalLayout;
 use super::client::Hit;
+use super::forms::Form;
 use crate::store::cas::Layout;
 use crate::store::names::OWN_PREFIX;
 use rowtide_core::message::{read_cell, write_cell, write_json_string};
 use rowtide_core::{Cell, Column, Key, Row, RowWriter, Schema, Version};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+use std::collections::HashMap;
 
 const MAX_ID_BYTES: usize = 512;
 /// Begins the id of a key that cannot be its own id.
@@ -90,6 +94,8 @@ pub(super) fn age_label(schema: &Schema) -> String {
 pub(super) struct Label {
     pub schema: String,
     pub deleted: bool,
+    /// The values of the fields that have a [`Form`], as in a message.
+    exact: HashMap<String, Box<RawValue>>,
 }
 
 impl Hit {
@@ -100,12 +106,23 @@ impl Hit {
     /// Packs the fields of these columns. One that is no value of its column's type reads as absent.
     pub fn row<'a>(&self, columns: impl Iterator<Item = &'a Column>, physical: &PhysicalLayout) -> Vec<u8> {
         let mut row = Vec::new();
+        let exact = if physical.forms.is_empty() { HashMap::new() } else { self.label().exact };
         for column in columns {
-            let json = self.fields.get(&field_name(&column.name)).map_or("null", |json| json.get());
+            let field = field_name(&column.name);
+            let json = self.fields.get(&field).map_or("null", |json| json.get());
             let start = row.len();
             if json != "null" && physical.embedded.contains(&column.name) {
                 row.push_cell(Cell::Text(json.as_bytes()));
-            } else if read_cell(&mut row, json, &column.kind).is_none() {
+                continue;
+            }
+            let is_read = match (physical.forms.get(&column.name), exact.get(&field)) {
+                (Some(form), Some(exact)) => {
+                    read_cell(&mut row, exact.get(), &column.kind).is_some()
+                        && shows(json, *form, Row(&row[start..]).cell(0))
+                }
+                _ => read_cell(&mut row, json, &column.kind).is_some(),
+            };
+            if !is_read {
                 row.truncate(start);
                 row.push_cell(Cell::Absent);
             }
@@ -114,25 +131,41 @@ impl Hit {
     }
 }
 
+/// Whether the field has this value, in its form.
+fn shows(field: &str, form: Form, cell: Cell<'_>) -> bool {
+    let mut wanted = Vec::new();
+    form.write(&mut wanted, cell);
+    field.as_bytes() == wanted
+        || serde_json::from_str::<Value>(field).is_ok_and(|field| serde_json::from_slice(&wanted).ok() == Some(field))
+}
+
+struct Field {
+    /// `,"name":`
+    name: Vec<u8>,
+    /// Whether it holds JSON as it is.
+    is_embedded: bool,
+    form: Option<Form>,
+}
+
 /// Writes the lines of a bulk request for one layout.
 pub(super) struct Template {
-    /// `,"name":` for each column, and whether it holds JSON as it is.
-    fields: Vec<(Vec<u8>, bool)>,
-    /// The end of the `_rowtide` field of a row, which names its schema.
+    fields: Vec<Field>,
+    has_forms: bool,
+    /// The part of a row's `_rowtide` that names its schema.
     label: String,
 }
 
 impl Template {
     pub fn new(Layout { schema, physical }: &Layout<PhysicalLayout>) -> Self {
-        let field = |column: &Column| {
-            (
-                format!(",{}:", serde_json::json!(field_name(&column.name))).into_bytes(),
-                physical.embedded.contains(&column.name),
-            )
+        let field = |column: &Column| Field {
+            name: format!(",{}:", serde_json::json!(field_name(&column.name))).into_bytes(),
+            is_embedded: physical.embedded.contains(&column.name),
+            form: physical.forms.get(&column.name).copied(),
         };
         Self {
             fields: schema.columns.iter().map(field).collect(),
-            label: format!(r#","schema":"{}"}}"#, age_label(schema)),
+            has_forms: !physical.forms.is_empty(),
+            label: format!(r#","schema":"{}""#, age_label(schema)),
         }
     }
 
@@ -141,14 +174,25 @@ impl Template {
         write_action(out, "index", id, version);
         out.extend_from_slice(br#"{"_rowtide":{"version":"#);
         out.extend_from_slice(itoa::Buffer::new().format(version.0).as_bytes());
-        out.extend_from_slice(if row.is_some() { self.label.as_bytes() } else { br#","deleted":true}"# });
-        for (cell, (name, is_embedded)) in Row(row.unwrap_or_default()).zip(&self.fields) {
+        out.extend_from_slice(if row.is_some() { self.label.as_bytes() } else { br#","deleted":true"# });
+        let cells = || Row(row.unwrap_or_default()).zip(&self.fields);
+        if self.has_forms && row.is_some() {
+            out.extend_from_slice(br#","exact":{"#);
+            for (place, (cell, field)) in cells().filter(|(_, field)| field.form.is_some()).enumerate() {
+                out.extend_from_slice(&field.name[usize::from(place == 0)..]);
+                write_cell(out, cell);
+            }
+            out.push(b'}');
+        }
+        out.push(b'}');
+        for (cell, Field { name, is_embedded, form }) in cells() {
             out.extend_from_slice(name);
             match cell.as_plain() {
                 // Any other text would break out of its document, and a line break would end it.
                 Cell::Text(json) if *is_embedded && serde_json::from_slice::<IgnoredAny>(json).is_ok() => {
                     out.extend(json.iter().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { *byte }));
                 }
+                cell if let Some(form) = form => form.write(out, cell),
                 cell => write_cell(out, cell),
             }
         }

@@ -5,6 +5,7 @@
 
 use super::client::{escaped, unless_missing};
 use super::documents::field_name;
+use super::forms::Form;
 use super::{PhysicalLayout, Search};
 use crate::store::cas::Layout;
 use crate::store::names::{OWN_PREFIX, not_ours};
@@ -18,6 +19,8 @@ use ureq::http::Method;
 const MAX_KEYWORD: u32 = 8191;
 /// Room for MySQL's 4,096 columns, each with its keyword.
 const MAX_FIELDS: u32 = 10_000;
+/// Marks an index in which lists are arrays. In any other, the documents that are there have them as strings.
+const SPLITS: &str = "rowtide_splits_lists";
 
 /// Each index, with its aliases.
 pub(super) type Aliases = BTreeMap<String, Map<String, Value>>;
@@ -151,6 +154,7 @@ impl Search {
             body[part] = template[part].clone();
         }
         body["mappings"]["_meta"]["rowtide"] = json!(self.records_index());
+        body["mappings"]["_meta"][SPLITS] = json!(true);
         let limit = &mut body["settings"]["index"]["mapping"]["total_fields"]["limit"];
         *limit = if limit.is_null() { json!(MAX_FIELDS) } else { limit.take() };
         let mut create = |index: &str| {
@@ -204,7 +208,8 @@ impl Search {
                 .fix("remove `_source`, or a derived or synthetic source, from the template, and delete that index")
                 .of_one_table());
         }
-        let mut physical = PhysicalLayout { index: index.to_owned(), embedded: Default::default() };
+        let mut physical =
+            PhysicalLayout { index: index.to_owned(), embedded: Default::default(), forms: Default::default() };
         let mut missing = Vec::new();
         for column in &schema.columns {
             let field = &held["properties"][field_name(&column.name)];
@@ -212,13 +217,19 @@ impl Search {
                 matches!(field["type"].as_str(), None | Some("object" | "nested" | "flattened" | "flat_object"));
             match &field["meta"]["rowtide"] {
                 _ if field.is_null() => missing.push(column),
-                Value::Null => physical.embedded.extend(holds_objects.then(|| column.name.clone())),
+                Value::Null if holds_objects => physical.embedded.extend([column.name.clone()]),
+                Value::Null => {
+                    let form = field["type"].as_str().and_then(|mapped| Form::of(&column.kind, mapped));
+                    let form = form.filter(|form| !form.splits() || held["_meta"][SPLITS] == true);
+                    physical.forms.extend(form.map(|form| (column.name.clone(), form)));
+                }
                 ours if *ours != mapping(&column.kind, true)["meta"]["rowtide"] => return Ok(None),
                 _ => {}
             }
         }
         let mut add = |has_unsigned: bool| {
-            let label = json!({"properties": {"version": {"type": "long"}, "schema": {"type": "keyword"}, "deleted": {"type": "boolean"}}});
+            let label = json!({"properties": {"version": {"type": "long"}, "schema": {"type": "keyword"}, "deleted": {"type": "boolean"},
+                "exact": {"type": "object", "enabled": false}}});
             let fields = missing.iter().map(|column| (field_name(&column.name), mapping(&column.kind, has_unsigned)));
             let fields: Map<_, _> = fields.chain([(OWN_PREFIX.to_owned(), label)]).collect();
             self.client.ask::<Value>(Method::PUT, &path, &json!({"properties": fields}))

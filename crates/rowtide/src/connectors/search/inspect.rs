@@ -8,7 +8,7 @@ use crate::api::{Inspector, JsonForm, KeyPage, WriterProgress};
 use crate::store::cas::CasAdapter;
 use crate::store::cells::is_possible;
 use crate::store::metadata::MetadataStore;
-use crate::store::names::reserved;
+use crate::store::names::{OWN_PREFIX, reserved};
 use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use serde_json::{Value, json};
@@ -84,7 +84,11 @@ impl Inspector for CasAdapter<Search> {
     fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let metadata = self.metadata(&schema.name)?;
         let alias = self.store.alias_of(&schema.name);
-        let fields: Vec<_> = schema.key_columns().map(|column| field_name(&column.name)).collect();
+        let fields: Vec<_> = schema
+            .key_columns()
+            .map(|column| field_name(&column.name))
+            .chain([format!("{OWN_PREFIX}.exact")])
+            .collect();
         let mut search = json!({"_source": fields, "sort": [{"_rowtide.version": "desc"}]});
         match after {
             Some(after) => search["search_after"] = serde_json::from_slice(&after.0).unwrap_or_default(),

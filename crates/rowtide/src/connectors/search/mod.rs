@@ -3,6 +3,7 @@
 mod bulk;
 mod client;
 mod documents;
+mod forms;
 mod indices;
 mod inspect;
 #[cfg(test)]
@@ -21,7 +22,7 @@ use rowtide_core::{Error, Fault, Result, Row, Schema, TableName, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use ureq::http::Method;
 use url::SearchUrl;
 
@@ -33,6 +34,9 @@ struct PhysicalLayout {
     index: String,
     /// The columns whose JSON is part of the document, because the user has mapped them as objects.
     embedded: BTreeSet<String>,
+    /// The columns that the user has mapped for another form of their values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    forms: BTreeMap<String, forms::Form>,
 }
 
 /// One writer's view of the cluster.

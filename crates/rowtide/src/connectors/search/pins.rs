@@ -45,6 +45,9 @@ fn labels_of_mappings() {
 
 #[test]
 fn the_layout_in_a_record() {
-    let stored = json!({"index": "a-rowtide-1-1", "embedded": ["doc"]});
-    assert_eq!(json!(serde_json::from_value::<PhysicalLayout>(stored.clone()).unwrap()), stored);
+    let forms = json!({"a": "labels", "b": "json_elements", "c": "elements", "d": "boolean", "e": "point"});
+    let plain = json!({"index": "a-rowtide-1-1", "embedded": ["doc"]});
+    for stored in [plain, json!({"index": "a-rowtide-1-1", "embedded": [], "forms": forms})] {
+        assert_eq!(json!(serde_json::from_value::<PhysicalLayout>(stored.clone()).unwrap()), stored);
+    }
 }
