@@ -34,7 +34,7 @@ const TYPES: [(u32, &str); 16] = [
 /// A column keeps its number if `earlier` has its name.
 fn table_of(relation: &Relation, earlier: &Table) -> Table {
     let mut last_number = earlier.last_number;
-    let attribute = |LoggedColumn { name, type_oid, .. }: &LoggedColumn| Attribute {
+    let attribute = |LoggedColumn { name, type_oid, modifier, .. }: &LoggedColumn| Attribute {
         number: earlier.columns.iter().find(|column| column.name == *name).map(|column| column.number).unwrap_or_else(
             || {
                 last_number += 1;
@@ -43,6 +43,7 @@ fn table_of(relation: &Relation, earlier: &Table) -> Table {
         ),
         name: name.clone(),
         type_oid: *type_oid,
+        modifier: *modifier,
         kind: ColumnType::postgres(TYPES.iter().find(|(oid, _)| oid == type_oid).map_or("text", |(_, name)| name)),
         xmin: 0,
         is_required: type_oid % 2 == 0,

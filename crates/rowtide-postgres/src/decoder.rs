@@ -154,9 +154,11 @@ impl RowDecoder {
             .columns
             .iter()
             .filter(|column| !column.is_unlogged)
-            .map(|it| (vec![it.number], &it.name, it.type_oid));
-        let in_log =
-            numbers.iter().zip(&relation.columns).map(|(numbers, it)| (numbers.clone(), &it.name, it.type_oid));
+            .map(|it| (vec![it.number], &it.name, it.type_oid, it.modifier));
+        let in_log = numbers
+            .iter()
+            .zip(&relation.columns)
+            .map(|(numbers, it)| (numbers.clone(), &it.name, it.type_oid, it.modifier));
         Some(Self {
             outputs,
             logged_count: relation.columns.len(),

@@ -12,6 +12,7 @@ pub fn table(columns: &str) -> Table {
             number: number.parse().unwrap(),
             name: name.into(),
             type_oid: kind.bytes().map(u32::from).sum(),
+            modifier: -1,
             kind: ColumnType::postgres(kind),
             xmin: 1,
             is_required: false,
@@ -29,7 +30,12 @@ pub fn table(columns: &str) -> Table {
 
 pub fn relation(columns: &str) -> Relation {
     let Table { oid, name, columns, .. } = table(columns);
-    let logged = |it: Attribute| LoggedColumn { is_identity: it.number == 1, name: it.name, type_oid: it.type_oid };
+    let logged = |it: Attribute| LoggedColumn {
+        is_identity: it.number == 1,
+        name: it.name,
+        type_oid: it.type_oid,
+        modifier: it.modifier,
+    };
     Relation { oid, name, columns: columns.into_iter().map(logged).collect() }
 }
 

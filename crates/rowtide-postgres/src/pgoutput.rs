@@ -59,6 +59,8 @@ pub struct LoggedColumn {
     pub name: String,
     /// The object id of its type.
     pub type_oid: u32,
+    /// The type's length or precision, or -1.
+    pub modifier: i32,
 }
 
 /// An insert, an update or a delete.
@@ -188,8 +190,12 @@ fn relation(mut body: Cursor<'_>) -> Parsed<Relation> {
     body.u8()?;
     let count = body.u16()?;
     let column = |_| {
-        let column = LoggedColumn { is_identity: body.u8()? & 1 != 0, name: body.text()?, type_oid: body.u32()? };
-        body.u32().map(|_| column)
+        Ok(LoggedColumn {
+            is_identity: body.u8()? & 1 != 0,
+            name: body.text()?,
+            type_oid: body.u32()?,
+            modifier: body.u32()?.cast_signed(),
+        })
     };
     Ok(Relation { oid, name, columns: (0..count).map(column).collect::<Parsed<_>>()? })
 }

@@ -108,7 +108,7 @@ pub(super) fn column_query(tables: &[u32], publication: u32) -> String {
          FROM tree JOIN pg_attribute ON attrelid = oid WHERE atthasmissing GROUP BY 1, 2) \
          SELECT attrelid, attnum, a.attname, atttypid, format_type(atttypid, atttypmod), a.xmin, attnotnull, d.oid, \
          attgenerated = 'v' OR attgenerated = 's' AND NOT coalesce((SELECT to_jsonb(p) ->> 'pubgencols' = 's' \
-         FROM pg_publication p WHERE oid = {publication}), current_setting('server_version_num')::int >= 180000), fill \
+         FROM pg_publication p WHERE oid = {publication}), current_setting('server_version_num')::int >= 180000), fill, atttypmod \
          FROM tree JOIN pg_attribute a ON attrelid = tree.oid \
          LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum AND attgenerated <> '' \
          LEFT JOIN fills f ON f.root = attrelid AND f.attname = a.attname \
@@ -125,6 +125,7 @@ pub(super) fn attribute(row: &Record, types: &Types) -> Result<Attribute> {
         number: parsed(row, 1)?,
         name: row.text(2),
         type_oid,
+        modifier: parsed(row, 10)?,
         kind: ColumnType::postgres(&name),
         xmin: parsed(row, 5)?,
         is_required: row.text(6) == "t",

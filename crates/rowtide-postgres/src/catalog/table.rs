@@ -57,6 +57,8 @@ pub struct Attribute {
     pub name: String,
     /// The id of its type, as the log names it.
     pub type_oid: u32,
+    /// The type's length or precision, as the log has it.
+    pub modifier: i32,
     /// Its type, with a domain resolved.
     pub kind: ColumnType,
     /// The transaction that last changed its definition.
