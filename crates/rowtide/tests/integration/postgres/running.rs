@@ -41,7 +41,8 @@ fn pgbench_with_the_sync_killed_and_both_servers_crashed() {
             wait();
             doomed.kill();
         }
-        running = Some(sync.spawn());
+        // A target that is down at the start is an error, and is not waited for.
+        running.insert(sync.spawn()).await_log("following");
         wait();
         other.restart();
         wait();
