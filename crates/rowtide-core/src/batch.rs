@@ -211,7 +211,7 @@ impl Batch {
     }
 
     /// Keeps only the schemas that are `wanted`, and their changes.
-    pub fn retain_tables(&mut self, wanted: impl Fn(&Schema) -> bool) {
+    pub fn retain_tables(&mut self, mut wanted: impl FnMut(&Schema) -> bool) {
         let mut places = Vec::new();
         let mut kept = 0;
         self.schemas.retain(|schema| {

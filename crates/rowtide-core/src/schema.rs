@@ -2,10 +2,12 @@
 //!
 //! The state stores these types through serde, so a new field needs a default, and a renamed one its old name.
 
+use crate::view::View;
 use crate::{Cell, Collation, ColumnType, Error, Index, Key, Result, Row, RowWriter, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 /// Tables of these engines show rows that are stored elsewhere, so their changes are not logged under their name.
 const PROXY_ENGINES: [&str; 6] = ["mrg_myisam", "federated", "spider", "connect", "sphinx", "oqgraph"];
@@ -129,6 +131,12 @@ pub struct TableTraits {
     /// this: a target then builds the generation beside the table, and shows it at the sweep.
     #[serde(skip_serializing_if = "is_default")]
     pub rebuilds: bool,
+    /// Whether its name is `DATABASE.TABLE`, for a target that has databases or schemas. Messages do carry this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub qualified: bool,
+    /// Which of its rows are read, and what is embedded in them. It is worked out anew in each session.
+    #[serde(skip)]
+    pub view: Option<Arc<View>>,
 }
 
 /// What only the capture and the transforms need to know of a column. Messages carry only its former names.
@@ -150,6 +158,12 @@ pub struct ColumnTraits {
     /// The labels of a PostgreSQL enum, or of an array of one.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Vec<String>,
+    /// In PostgreSQL: the quoted name of its collation, unless that is the database's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collation: Option<String>,
+    /// For a column of embedded rows: their columns, once they are transformed. Messages do carry this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fields: Vec<Column>,
     /// What it was, or may have been, called before. A masked column must stay masked under a new name.
     #[serde(skip_serializing_if = "is_default")]
     pub former_names: BTreeSet<String>,
@@ -163,6 +177,15 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 impl Column {
     /// The bits of an id that the capture assigns. In a masked column, the other bits hold a tag of the mask's key.
     pub const ID_BITS: u32 = 0xf_ffff;
+    /// The id of the column that names a merged row's shard.
+    pub const SOURCE_ID: u32 = Self::ID_BITS - 1;
+    /// The id of the first column that holds embedded rows. Further ones count down from it.
+    pub const FIRST_EMBED_ID: u32 = Self::ID_BITS - 2;
+
+    /// Whether it holds the rows of another table.
+    pub fn is_embed(&self) -> bool {
+        !self.traits.fields.is_empty()
+    }
 
     /// The value of this column in a row that was written before the column existed.
     pub fn fill_cell(&self) -> Cell<'_> {
@@ -213,6 +236,14 @@ impl Schema {
         self.columns.iter().any(|column| column.kind.as_postgres().is_some())
     }
 
+    /// Its database and its name in a target that has databases or schemas, if the user has said which.
+    pub fn qualified_name(&self) -> Option<TableName> {
+        let TableName { database, table } = Some(&self.name).filter(|_| self.traits.qualified)?;
+        // A database's own name may have a dot.
+        let own = table.strip_prefix(database).and_then(|rest| Some((database.as_str(), rest.strip_prefix('.')?)));
+        own.or(table.split_once('.')).map(|(database, table)| TableName::new(database, table))
+    }
+
     /// The index of the column with this name, whatever its case.
     pub fn position(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.is_named(name))
@@ -241,7 +272,9 @@ impl Schema {
     /// The schema that the table would have with only its key's columns, and no other indexes.
     pub fn of_key_alone(&self) -> Schema {
         let key = self.key.iter().enumerate().map(|(column, part)| KeyPart { column, ..*part }).collect();
-        Schema { columns: self.key_columns().cloned().collect(), key, indexes: Vec::new(), ..self.clone() }
+        let schema =
+            Schema { columns: self.key_columns().cloned().collect(), key, indexes: Vec::new(), ..self.clone() };
+        if self.embeds().is_empty() { schema } else { schema.with_view(|view| view.embeds.clear()) }
     }
 
     /// A packed row that holds the key's cells, and [`Cell::Absent`] in all other columns.

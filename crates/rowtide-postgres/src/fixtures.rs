@@ -15,6 +15,7 @@ pub fn table(columns: &str) -> Table {
             modifier: -1,
             kind: ColumnType::postgres(kind),
             xmin: 1,
+            collation: None,
             is_required: false,
             expression: 0,
             is_unlogged: false,

@@ -22,7 +22,6 @@ mod gathering;
 mod lsn;
 pub mod pgoutput;
 mod publication;
-mod select;
 mod server;
 pub mod slot;
 pub mod sql;

@@ -1,7 +1,7 @@
 //! Quotes names and values. Sessions have `standard_conforming_strings` on, so a backslash means nothing.
 
 use crate::catalog::PARTITIONED;
-use rowtide_core::{Schema, TableName};
+use rowtide_core::{Cell, Column, Schema, TableName};
 
 /// The server cuts a longer name short, with no error.
 pub const MAX_NAME_BYTES: usize = 63;
@@ -34,6 +34,17 @@ pub fn write_text(out: &mut Vec<u8>, text: &[u8]) {
         out.extend(std::iter::repeat_n(*byte, if *byte == b'\'' { 2 } else { 1 }));
     }
     out.push(b'\'');
+}
+
+/// Appends the cell as a value of the column's type.
+pub fn write_value(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column) {
+    match cell {
+        Cell::Null | Cell::Absent => out.extend(b"NULL"),
+        Cell::Bytes(bytes) => out.extend(format!("'\\x{}'", hex::encode(bytes)).bytes()),
+        _ => write_text(out, cell.identity()),
+    }
+    // The name is as this server's catalog has spelt it.
+    out.extend(column.kind.as_postgres().iter().flat_map(|kind| format!("::{}", kind.cast()).into_bytes()));
 }
 
 /// The items with commas between them.

@@ -305,34 +305,41 @@ impl Target<'_> {
 
     /// Two integer columns of each row.
     pub fn pairs(&self, table: &str, names: [&str; 2]) -> Result<Vec<[i64; 2]>, String> {
+        let both = |row: &Vec<Option<String>>| Some([row[0].as_ref()?.parse().ok()?, row[1].as_ref()?.parse().ok()?]);
+        Ok(self.texts(table, &names)?.iter().filter_map(both).collect())
+    }
+
+    /// These columns of each row, as text. `None` is NULL.
+    pub fn texts(&self, table: &str, names: &[&str]) -> Result<Vec<Vec<Option<String>>>, String> {
         let select = format!("SELECT {} FROM {table}", names.join(", "));
-        let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse().ok();
-        let both = |of: &dyn Fn(usize) -> Option<i64>| Some([of(0)?, of(1)?]);
-        Ok(match self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let of_records = |records: rowtide_core::Result<Vec<rowtide_mysql::Record>>| {
+            Ok(records.map_err(|error| error.cause)?.iter().map(|record| record.texts()).collect())
+        };
+        match self {
             Target::Sqlite(path) => {
+                let casts = sql::list(names.iter().map(|name| format!("CAST({name} AS TEXT)")));
                 let read = |connection: Connection| {
-                    connection.prepare(&select)?.query_map([], |row| Ok([row.get(0)?, row.get(1)?]))?.collect()
+                    let mut select = connection.prepare(&format!("SELECT {casts} FROM {table}"))?;
+                    select.query_map([], |row| (0..names.len()).map(|place| row.get(place)).collect())?.collect()
                 };
-                Self::sqlite(path).and_then(read).map_err(|error| error.to_string())?
+                Self::sqlite(path).and_then(read).map_err(|error| error.to_string())
             }
-            Target::MySql(database) => {
-                let rows = database.client().0.query(select).map_err(|error| error.cause)?;
-                rows.iter().filter_map(|row| both(&|place| row.number(place))).collect()
-            }
-            Target::Postgres(database) => {
-                let rows = database.try_client()?.0.query(select).map_err(|error| error.cause)?;
-                rows.iter().filter_map(|row| both(&|place| row.number(place))).collect()
-            }
+            Target::MySql(database) => of_records(database.client().0.query(select)),
+            Target::Postgres(database) => of_records(database.try_client()?.0.query(select)),
             Target::Search(server, prefix, _) => {
+                let cell = |fields: &crate::search::Fields, name: &str| {
+                    let (_, json) = fields.iter().find(|(field, _)| column_of_field(field) == name)?;
+                    serde_json::from_str::<Option<String>>(json.get()).unwrap_or_else(|_| Some(json.get().into()))
+                };
                 let rows = server.documents(&format!("{prefix}{table}"))?;
-                rows.iter().filter_map(|row| both(&|place| number(row.get(names[place])?.get().as_bytes()))).collect()
+                Ok(rows.iter().map(|fields| names.iter().map(|name| cell(fields, name)).collect()).collect())
             }
-            Target::HBase(server, namespace, _) => server
-                .rows(namespace, table)?
-                .iter()
-                .filter_map(|row| both(&|place| number(row.get(names[place])?)))
-                .collect(),
-        })
+            Target::HBase(server, namespace, _) => {
+                let rows = server.rows(namespace, table)?;
+                Ok(rows.iter().map(|row| names.iter().map(|name| Some(text(row.get(*name)?))).collect()).collect())
+            }
+        }
     }
 
     /// The names of all the table's columns, and each row's values in these columns.

@@ -1,6 +1,7 @@
 //! One read of the source: the job that a reader gets, its answer, and the changes that correct the answer.
 
 use super::cascade::Cascade;
+use super::marks::Mark;
 use super::range::KeyRange;
 use super::{LogOffset, TableId};
 use crate::{Error, Key, Row, Schema, Span};
@@ -40,6 +41,14 @@ pub enum Task {
     },
     /// Read rows in key order, and answer with [`Found::Rows`].
     Range {
+        /// The keys to read.
+        range: KeyRange,
+        /// The most rows to return.
+        rows: usize,
+    },
+    /// Like [`Task::Range`], for the keys of the documents that a change has reached. The schema has only the key, and
+    /// a predicate that an index other than the key's may serve.
+    Reach {
         /// The keys to read.
         range: KeyRange,
         /// The most rows to return.
@@ -112,6 +121,10 @@ pub(super) struct Chunk {
     pub is_cascade: bool,
     /// The cascades that may have reached its rows while the index lacked those.
     pub missed: Vec<Cascade>,
+    /// The marks that it looks up.
+    pub marks: Vec<Mark>,
+    /// The documents that were read, and whose rows the log has changed since.
+    pub outdated: Vec<Span>,
 }
 
 impl Chunk {
@@ -126,6 +139,8 @@ impl Chunk {
             kept_bytes: 0,
             is_cascade: false,
             missed: Vec::new(),
+            marks: Vec::new(),
+            outdated: Vec::new(),
         }
     }
 
@@ -143,7 +158,7 @@ impl Chunk {
     /// Keeps a change if it may belong to this chunk.
     pub fn keep(&mut self, key: &Key, row: Option<Row<'_>>, exact_order: bool) {
         let may_belong = match &self.job.task {
-            Task::Split { .. } | Task::Scan { .. } => false,
+            Task::Split { .. } | Task::Scan { .. } | Task::Reach { .. } => false,
             Task::Range { range, .. } => !exact_order || range.contains(key),
             Task::Keys(keys) => !exact_order || keys.binary_search(key).is_ok(),
         };
@@ -172,6 +187,7 @@ impl Chunk {
             None => true,
             Some(None) => false,
             Some(Some(newer)) => {
+                self.outdated.extend(Some(*span).filter(|_| !self.job.schema.embeds().is_empty()));
                 *span = Span::append(bytes, &newer);
                 true
             }

@@ -4,8 +4,9 @@ use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
 use super::rows::check_named_key;
 use super::table::{Check, CopyRun, Pass, Table};
 use super::{Capture, KeyRange, LogOffset, TableId};
-use crate::{Key, Op, Result, Span};
+use crate::{Key, Op, Result, Schema, Span};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The size at which chunks are aimed.
@@ -29,6 +30,10 @@ impl Capture {
     /// Fails if the catalog has shown a schema that the table cannot go on with under the gap policy.
     pub fn plan(&mut self, now: Duration) -> Result<Vec<Job>> {
         self.now = now;
+        if self.repeats_until.is_some_and(|end| end <= self.position) {
+            self.sift_all();
+        }
+        self.refresh_views();
         let mut jobs = Vec::new();
         let ids = Vec::from_iter(self.unsettled.iter().copied());
         let paced_turn = match self.options.once {
@@ -37,11 +42,17 @@ impl Capture {
         };
         for &id in &ids {
             self.settle(id)?;
+        }
+        self.review_views()?;
+        for &id in &ids {
             self.begin_pass(id, paced_turn);
         }
+        // A pass may have begun a generation.
+        self.refresh_views();
         self.announce();
         for &id in &ids {
             self.finish_pass(id);
+            self.request_marked(id, &mut jobs);
             self.request_keys(id, &mut jobs);
             self.request_candidates(id, &mut jobs);
             self.request_fills(id, &mut jobs);
@@ -56,8 +67,11 @@ impl Capture {
             next = self.copying.range(TableId(id.0 + 1)..).next().copied();
         }
         self.rest_after_paced_copies();
-        let has_candidates = |id: &TableId| self.tables[id.0].has_candidates();
-        self.repeats_until.take_if(|end| *end <= self.position && !self.unsettled.iter().any(has_candidates));
+        let has_reads_to_come = |id: &TableId| {
+            let table = &self.tables[id.0];
+            table.has_candidates() || (table.saved.view.members.is_some() && !table.saved.keys.is_empty())
+        };
+        self.repeats_until.take_if(|end| *end <= self.position && !self.unsettled.iter().any(has_reads_to_come));
         self.check().map(|()| jobs)
     }
 
@@ -66,7 +80,11 @@ impl Capture {
         let table @ Table { saved, check, fill_check, .. } = &self.tables[id.0];
         let awaits_pass = saved.readable && (table.rescan_since_ms().is_some() || table.needs_filling());
         let awaits_copy = ((saved.request.is_some() || awaits_pass) && saved.copy.is_none()) || table.has_candidates();
-        if matches!(check, Check::Done) && !awaits_copy && saved.keys.is_empty() && fill_check.is_none() {
+        let awaits_reads = (saved.readable && !table.view.is_usable())
+            || !saved.keys.is_empty()
+            || !saved.view.marks.is_empty()
+            || fill_check.is_some();
+        if matches!(check, Check::Done) && !awaits_copy && !awaits_reads {
             self.unsettled.remove(&id);
         }
         match saved.copy {
@@ -95,7 +113,8 @@ impl Capture {
 
     pub(super) fn cancel_chunks(&mut self, id: TableId) {
         self.drop_silent_pass(id);
-        self.chunks.retain(|chunk| chunk.table != id);
+        let marks = self.chunks.extract_if(.., |chunk| chunk.table == id).flat_map(|chunk| chunk.marks);
+        self.tables[id.0].saved.view.marks.waiting.extend(marks);
         self.tables[id.0].scan = None;
         self.tables[id.0].queue.rewind();
     }
@@ -114,11 +133,20 @@ impl Capture {
 
     /// Registers a chunk: from now on, changes that may belong to it are kept.
     pub(super) fn register(&mut self, id: TableId, task: Task, jobs: &mut Vec<Job>) -> Option<JobId> {
+        let schema = self.job_schema(id, &task)?;
+        Some(self.register_with(id, schema, task, jobs))
+    }
+
+    /// The same, for a read by another schema than that of the table's view.
+    pub(super) fn register_with(&mut self, id: TableId, schema: Arc<Schema>, task: Task, jobs: &mut Vec<Job>) -> JobId {
+        if let Task::Keys(keys) = &task {
+            self.doubt_members(id, keys);
+        }
         self.next_job += 1;
-        let job = Job { id: JobId(self.next_job), schema: self.schema(id)?.clone(), task };
+        let job = Job { id: JobId(self.next_job), schema, task };
         self.chunks.push(Chunk::new(id, job.clone()));
         jobs.push(job);
-        Some(JobId(self.next_job))
+        JobId(self.next_job)
     }
 
     fn has_room_for_job(&self) -> bool {
@@ -126,7 +154,7 @@ impl Capture {
     }
 
     pub(super) fn may_read(&self, id: TableId) -> bool {
-        self.has_room_for_job() && self.schema(id).is_some()
+        self.has_room_for_job() && self.schema(id).is_some() && self.has_view(id)
     }
 
     pub(super) fn keys_per_chunk(&self, id: TableId) -> usize {
@@ -171,6 +199,14 @@ impl Capture {
     /// Acts on each answer whose high watermark the stream has reached.
     pub(super) fn release_chunks(&mut self) -> Result<()> {
         while let Some(place) = (0..self.chunks.len()).find(|place| self.is_ready_to_emit(*place)) {
+            // What the log has brought does not follow from a read.
+            self.is_catching_up = false;
+            self.sift_all();
+            self.refresh_views();
+            self.is_catching_up = true;
+            if !self.chunks.get(place).is_some_and(|_| self.is_ready_to_emit(place)) {
+                continue;
+            }
             let mut chunk = self.chunks.remove(place);
             let Some(Answer { low, high, found, .. }) = chunk.answer.take() else { continue };
             self.unsettled.insert(chunk.table);
@@ -185,10 +221,13 @@ impl Capture {
                     self.start_over(id, error)?;
                 }
                 Found::Bound(bound) => self.split(&chunk, bound),
+                Found::Rows(rows) if matches!(chunk.job.task, Task::Reach { .. }) => self.take_reached(chunk, &rows),
                 Found::Rows(rows) => {
                     let what = match &chunk.job.task {
                         Task::Keys(keys) => format!("of {} keys", keys.len()),
-                        Task::Range { range, .. } | Task::Split { range, .. } => range.to_string(),
+                        Task::Range { range, .. } | Task::Split { range, .. } | Task::Reach { range, .. } => {
+                            range.to_string()
+                        }
                         Task::Scan { query, .. } => format!("of query {query}"),
                     };
                     let count = rows.spans.len();
@@ -198,6 +237,7 @@ impl Capture {
                     );
                     self.confirm_fills(&chunk, &rows);
                     self.send_chunk(chunk, high, rows)?;
+                    self.sift_all();
                 }
             }
         }
@@ -209,8 +249,9 @@ impl Capture {
         let chunk = &self.chunks[place];
         // A partial change cannot correct a chunk, so an earlier one may hold a stale row. The read of that
         // key must be sent after it.
-        let overtakes = matches!(chunk.job.task, Task::Keys(_))
-            && self.chunks[..place].iter().any(|earlier| earlier.table == chunk.table);
+        let brings_rows =
+            |earlier: &Chunk| earlier.table == chunk.table && !matches!(earlier.job.task, Task::Reach { .. });
+        let overtakes = matches!(chunk.job.task, Task::Keys(_)) && self.chunks[..place].iter().any(brings_rows);
         !overtakes && chunk.answer.as_ref().is_some_and(|answer| answer.high <= self.position)
     }
 
@@ -239,6 +280,7 @@ impl Capture {
                 table.saved.keys.extend(keys);
             }
             Task::Scan { .. } => table.scan = None,
+            Task::Reach { .. } => table.saved.view.marks.waiting.extend(chunk.marks),
             _ => {}
         }
     }
@@ -314,14 +356,19 @@ impl Capture {
         let schema = &chunk.job.schema;
         self.index_chunk(chunk, &rows);
         self.out.flush();
+        self.sift(false);
         self.out.batch.bytes = rows.bytes;
         self.out.batch.changes.reserve(missing.len() + rows.spans.len());
         missing.into_iter().for_each(|key| self.out.send(schema, Op::Delete, Some(key), None));
-        // PostgreSQL's rows are read by key for updates that have left values out, and other tools send those as such.
-        let is_update = self.options.foreign_format && matches!(chunk.job.task, Task::Keys(_)) && schema.is_postgres();
+        // Documents, and PostgreSQL's rows with values left out, are read by key for updates. Other tools send those as such.
+        let is_by_key = matches!(chunk.job.task, Task::Keys(_));
+        let is_update =
+            self.options.foreign_format && is_by_key && (schema.is_postgres() || !schema.embeds().is_empty());
         let op = if is_update { Op::Update } else { Op::Read };
-        rows.spans.into_iter().for_each(|row| self.out.send(schema, op, None, Some(row)));
+        // Without those that are outdated, a document that keeps changing would never be sent.
+        chunk.outdated.iter().copied().chain(rows.spans).for_each(|row| self.out.send(schema, op, None, Some(row)));
         self.out.flush();
+        self.sift(!is_by_key);
     }
 
     /// Sizes the table's next chunks by the rows of this one.

@@ -44,10 +44,11 @@ impl Capture {
     pub(super) fn request_fills(&mut self, id: TableId, jobs: &mut Vec<Job>) {
         let table = &self.tables[id.0];
         let is_due = table.fill_check.as_ref().is_some_and(|check| check.job.is_none_or(|job| !self.holds(job)));
-        if is_due && matches!(table.check, Check::Done) && self.may_read(id) {
+        let is_due = is_due && matches!(table.check, Check::Done) && self.may_read(id);
+        if let Some(schema) = self.schema(id).filter(|_| is_due).cloned() {
             let rows = SAMPLE_ROWS.min(self.options.max_chunk_rows);
-            let job = self.register(id, Task::Range { range: KeyRange::default(), rows }, jobs);
-            self.tables[id.0].fill_check.iter_mut().for_each(|check| check.job = job);
+            let job = self.register_with(id, schema, Task::Range { range: KeyRange::default(), rows }, jobs);
+            self.tables[id.0].fill_check.iter_mut().for_each(|check| check.job = Some(job));
         }
     }
 

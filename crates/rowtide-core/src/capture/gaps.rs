@@ -103,12 +103,18 @@ impl Capture {
     /// allows neither a snapshot nor a gap.
     pub fn reconcile(&mut self, target: &TargetStatus) -> Result<()> {
         for id in self.ids() {
+            if self.views.as_ref().is_some_and(|views| !(views.viewing.sends)(self.name(id))) {
+                self.tables[id.0].saved.view.was_hidden = true;
+                continue;
+            }
+            let was_hidden = std::mem::take(&mut self.tables[id.0].saved.view.was_hidden);
             let held = target.generations.get(self.name(id)).copied();
             self.tables[id.0].is_in_target = held.is_some();
             let Table { saved, has_lost_counts, .. } = &self.tables[id.0];
             let Some(schema) = saved.schema.as_deref() else { continue };
             let announced = saved.announced.map(|(generation, _)| generation);
             let reason = match held {
+                _ if was_hidden => "it was only embedded so far",
                 _ if announced.is_some() && target.reshaped.contains(&saved.name) => "its shaping has changed",
                 Some(held) if held > schema.generation => "another sync has fed the target",
                 _ if announced.is_some() && !target.intact => "the target was deleted or restored",

@@ -168,6 +168,10 @@ impl Indexer {
         self.transaction_start = None;
     }
 
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction_start.is_some()
+    }
+
     /// The mark for a checkpoint. `None` if no table has needed the index.
     pub fn commit(&mut self) -> Option<IndexMark> {
         let outcome = self.index.commit();

@@ -230,6 +230,7 @@ impl Capture {
     /// Works out what the table must index. Unless its part of the index has all that, it begins anew.
     pub(super) fn lay_out(&mut self, id: TableId) {
         self.foreign_keys.touch();
+        self.outdate_view(id);
         let table = &self.tables[id.0];
         let Some(schema) = table.saved.schema.clone() else { return };
         let wanted = self.shape_of(&schema);

@@ -21,6 +21,7 @@ mod gaps;
 mod index;
 mod keyless;
 mod links;
+mod marks;
 mod outbox;
 mod passes;
 mod pending;
@@ -30,7 +31,9 @@ mod rows;
 mod schemas;
 mod set_aside;
 mod settle;
+mod sift;
 mod table;
+mod views;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
 pub use gaps::TargetStatus;
@@ -40,6 +43,7 @@ pub use pending::CopyStatus;
 pub use range::KeyRange;
 pub use schemas::Contents;
 pub use table::{Described, Progress, SavedTable};
+pub use views::Viewing;
 
 use crate::{Clock, Column, Origin, Result, Schema, Step, TableName};
 use chunk::Chunk;
@@ -53,6 +57,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 use table::{Check, Table};
+use views::Views;
 
 /// A place in one server's log. Offsets of different servers cannot be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -140,6 +145,8 @@ pub struct Capture {
     /// `None` if the source has only a log.
     index: Option<Indexer>,
     foreign_keys: ForeignKeys,
+    /// `None` unless some table is filtered, embedded or merged.
+    views: Option<Views>,
     /// Whether foreign keys were in force for the changes that are being read.
     is_cascading: bool,
     /// Tells the change that is being followed to its children from all earlier ones.
@@ -208,6 +215,7 @@ impl Capture {
             rules,
             index,
             foreign_keys: ForeignKeys::new(foreign_keys.unwrap_or_default()),
+            views: None,
             is_cascading: true,
             event: 0,
             doubted: BTreeSet::new(),
@@ -317,10 +325,11 @@ impl Capture {
         self.check()
     }
 
-    /// Fails if the index has. No step comes after that, and the session must end.
+    /// Fails if the index has, or a filter. No step comes after that, and the session must end.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        self.index.as_ref().and_then(|index| index.failure.clone()).map_or(Ok(()), Err)
+        let of_views = || self.views.as_ref()?.failure.clone();
+        self.index.as_ref().and_then(|index| index.failure.clone()).or_else(of_views).map_or(Ok(()), Err)
     }
 
     /// Reports that a checkpoint is saved, which has this mark and these [`Progress::maps`].
@@ -338,6 +347,9 @@ impl Capture {
     /// Reports that a run with `--once` has passed its end position. Snapshots and rows that are requested from now on
     /// are left to the next run.
     pub fn close(&mut self) {
+        if !self.closed {
+            self.sift_all();
+        }
         self.closed = true;
     }
 
@@ -363,13 +375,15 @@ impl Capture {
             finished &= !table.needs_announcing();
             finished &= settled && saved.copy.is_none() && saved.keys.is_empty() && table.fill_check.is_none();
             finished &= table.is_late() || !table.has_cascades_due();
+            finished &= saved.view.marks.is_empty();
         }
         unfit.filter(|_| finished).map_or(Ok(finished), Err)
     }
 
     /// Whether it has nothing to do until the log brings more.
     pub fn is_idle(&self) -> bool {
-        self.unsettled.is_empty() && self.copying.is_empty() && self.chunks.is_empty()
+        let is_sifted = self.views.is_none() || (self.out.batch.changes.is_empty() && self.out.steps.is_empty());
+        self.unsettled.is_empty() && self.copying.is_empty() && self.chunks.is_empty() && is_sifted
     }
 
     /// Emits the open batch, however small, unless it is empty.
@@ -412,16 +426,28 @@ impl Capture {
 
     /// Takes the oldest step. Their queue has no bound, so the caller should empty it often.
     pub fn next_step(&mut self) -> Option<Step<Progress>> {
-        self.check().ok().and_then(|()| self.out.steps.pop_front())
+        self.sift(false);
+        self.check().ok()?;
+        self.views.iter_mut().for_each(|views| views.sifted = views.sifted.saturating_sub(1));
+        self.out.steps.pop_front()
     }
 
     fn progress(&mut self) -> Progress {
+        self.sift(false);
+        let is_in_transaction = self.index.as_ref().is_some_and(Indexer::is_in_transaction);
         let index = self.index.as_mut().and_then(Indexer::commit);
         let save = |id: &TableId| {
             let table = &self.tables[id.0];
             let mut saved = table.saved.clone();
             saved.keys.extend(table.late_keys.iter().cloned());
+            saved.view.marks.waiting.extend(table.marking.late.iter().cloned());
+            if is_in_transaction {
+                // The index goes back to the transaction's start, and takes along what was sifted since.
+                saved.view.members = None;
+                saved.view.joins = None;
+            }
             for chunk in self.chunks.iter().filter(|chunk| chunk.table == *id && !chunk.is_cascade) {
+                saved.view.marks.waiting.extend(chunk.marks.iter().cloned());
                 if let Some(links) = saved.links.as_mut().filter(|_| !chunk.missed.is_empty()) {
                     links.rescan_since_ms.get_or_insert(self.out.time_ms());
                 }

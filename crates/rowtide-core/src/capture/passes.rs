@@ -17,8 +17,11 @@ impl Capture {
             self.queue_snapshot(id, "its snapshot was interrupted", false);
             self.tables[id.0].saved.make_request_due();
         }
-        let table = &mut self.tables[id.0];
+        let table = &self.tables[id.0];
         if !table.saved.readable || table.saved.copy.is_some() || !matches!(table.check, Check::Done) {
+            return;
+        }
+        if !self.has_view(id) || self.awaits_embedded(id) {
             return;
         }
         match &table.saved.request {
@@ -39,6 +42,9 @@ impl Capture {
     }
 
     fn begin_copy(&mut self, id: TableId) {
+        if !self.tables[id.0].view.is_plain() {
+            self.sift_all();
+        }
         let table = &mut self.tables[id.0];
         // Its rows are numbered anew.
         if let Some(schema) = table.saved.schema.clone().filter(|_| table.saved.counts.is_some()) {
@@ -49,7 +55,11 @@ impl Capture {
         let table = &mut self.tables[id.0];
         let Some(request) = table.saved.request.take() else { return };
         let first = table.saved.announced.is_none();
+        let is_in_vain = self.is_read_in_vain(id);
+        let table = &mut self.tables[id.0];
         match first {
+            _ if is_in_vain => {}
+            _ if table.view.is_hidden => log::info!("indexing {}, which is embedded", table.saved.name),
             true => log::info!("copying {}", table.saved.name),
             false => log::info!("copying {} again: {}", table.saved.name, request.reason),
         }
@@ -60,11 +70,19 @@ impl Capture {
         table.saved.deletes = 0;
         table.saved.is_empty = true;
         table.is_resumed = false;
+        // The chunk of a document cannot be corrected by the log.
+        let holds_back = first && table.view.document().is_none() && table.view.uses.is_empty();
         self.cancel_chunks(id);
+        self.clear_marks(id);
         let since_ms = if request.since_ms == 0 { self.out.time_ms() } else { request.since_ms };
         let sweep = self.out.reserve();
-        self.begin(id, CopyRun { sweep, since_ms, holds_back: first, paced: request.paced, ..CopyRun::default() });
+        self.begin(id, CopyRun { sweep, since_ms, holds_back, paced: request.paced, ..CopyRun::default() });
         let table = &mut self.tables[id.0];
+        if let Some(copy) = table.saved.copy.as_mut().filter(|_| is_in_vain) {
+            copy.unsent.clear();
+        }
+        // Rows that are not read may be there.
+        table.saved.is_empty &= !is_in_vain && table.view.condition.is_none();
         if table.is_keyless() {
             table.saved.counts = self.index.as_mut().map(|index| index.new_maps(COUNT_MAPS));
             table.scan = Some(Scan::default());
@@ -97,9 +115,12 @@ impl Capture {
         table.refusals = 0;
         table.noted_snapshots = table.noted_snapshots.saturating_sub(u8::from(copy.pass != Pass::Fill));
         if copy.pass == Pass::Copy {
-            log::info!("copied {}: {} rows", table.saved.name, copy.rows);
+            if !table.view.is_hidden {
+                log::info!("copied {}: {} rows", table.saved.name, copy.rows);
+            }
             table.saved.rows = copy.rows;
             self.out.send_at(copy.sweep, &schema, Op::Sweep, None, None);
+            self.doubt_documents(id, true);
         }
         if copy.pass == Pass::Rescan {
             self.is_catching_up = true;

@@ -64,12 +64,14 @@ impl Capture {
 
     /// Remembers which snapshots and row reads are pending now, in place of those that an earlier call noted.
     pub fn note_pending(&mut self) {
+        self.sift_all();
         self.noted_job = JobId(self.next_job);
         for table in &mut self.tables {
             table.noted_snapshots = table.pending_snapshots();
             table.noted_keys = table.saved.keys.clone();
             table.queue.noted = table.saved.links.as_ref().map_or(0, |links| links.tail);
         }
+        (0..self.tables.len()).for_each(|place| self.note_marks(TableId(place)));
     }
 
     /// Whether all that [`Capture::note_pending`] noted has been emitted. It need not be durable yet.
@@ -78,6 +80,7 @@ impl Capture {
     pub fn has_sent_pending(&mut self) -> bool {
         let mut all_sent = true;
         for id in self.ids.values() {
+            let has_listed = self.has_listed_noted(*id);
             let table = &mut self.tables[id.0];
             if table.unfit.is_some() && self.options.gaps == GapPolicy::Snapshot {
                 continue;
@@ -87,12 +90,14 @@ impl Capture {
                 .iter()
                 .filter(|chunk| chunk.table == *id && !chunk.is_cascade && matches!(chunk.job.task, Task::Keys(_)));
             // Keys that are neither pending nor being read any more have been left to a copy.
-            if !table.noted_keys.is_empty() && table.saved.keys.is_empty() && reads.clone().next().is_none() {
+            let has_keys = !table.saved.keys.is_empty() || !table.saved.view.marks.backlog.is_empty();
+            if !table.noted_keys.is_empty() && !has_keys && reads.clone().next().is_none() {
                 table.noted_snapshots = u8::MAX;
                 table.noted_keys.clear();
             }
             table.noted_snapshots = table.noted_snapshots.min(table.pending_snapshots());
-            all_sent &= table.noted_snapshots == 0
+            all_sent &= has_listed
+                && table.noted_snapshots == 0
                 && table.noted_keys.is_empty()
                 && table.saved.links.as_ref().is_none_or(|links| links.head >= table.queue.noted)
                 && !reads.any(|chunk| chunk.job.id <= self.noted_job);

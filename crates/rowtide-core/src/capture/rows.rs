@@ -99,6 +99,15 @@ impl Capture {
         match new.filter(|_| after.is_some_and(|span| !is_whole(span.row(bytes)))) {
             None => self.change(id, before, after, send),
             Some(new) => {
+                // The read may come too late to show which documents the row has been in. This goes no further than the sift.
+                if let Some(after) = after.filter(|_| send && !self.tables[id.0].view.uses.is_empty()) {
+                    let keyed = schema.row_of_key(&new);
+                    let cells = after.row(&self.out.batch.bytes).zip(Row(&keyed));
+                    let row = Key::from_iter(cells.map(|(cell, key)| if cell == Cell::Absent { key } else { cell }));
+                    let after = Span::append(&mut self.out.batch.bytes, &row.0);
+                    let op = if before.is_some() { Op::Update } else { Op::Insert };
+                    self.out.send(&schema, op, before.filter(|_| old.as_ref() == Some(&new)), Some(after));
+                }
                 self.with_index(id, before, after, send, |capture| {
                     if old.is_some_and(|old| old != new) {
                         capture.route(id, before, None, send);
@@ -301,7 +310,10 @@ impl Capture {
         self.unsettled.insert(id);
         if keys.len() > MAX_PENDING_KEYS {
             keys.clear();
-            self.queue_snapshot(id, "very many of its rows must be read again", true);
+            // Every change to a document is a read, so a pause would only add to the lag.
+            let is_paced = table.view.document().is_none();
+            self.queue_snapshot(id, "very many of its rows must be read again", is_paced);
+            self.count_as_noted(id);
         }
     }
 }

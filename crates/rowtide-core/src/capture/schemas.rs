@@ -51,6 +51,7 @@ impl Capture {
     /// Stops following a table that was dropped, or is no longer selected. Its target stays as it is, and a snapshot
     /// under way ends without a sweep.
     pub fn forget(&mut self, id: TableId) {
+        self.leave_view(id);
         self.cancel_chunks(id);
         if self.tables[id.0].owes_cascades() {
             log::warn!("{} has left the sync before a cascade was sent, so its target lacks that", self.name(id));
@@ -110,12 +111,16 @@ impl Capture {
     /// Reports that the source has emptied the table, and emits a truncate. None is needed while the schema is unknown,
     /// if a snapshot will sweep the rows away or the target has never heard of the table.
     pub fn truncate(&mut self, id: TableId) {
+        self.leave_view(id);
+        self.doubt_documents(id, false);
         self.touch(id);
         self.expect_rows(id);
         let saved = &mut self.tables[id.0].saved;
         saved.rows = 0;
         saved.deletes = 0;
         saved.is_empty = saved.readable;
+        saved.view.members = None;
+        saved.view.joins = None;
         saved.counts = saved.counts.and(self.index.as_mut().map(|index| index.new_maps(COUNT_MAPS)));
         self.clear_links(id);
         let saved = &mut self.tables[id.0].saved;
@@ -160,6 +165,7 @@ impl Capture {
     /// Reports that the table's schema is unknown from here on. Its row events are ignored until the catalog has been
     /// read. A snapshot then covers them, if the gap policy allows one.
     pub fn lose_track(&mut self, id: TableId, reason: &str) {
+        self.outdate_view(id);
         self.spoil_links(id);
         self.abandon_copy(id, reason);
         self.tables[id.0].saved.is_empty = false;
@@ -380,6 +386,7 @@ impl Capture {
     }
 
     pub(super) fn start_generation(&mut self, id: TableId, mut schema: Schema) {
+        self.leave_view(id);
         for (id, column) in (1..).zip(&mut schema.columns) {
             column.id = id;
             column.fill = None;
@@ -406,11 +413,14 @@ impl Capture {
         self.tables[id.0].saved.keys.clear();
         self.tables[id.0].late_keys.clear();
         self.tables[id.0].fill_check = None;
+        self.tables[id.0].saved.view.fingerprint = None;
+        self.clear_marks(id);
         self.set_schema(id, schema);
     }
 
     /// Takes a schema of the same generation. The revision rises only if the columns or the key have changed.
     fn set_revision(&mut self, id: TableId, mut schema: Schema) {
+        self.leave_view(id);
         let saved = &mut self.tables[id.0].saved;
         let Some(known) = &saved.schema else { return };
         let same_ids = known.columns.iter().zip(&schema.columns).all(|(old, new)| old.id == new.id);
@@ -424,6 +434,7 @@ impl Capture {
         }
         if changed {
             self.invalidate_chunks(id);
+            self.revise_shard(id, &schema);
         }
         self.set_schema(id, schema);
     }
@@ -447,7 +458,9 @@ impl Capture {
     ///
     /// A table's first schema, with nothing to copy, risks neither. It goes without, as a checkpoint holds all tables.
     pub(super) fn announce(&mut self) {
-        let new: Vec<_> = self.unsettled.iter().copied().filter(|id| self.tables[id.0].needs_announcing()).collect();
+        self.refresh_views();
+        let is_new = |id: &TableId| self.tables[id.0].needs_announcing() && self.has_view(*id);
+        let new: Vec<_> = self.unsettled.iter().copied().filter(is_new).collect();
         // The keys that are made up must come out the same after a crash.
         let is_at_risk = |table: &Table| table.has_rows_to_copy() || table.keyed_schema.is_some();
         if new.iter().any(|id| self.has_superseded || is_at_risk(&self.tables[id.0])) {

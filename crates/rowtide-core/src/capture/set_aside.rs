@@ -17,7 +17,12 @@ impl Capture {
     /// Drops all reads of a table whose rows the target refuses. The caller owes it a [`Capture::retry`], also after a
     /// restart.
     pub fn suspend(&mut self, id: TableId) {
+        // Documents depend on its rows, whatever the target makes of those.
+        if !self.tables[id.0].view.uses.is_empty() {
+            return;
+        }
         self.cancel_chunks(id);
+        self.clear_marks(id);
         let table = &mut self.tables[id.0];
         table.saved.request = None;
         table.saved.copy = None;

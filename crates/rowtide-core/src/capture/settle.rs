@@ -81,9 +81,9 @@ impl Capture {
             }
         }
         let count = self.keys_per_chunk(id);
-        if !queue.keys.is_empty() && self.may_read(id) {
+        if let Some(schema) = self.schema(id).filter(|_| !queue.keys.is_empty() && self.may_read(id)).cloned() {
             let keys = std::iter::from_fn(|| queue.keys.pop_first()).take(count).collect();
-            self.register(id, Task::Keys(keys), jobs);
+            self.register_with(id, schema, Task::Keys(keys), jobs);
             self.chunks.last_mut().into_iter().for_each(|chunk| chunk.is_cascade = true);
         }
         self.tables[id.0].queue = queue;

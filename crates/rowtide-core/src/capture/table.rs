@@ -6,8 +6,10 @@ use super::chunk::JobId;
 use super::fills::FillCheck;
 use super::keyless::{COUNT_MAPS, Scan};
 use super::links::{Layout, Link, SavedLinks};
+use super::marks::Marking;
 use super::range::KeyRange;
 use super::settle::Queue;
+use super::views::{SavedView, TableView};
 use super::{ForeignKey, IndexMark, LogOffset};
 use crate::schema::is_default;
 use crate::{Key, Op, Schema, TableName, Version};
@@ -39,7 +41,9 @@ impl Progress {
     pub fn maps(&self) -> Vec<u32> {
         let links =
             self.tables.iter().flat_map(|table| &table.links).flat_map(|links| links.map..links.map + SavedLinks::MAPS);
-        links.chain(self.tables.iter().flat_map(|table| table.counts).flat_map(|map| map..map + COUNT_MAPS)).collect()
+        let counts = self.tables.iter().flat_map(|table| table.counts).flat_map(|map| map..map + COUNT_MAPS);
+        let views = self.tables.iter().flat_map(|table| [table.view.members, table.view.joins.as_ref().map(|it| it.0)]);
+        links.chain(counts).chain(views.flatten()).collect()
     }
 
     /// The highest version that was sent or reserved.
@@ -83,6 +87,9 @@ pub struct SavedTable {
     /// If it has no key: the first of the key index's maps that count its equal rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts: Option<u32>,
+    /// What its filter and its embeds need.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub view: SavedView,
 }
 
 impl SavedTable {
@@ -243,6 +250,8 @@ pub(super) struct Table {
     pub noted_snapshots: u8,
     /// The keys that `note_pending` saw, and whose rows have not been emitted yet.
     pub noted_keys: BTreeSet<Key>,
+    pub view: TableView,
+    pub marking: Marking,
 }
 
 pub(super) fn keyed(schema: Option<&Schema>, row_keys: bool) -> Option<Arc<Schema>> {
@@ -282,11 +291,15 @@ impl Table {
             last_report: None,
             noted_snapshots: 0,
             noted_keys: BTreeSet::new(),
+            view: TableView::default(),
+            marking: Marking::default(),
         }
     }
 
     pub fn lose_index(&mut self) {
         self.has_lost_counts = self.saved.counts.take().is_some() && self.keyed_schema.is_some();
+        self.saved.view.members = None;
+        self.saved.view.joins = None;
         // This shape covers none, so it is laid out anew.
         self.saved.links.iter_mut().for_each(|links| links.shape = Default::default());
     }

@@ -86,6 +86,7 @@ impl Canal {
                 (Op::Update, _) => "UPDATE",
                 (Op::Delete, _) => "DELETE",
                 (Op::Ddl, Some(ddl)) => ddl_type(ddl.kind),
+                (Op::Truncate, _) if super::is_shard_truncate(schema) => continue,
                 (Op::Truncate, _) if self.synthesizes_truncates => ddl_type(DdlKind::Truncate),
                 _ => continue,
             };

@@ -193,3 +193,9 @@ fn bare_type(kind: &ColumnType) -> String {
     text.truncate(kind.collation().and_then(|_| text.rfind(" collate ")).unwrap_or(text.len()));
     text
 }
+
+/// Other tools' truncates are of the whole table, and would take the other shards' rows too. So it only warns.
+fn is_shard_truncate(schema: &Schema) -> bool {
+    let warn = |source| log::warn!("{source} was truncated, which this format cannot say: remove its rows downstream");
+    schema.source.as_ref().map(warn).is_some()
+}

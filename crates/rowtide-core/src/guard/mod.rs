@@ -62,7 +62,7 @@ impl<S: Store> Guard<S> {
         for batch in batches.iter().filter(|batch| batch.barrier) {
             for change in batch.changes.iter().filter(|change| change.op.is_table_level()) {
                 let schema = &batch.schemas[change.schema];
-                self.apply_to_table(change, schema).map_err(|error| error.in_table(&schema.name))?;
+                self.apply_to_table(change, schema).map_err(|error| error.in_table(&schema.part_name()))?;
             }
         }
         if self.feed == Feed::Capture { self.check_generations(batches) } else { Ok(()) }
@@ -74,17 +74,19 @@ impl<S: Store> Guard<S> {
         let schemas = batches.iter().flat_map(|batch| &batch.schemas);
         let newest: HashMap<_, _> = schemas.map(|schema| (MetaKey::of(schema), schema.generation)).collect();
         let foreign = newest.into_iter().find(|(key, ours)| self.known[key].schema.generation > *ours);
-        foreign.map_or(Ok(()), |(key, _)| Err(overtaken(&key.table)))
+        foreign.map_or(Ok(()), |(key, _)| Err(overtaken(&self.known[&key].schema.part_name())))
     }
 
     /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
     fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-            self.ensure_schema(schema).map_err(|error| error.in_table(&schema.name))?;
+            self.ensure_schema(schema).map_err(|error| error.in_table(&schema.part_name()))?;
         }
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could remove them.
-        for table in tables.iter().filter(|table| !S::IS_FENCED && table.late > 0 && table.meta.floor > Version::ZERO) {
+        let is_shard = |table: &Folded<'_>| table.meta.schema.source.is_some();
+        let may_be_written = |table: &&Folded<'_>| table.late > 0 && (!S::IS_FENCED || is_shard(table));
+        for table in tables.iter().filter(may_be_written).filter(|table| table.meta.floor > Version::ZERO) {
             self.store.remove_below(&table.meta.key(), table.meta.floor)?;
         }
         self.stale += tables.iter().map(|table| table.late).sum::<u64>();
@@ -97,13 +99,16 @@ impl<S: Store> Guard<S> {
         if S::IS_FENCED {
             return Ok(true);
         }
-        tables.iter().try_fold(true, |held, table| Ok(self.repair_after_write(table)? && held))
+        tables
+            .iter()
+            .filter(|table| !is_shard(table))
+            .try_fold(true, |held, table| Ok(self.repair_after_write(table)? && held))
     }
 
     /// If the store refuses one of several tables, they are written one by one, which shows the culprit.
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
         match (self.store.write(tables), tables) {
-            (Err(error), [table]) => Err(error.in_table(&table.meta.schema.name)),
+            (Err(error), [table]) => Err(error.in_table(&table.meta.schema.part_name())),
             (Err(error), _) if error.scope == Scope::SomeTable => {
                 let outcomes = tables.chunks(1).map(|table| self.write(table)).collect::<Result<Vec<_>>>()?;
                 Ok(if outcomes.contains(&Written::Outdated) { Written::Outdated } else { Written::Done { stale: 0 } })
@@ -212,7 +217,7 @@ fn overtaken(table: &TableName) -> Error {
 fn is_current(change: &Change, schema: &Schema, meta: &Meta, feed: Feed) -> Result<bool> {
     let generation = meta.schema.generation;
     if schema.generation < generation && change.version > generation && feed != Feed::MessagesWithGaps {
-        return Err(overtaken(&schema.name));
+        return Err(overtaken(&schema.part_name()));
     }
     Ok(schema.generation == generation)
 }

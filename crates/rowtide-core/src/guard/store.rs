@@ -116,7 +116,8 @@ pub enum Written {
 /// process. After an error, any part of it may have taken effect.
 pub trait Store {
     /// Whether `write` checks, in the same transaction, that every table's metadata is still current. If not, the guard
-    /// reads the metadata after each write, and repairs what a sweep or a migration has missed.
+    /// reads the metadata after each write, and repairs what a sweep or a migration has missed. For a shard, `write`
+    /// itself looks afterwards, and the guard removes what was written below its floor.
     const IS_FENCED: bool;
 
     /// The metadata as it is now. `None` if the target has none under that key. A store that ignores letter case may

@@ -1,8 +1,8 @@
 //! Parses messages into batches. A message may come from anywhere, so each value is checked against its schema.
 
-use super::FORMAT;
 use super::schema::schema_from_json;
 use super::value::{Str, read_cell};
+use super::{FORMAT, SHARD_FORMAT};
 use crate::{Batch, Cell, Error, Op, Origin, Result, RowWriter, Schema, Span, TableName, Version};
 use foldhash::HashMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -104,6 +104,13 @@ impl Decoder {
             (_, None, Some(after)) => (None, image(after, true)?),
             (op, _, None) => return Err(Error::stop(format!("its op is {}, but it has no `after`", op.name()))),
         };
+        let is_other_shard = |span: &Span| {
+            let named = schema.source.as_ref().map(|source| Cell::Text(source.as_bytes()));
+            named.is_some() && schema.key_cells(span.row(&batch.bytes)).next() != named
+        };
+        if after.or(before).iter().any(is_other_shard) {
+            return Err(Error::stop("its _source is not its schema's shard"));
+        }
         self.note_origin(&message, batch)?;
         batch.push(&schema, version, message.op, before, after);
         Ok(())
@@ -151,9 +158,11 @@ fn parse(line: &[u8]) -> Result<Message<'_>> {
         Ok(message) => message.v,
         Err(_) => serde_json::from_slice::<Numbered>(line).map_or(FORMAT, |numbered| numbered.v),
     };
-    if format != FORMAT {
-        return Err(Error::stop(format!("it has format {format}, and this rowtide reads format {FORMAT}"))
-            .fix("upgrade rowtide"));
+    if ![FORMAT, SHARD_FORMAT].contains(&format) {
+        return Err(Error::stop(format!(
+            "it has format {format}, and this rowtide reads formats {FORMAT} and {SHARD_FORMAT}"
+        ))
+        .fix("upgrade rowtide"));
     }
     parsed.map_err(|error| {
         Error::stop(format!("it is not a rowtide message: {}", error.to_string().replace(" line 1 column", " column")))

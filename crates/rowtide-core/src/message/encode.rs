@@ -9,6 +9,9 @@ use std::io::{self, Write};
 /// How every line that we write begins.
 const LINE_START: &[u8] = b"{\"v\":1,\"version\":\"";
 
+/// The same for [`SHARD_FORMAT`](super::SHARD_FORMAT).
+const SHARD_LINE_START: &[u8] = b"{\"v\":2,\"version\":\"";
+
 /// Output is flushed once it passes this size, which keeps it in the processor's cache.
 const FLUSH_BYTES: usize = 256 << 10;
 /// A longer value is encoded piece by piece, so that it is never in memory twice. Base64 needs a multiple of 3.
@@ -17,7 +20,7 @@ const PIECE_BYTES: usize = 3 << 20;
 /// The version of a line that [`Encoder`] wrote, and whether it is a schema message, without parsing all of it. `None`
 /// if the line begins in any other way.
 pub fn peek(line: &[u8]) -> Option<(Version, bool)> {
-    let rest = line.strip_prefix(LINE_START)?;
+    let rest = line.strip_prefix(LINE_START).or(line.strip_prefix(SHARD_LINE_START))?;
     let (digits, rest) = rest.split_at(rest.iter().position(|byte| *byte == b'"')?);
     Some((Version::parse(str::from_utf8(digits).ok()?)?, rest.starts_with(b"\",\"op\":\"schema\"")))
 }
@@ -144,7 +147,8 @@ impl Lines<'_> {
     }
 
     fn message(&mut self, change: &Change, batch: &Batch, template: &Template, source: &[u8]) -> io::Result<()> {
-        self.out.extend_from_slice(LINE_START);
+        let is_of_shard = change.op.is_table_level() && batch.schemas[change.schema].source.is_some();
+        self.out.extend_from_slice(if is_of_shard { SHARD_LINE_START } else { LINE_START });
         self.out.extend_from_slice(itoa::Buffer::new().format(change.version.0).as_bytes());
         self.out.extend_from_slice(b"\",\"op\":\"");
         self.out.extend_from_slice(change.op.name().as_bytes());
@@ -174,9 +178,10 @@ impl Lines<'_> {
         self.out.clear();
         self.out.push(b'{');
         self.out.extend_from_slice(&template.table[b"\",".len()..]);
-        match change.op.is_table_level() {
-            true => write_json_string(self.out, change.op.name().as_bytes()),
-            false => self.key(change, batch, template)?,
+        match (change.op.is_table_level(), &batch.schemas[change.schema].source) {
+            (true, None) => write_json_string(self.out, change.op.name().as_bytes()),
+            (true, Some(source)) => write_json_string(self.out, format!("{} {source}", change.op.name()).as_bytes()),
+            (false, _) => self.key(change, batch, template)?,
         }
         self.out.push(b'}');
         Ok(())

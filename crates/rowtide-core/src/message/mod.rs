@@ -12,5 +12,7 @@ pub use encode::{Encoder, peek};
 pub use schema::{schema_from_json, schema_to_json};
 pub use value::{read_cell, write_cell, write_json_string};
 
-/// The number of the format, which every message has in `v`. The decoder refuses any other.
+/// The number of the format, which a message has in `v`.
 pub const FORMAT: u32 = 1;
+/// That of a shard's schema, truncate or sweep. A reader that knows no shards would take it for the whole table's.
+pub const SHARD_FORMAT: u32 = 2;

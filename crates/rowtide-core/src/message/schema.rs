@@ -4,7 +4,7 @@ use super::value::{read_cell, write_cell, write_json_string};
 use crate::{
     Column, ColumnTraits, ColumnType, Error, Index, Key, KeyPart, Result, Schema, TableName, TableTraits, Version,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,6 +30,32 @@ struct WireSchema<'a> {
     recased: bool,
     #[serde(default)]
     rebuilds: bool,
+    #[serde(default)]
+    qualified: bool,
+    #[serde(default)]
+    shard: Option<String>,
+    #[serde(default)]
+    embeds: BTreeMap<String, Vec<WireField>>,
+}
+
+/// A column of embedded rows: its name, its type, and what it embeds in turn.
+#[derive(Serialize, Deserialize)]
+struct WireField(String, ColumnType, #[serde(default, skip_serializing_if = "Vec::is_empty")] Vec<WireField>);
+
+impl WireField {
+    fn all_of(column: &Column) -> Vec<Self> {
+        column
+            .traits
+            .fields
+            .iter()
+            .map(|field| Self(field.name.clone(), field.kind.clone(), Self::all_of(field)))
+            .collect()
+    }
+
+    fn column(&self) -> Column {
+        let traits = ColumnTraits { fields: self.2.iter().map(Self::column).collect(), ..ColumnTraits::default() };
+        Column { id: 0, name: self.0.clone(), kind: self.1.clone(), fill: None, traits }
+    }
 }
 
 #[derive(Deserialize)]
@@ -88,6 +114,18 @@ pub fn schema_to_json(schema: &Schema, with_indexes: bool) -> String {
     if schema.traits.rebuilds {
         out.extend_from_slice(b",\"rebuilds\":true");
     }
+    if schema.traits.qualified {
+        out.extend_from_slice(b",\"qualified\":true");
+    }
+    if let Some(source) = &schema.source {
+        out.extend_from_slice(b",\"shard\":");
+        write_json_string(&mut out, source.as_bytes());
+    }
+    let embeds = schema.columns.iter().filter(|column| column.is_embed());
+    let embeds: BTreeMap<_, _> = embeds.map(|column| (&column.name, WireField::all_of(column))).collect();
+    if !embeds.is_empty() {
+        out.extend_from_slice(format!(",\"embeds\":{}", serde_json::json!(embeds)).as_bytes());
+    }
     if with_indexes {
         out.extend_from_slice(b",\"indexes\":");
         let (fulltext, plain): (Vec<_>, Vec<_>) = schema.indexes.iter().partition(|index| index.is_fulltext);
@@ -127,6 +165,7 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         let fill = fill.map(|json| read_fill(json).ok_or_else(|| invalid(format!("the fill of {name} is no {kind}"))));
         let traits = ColumnTraits {
             former_names: wire.renamed.get(&name).cloned().unwrap_or_default(),
+            fields: wire.embeds.get(&name).into_iter().flatten().map(WireField::column).collect(),
             ..ColumnTraits::default()
         };
         Ok(Column { id, fill: fill.transpose()?, name, kind, traits })
@@ -147,15 +186,23 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
     let indexes = indexes.map(|((name, wire), is_fulltext)| Ok(Index { name, parts: parts(wire)?, is_fulltext }));
     let mut schema = Schema {
         name,
-        source: None,
+        source: wire.shard,
         generation: Version::parse(&wire.generation).ok_or_else(|| invalid("its generation is no version".into()))?,
         revision: wire.revision,
         key: parts(wire.key)?,
         indexes: indexes.collect::<Result<_>>()?,
         columns,
-        traits: TableTraits { recased: wire.recased, rebuilds: wire.rebuilds, ..TableTraits::default() },
+        traits: TableTraits {
+            recased: wire.recased,
+            rebuilds: wire.rebuilds,
+            qualified: wire.qualified,
+            ..TableTraits::default()
+        },
     };
     schema.key.iter().for_each(|part| schema.columns[part.column].traits.required = true);
+    if schema.source.is_some() && !schema.is_merged() {
+        return Err(invalid("it is a shard's, and its key does not begin with _source".into()));
+    }
     schema.validate().map_err(|error| invalid(error.cause))?;
     Ok(schema)
 }

@@ -1,5 +1,6 @@
 //! Runs a snapshot's jobs against the source. It only reads, on connections of its own, and takes no table locks.
 
+mod querier;
 mod select;
 mod text_row;
 
@@ -7,6 +8,7 @@ use crate::client::Next;
 use crate::code;
 use crate::{Charset, Server, Watermark};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
+use rowtide_core::view::read_documents;
 use rowtide_core::{ColumnType, Fault, Key, Result, Schema, Span};
 use rowtide_net::{LargeRowPermit, MAX_CHUNK_BYTES, SharedReading};
 use select::Select;
@@ -40,6 +42,14 @@ impl ChunkReader {
         if !matches!(job.task, Task::Split { .. }) {
             server.await_visible(read)?;
         }
+        if let Some(query) = Select::new(&job.schema).documents(&job.task) {
+            self.server = Some(server);
+            let found = match read_documents(self, &job.schema, &job.task, &query).map(Found::Rows) {
+                Err(error) if matches!(error.fault, Fault::Stop | Fault::Setup) => Found::Refusal(error),
+                found => found?,
+            };
+            return Ok((Answer { id: job.id, low, high: self.with_server(Server::log_end)?, found }, None));
+        }
         let mut reading = Reading { server: &mut server, reader: self, permit: None, has_unread_rows: false };
         let found = match reading.perform(&job.schema, &job.task, &charsets) {
             Ok(found) => found,
@@ -68,6 +78,9 @@ impl ChunkReader {
 
     /// Reads what the table holds now, with no regard to the log. A refusal is an error here.
     pub fn read_now(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
+        if let Some(query) = Select::new(schema).documents(task) {
+            return read_documents(self, schema, task, &query).map(Found::Rows);
+        }
         let mut server = self.server()?;
         let charsets = server.charsets_of(schema)?;
         let mut reading = Reading { server: &mut server, reader: self, permit: None, has_unread_rows: false };
@@ -109,7 +122,7 @@ impl Reading<'_> {
         let columns: Vec<_> = schema.columns.iter().map(|column| &column.kind).zip(charsets).collect();
         Ok(match task {
             Task::Keys(keys) => Found::Rows(self.read(&select.rows_with_keys(keys), &columns)?),
-            Task::Range { range, rows: limit } => {
+            Task::Range { range, rows: limit } | Task::Reach { range, rows: limit } => {
                 let mut rows = self.read(&select.rows(range, *limit), &columns)?;
                 rows.cut_short |= rows.spans.len() == *limit;
                 Found::Rows(rows)

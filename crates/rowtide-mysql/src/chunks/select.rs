@@ -1,7 +1,9 @@
 //! Builds the SELECT statements that read a table in key order. It does not run them.
 
+use super::querier::MySql;
 use crate::sql;
-use rowtide_core::capture::KeyRange;
+use rowtide_core::capture::{KeyRange, Task};
+use rowtide_core::view::Dialect;
 use rowtide_core::{Cell, Column, ColumnType, Key, Schema};
 
 /// One column of the key, as the server sorts it.
@@ -89,7 +91,7 @@ impl<'a> Select<'a> {
 
     /// Selects the first `limit` rows of the range.
     pub fn rows(&self, range: &KeyRange, limit: usize) -> Vec<u8> {
-        self.ordered(self.schema.columns.iter(), range, &format!(" LIMIT {limit}"))
+        self.ordered(self.schema.own_columns().iter(), range, &format!(" LIMIT {limit}"))
     }
 
     /// Selects the key of the range's row with this number, counted from 1.
@@ -97,12 +99,22 @@ impl<'a> Select<'a> {
         self.ordered(self.schema.key_columns(), range, &format!(" LIMIT {}, 1", number.saturating_sub(1)))
     }
 
+    /// The query for the roots, if the task reads documents.
+    pub fn documents(&self, task: &Task) -> Option<Vec<u8>> {
+        match task {
+            _ if self.schema.embeds().is_empty() => None,
+            Task::Keys(keys) if !keys.is_empty() => Some(self.rows_with_keys(keys)),
+            Task::Range { range, rows } => Some(self.rows(range, *rows)),
+            _ => None,
+        }
+    }
+
     pub fn all_rows(&self) -> Vec<u8> {
         [self.head(self.schema.columns.iter()), b"TRUE".to_vec()].concat()
     }
 
     pub fn rows_with_keys(&self, keys: &[Key]) -> Vec<u8> {
-        let mut out = self.head(self.schema.columns.iter());
+        let mut out = self.head(self.schema.own_columns().iter());
         let columns: Vec<_> = self.schema.key_columns().collect();
         sql::write_key_match(&mut out, &columns, keys, |out, place, cell| {
             sql::write_value(out, cell, &columns[place].kind)
@@ -110,15 +122,11 @@ impl<'a> Select<'a> {
         out
     }
 
-    /// The statement up to its WHERE. Columns are named, since `*` hides invisible ones.
+    /// The statement up to the last of its conditions. Columns are named, since `*` hides invisible ones.
     fn head(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u8> {
-        let selected = |column: &Column| match column.kind {
-            // As text, a FLOAT has only six digits, and a DOUBLE(M,D) only D decimals.
-            ColumnType::Float | ColumnType::Double => format!("CAST({} AS DOUBLE)", sql::name(&column.name)),
-            _ => sql::name(&column.name),
-        };
-        format!("SELECT {} FROM {} WHERE ", sql::list(columns.map(selected)), sql::table(&self.schema.name))
-            .into_bytes()
+        let selected = sql::list(columns.map(|column| MySql.selected(column)));
+        let predicate = self.schema.predicate().map(|predicate| format!("{predicate} AND ")).unwrap_or_default();
+        format!("SELECT {selected} FROM {} WHERE {predicate}", sql::table(&self.schema.name)).into_bytes()
     }
 
     fn ordered(&self, columns: impl Iterator<Item = &'a Column>, range: &KeyRange, limit: &str) -> Vec<u8> {

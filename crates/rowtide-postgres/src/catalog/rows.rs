@@ -108,7 +108,8 @@ pub(super) fn column_query(tables: &[u32], publication: u32) -> String {
          FROM tree JOIN pg_attribute ON attrelid = oid WHERE atthasmissing GROUP BY 1, 2) \
          SELECT attrelid, attnum, a.attname, atttypid, format_type(atttypid, atttypmod), a.xmin, attnotnull, d.oid, \
          attgenerated = 'v' OR attgenerated = 's' AND NOT coalesce((SELECT to_jsonb(p) ->> 'pubgencols' = 's' \
-         FROM pg_publication p WHERE oid = {publication}), current_setting('server_version_num')::int >= 180000), fill, atttypmod \
+         FROM pg_publication p WHERE oid = {publication}), current_setting('server_version_num')::int >= 180000), fill, atttypmod, \
+         nullif(nullif(attcollation, 0), 100)::regcollation \
          FROM tree JOIN pg_attribute a ON attrelid = tree.oid \
          LEFT JOIN pg_attrdef d ON adrelid = attrelid AND adnum = attnum AND attgenerated <> '' \
          LEFT JOIN fills f ON f.root = attrelid AND f.attname = a.attname \
@@ -133,6 +134,7 @@ pub(super) fn attribute(row: &Record, types: &Types) -> Result<Attribute> {
         is_unlogged: row.text(8) == "t",
         fill: row.bytes(9).and_then(|text| PgType::new(&name).push_value(&mut fill, text)).map(|()| Key(fill)),
         labels,
+        collation: row.bytes(11).map(|_| row.text(11)),
         marks: types.marks(type_oid),
     })
 }

@@ -78,6 +78,9 @@ pub struct Attribute {
     /// The labels of its enum.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: Vec<String>,
+    /// As in [`ColumnTraits::collation`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collation: Option<String>,
     /// The labels and composite types within its type. If one is lost, stored values read differently.
     #[serde(default, skip_serializing_if = "is_default")]
     pub marks: BTreeSet<String>,
@@ -155,6 +158,7 @@ impl Table {
                 required: column.is_required,
                 generated: column.expression != 0,
                 labels: column.labels.clone(),
+                collation: column.collation.clone(),
                 ..ColumnTraits::default()
             },
         };

@@ -17,3 +17,13 @@ pub fn same_name(one: &TableName, other: &TableName, place: &str) -> Error {
 pub fn foreign_state() -> Error {
     Error::setup("this state belongs to a sync with another kind of source").fix("name another folder with --state")
 }
+
+/// Refuses a target's database whose name has a placeholder, which would be taken as it stands.
+pub fn check_database_name(name: &str) -> Result<(), Error> {
+    let Some(placeholder) = ["{database}", "{table}"].into_iter().find(|word| name.to_lowercase().contains(word))
+    else {
+        return Ok(());
+    };
+    Err(Error::setup(format!("--to has {placeholder} in the name of its database"))
+        .fix("to keep the source's databases, add --rename-table '{database}.{table}', and name one in --to for rowtide's own records"))
+}

@@ -1,5 +1,6 @@
 //! Which tables a sync is about.
 
+use super::EmbedRules;
 use rowtide_core::TableName;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
@@ -62,6 +63,11 @@ impl Pattern {
         !by_accident && self.halves.as_ref().is_some_and(|(database, _)| database.matches(name))
     }
 
+    /// Whether it could match a table of this database, if there were no default one.
+    pub fn may_match_in(&self, database: &str) -> bool {
+        self.halves.is_none() || self.names_database(database)
+    }
+
     /// Whether it has no wildcard.
     pub fn is_literal(&self) -> bool {
         !self.text.contains(['*', '?'])
@@ -81,6 +87,9 @@ pub struct Filter {
     tables: Vec<Pattern>,
     exclude: Vec<Pattern>,
     work_tables: [WildMatch; 7],
+    /// The patterns of `--merge`. Without `--tables`, they select their shards.
+    shards: Vec<Pattern>,
+    embeds: EmbedRules,
 }
 
 impl Default for Filter {
@@ -97,12 +106,31 @@ impl Filter {
         };
         let tables = patterns(&selection.tables);
         let exclude = patterns(&selection.exclude);
-        Self { selection, default_database, tables, exclude, work_tables: WORK_TABLES.map(WildMatch::new) }
+        let work_tables = WORK_TABLES.map(WildMatch::new);
+        Self {
+            selection,
+            default_database,
+            tables,
+            exclude,
+            work_tables,
+            shards: Vec::new(),
+            embeds: EmbedRules::default(),
+        }
+    }
+
+    /// The same, with the tables that `--merge` and `--embed` bring in.
+    pub fn following(self, shards: Vec<Pattern>, embeds: EmbedRules) -> Self {
+        Self { shards, embeds, ..self }
+    }
+
+    /// Whether it names any table, where there is no default database.
+    pub fn has_patterns(&self) -> bool {
+        !self.selection.tables.is_empty() || !self.shards.is_empty()
     }
 
     /// The same default database, with other patterns.
     pub fn with_selection(&self, selection: Selection) -> Self {
-        Self::new(selection, self.default_database.clone())
+        Self::new(selection, self.default_database.clone()).following(self.shards.clone(), self.embeds.clone())
     }
 
     /// The patterns as they were given.
@@ -125,8 +153,13 @@ impl Filter {
         &self.exclude
     }
 
-    /// Whether a table of the source is synced. A tool's work table is selected only by its very name.
+    /// Whether a table of the source is followed: it is sent, or embedded in one that is.
     pub fn selects(&self, name: &TableName) -> bool {
+        self.sends(name) || self.embeds.embeds(name, |database| self.sends_from(database))
+    }
+
+    /// Whether a table of the source is synced. A tool's work table is selected only by its very name.
+    pub fn sends(&self, name: &TableName) -> bool {
         let is_work_table = self.work_tables.iter().any(|pattern| pattern.matches(&name.table));
         let named =
             || self.tables.iter().any(|pattern| pattern.is_literal() && pattern.matches(name, self.default_database()));
@@ -136,17 +169,24 @@ impl Filter {
     /// Whether a table in a message is synced. A capture has selected it already, so it may be a work table.
     pub fn admits(&self, name: &TableName) -> bool {
         let included = match self.tables.is_empty() {
-            true => self.default_database().is_none_or(|default_database| default_database == name.database),
+            true if self.shards.iter().any(|pattern| pattern.matches(name, self.default_database())) => true,
+            true => self.default_database().map_or(self.shards.is_empty(), |default| default == name.database),
             false => self.tables.iter().any(|pattern| pattern.matches(name, self.default_database())),
         };
         included && !self.exclude.iter().any(|pattern| pattern.matches(name, None))
     }
 
-    /// Whether any table of this database could be selected.
+    /// Whether any table of this database could be followed.
     pub fn covers(&self, database: &str) -> bool {
-        let bare = self.tables.is_empty() || self.tables.iter().any(|pattern| pattern.halves.is_none());
+        self.sends_from(database) || self.embeds.names_database(database)
+    }
+
+    fn sends_from(&self, database: &str) -> bool {
+        let patterns = if self.tables.is_empty() { &self.shards } else { &self.tables };
+        let has_all_of_default = self.tables.is_empty() && (self.default_database.is_some() || self.shards.is_empty());
+        let bare = has_all_of_default || patterns.iter().any(|pattern| pattern.halves.is_none());
         let excluded = |pattern: &Pattern| pattern.text.ends_with(".*") && pattern.names_database(database);
-        let included = self.tables.iter().any(|pattern| pattern.names_database(database))
+        let included = patterns.iter().any(|pattern| pattern.names_database(database))
             || (bare && is_default(database, self.default_database()));
         included && !self.exclude.iter().any(excluded)
     }

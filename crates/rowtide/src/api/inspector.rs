@@ -37,6 +37,8 @@ pub trait Inspector: Send {
 
     /// The keys of some rows, in an order of the store's own: its first, or those that follow a [`KeyPage::next`].
     ///
+    /// If the schema has a [source](Schema::source), only the rows of that shard are listed.
+    ///
     /// Nothing is held between two calls. A row that is not written meanwhile is on exactly one page.
     fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage>;
 

@@ -5,6 +5,7 @@
 
 mod control;
 mod diagnostics;
+mod embeds;
 mod endpoint;
 pub mod errors;
 mod filter;
@@ -23,6 +24,7 @@ pub mod url;
 
 pub use control::Control;
 pub use diagnostics::{ADVICE, Diagnostics, QUOTES_ROWS};
+pub use embeds::EmbedRules;
 pub use endpoint::{Address, Connector, Endpoint, Location, Parsed, StateParser};
 pub use filter::{Filter, Pattern, Selection};
 pub use format::{FormatName, MessageFormat, time_zone};

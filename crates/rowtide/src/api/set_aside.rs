@@ -2,7 +2,7 @@
 //!
 //! A writer sets a table aside when the target refuses it, and from then on all writers drop that generation's changes.
 //! The capture gives the table a new generation now and then, with a snapshot. Once the sweep of that is written, the
-//! table is back. Tables go by their names in the target here.
+//! table is back. Tables go by their names in the target here, and each shard of a merged one by a name of its own.
 
 use super::QUOTES_ROWS;
 use super::status::SetAsideTable;
@@ -87,10 +87,11 @@ impl SetAside {
 
     /// Sets aside the table that the target has refused in these batches. False if they hold no change to it.
     pub fn refuse(&self, table: &TableName, batches: &[Batch], error: &Error) -> bool {
-        let schemas = batches.iter().flat_map(|batch| &batch.schemas).filter(|schema| schema.name == *table);
+        let schemas = batches.iter().flat_map(|batch| &batch.schemas).filter(|schema| schema.part_name() == *table);
         let Some(age @ (generation, _)) = schemas.map(|schema| schema.age()).max() else { return false };
         let has_read_rows = |batch: &Batch| {
-            batch.changes.iter().any(|change| change.op == Op::Read && batch.schemas[change.schema].name == *table)
+            let is_meant = Vec::from_iter(batch.schemas.iter().map(|schema| schema.part_name() == *table));
+            batch.changes.iter().any(|change| change.op == Op::Read && is_meant[change.schema])
         };
         // A row of the log may be gone by now, and a snapshot would then pass.
         let first_wait = if batches.iter().any(has_read_rows) { LEAST_WAIT } else { Duration::ZERO };
@@ -123,7 +124,7 @@ impl SetAside {
         let tables = lock(&self.tables);
         if !tables.is_empty() {
             let is_wanted = |schema: &rowtide_core::Schema| {
-                tables.get(&schema.name).is_none_or(|entry| schema.generation > entry.generation)
+                tables.get(&schema.part_name()).is_none_or(|entry| schema.generation > entry.generation)
             };
             batches.iter_mut().for_each(|batch| batch.retain_tables(is_wanted));
         }
@@ -134,13 +135,12 @@ impl SetAside {
         for batch in batches.iter().filter(|batch| batch.barrier) {
             for sweep in batch.changes.iter().filter(|change| change.op == Op::Sweep) {
                 let schema = &batch.schemas[sweep.schema];
+                let name = schema.part_name();
                 let mut tables = lock(&self.tables);
-                if tables.get(&schema.name).is_some_and(|entry| schema.generation > entry.generation) {
-                    let took =
-                        tables.remove(&schema.name).and_then(|entry| entry.last_try).map(|began| began.elapsed());
-                    lock(&self.rests)
-                        .insert(schema.name.clone(), Instant::now() + took.unwrap_or_default() * REST_FACTOR);
-                    log::info!("{} is back, and no longer set aside", schema.name);
+                if tables.get(&name).is_some_and(|entry| schema.generation > entry.generation) {
+                    let took = tables.remove(&name).and_then(|entry| entry.last_try).map(|began| began.elapsed());
+                    lock(&self.rests).insert(name.clone(), Instant::now() + took.unwrap_or_default() * REST_FACTOR);
+                    log::info!("{name} is back, and no longer set aside");
                 }
             }
         }

@@ -3,6 +3,7 @@
 use super::{Checkpoint, Control, DeadLetters, Diagnostics, Endpoint, Filter, Inbox, SavedState, SourceOptions};
 use super::{SetAside, Status, Target, TargetMark};
 use rowtide_core::capture::{Found, IndexMark, KeyIndex, TargetStatus, Task};
+use rowtide_core::view::Querier;
 use rowtide_core::{Key, Receipts, Result, Schema, Step, TableName};
 use std::time::{Duration, Instant};
 
@@ -197,7 +198,7 @@ pub trait DatabaseConnection {
 }
 
 /// Reads what tables hold now, with no regard to the log. `Fault::Stop` says that a table does not fit its schema.
-pub trait TableReader: Send {
+pub trait TableReader: Querier + Send {
     /// Reads a range of rows, or finds the bound of one.
     fn read(&mut self, schema: &Schema, task: &Task) -> Result<Found>;
 

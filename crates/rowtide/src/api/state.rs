@@ -107,13 +107,30 @@ pub struct TransformRules {
     pub mask_columns: Vec<String>,
     /// Tells one mask key from another, and gives neither away.
     pub key_check: String,
+    /// Each `--where`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<String>,
+    /// Each `--embed`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub embed: Vec<String>,
+    /// Each `--merge`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merge: Vec<String>,
+    /// What each shard's name begins with. It is empty unless something is merged.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub source_name: String,
 }
 
 impl TransformRules {
     /// Whether every table stays as it is.
     pub fn is_empty(&self) -> bool {
         let lists = [&self.rename_table, &self.rename_column, &self.exclude_columns, &self.mask_columns];
-        lists.into_iter().flatten().all(|rule| rule.trim().is_empty())
+        lists.into_iter().flatten().all(|rule| rule.trim().is_empty()) && !self.needs_database()
+    }
+
+    /// Whether it has a rule that only a sync from a database can follow.
+    pub fn needs_database(&self) -> bool {
+        [&self.conditions, &self.embed, &self.merge].into_iter().flatten().any(|rule| !rule.trim().is_empty())
     }
 }
 

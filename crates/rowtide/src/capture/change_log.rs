@@ -3,6 +3,7 @@
 use super::Events;
 use crate::api::Checkpoint;
 use rowtide_core::capture::{Capture, Collator, ForeignKey, Job, LogOffset, Progress};
+use rowtide_core::view::Querier;
 use rowtide_core::{Result, TableName};
 use std::time::Duration;
 
@@ -72,6 +73,9 @@ pub trait SnapshotSource {
 
     /// Tells which texts this source takes as equal.
     fn collator(&self) -> Box<dyn Collator>;
+
+    /// For filters and embeds, with a connection of its own. `None` if the source has no SQL.
+    fn querier(&self) -> Option<Box<dyn Querier>>;
 
     /// Where the log ends now.
     fn log_end(&mut self) -> Result<LogOffset>;

@@ -87,7 +87,7 @@ impl<'a> Events<'a> {
 
     /// Whether the target had this source table as the session began.
     pub fn is_in_target(&self, table: &TableName) -> bool {
-        self.context.target_status.generations.contains_key(&self.transforms.name_of(table))
+        self.context.target_status.generations.contains_key(&self.transforms.part_of(table))
     }
 
     /// The tables that the target had as the session began, by their names there.
@@ -100,7 +100,7 @@ impl<'a> Events<'a> {
         let tables = self.capture.names();
         let status = &self.context.target_status;
         let generation =
-            |table: &TableName| Some((table.clone(), *status.generations.get(&self.transforms.name_of(table))?));
+            |table: &TableName| Some((table.clone(), *status.generations.get(&self.transforms.part_of(table))?));
         TargetStatus {
             generations: tables.iter().filter_map(generation).collect(),
             reshaped: self.transforms.changed_since(&self.context.setup.saved.rules, tables.iter()),

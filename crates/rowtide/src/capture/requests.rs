@@ -30,7 +30,7 @@ impl Requests {
             for (table, keys) in keys {
                 let Some(id) = find(capture, &table) else { continue };
                 log::info!("a repair was asked for; rows of {table} to copy again: {}", keys.len());
-                keys.into_iter().for_each(|key| capture.request_row(id, key));
+                keys.into_iter().for_each(|key| capture.repair_row(id, key));
             }
             self.applied.push(name);
         }

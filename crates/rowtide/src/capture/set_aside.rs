@@ -16,13 +16,13 @@ pub(super) fn review(
     // Under any other policy, no sweep would say that it is back.
     for id in ids.iter().copied().filter(|_| options.gaps == GapPolicy::Snapshot) {
         if let Some(error) = capture.unfit(id) {
-            set_aside.add_unfit(transforms.name_of(capture.name(id)), capture.age(id).0, error);
+            set_aside.add_unfit(transforms.part_of(capture.name(id)), capture.age(id).0, error);
         }
     }
     if set_aside.is_empty() {
         return Ok(false);
     }
-    let ids: HashMap<_, _> = ids.into_iter().map(|id| (transforms.name_of(capture.name(id)), id)).collect();
+    let ids: HashMap<_, _> = ids.into_iter().map(|id| (transforms.part_of(capture.name(id)), id)).collect();
     let mut retries = false;
     for (table, due) in set_aside.review(|table| ids.get(table).map(|id| capture.age(*id))) {
         let id = ids[&table];

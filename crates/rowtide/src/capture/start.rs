@@ -5,7 +5,7 @@ use super::{ChangeLog, Events, Opening, SnapshotSource, set_aside};
 use crate::api::{Completeness, RunContext};
 use crate::transform::Transforms;
 use crate::util::text::abridged;
-use rowtide_core::capture::{Capture, GapPolicy, Indexing, Options, Rules};
+use rowtide_core::capture::{Capture, GapPolicy, Indexing, Options, Rules, Viewing};
 use rowtide_core::{Clock, Result, TableName, Version};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -63,6 +63,14 @@ fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: 
     let options = context.setup.options;
     let keys = options.keys.clone();
     let transforms = Transforms::without_key(options.rules.clone())?;
+    let querier = source.as_ref().filter(|_| options.rules.needs_database()).and_then(|source| source.querier());
+    let filter = options.filter.clone();
+    let viewing = querier.map(|querier| Viewing {
+        rules: Box::new(transforms.clone()),
+        sends: Box::new(move |table| filter.sends(table)),
+        querier,
+    });
+    let is_last = progress.is_last;
     let rules = Rules {
         named_key: Box::new(move |table| keys.of(table).to_vec()),
         hides: Box::new(move |table, column| transforms.hides(table, column)),
@@ -87,6 +95,7 @@ fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: 
     };
     let clock = Clock::start(start.takeover_time.as_secs() as u32, highest);
     let mut capture = Capture::new(progress, clock, options, rules, indexing.transpose()?);
+    viewing.into_iter().for_each(|viewing| capture.set_viewing(viewing, is_last));
     capture.origin_mut().time_ms = start.source_time.as_millis() as u64;
     Ok(capture)
 }
@@ -121,7 +130,7 @@ fn cover_gap(capture: &mut Capture, reason: &str) -> Result<()> {
 
 /// Tables of this source that the target has, and that nothing here keeps up to date.
 fn note_leftovers(events: &Events<'_>) {
-    let ours: BTreeSet<_> = events.capture.names().iter().map(|table| events.transforms.name_of(table)).collect();
+    let ours: BTreeSet<_> = events.capture.names().iter().map(|table| events.transforms.part_of(table)).collect();
     let is_left = |table: &&TableName| events.options.filter.covers(&table.database) && !ours.contains(table);
     let left = abridged(events.tables_in_target().filter(is_left));
     if !left.is_empty() {
@@ -131,7 +140,8 @@ fn note_leftovers(events: &Events<'_>) {
 
 /// Makes up for what the target has lost, or has had under other transforms.
 fn reconcile(events: &mut Events<'_>, context: &RunContext<'_>) -> Result<()> {
-    context.status.add_tables(events.capture.names().iter().map(|table| events.transforms.name_of(table)));
+    let sent = events.capture.names().into_iter().filter(|table| events.options.filter.sends(table));
+    context.status.add_tables(sent.map(|table| events.transforms.name_of(&table)));
     events.capture.reconcile(&events.target_status())?;
     let has_lost_messages = context.setup.target.capabilities().is_queue && !context.target_status.intact;
     if has_lost_messages && events.options.gaps == GapPolicy::Snapshot {

@@ -13,6 +13,7 @@ mod run;
 mod standby;
 mod validate;
 pub mod verify;
+mod views;
 mod watchdog;
 
 pub use audit::AuditEvery;

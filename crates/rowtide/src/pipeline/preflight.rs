@@ -1,6 +1,6 @@
 //! Looks at source and target before anything is changed, and gathers all that is wrong.
 
-use super::Pipeline;
+use super::{Pipeline, views};
 use crate::api::errors::same_name;
 use crate::api::{Diagnostics, Purpose, SavedState};
 use crate::transform::{TableTransform, Transforms};
@@ -13,9 +13,12 @@ pub fn examine(pipeline: &Pipeline, saved: &SavedState) -> Diagnostics {
     let examined = pipeline.source.check(pipeline.source_setup(saved), &mut diagnostics);
     if diagnostics.keep(examined).is_some() && pipeline.source.capabilities().can_snapshot {
         check_rules(pipeline, saved, &mut diagnostics);
+        let checked = views::check_views(pipeline, saved, &mut diagnostics);
+        diagnostics.keep(checked);
     }
     diagnostics.notes.extend(standby_warning(pipeline));
     let tables = transform_all(pipeline, &mut diagnostics);
+    let tables = views::merge_shards(pipeline, tables, &mut diagnostics);
     for output in pipeline.outputs().skip(usize::from(diagnostics.is_target_the_source)) {
         let problems = output.check(&tables, &pipeline.target_options);
         diagnostics.problems.extend(problems.unwrap_or_else(|error| vec![error]));
@@ -86,7 +89,7 @@ fn transform_all(
     for source in &diagnostics.tables {
         let sent = if source_options.makes_row_keys() { source.with_row_key() } else { source.clone() };
         match TableTransform::new(transforms, &sent).map(|transform| Schema::clone(&transform.schema)) {
-            Ok(schema) if let Some(other) = sources.insert(schema.name.clone(), &source.name) => {
+            Ok(schema) if let Some(other) = sources.insert(schema.part_name(), &source.name) => {
                 diagnostics.problems.push(same_name(other, &source.name, &schema.name.table));
             }
             Ok(schema) => transformed.push((source.name.clone(), schema)),

@@ -61,7 +61,7 @@ fn start_metering(pipeline: &Pipeline, saved: &SavedState, status: Arc<Status>) 
 /// The tables that an earlier run has set aside.
 fn left_aside(pipeline: &Pipeline, saved: &SavedState) -> SetAside {
     let generation = |name: &TableName| {
-        let table = saved.tables().iter().find(|table| pipeline.transforms.name_of(&table.name) == *name)?;
+        let table = saved.tables().iter().find(|table| pipeline.transforms.part_of(&table.name) == *name)?;
         Some(table.schema.as_ref()?.generation)
     };
     SetAside::new(saved.set_aside.iter().map(|name| (name.clone(), generation(name).unwrap_or_default())))

@@ -38,6 +38,11 @@ impl Pipeline {
             "--no-snapshot, --start-at and --on-schema-change are for a database as the source",
             "give them to the sync that writes these messages",
         )?;
+        refuse_if(
+            !source.can_snapshot && options.rules.needs_database(),
+            "--where, --embed and --merge are for a database as the source",
+            "give them to the sync that reads the database",
+        )?;
         self.source.validate(options, &Vec::from_iter(self.outputs()))
     }
 

@@ -20,7 +20,7 @@ pub fn default_group(target: &dyn Endpoint, options: &SourceOptions) -> String {
         Location::StandardStream => (on_this_machine(std::env::current_dir()), identity.as_str()),
     };
     let Selection { tables, exclude } = options.filter.selection();
-    let TransformRules { rename_table, rename_column, exclude_columns, mask_columns, key_check } = &options.rules;
+    let TransformRules { rename_table, rename_column, exclude_columns, mask_columns, key_check, .. } = &options.rules;
     let text = format!(
         r#"[{},{},{},{},{{"exclude_columns":{},"key_check":{},"mask_columns":{},"rename_column":{},"rename_table":{}}}]"#,
         json!(place),

@@ -7,6 +7,7 @@ use crate::util::now_ms;
 use rowtide_core::capture::TargetStatus;
 use rowtide_core::guard::Meta;
 use rowtide_core::{Error, Receipts, Result, TableName, Version};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// Between two looks for lost tables: this long, or this many times as long as the last one took.
@@ -72,6 +73,10 @@ impl<M: MetadataStore> Health for StoreHealth<M> {
                 self.forget(&table, state_id)?;
             } else if let Some(Meta { schema, floor }) = table.meta()? {
                 status.highest = status.highest.max(schema.generation).max(floor);
+                for (source, shard) in if schema.is_merged() { self.metadata.shards(&table)? } else { HashMap::new() } {
+                    status.highest = status.highest.max(shard.generation).max(shard.floor);
+                    status.generations.insert(table.source.part(&source), shard.generation);
+                }
                 status.generations.insert(table.source, schema.generation);
             }
         }
@@ -147,6 +152,10 @@ mod tests {
     impl MetadataStore for Memory {
         fn records(&mut self) -> Result<Vec<(TableRecord, Presence)>> {
             Ok(self.tables.clone())
+        }
+
+        fn shards(&mut self, _: &TableRecord) -> Result<HashMap<String, crate::store::merge::ShardMark>> {
+            Ok(HashMap::new())
         }
 
         fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {

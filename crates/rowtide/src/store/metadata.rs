@@ -1,10 +1,12 @@
 //! What every store records about its tables and its writers.
 
+use super::merge::ShardMark;
 use super::names::{OWN_PREFIX, collision};
 use crate::api::{GroupReceipts, WriterProgress};
-use rowtide_core::guard::{Meta, MetaKey};
+use rowtide_core::guard::Meta;
 use rowtide_core::message::schema_from_json;
 use rowtide_core::{Error, Receipts, Result, Schema, TableName, VERSION_COLUMN, Version};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 /// The format number of rowtide's own records.
@@ -35,6 +37,8 @@ pub struct TableRecord {
     pub is_adopted: bool,
     /// Whether its generation is being built in another table, while readers still see the one before.
     pub is_draft: bool,
+    /// As in [`TableTraits`](rowtide_core::TableTraits).
+    pub is_qualified: bool,
 }
 
 impl TableRecord {
@@ -52,7 +56,13 @@ impl TableRecord {
             version_column: VERSION_COLUMN.into(),
             is_adopted: false,
             is_draft: false,
+            is_qualified: false,
         }
+    }
+
+    /// The same for a SQL table that is to have this schema, under this stored name.
+    pub fn of(name: String, schema: &Schema) -> Self {
+        Self { name, is_qualified: schema.traits.qualified, ..Self::new(schema.name.clone()) }
     }
 
     /// The table in which a generation is built. Targets hold this name.
@@ -103,17 +113,6 @@ pub fn age_comment(schema: &Schema) -> String {
     format!("rowtide {}.{}", schema.generation, schema.revision)
 }
 
-/// The table whose record stands for this key. In format 1, a table has one record, and so one source.
-pub fn recorded_table(key: &MetaKey) -> Result<&TableName> {
-    match &key.source {
-        None => Ok(&key.table),
-        Some(source) => {
-            Err(Error::setup(format!("{} cannot take rows from several sources, such as {source}", key.table))
-                .fix("give each source a table of its own with --rename-table"))
-        }
-    }
-}
-
 /// Refuses a second source table for the target's table that `owner` fills.
 ///
 /// One in other letter case passes, since it may be the same table renamed. [`check_succession`] decides that.
@@ -125,7 +124,7 @@ pub fn check_owner(owner: &TableName, table: &TableName) -> Result<()> {
 /// replaced the other under a name in other letter case.
 pub fn check_succession(held: &Schema, schema: &Schema) -> Result<()> {
     let later = if schema.generation > held.generation { schema } else { held };
-    match held.name == schema.name || later.traits.recased {
+    match (held.name == schema.name || later.traits.recased) && held.is_merged() == schema.is_merged() {
         true => Ok(()),
         false => Err(collision(&schema.name, &held.name, &schema.name.table)),
     }
@@ -159,6 +158,9 @@ pub enum Presence {
 pub trait MetadataStore: Send {
     /// Each table's record, and what has become of the table.
     fn records(&mut self) -> Result<Vec<(TableRecord, Presence)>>;
+
+    /// The shards of a merged table, by their sources.
+    fn shards(&mut self, table: &TableRecord) -> Result<HashMap<String, ShardMark>>;
 
     /// Removes the record and the tombstones of a missing table, and the progress of every state but `spared`.
     ///

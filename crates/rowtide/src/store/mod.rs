@@ -8,6 +8,7 @@ pub mod cas;
 pub mod cells;
 mod check;
 mod health;
+pub mod merge;
 pub mod metadata;
 pub mod names;
 mod rejects;
@@ -17,8 +18,9 @@ pub use rejects::RejectedRows;
 
 use crate::api::{Endpoint, Inspector, Sink, Target, TargetCapabilities, TargetContext, TargetOptions, Writer};
 use health::StoreHealth;
+use merge::{Merging, ShardStore};
 use metadata::MetadataStore;
-use rowtide_core::guard::{Guard, Store};
+use rowtide_core::guard::Guard;
 use rowtide_core::{Error, Result, Schema, TableName};
 
 /// A store, before anything has been made in it.
@@ -56,11 +58,11 @@ impl<S: StoreTarget> Target for S {
 }
 
 /// Puts a guard before each of the `writers`, and has `metadata` keep the account of what they have written.
-pub fn sink<S: Store + Send + 'static>(
+pub fn sink<S: ShardStore + Send + 'static>(
     writers: impl IntoIterator<Item = S>,
     metadata: impl MetadataStore + 'static,
     context: &TargetContext<'_>,
 ) -> Sink {
-    let guarded = |store| Box::new(Guard::new(store, context.feed)) as Box<dyn Writer>;
+    let guarded = |store| Box::new(Guard::new(Merging::new(store), context.feed)) as Box<dyn Writer>;
     Sink { writers: writers.into_iter().map(guarded).collect(), health: Box::new(StoreHealth::new(metadata, context)) }
 }

@@ -1,12 +1,15 @@
-//! The one step between any source and any target that renames tables and columns, and leaves columns out or masks them.
+//! The one step between any source and any target that renames tables and columns, leaves columns out or masks them,
+//! names the shard in each merged row, and turns embedded rows into JSON.
 //!
 //! It works on batches and schemas alone, and does no I/O.
 
+mod embedded;
 mod renames;
 mod rules;
 mod table;
 #[cfg(test)]
 mod tests;
+mod views;
 
 pub use rules::Transforms;
 pub use table::TableTransform;
@@ -23,8 +26,15 @@ type Known = (Arc<Schema>, Arc<TableTransform>);
 /// Transforms batches, on any number of threads.
 pub struct Transformer<'a> {
     transforms: &'a Transforms,
-    /// By the name in the target, so that two tables which get the same one meet here.
-    tables: Mutex<HashMap<TableName, Known>>,
+    tables: Mutex<Tables>,
+}
+
+#[derive(Default)]
+struct Tables {
+    /// By the name in the source.
+    known: HashMap<TableName, Known>,
+    /// The source table behind each name in the target, so that two which get the same one meet here.
+    owners: HashMap<TableName, TableName>,
 }
 
 impl<'a> Transformer<'a> {
@@ -35,17 +45,19 @@ impl<'a> Transformer<'a> {
 
     /// The schema's transform, made on first use. Fails if another table has its name in the target.
     fn transform_for(&self, schema: &Arc<Schema>) -> Result<Arc<TableTransform>> {
-        let name = self.transforms.name_of(&schema.name);
         let mut tables = lock(&self.tables);
-        match tables.get(&name) {
-            Some((known, _)) if known.name != schema.name => Err(same_name(&known.name, &schema.name, &name.table)),
-            Some((known, transform)) if Arc::ptr_eq(known, schema) => Ok(transform.clone()),
-            _ => {
-                let transform = Arc::new(TableTransform::new(self.transforms, schema)?);
-                tables.insert(name, (schema.clone(), transform.clone()));
-                Ok(transform)
-            }
+        let is_same = |(known, _): &&Known| Arc::ptr_eq(known, schema) || known == schema;
+        if let Some((_, transform)) = tables.known.get(&schema.name).filter(is_same) {
+            return Ok(transform.clone());
         }
+        let name = self.transforms.part_of(&schema.name);
+        let owner = tables.owners.entry(name.clone()).or_insert_with(|| schema.name.clone());
+        if *owner != schema.name {
+            return Err(same_name(owner, &schema.name, &name.table));
+        }
+        let transform = Arc::new(TableTransform::new(self.transforms, schema)?);
+        tables.known.insert(schema.name.clone(), (schema.clone(), transform.clone()));
+        Ok(transform)
     }
 
     /// Gives the batch the names, columns and values that the target is to see.

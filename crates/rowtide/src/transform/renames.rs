@@ -3,6 +3,7 @@
 use super::Transforms;
 use crate::api::Filter;
 use rowtide_core::capture::Capture;
+use rowtide_core::view::ViewRules;
 use rowtide_core::{Error, Result, Schema, TableName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,6 +29,10 @@ impl Transforms {
         filter: &Filter,
         moves: &[(&TableName, &TableName)],
     ) -> Result<()> {
+        moves
+            .iter()
+            .filter(|(_, to)| filter.sends(to))
+            .try_for_each(|(from, to)| self.check_still_filtered(from, to))?;
         // One statement may move a table several times, and only the outcome counts.
         let mut arrivals = BTreeMap::new();
         for (from, to) in moves {
@@ -48,6 +53,19 @@ impl Transforms {
             capture.set_previous_schema(to, schema);
         }
         Ok(())
+    }
+
+    /// Refuses to let the rows outside a table's filter through under its new name.
+    fn check_still_filtered(&self, table: &TableName, renamed: &TableName) -> Result<()> {
+        if self.conditions(table).is_empty() || !self.conditions(renamed).is_empty() {
+            return Ok(());
+        }
+        Err(Error::stop(format!("{table} was renamed to {renamed}, and its --where does not hold there"))
+            .fix(format!(
+                "give {} a --where too, or if all its rows may be seen now, take the old one out",
+                renamed.table
+            ))
+            .fix(format!("leave the table out with --exclude {}", renamed.table)))
     }
 
     /// Refuses to let a table's hidden columns through under its new name.

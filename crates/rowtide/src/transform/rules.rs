@@ -1,7 +1,9 @@
 //! The rules that the user has given, and which tables and columns each is about.
 
+use super::views::RowRules;
 use crate::api::{Pattern, TransformRules};
 use hmac::{Hmac, KeyInit, Mac};
+use rowtide_core::view::{EmbedRule, ViewRules};
 use rowtide_core::{Column, Error, Result, Schema, TableName};
 use sha2::Sha256;
 use std::collections::BTreeSet;
@@ -61,6 +63,7 @@ pub struct Transforms {
     tables: Vec<(Pattern, String)>,
     /// Exclusions, then masks, then renames. So a column that is both excluded and masked is excluded.
     columns: Vec<ColumnRule>,
+    pub(super) rows: RowRules,
     /// The masks' keyed hash, before any input.
     pub(super) key: Option<Hmac<Sha256>>,
 }
@@ -113,7 +116,7 @@ impl Transforms {
             hidden.into_iter().flatten().chain(rules.rename_column.iter().map(renamed)).collect::<Result<_>>()?;
         let mut tables = rules.rename_table.iter().map(table).collect::<Result<Vec<_>>>()?;
         tables.sort_by_key(|(pattern, _)| !pattern.is_literal());
-        Ok(Self { rules, tables, columns, key: None })
+        Ok(Self { rows: RowRules::parse(&rules)?, rules, tables, columns, key: None })
     }
 
     /// The rules as the state keeps them.
@@ -121,12 +124,24 @@ impl Transforms {
         &self.rules
     }
 
-    /// The name that a source table has in the target. Its database stays.
+    fn new_name(&self, table: &TableName) -> Option<&String> {
+        self.tables.iter().find(|(pattern, _)| pattern.matches(table, Some(&table.database))).map(|(_, name)| name)
+    }
+
+    /// Whether the table's name in the target is `DATABASE.TABLE`.
+    pub fn is_qualified(&self, table: &TableName) -> bool {
+        let merged = self.rows.merged_name(table).map(|merged| merged.table);
+        let name = merged.as_ref().or(self.new_name(table));
+        name.and_then(|name| name.split_once('.'))
+            .is_some_and(|(database, table)| !database.is_empty() && !table.is_empty())
+    }
+
+    /// The name that a source table has in the target. Its database stays, unless it is merged.
     pub fn name_of(&self, table: &TableName) -> TableName {
-        let Some((_, name)) = self.tables.iter().find(|(pattern, _)| pattern.matches(table, Some(&table.database)))
-        else {
-            return table.clone();
-        };
+        if let Some(merged) = self.rows.merged_name(table) {
+            return merged;
+        }
+        let Some(name) = self.new_name(table) else { return table.clone() };
         let pieces: Vec<_> = name.split("{table}").map(|piece| piece.replace("{database}", &table.database)).collect();
         TableName::new(&table.database, pieces.join(&table.table))
     }
@@ -136,7 +151,7 @@ impl Transforms {
     }
 
     pub(super) fn is_about(&self, table: &TableName) -> bool {
-        self.name_of(table) != *table || self.rules_about(table).next().is_some()
+        self.name_of(table) != *table || self.rules_about(table).next().is_some() || !self.embeds(table).is_empty()
     }
 
     /// The rule that leaves the column out or masks it, under any name that it has had.
@@ -178,7 +193,7 @@ impl Transforms {
         tables: impl Iterator<Item = &'a TableName>,
     ) -> BTreeSet<TableName> {
         let earlier = Self::without_key(earlier.clone()).unwrap_or_default();
-        let outcome = |transforms: &Transforms, table: &TableName| {
+        let of_rows = |transforms: &Transforms, table: &TableName| {
             let mut rules: Vec<_> =
                 transforms.rules_about(table).map(|rule| format!("{} {:?}", rule.text, rule.action)).collect();
             rules.extend(
@@ -188,7 +203,12 @@ impl Transforms {
                     .then(|| transforms.rules.key_check.clone()),
             );
             rules.sort();
-            (transforms.name_of(table), rules)
+            (rules, transforms.conditions(table))
+        };
+        let outcome = |transforms: &Transforms, table: &TableName| {
+            let embeds = transforms.embeds(table);
+            let embedded = Vec::from_iter(EmbedRule::tables(&embeds).iter().map(|table| of_rows(transforms, table)));
+            (transforms.part_of(table), of_rows(transforms, table), embeds, embedded)
         };
         tables.filter(|table| outcome(self, table) != outcome(&earlier, table)).cloned().collect()
     }
@@ -211,6 +231,7 @@ impl Transforms {
                 renames
                     .map(|(pattern, name)| (format!("--rename-table {}={name}", pattern.text), pattern.is_literal())),
             )
+            .chain(self.rows.idle(&Vec::from_iter(tables.iter().map(|schema| &schema.name))))
             .collect()
     }
 }

@@ -1,9 +1,11 @@
 //! What becomes of one schema, and of its rows.
 
+use super::embedded::Embedding;
 use super::rules::{Action, Transforms};
 use crate::util::text::likely_word;
 use hmac::{Hmac, Mac};
 use rowtide_core::{Cell, Collation, Column, ColumnType, Error, Index, Key, KeyPart, Result, Row, RowWriter, Schema};
+use rowtide_core::{MAX_SOURCE_LENGTH, SOURCE_COLUMN};
 use sha2::Sha256;
 use std::sync::Arc;
 
@@ -19,6 +21,7 @@ enum Treatment {
         /// Whether its text may gain zeros when the column is widened. They are not hashed, so the mask stays.
         has_fraction: bool,
     },
+    Embed(Embedding),
 }
 
 /// The transforms as they apply to one schema.
@@ -27,6 +30,9 @@ pub struct TableTransform {
     pub schema: Arc<Schema>,
     /// One for each of the source's columns.
     treatments: Vec<Treatment>,
+    /// For a shard: the cell that goes in front of each row.
+    source_cell: Vec<u8>,
+    keeps_cells: bool,
 }
 
 impl Treatment {
@@ -48,6 +54,9 @@ impl Treatment {
             ColumnType::Decimal { .. } | ColumnType::Time(_) | ColumnType::DateTime(_) | ColumnType::Timestamp(_)
         );
         Ok(match (hiding_rule.map(|rule| &rule.action), &transforms.key) {
+            (None, _) if let Some(number) = place.checked_sub(source.own_columns().len()) => {
+                Self::Embed(Embedding::new(transforms, &source.embeds()[number])?)
+            }
             (None, _) => Self::Keep,
             (Some(Action::Mask), Some(key)) => Self::Mask { key: Box::new(key.clone()), has_fraction },
             _ => Self::Exclude,
@@ -59,6 +68,7 @@ impl Treatment {
         match (self, cell) {
             (Self::Exclude, _) => {}
             (Self::Keep, _) | (_, Cell::Null | Cell::Absent) => out.push_cell(cell),
+            (Self::Embed(embedding), _) => embedding.write(Row(cell.identity()), out),
             (Self::Mask { key, has_fraction }, _) => {
                 let mut value = cell.identity();
                 while let (true, [rest @ .., b'0' | b'.']) = (*has_fraction && value.contains(&b'.'), value) {
@@ -73,6 +83,11 @@ impl Treatment {
 
     /// The column as the target is to see it, apart from its name.
     fn column(&self, source: &Column) -> Column {
+        if let Self::Embed(embedding) = self {
+            let mut column = source.clone();
+            column.traits.fields = embedding.columns().to_vec();
+            return column;
+        }
         let Self::Mask { key, .. } = self else { return source.clone() };
         // Under another key it is another column, so a target notices a writer that has the wrong one.
         let tag = key.clone().chain_update(b"\xffid").finalize().into_bytes();
@@ -111,9 +126,34 @@ fn check_literal_rules(transforms: &Transforms, source: &Schema) -> Result<()> {
 impl TableTransform {
     /// Fails if a rule would hide part of the key, has lost its column, or gives two columns one name.
     pub fn new(transforms: &Transforms, source: &Schema) -> Result<Self> {
+        let mut transform = Self::of_rows(transforms, source)?;
+        let table = &source.name;
+        let schema = Arc::make_mut(&mut transform.schema);
+        schema.traits.qualified |= transforms.is_qualified(table);
+        let Some(name) = transforms.source_of(table).filter(|_| !source.columns.is_empty()) else {
+            return Ok(transform);
+        };
+        if schema.position(SOURCE_COLUMN).is_some() {
+            return Err(Error::setup(format!(
+                "{table} has a column named {SOURCE_COLUMN}, which --merge needs itself"
+            ))
+            .fix("give it another name with --rename-column"));
+        }
+        if name.chars().count() > MAX_SOURCE_LENGTH {
+            return Err(Error::setup(format!("the shard's name {name} has more than {MAX_SOURCE_LENGTH} characters"))
+                .fix("give a shorter --source-name"));
+        }
+        transform.source_cell.push_cell(Cell::Text(name.as_bytes()));
+        *schema = std::mem::take(schema).into_shard(name);
+        Ok(transform)
+    }
+
+    /// The same for its columns alone, which is all that applies to a table that is embedded.
+    pub(super) fn of_rows(transforms: &Transforms, source: &Schema) -> Result<Self> {
         let table = &source.name;
         let mut treatments = Vec::new();
         let mut schema = Schema { name: transforms.name_of(table), columns: Vec::new(), ..source.clone() };
+        schema.traits.view = None;
         // Where each of the source's columns is in the new schema, unless it is excluded.
         let mut places = Vec::new();
         for (place, column) in source.columns.iter().enumerate() {
@@ -147,16 +187,31 @@ impl TableTransform {
                 Error::setup(format!("once it is shaped, {}", error.cause)).fix("mend --rename-column")
             })?;
         }
-        Ok(Self { schema: Arc::new(schema), treatments })
+        let keeps_cells = treatments.iter().all(|treatment| matches!(treatment, Treatment::Keep));
+        Ok(Self { schema: Arc::new(schema), treatments, keeps_cells, source_cell: Vec::new() })
     }
 
     /// Whether rows pass as they are, so that only names change.
     pub fn keeps_rows(&self) -> bool {
-        self.treatments.iter().all(|treatment| matches!(treatment, Treatment::Keep))
+        self.source_cell.is_empty() && self.keeps_cells
+    }
+
+    /// A row's key as the target has it.
+    pub fn key(&self, source: &Key) -> Key {
+        Key([&self.source_cell[..], &source.0].concat())
+    }
+
+    /// The source's key for one of the target's. `None` if that is of another shard.
+    pub fn source_key(&self, key: &Key) -> Option<Key> {
+        key.0.strip_prefix(&self.source_cell[..]).map(|cells| Key(cells.to_vec()))
     }
 
     /// Appends the row as the target is to see it.
     pub fn write_row(&self, row: Row<'_>, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.source_cell);
+        if self.keeps_cells {
+            return out.extend_from_slice(row.0);
+        }
         self.treatments.iter().zip(row).for_each(|(treatment, cell)| treatment.write(cell, out));
     }
 }

@@ -42,3 +42,4 @@ mod tls;
 mod unlogged;
 mod upgrade;
 mod verify;
+mod views;

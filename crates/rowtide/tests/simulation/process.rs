@@ -315,6 +315,10 @@ impl SnapshotSource for ModelLog<'_> {
         Vec::new()
     }
 
+    fn querier(&self) -> Option<Box<dyn rowtide_core::view::Querier>> {
+        None
+    }
+
     fn collator(&self) -> Box<dyn Collator> {
         Box::new(IgnoreCase)
     }

@@ -88,6 +88,7 @@ impl Table {
         let Some(places) = places else { return Found::Refusal(Error::stop("unknown column")) };
         let wanted = |key: i64| match task {
             Task::Scan { .. } => true,
+            Task::Reach { .. } => unreachable!(),
             Task::Keys(keys) => keys.iter().any(|asked| key_number(asked) == key),
             Task::Range { range, .. } | Task::Split { range, .. } => {
                 range.after.as_ref().is_none_or(|after| key > key_number(after))
@@ -99,7 +100,7 @@ impl Table {
             Task::Split { rows, .. } => {
                 return Found::Bound(found.nth(rows - 1).map(|(key, _)| Key(self.pack(*key, &[]))));
             }
-            Task::Range { rows, .. } => *rows,
+            Task::Range { rows, .. } | Task::Reach { rows, .. } => *rows,
             Task::Keys(_) | Task::Scan { .. } => usize::MAX,
         };
         let mut rows = Rows::default();

@@ -138,6 +138,7 @@ impl Debezium {
                 Op::Insert => 'c',
                 Op::Update => 'u',
                 Op::Delete => 'd',
+                Op::Truncate if super::is_shard_truncate(&batch.schemas[change.schema]) => continue,
                 Op::Truncate if self.options.truncates => 't',
                 Op::Ddl if let Some([key, value]) = ddl::message(self, batch, change, template) => {
                     emit(Record { table, change, key: &key, value: Some(&value), header: None })?;

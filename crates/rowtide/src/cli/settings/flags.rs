@@ -134,7 +134,7 @@ impl Command {
 /// The parser. Every command takes all flags, so that one config file serves, but its help shows those that matter.
 pub fn parser() -> clap::Command {
     const COMPARED: &str = "from to config tables exclude key state readers copy_rate rename_table rename_column \
-        exclude_columns mask_columns mask_key mask_key_file log_format repair";
+        exclude_columns mask_columns mask_key mask_key_file conditions embed merge source_name log_format repair";
     let shown = [
         ("status", "from to config state json"),
         ("forget", "from to config state"),
@@ -215,7 +215,7 @@ pub struct Flags {
     /// The most rows that copies read in a second [default: no limit]
     #[arg(long, value_name = "ROWS", value_parser = value_parser!(u32).range(1..), help_heading = "Speed")]
     pub copy_rate: Option<u32>,
-    /// Another name for a table, such as orders=purchases, or for all, such as {database}_{table}
+    /// Another name for a table, such as orders=purchases, or for all, such as {database}_{table}. In SQL, {database}.{table} keeps the databases
     #[arg(long, value_name = "[TABLE=]NAME", value_delimiter = ',', help_heading = "Shaping")]
     pub rename_table: Vec<String>,
     /// Another name for a column, such as orders.note=remark
@@ -233,6 +233,18 @@ pub struct Flags {
     /// A file that holds that key
     #[arg(long, value_name = "FILE", help_heading = "Shaping")]
     pub mask_key_file: Option<PathBuf>,
+    /// Only these rows, such as 'accounts: balance > 0'
+    #[arg(long = "where", value_name = "TABLE: CONDITION", help_heading = "Shaping")]
+    pub conditions: Vec<String>,
+    /// Related rows to put inside each row, such as orders.lines=items, or 'orders.lines.product=products(id=product_id)'
+    #[arg(long, value_name = "TABLE.NAME=TABLE", help_heading = "Shaping")]
+    pub embed: Vec<String>,
+    /// Shards that become one table, such as 'shop_*.orders_*=orders'
+    #[arg(long, value_name = "PATTERN=NAME", value_delimiter = ',', help_heading = "Shaping")]
+    pub merge: Vec<String>,
+    /// What tells this server's shards from those of others [default: its first HOST:PORT]
+    #[arg(long, value_name = "NAME", help_heading = "Shaping")]
+    pub source_name: Option<String>,
     /// Send columns as they are that this sync has masked or left out so far
     #[arg(long, help_heading = "Shaping")]
     pub uncover: bool,

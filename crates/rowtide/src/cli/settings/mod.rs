@@ -60,7 +60,7 @@ impl Settings {
         let target = to.into_target()?;
         let target_options = target_options(&flags, &*source, &*target)?;
         let state = state_of(&flags, &*source, &*target)?;
-        let transforms = transforms(&flags)?;
+        let transforms = transforms(&flags, &*source)?;
         let pipeline = Pipeline {
             source_options: SourceOptions {
                 sync_name: state.as_deref().map(|state| state::sync_name(state, &*target)),
@@ -96,12 +96,34 @@ fn state_of(flags: &Flags, source: &dyn Source, target: &dyn Target) -> Result<O
     }
 }
 
-fn transforms(flags: &Flags) -> Result<Transforms> {
+/// PostgreSQL's tables lie in schemas, so its database is part of the default.
+fn source_name(flags: &Flags, source: &dyn Source) -> Result<String> {
+    match (flags.source_name.as_deref().map(str::trim), flags.merge.is_empty()) {
+        (Some(_), true) => Err(Error::setup("--source-name is for --merge").fix("add that, or leave it out")),
+        (Some(""), _) => {
+            Err(Error::setup("--source-name is empty").fix("give each server a name of its own, such as eu"))
+        }
+        (Some(name), _) => Ok(name.to_owned()),
+        (None, true) => Ok(String::new()),
+        (None, false) => {
+            let identity = source.identity();
+            let place = identity.split_once("://").map_or(identity.as_str(), |(_, place)| place);
+            let host = source.default_database().and_then(|database| place.strip_suffix(database)).unwrap_or(place);
+            Ok(host.trim_end_matches('/').to_owned())
+        }
+    }
+}
+
+fn transforms(flags: &Flags, source: &dyn Source) -> Result<Transforms> {
     let rules = TransformRules {
         rename_table: flags.rename_table.clone(),
         rename_column: flags.rename_column.clone(),
         exclude_columns: flags.exclude_columns.clone(),
         mask_columns: flags.mask_columns.clone(),
+        conditions: flags.conditions.clone(),
+        embed: flags.embed.clone(),
+        merge: flags.merge.clone(),
+        source_name: source_name(flags, source)?,
         ..TransformRules::default()
     };
     let key = flags.mask_key_file.as_deref().map(secret::read).transpose()?.or(flags.mask_key.clone());
@@ -119,11 +141,12 @@ fn source_options(
     let usual = SourceOptions::default();
     let selection = Selection { tables: flags.tables.clone(), exclude: flags.exclude.clone() };
     let initial_snapshot = flags.has_initial_snapshot();
+    let (shards, embeds) = transforms.followed();
     Ok(SourceOptions {
         purpose,
         sync_name: None,
         keys: NamedKeys::parse(&flags.key)?,
-        filter: Filter::new(selection, source.default_database().map(str::to_owned)),
+        filter: Filter::new(selection, source.default_database().map(str::to_owned)).following(shards, embeds),
         rules: transforms.rules().clone(),
         once: flags.once,
         initial_snapshot,

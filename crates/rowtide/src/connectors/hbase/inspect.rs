@@ -1,6 +1,6 @@
 //! Reads an HBase table back, for `check` and `verify`.
 
-use super::keys::{is_hashed, row_key, spelt_out_key};
+use super::keys::{is_hashed, row_key, shard_prefixes, spelt_out_key};
 use super::tables::{Found, Wanted};
 use super::{HBase, RECORDS_TABLE, table_of};
 use crate::api::{Inspector, KeyPage, WriterProgress};
@@ -72,7 +72,19 @@ impl Inspector for CasAdapter<HBase> {
         let names: Vec<_> =
             schema.key_columns().map(|column| column.name.as_str()).chain([physical.version_cell.as_str()]).collect();
         let wanted = Wanted { family: &physical.family, qualifiers: &names, ..Wanted::default() };
-        let rows = self.store.page(&table_of(&schema.name), wanted, after.map(|row| &row.0[..]), PAGE_ROWS)?;
+        let prefixes = schema.source.as_ref().map_or(vec![Vec::new()], |source| shard_prefixes(source, physical.salt));
+        let mut pages = prefixes.iter().map(|prefix| {
+            self.store.page(
+                &table_of(&schema.name),
+                Wanted { prefix, ..wanted },
+                after.map(|row| &row.0[..]),
+                PAGE_ROWS,
+            )
+        });
+        let Some(rows) = pages.find(|page| !page.as_ref().is_ok_and(|rows| rows.items().is_empty())).transpose()?
+        else {
+            return Ok(KeyPage::default());
+        };
         let mut page = KeyPage::default();
         for found in rows.items().iter().map(Found) {
             page.next = Some(Key(found.key().to_vec()));

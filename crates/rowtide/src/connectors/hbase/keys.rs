@@ -38,6 +38,18 @@ pub(super) fn row_key(key: &Key, salt: u16) -> Vec<u8> {
     }
 }
 
+/// What the row keys of one shard begin with, in their order. Under the last of each bucket lie other shards' rows too.
+pub(super) fn shard_prefixes(source: &str, salt: u16) -> Vec<Vec<u8>> {
+    let cell = Cell::Text(source.as_bytes());
+    let unsalted = [
+        row_key(&Key::from_iter([cell, Cell::Text(b"")]), 0),
+        [SPELT_OUT, &Key::from_iter([cell]).0].concat(),
+        HASHED.into(),
+    ];
+    let buckets = (0..salt.max(1)).map(|number| if salt == 0 { String::new() } else { bucket(number.into()) });
+    buckets.flat_map(|bucket| unsalted.clone().map(|prefix| [bucket.as_bytes(), &prefix].concat())).collect()
+}
+
 fn unsalted(row: &[u8], salt: u16) -> &[u8] {
     row.get(if salt == 0 { 0 } else { bucket(0).len() }..).unwrap_or_default()
 }

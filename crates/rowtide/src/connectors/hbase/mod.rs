@@ -12,7 +12,7 @@ use crate::store::cas::{self, CasAdapter, CasStore, Kind, Record, TableMetadata}
 use crate::store::names::{OWN_PREFIX, check_version_column, not_ours, reserved};
 use crate::store::{RejectedRows, StoreTarget};
 use rowtide_core::guard::Entry;
-use rowtide_core::{Error, Fault, Result, Schema, TableName};
+use rowtide_core::{Error, Fault, Result, Schema, TableName, Version};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use tables::{Found, Wanted};
@@ -132,6 +132,12 @@ impl CasStore for HBase {
             .map(|text| Record { text, stamp: String::new() }))
     }
 
+    fn load_all(&mut self, kind: Kind, ids: &[String]) -> Result<Vec<String>> {
+        let wanted = Wanted { family: RECORDS_FAMILY, qualifiers: &[kind.name()], ..Wanted::default() };
+        let found = self.get(RECORDS_TABLE, ids.iter().map(String::as_bytes), wanted)?;
+        Ok(found.items().iter().filter_map(|row| record_text(Found(row))).collect())
+    }
+
     /// An empty cell stands for no record, since a delete marker could hide the next one.
     fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool> {
         let cell = Value::Struct(vec![
@@ -209,7 +215,17 @@ impl CasStore for HBase {
     }
 
     fn remove_below_floor(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
-        self.remove_rows(metadata)
+        self.remove_rows(metadata, metadata.floor, None)
+    }
+
+    fn remove_shard_below(
+        &mut self,
+        metadata: &TableMetadata<PhysicalLayout>,
+        source: &str,
+        floor: Version,
+    ) -> Result<()> {
+        let prefixes = keys::shard_prefixes(source, metadata.current.physical.salt);
+        prefixes.iter().try_for_each(|prefix| self.remove_rows(metadata, floor, Some((prefix, source))))
     }
 
     /// A write is in view as soon as it is confirmed.

@@ -10,7 +10,7 @@ use crate::store::cas::{Layout, TableMetadata};
 use crate::store::cells::cell_of;
 use crate::store::names::OWN_PREFIX;
 use rowtide_core::guard::{ColumnSource, Entry, Migration};
-use rowtide_core::{Cell, Column, Error, Fault, Result, Row, RowWriter, Schema, Version};
+use rowtide_core::{Cell, Column, Error, Fault, Result, Row, RowWriter, SOURCE_COLUMN, Schema, Version};
 use std::borrow::Cow;
 
 /// The gateway's default limit, less what a cell needs beside its value.
@@ -187,17 +187,32 @@ impl HBase {
     }
 
     /// Hides the rows whose version is below the table's floor.
-    pub(super) fn remove_rows(&mut self, metadata: &TableMetadata<PhysicalLayout>) -> Result<()> {
+    ///
+    /// With a `shard`, which is a prefix of row keys and a source, only its rows under that prefix are touched.
+    pub(super) fn remove_rows(
+        &mut self,
+        metadata: &TableMetadata<PhysicalLayout>,
+        floor: Version,
+        shard: Option<(&[u8], &str)>,
+    ) -> Result<()> {
         let table = super::table_of(metadata.name());
-        let floor = metadata.floor;
+        let (prefix, source) = shard.unzip();
         let physical = &metadata.current.physical;
         let wanted = Wanted { family: &physical.family, without_values: true, ..Wanted::default() };
+        let is_shared = prefix.is_some_and(|prefix| super::keys::is_hashed(prefix, physical.salt));
         let below = Some(floor.0 + physical.lifts.values().max().unwrap_or(&0));
-        self.scan(&table, Wanted { below, ..wanted }, |hbase, page| {
+        self.scan(&table, Wanted { below, prefix: prefix.unwrap_or_default(), ..wanted }, |hbase, page| {
             // A scan by time also finds cells that newer ones cover, and a marker stays for ever.
-            let in_view = hbase.get(&table, page.iter().map(|found| found.key()), wanted)?;
+            let in_view = hbase.get(
+                &table,
+                page.iter().map(|found| found.key()),
+                Wanted { without_values: !is_shared, ..wanted },
+            )?;
+            let is_meant = |found: &Found<'_>| {
+                !is_shared || found.cell(SOURCE_COLUMN).map(|(_, value)| value) == source.map(str::as_bytes)
+            };
             let mut mutations = Mutations::new(&physical.family);
-            for found in in_view.items().iter().map(Found) {
+            for found in in_view.items().iter().map(Found).filter(is_meant) {
                 if found.cells().any(|(name, timestamp, _)| timestamp < floor.0 + physical.lift(name)) {
                     physical.write_tombstone(found.key(), floor, &mut mutations);
                 }

@@ -95,6 +95,8 @@ pub(super) struct Wanted<'a> {
     pub without_values: bool,
     /// For a scan: only one cell of each row, and one with a timestamp below this.
     pub below: Option<u64>,
+    /// For a scan: what the rows' keys begin with. Its last byte is below 0xff.
+    pub prefix: &'a [u8],
 }
 
 impl<'a> Wanted<'a> {
@@ -262,13 +264,18 @@ impl HBase {
         after: Option<&[u8]>,
         rows: usize,
     ) -> Result<Value<'static>> {
-        let start = after.map(|key| [key, &[0]].concat()).unwrap_or_default();
+        let start = after.map(|key| [key, &[0]].concat()).unwrap_or_default().max(wanted.prefix.to_vec());
+        let stop = wanted.prefix.split_last().map(|(last, rest)| [rest, &[last + 1]].concat());
+        if stop.as_ref().is_some_and(|stop| start >= *stop) {
+            return Ok(Value::Nothing);
+        }
         let times = wanted
             .below
             .map_or(Value::Nothing, |end| Value::Struct(vec![(1, Value::I64(0)), (2, Value::I64(end as i64))]));
         let count = || Value::I32(rows as i32);
         let scan = vec![
             (1, bytes(&start)),
+            (2, stop.as_ref().map_or(Value::Nothing, bytes)),
             (3, wanted.columns()),
             (4, count()),
             (6, times),

@@ -113,7 +113,7 @@ impl Appender {
             line.clear();
         }
         for schema in schemas.schemas {
-            let newest = status.generations.entry(schema.name.clone()).or_default();
+            let newest = status.generations.entry(schema.part_name()).or_default();
             *newest = schema.generation.max(*newest);
         }
         Ok(())

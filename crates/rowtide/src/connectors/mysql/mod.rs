@@ -7,6 +7,7 @@ mod source;
 mod state;
 mod target;
 
+use crate::api::errors::check_database_name;
 use crate::api::url::{Url, host_list};
 use crate::api::{Address, Connector, Endpoint, Location, Parsed, Source, SourceOffset, Target};
 use rowtide_core::{Error, Result};
@@ -77,9 +78,10 @@ impl Endpoint for MySqlUrl {
     }
 
     fn into_target(self: Arc<Self>) -> Result<Arc<dyn Target>> {
-        match self.database {
-            Some(_) => Ok(self),
-            None => Err(Error::setup("--to names no database").fix("add it after the host, like /copy")),
+        match &self.database {
+            Some(name) => check_database_name(name).map(|()| self as _),
+            None => Err(Error::setup("--to names no database")
+                .fix("add it after the host, like /copy. rowtide keeps its own records there")),
         }
     }
 }

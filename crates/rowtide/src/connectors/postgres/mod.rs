@@ -7,6 +7,7 @@ mod source;
 mod state;
 mod target;
 
+use crate::api::errors::check_database_name;
 use crate::api::url::{Url, host_list};
 use crate::api::{Address, Connector, Endpoint, Location, Parsed, Source, SourceOffset, Target};
 use rowtide_core::{Error, Result};
@@ -115,7 +116,7 @@ impl Endpoint for PostgresUrl {
     fn into_target(self: Arc<Self>) -> Result<Arc<dyn Target>> {
         match self.slot.is_some() || self.publication.is_some() {
             true => Err(Error::setup("slot and publication are options of a source").fix("leave them out of --to")),
-            false => Ok(self),
+            false => check_database_name(&self.login.database).map(|()| self as _),
         }
     }
 }

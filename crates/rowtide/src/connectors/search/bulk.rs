@@ -22,6 +22,8 @@ const TOO_LARGE: u32 = 413;
 pub(super) struct Document<'a> {
     pub id: String,
     pub version: Version,
+    /// In a merged table: its shard, which a tombstone has no column for.
+    pub source: Option<String>,
     /// `None` for a tombstone.
     pub row: Option<Cow<'a, [u8]>>,
 }
@@ -71,8 +73,9 @@ impl Bulk<'_> {
         while !documents.is_empty() {
             body.clear();
             let mut count = 0;
-            while let Some(Document { id, version, row }) = documents.get(count).filter(|_| body.len() < limit) {
-                template.write_index(&mut body, id, *version, row.as_deref());
+            while let Some(Document { id, version, source, row }) = documents.get(count).filter(|_| body.len() < limit)
+            {
+                template.write_index(&mut body, id, *version, source.as_deref(), row.as_deref());
                 count += 1;
             }
             let errors = match post(self.client, &path, &body, count) {
@@ -92,7 +95,7 @@ impl Bulk<'_> {
     }
 
     /// Handles one document's error. Returns 1 if it lost to a higher version, and 0 if it went to the dead letters.
-    fn deal_with(&mut self, Document { id, version, row }: &Document<'_>, error: Error) -> Result<u64> {
+    fn deal_with(&mut self, Document { id, version, row, .. }: &Document<'_>, error: Error) -> Result<u64> {
         let row = match row {
             _ if error.code == Some(CONFLICT) => return Ok(1),
             Some(row) if error.fault == Fault::Stop => row,

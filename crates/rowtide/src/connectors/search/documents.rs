@@ -94,6 +94,7 @@ pub(super) fn age_label(schema: &Schema) -> String {
 pub(super) struct Label {
     pub schema: String,
     pub deleted: bool,
+    pub source: Option<String>,
     /// The values of the fields that have a [`Form`], as in a message.
     exact: HashMap<String, Box<RawValue>>,
 }
@@ -170,11 +171,15 @@ impl Template {
     }
 
     /// A delete is a document too, since the server forgets the version of one that is gone.
-    pub fn write_index(&self, out: &mut Vec<u8>, id: &str, version: Version, row: Option<&[u8]>) {
+    pub fn write_index(&self, out: &mut Vec<u8>, id: &str, version: Version, source: Option<&str>, row: Option<&[u8]>) {
         write_action(out, "index", id, version);
         out.extend_from_slice(br#"{"_rowtide":{"version":"#);
         out.extend_from_slice(itoa::Buffer::new().format(version.0).as_bytes());
         out.extend_from_slice(if row.is_some() { self.label.as_bytes() } else { br#","deleted":true"# });
+        if let Some(source) = source {
+            out.extend_from_slice(br#","source":"#);
+            write_json_string(out, source.as_bytes());
+        }
         let cells = || Row(row.unwrap_or_default()).zip(&self.fields);
         if self.has_forms && row.is_some() {
             out.extend_from_slice(br#","exact":{"#);

@@ -10,7 +10,7 @@ use super::{PhysicalLayout, Search};
 use crate::store::cas::Layout;
 use crate::store::names::{OWN_PREFIX, not_ours};
 use rowtide_core::guard::Migration;
-use rowtide_core::{ColumnType, Encoding, Error, Fault, PgClass, Result, Schema, Version};
+use rowtide_core::{Column, ColumnType, Encoding, Error, Fault, PgClass, Result, Schema, Version};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use ureq::http::Method;
@@ -103,6 +103,27 @@ pub(super) fn mapping(kind: &ColumnType, has_unsigned: bool) -> Value {
     };
     mapping["meta"] = json!({"rowtide": name});
     mapping
+}
+
+/// The mapping for the fields of embedded rows that the user has not mapped in `held`. `None` if they map it as a whole.
+fn embed_mapping(column: &Column, held: &Value, has_unsigned: bool) -> Option<Value> {
+    let kind = Some(held["type"].as_str().unwrap_or("object")).filter(|kind| ["object", "nested"].contains(kind))?;
+    let field = |field: &Column| {
+        let held = &held["properties"][&field.name];
+        let class = field.kind.as_postgres().map(|kind| kind.class);
+        let mapping = match () {
+            () if field.is_embed() => embed_mapping(field, held, has_unsigned)?,
+            () if !held.is_null() && held["meta"]["rowtide"].is_null() => return None,
+            // Its members may be of any type, and differ from row to row.
+            () if field.kind == ColumnType::Json || matches!(class, Some(PgClass::Json | PgClass::Jsonb)) => {
+                json!({"type": "object", "enabled": false})
+            }
+            () => mapping(&field.kind, has_unsigned),
+        };
+        Some((field.name.clone(), mapping))
+    };
+    let fields = Map::from_iter(column.traits.fields.iter().filter_map(field));
+    (held["enabled"] != false).then(|| json!({"type": kind, "properties": fields}))
 }
 
 impl Search {
@@ -216,6 +237,10 @@ impl Search {
             let holds_objects =
                 matches!(field["type"].as_str(), None | Some("object" | "nested" | "flattened" | "flat_object"));
             match &field["meta"]["rowtide"] {
+                _ if column.is_embed() && holds_objects => {
+                    physical.embedded.insert(column.name.clone());
+                    missing.push(column);
+                }
                 _ if field.is_null() => missing.push(column),
                 Value::Null if holds_objects => physical.embedded.extend([column.name.clone()]),
                 Value::Null => {
@@ -228,9 +253,19 @@ impl Search {
             }
         }
         let mut add = |has_unsigned: bool| {
-            let label = json!({"properties": {"version": {"type": "long"}, "schema": {"type": "keyword"}, "deleted": {"type": "boolean"},
+            let mut label = json!({"properties": {"version": {"type": "long"}, "schema": {"type": "keyword"}, "deleted": {"type": "boolean"},
                 "exact": {"type": "object", "enabled": false}}});
-            let fields = missing.iter().map(|column| (field_name(&column.name), mapping(&column.kind, has_unsigned)));
+            if schema.is_merged() {
+                label["properties"]["source"] = json!({"type": "keyword"});
+            }
+            let fields = missing.iter().filter_map(|column| {
+                let name = field_name(&column.name);
+                let mapping = match column.is_embed() {
+                    true => embed_mapping(column, &held["properties"][&name], has_unsigned)?,
+                    false => mapping(&column.kind, has_unsigned),
+                };
+                Some((name, mapping))
+            });
             let fields: Map<_, _> = fields.chain([(OWN_PREFIX.to_owned(), label)]).collect();
             self.client.ask::<Value>(Method::PUT, &path, &json!({"properties": fields}))
         };

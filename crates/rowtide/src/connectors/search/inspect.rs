@@ -90,6 +90,7 @@ impl Inspector for CasAdapter<Search> {
             .chain([format!("{OWN_PREFIX}.exact")])
             .collect();
         let mut search = json!({"_source": fields, "sort": [{"_rowtide.version": "desc"}]});
+        schema.source.iter().for_each(|source| search["query"] = super::of_shard(source));
         match after {
             Some(after) => search["search_after"] = serde_json::from_slice(&after.0).unwrap_or_default(),
             None => self.store.client.refresh(&escaped(&alias))?,

@@ -98,7 +98,7 @@ impl Search {
             let label = hit.label();
             let version = Version(hit.version);
             if label.deleted {
-                return Some(Document { id: hit.id, version, row: None });
+                return Some(Document { id: hit.id, version, source: label.source, row: None });
             }
             let (_, old, migration) = ways.iter().find(|(age, ..)| *age == label.schema)?;
             let held = hit.row(old.schema.columns.iter(), &old.physical);
@@ -110,7 +110,7 @@ impl Search {
                 },
                 &mut row,
             );
-            Some(Document { id: hit.id, version, row: Some(Cow::Owned(row)) })
+            Some(Document { id: hit.id, version, source: label.source, row: Some(Cow::Owned(row)) })
         };
         let search = json!({"query": {"bool": {"filter": [query, above(metadata.floor)]}}, "_source": false});
         let mut size = PageSize::default();
@@ -130,9 +130,18 @@ impl Search {
     }
 }
 
+fn record_text(hit: &Hit) -> Option<String> {
+    serde_json::from_str(hit.fields.get("text")?.get()).ok()
+}
+
 /// A query for the documents at or above the floor. That goes as a string, lest it be read as a double.
 fn above(floor: Version) -> Value {
     json!({"range": {"_rowtide.version": {"gte": floor.to_string()}}})
+}
+
+/// A query for the documents of one shard.
+fn of_shard(source: &str) -> Value {
+    json!({"term": {"_rowtide.source": source}})
 }
 
 impl CasStore for Search {
@@ -143,6 +152,11 @@ impl CasStore for Search {
             text: found["_source"]["text"].as_str().unwrap_or_default().to_owned(),
             stamp: format!("if_seq_no={}&if_primary_term={}", found["_seq_no"], found["_primary_term"]),
         }))
+    }
+
+    fn load_all(&mut self, kind: Kind, ids: &[String]) -> Result<Vec<String>> {
+        let ids = Vec::from_iter(ids.iter().map(|id| format!("{}:{id}", kind.name())));
+        Ok(self.client.look_up(&self.records_index(), &ids)?.iter().flatten().filter_map(record_text).collect())
     }
 
     fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool> {
@@ -161,9 +175,7 @@ impl CasStore for Search {
         let mut texts = Vec::new();
         let listed =
             self.client.scan(&self.records_index(), json!({"query": {"term": {"kind": kind.name()}}}), |_, hits| {
-                texts.extend(
-                    hits.iter().filter_map(|hit| serde_json::from_str::<String>(hit.fields.get("text")?.get()).ok()),
-                );
+                texts.extend(hits.iter().filter_map(record_text));
                 Ok(())
             });
         match listed {
@@ -189,11 +201,13 @@ impl CasStore for Search {
     }
 
     fn put(&mut self, metadata: &TableMetadata<PhysicalLayout>, entries: &[Entry<'_>]) -> Result<u64> {
+        let is_merged = metadata.current.schema.is_merged();
         let documents: Vec<_> = entries
             .iter()
             .map(|entry| Document {
                 id: id_of(&entry.key),
                 version: entry.version,
+                source: is_merged.then(|| String::from_utf8_lossy(entry.key.cells().cell(0).identity()).into_owned()),
                 row: entry.row.as_deref().map(Cow::Borrowed),
             })
             .collect();
@@ -228,6 +242,22 @@ impl CasStore for Search {
         let search = json!({"query": {"bool": {"must_not": above(metadata.floor)}}, "_source": false});
         self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, metadata.floor))?;
         if metadata.current.schema.traits.rebuilds { self.rewrite(metadata) } else { Ok(()) }
+    }
+
+    fn remove_shard_below(
+        &mut self,
+        metadata: &TableMetadata<PhysicalLayout>,
+        source: &str,
+        floor: Version,
+    ) -> Result<()> {
+        let index = &metadata.current.physical.index;
+        // Rows that are still to be carried over would come back.
+        if metadata.earlier.iter().any(|old| old.physical.index != *index) {
+            self.rewrite(metadata)?;
+        }
+        let search =
+            json!({"query": {"bool": {"filter": of_shard(source), "must_not": above(floor)}}, "_source": false});
+        self.client.scan(index, search, |client, hits| bulk::remove(client, index, &hits, floor))
     }
 
     fn make_visible(&mut self, tables: &[TableMetadata<PhysicalLayout>]) -> Result<()> {

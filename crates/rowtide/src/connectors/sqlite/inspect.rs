@@ -9,7 +9,7 @@ use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore};
 use crate::util::files::check_writable;
 use crate::util::text::join;
-use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use rowtide_core::{Error, Fault, Key, Result, SOURCE_COLUMN, Schema, TableName};
 use rusqlite::{Connection, OptionalExtension};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -111,8 +111,15 @@ impl Inspector for SqliteInspector {
     fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let table = schema.of_key_alone();
         let names = join(table.columns.iter().map(|column| format!("t.{}", quoted(&column.name))), ", ");
-        let bound = after.map(|_| format!("WHERE ({names}) > ({})", vec!["?"; table.columns.len()].join(", ")));
-        let query = format!("{} {} ORDER BY {names} LIMIT {PAGE_ROWS}", select(&table), bound.unwrap_or_default());
+        let bound =
+            after.map_or("1".into(), |_| format!("({names}) > ({})", vec!["?"; table.columns.len()].join(", ")));
+        let shard =
+            schema.source.as_ref().map(|source| format!("AND t.{SOURCE_COLUMN} = '{}'", source.replace('\'', "''")));
+        let query = format!(
+            "{} WHERE {bound} {} ORDER BY {names} LIMIT {PAGE_ROWS}",
+            select(&table),
+            shard.unwrap_or_default()
+        );
         self.read(|connection| {
             let mut select = connection.prepare_cached(&query)?;
             let mut rows = select.query(rusqlite::params_from_iter(after.into_iter().flat_map(from_cursor)))?;

@@ -67,7 +67,7 @@ impl Auditor {
             self.sides = None;
             return self.board.rest(IDLE_WAIT);
         };
-        let Err(error) = self.round(schema) else { return Ok(()) };
+        let Err(error) = self.round(schema, &view) else { return Ok(()) };
         self.sides = None;
         // DDL that the sync has yet to read explains most errors.
         if self.is_steady_now(schema)? {
@@ -86,9 +86,10 @@ impl Auditor {
     fn steady_schema<'a>(&self, table: &'a SavedTable, view: &View) -> Option<&'a Schema> {
         let set_aside = &view.state.set_aside;
         let is_steady = table.readable
+            && self.pipeline.source_options.filter.sends(&table.name)
             && table.sending_copy().is_none()
             && table.request.is_none()
-            && (set_aside.is_empty() || !set_aside.contains(&self.pipeline.transforms.name_of(&table.name)));
+            && (set_aside.is_empty() || !set_aside.contains(&self.pipeline.transforms.part_of(&table.name)));
         table.schema.as_deref().filter(|schema| is_steady && table.announced == Some(schema.age()))
     }
 
@@ -132,9 +133,21 @@ impl Auditor {
         self.board.rest(self.schedule.rest_after(started.elapsed())).map(|()| value)
     }
 
-    fn round(&mut self, schema: &Schema) -> Result<()> {
+    fn table(&mut self, schema: &Schema, view: &View) -> Result<Table> {
+        let transforms = self.pipeline.transforms.clone();
+        let schemas = view.state.tables().iter().filter_map(|table| table.schema.as_deref());
+        let all =
+            schemas.filter(|_| !transforms.rules().embed.is_empty()).map(|schema| (&schema.name, schema)).collect();
+        self.read(|sides| {
+            let table = Table::new(&transforms, schema, &all, sides.querier())?;
+            sides.target.schema(&table.transform.schema.name)?.iter().for_each(|held| table.set_stored(held));
+            Ok(table)
+        })
+    }
+
+    fn round(&mut self, schema: &Schema, view: &View) -> Result<()> {
         let started = Instant::now();
-        let table = Table::new(&self.pipeline.transforms, schema.clone())?;
+        let table = self.table(schema, view)?;
         if schema.key.is_empty() {
             return self.round_without_key(&table);
         }
@@ -185,7 +198,7 @@ impl Auditor {
                 ))
             }
             AuditCursor::TargetKeys(after) => {
-                let page = self.read(|sides| sides.target.keys(&table.transform.schema, after.as_ref()))?;
+                let page = self.read(|sides| sides.target_keys(table, after.as_ref()))?;
                 seen.keys.extend(self.read(|sides| sides.unknown(table, &page.keys))?);
                 self.keep_rate(page.keys.len())?;
                 seen.strays.extend(page.strays);

@@ -1,12 +1,18 @@
 //! Reads the same rows from source and target.
 
 use super::json;
+use crate::api::KeyPage;
 use crate::api::{Inspector, JsonForm, TableReader};
+use crate::pipeline::views;
 use crate::transform::{TableTransform, Transforms};
 use rowtide_core::capture::{Found, KeyRange, Task};
+use rowtide_core::view::Querier;
 use rowtide_core::{Cell, ColumnType, Error, Fault, Key, PgClass, Result, Row, Schema};
+use rowtide_core::{Column, Projection, TableName};
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::mem::discriminant;
+use std::sync::OnceLock;
 
 pub const KEYS_PER_READ: usize = 1000;
 
@@ -14,17 +20,49 @@ pub const KEYS_PER_READ: usize = 1000;
 pub struct Table {
     pub source: Schema,
     pub transform: TableTransform,
+    /// The table as the target has it, if that may be otherwise: merged, or under an earlier name's rules.
+    stored: OnceLock<(Schema, Projection)>,
 }
 
 impl Table {
-    pub fn new(transforms: &Transforms, source: Schema) -> Result<Self> {
-        Ok(Self { transform: TableTransform::new(transforms, &source.with_row_key())?, source })
+    /// `tables` are all that it may embed.
+    pub fn new(
+        transforms: &Transforms,
+        source: &Schema,
+        tables: &HashMap<&TableName, &Schema>,
+        querier: &mut dyn Querier,
+    ) -> Result<Self> {
+        let source = views::bind(source, transforms, tables, querier)?;
+        Ok(Self {
+            transform: TableTransform::new(transforms, &source.with_row_key())?,
+            source,
+            stored: OnceLock::new(),
+        })
+    }
+
+    /// The schema under which rows are compared.
+    pub fn stored(&self) -> &Schema {
+        self.stored.get().map_or(&self.transform.schema, |(schema, _)| schema)
+    }
+
+    /// Takes the schema that the target holds under the table's name. It must be called before rows are compared.
+    pub fn set_stored(&self, held: &Schema) {
+        let ours = &*self.transform.schema;
+        let mut stored =
+            if ours.source.is_some() { Schema { source: ours.source.clone(), ..held.clone() } } else { ours.clone() };
+        stored.traits.qualified = held.traits.qualified;
+        let projection = Projection::new(ours, &stored);
+        self.stored.get_or_init(|| (stored, projection));
     }
 
     pub(super) fn transformed(&self, row: Row<'_>) -> Vec<u8> {
         let mut out = Vec::with_capacity(row.0.len());
         self.transform.write_row(row, &mut out);
-        out
+        let is_shard = self.transform.schema.source.is_some();
+        match self.stored.get().filter(|(_, projection)| is_shard && !projection.keeps_rows()) {
+            Some((_, projection)) => projection.apply(Row(&out)),
+            None => out,
+        }
     }
 }
 
@@ -58,9 +96,25 @@ impl Sides {
         self.source.rows(schema, keys).map_err(|error| explain(error, schema))
     }
 
+    /// For binding a table's view.
+    pub fn querier(&mut self) -> &mut dyn Querier {
+        &mut *self.source
+    }
+
+    /// The target's row for each of the source's keys.
+    pub fn target_rows(&mut self, table: &Table, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
+        self.target.rows(table.stored(), &Vec::from_iter(keys.iter().map(|key| table.transform.key(key))))
+    }
+
+    /// As [`Inspector::keys`], with the keys as the source has them.
+    pub fn target_keys(&mut self, table: &Table, after: Option<&Key>) -> Result<KeyPage> {
+        let page = self.target.keys(table.stored(), after)?;
+        Ok(KeyPage { keys: page.keys.iter().filter_map(|key| table.transform.source_key(key)).collect(), ..page })
+    }
+
     /// The names of the columns in which the target's row differs from what the transforms make of the source's.
     pub fn differing(&self, table: &Table, source: Row<'_>, target: &[u8]) -> Vec<String> {
-        differing(&table.transform.schema, &table.transformed(source), target, self.json_form)
+        differing(table.stored(), &table.transformed(source), target, self.json_form)
     }
 
     /// Reads the first rows of the range, at most `limit`, and looks them up in the target.
@@ -72,9 +126,7 @@ impl Sides {
         for spans in rows.spans.chunks(KEYS_PER_READ) {
             let keys: Vec<_> = spans.iter().map(|span| table.source.key_of(span.row(&rows.bytes))).collect();
             compared.last = keys.last().filter(|_| rows.cut_short).cloned();
-            for ((held, key), span) in
-                self.target.rows(&table.transform.schema, &keys)?.into_iter().zip(keys).zip(spans)
-            {
+            for ((held, key), span) in self.target_rows(table, &keys)?.into_iter().zip(keys).zip(spans) {
                 let differs = |held: Vec<u8>| !self.differing(table, span.row(&rows.bytes), &held).is_empty();
                 compared.suspects.extend(held.is_none_or(differs).then_some(key));
             }
@@ -126,15 +178,16 @@ fn differing(schema: &Schema, source: &[u8], target: &[u8], json_form: JsonForm)
     if source == target {
         return Vec::new();
     }
-    let same = |kind: &ColumnType, ours: Cell<'_>, theirs: Cell<'_>| match (ours, theirs) {
+    let same = |column: &Column, ours: Cell<'_>, theirs: Cell<'_>| match (ours, theirs) {
+        (Cell::Text(ours), Cell::Text(theirs)) if column.is_embed() => json::by_value(ours) == json::by_value(theirs),
         (Cell::Inexact { .. }, Cell::Inexact { .. }) => ours == theirs,
         // A store gives a value of another kind for one that does not fit its column.
         _ if ![Cell::Null, ours.as_plain()].iter().any(|cell| discriminant(cell) == discriminant(&theirs)) => false,
-        _ => canonical(kind, ours, json_form) == canonical(kind, theirs, json_form),
+        _ => canonical(&column.kind, ours, json_form) == canonical(&column.kind, theirs, json_form),
     };
     let cells = schema.columns.iter().enumerate().zip(Row(source).zip(Row(target)));
     let differing =
-        cells.filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(&column.kind, *ours, *theirs));
+        cells.filter(|((place, column), (ours, theirs))| !schema.is_key(*place) && !same(column, *ours, *theirs));
     differing.map(|((_, column), _)| column.name.clone()).collect()
 }
 
@@ -150,7 +203,7 @@ fn explain(error: Error, schema: &Schema) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use rowtide_core::{Column, KeyPart};
+    use rowtide_core::KeyPart;
 
     /// Whether two rows differ in their one column beside the key.
     fn differs(kind: ColumnType, ours: Cell<'_>, theirs: Cell<'_>, json_form: JsonForm) -> bool {

@@ -73,7 +73,7 @@ impl Suspects {
         let mut differences = Vec::new();
         for some in std::mem::take(&mut self.0).chunks(KEYS_PER_READ) {
             let keys: Vec<_> = some.iter().map(|(key, _)| key.clone()).collect();
-            let held = sides.target.rows(&table.transform.schema, &keys)?;
+            let held = sides.target_rows(table, &keys)?;
             let rows = sides.source_rows(&table.source, &keys)?.into_iter().zip(held);
             for ((key, earlier), (row, held)) in some.iter().zip(rows) {
                 let now = Seen::Still(BuildHasherDefault::<DefaultHasher>::default().hash_one(&row));

@@ -42,7 +42,7 @@ impl Tally {
 
     /// Adds a row of the target's schema, without the key that was made up.
     fn add(&mut self, table: &Table, row: Row<'_>, json_form: JsonForm) {
-        let schema = &table.transform.schema;
+        let schema = table.stored();
         let mut hasher = DefaultHasher::new();
         for (_, (column, cell)) in
             schema.columns.iter().zip(row).enumerate().filter(|(place, _)| !schema.is_key(*place))
@@ -72,12 +72,11 @@ impl Tally {
     }
 
     fn of_target(sides: &mut Sides, table: &Table) -> Result<Self> {
-        let schema = &table.transform.schema;
         let mut tally = Self::new();
         let mut after = None;
         loop {
-            let page = sides.target.keys(schema, after.as_ref())?;
-            let rows = if page.keys.is_empty() { Vec::new() } else { sides.target.rows(schema, &page.keys)? };
+            let page = sides.target_keys(table, after.as_ref())?;
+            let rows = if page.keys.is_empty() { Vec::new() } else { sides.target_rows(table, &page.keys)? };
             for row in rows.iter().flatten() {
                 tally.add(table, Row(row), sides.json_form);
             }

@@ -124,12 +124,12 @@ impl<'a> Judge<'a> {
             let present = self.sides.target.stored_tables()?;
             for place in doubtful {
                 let ours = &self.tables[place].transform.schema;
-                let held = self
-                    .sides
-                    .target
-                    .schema(&ours.name)?
-                    .filter(|_| self.sides.target.stored_name(ours).is_ok_and(|name| present.contains_key(&name)));
-                let objection = held.map_or(Some("missing table".to_owned()), |held| column_difference(ours, &held));
+                let held = self.sides.target.schema(&ours.name)?;
+                let held = held
+                    .filter(|held| self.sides.target.stored_name(held).is_ok_and(|name| present.contains_key(&name)));
+                let objection =
+                    held.as_ref().map_or(Some("missing table".to_owned()), |held| column_difference(ours, held));
+                held.filter(|_| objection.is_none()).iter().for_each(|held| self.tables[place].set_stored(held));
                 objections.extend(objection.map(|what| (place, what)));
             }
             doubtful = objections.keys().copied().collect();
@@ -220,6 +220,17 @@ impl<'a> Judge<'a> {
 fn column_difference(source: &Schema, target: &Schema) -> Option<String> {
     if source.has_row_key() != target.has_row_key() {
         return Some("only one side has a key; give verify the sync's --key".into());
+    }
+    if source.is_merged() != target.is_merged() {
+        return Some("only one side is merged; give verify the sync's --merge".into());
+    }
+    if source.is_merged() {
+        return match source.merged_into(Some(target)) {
+            Ok(merged) => {
+                (merged.revision != target.revision).then(|| "the target's columns do not hold the shard's".into())
+            }
+            Err(error) => Some(error.cause),
+        };
     }
     let names = |schema: &Schema| schema.columns.iter().map(|column| column.name.clone()).collect::<BTreeSet<_>>();
     let only = |side: &str, names: BTreeSet<String>| {

@@ -67,7 +67,7 @@ impl<'a> Comparison<'a> {
         }
         if saved.target == pipeline.target.identity() && saved.rules != *pipeline.transforms.rules() {
             return Err(Error::setup("the sync shapes its tables otherwise than these flags say")
-                .fix("give the same --rename-table, --rename-column, --exclude-columns, --mask-columns and key"));
+                .fix("give the same flags for names, columns, masks, --where, --embed and --merge"));
         }
         // Its sync never catches up, so no difference could be told from lag.
         if let Some(table) = saved.set_aside.first() {
@@ -76,8 +76,11 @@ impl<'a> Comparison<'a> {
                 .fix("leave it out of the sync with --exclude"));
         }
         let (source, schemas) = database.describe(pipeline.source_setup(saved))?;
-        let table = |source| Table::new(&pipeline.transforms, source);
-        let tables = schemas.into_iter().map(table).collect::<Result<_>>()?;
+        let all = schemas.iter().map(|schema| (&schema.name, schema)).collect();
+        let mut reader = source.reader();
+        let sent = schemas.iter().filter(|schema| pipeline.source_options.filter.sends(&schema.name));
+        let tables =
+            sent.map(|schema| Table::new(&pipeline.transforms, schema, &all, &mut *reader)).collect::<Result<_>>()?;
         Ok(Self { pipeline, source, tables, listener })
     }
 

@@ -142,7 +142,7 @@ fn compare(sides: &mut Sides, table: &Table, mut range: KeyRange, count: impl Fn
 fn list(sides: &mut Sides, table: &Table, each: impl Fn(KeyPage) -> Result<()>) -> Result<()> {
     let mut after = None;
     loop {
-        let mut page = sides.target.keys(&table.transform.schema, after.as_ref())?;
+        let mut page = sides.target_keys(table, after.as_ref())?;
         after = page.next.take();
         each(page)?;
         if after.is_none() {

@@ -6,11 +6,13 @@
 
 mod page;
 mod records;
+mod shards;
 
 pub use page::PageSize;
 pub use records::{Kind, Layout, Record, TableMetadata};
 
-use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, check_succession, recorded_table};
+use super::merge::ShardMark;
+use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, check_succession};
 use crate::api::{GroupReceipts, Sink, TargetContext, WriterProgress};
 use records::{from_text, parse, print, to_text};
 use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Migration, Store, Written};
@@ -33,6 +35,9 @@ pub trait CasStore: Send + 'static {
 
     /// The record as it is now.
     fn load(&mut self, kind: Kind, id: &str) -> Result<Option<Record>>;
+
+    /// The text of those of these records that are there, as they are now.
+    fn load_all(&mut self, kind: Kind, ids: &[String]) -> Result<Vec<String>>;
 
     /// Replaces the record, or with no text, removes it. False if it is no longer `old`.
     fn swap(&mut self, kind: Kind, id: &str, old: Option<&Record>, text: Option<&str>) -> Result<bool>;
@@ -57,6 +62,9 @@ pub trait CasStore: Send + 'static {
 
     /// Removes the rows and tombstones below the floor.
     fn remove_below_floor(&mut self, metadata: &MetadataOf<Self>) -> Result<()>;
+
+    /// The same for one shard of a merged table, with its own floor.
+    fn remove_shard_below(&mut self, metadata: &MetadataOf<Self>, source: &str, floor: Version) -> Result<()>;
 
     /// Has readers see all that was written to these tables.
     fn make_visible(&mut self, tables: &[MetadataOf<Self>]) -> Result<()>;
@@ -124,6 +132,31 @@ impl<S: CasStore> CasAdapter<S> {
         }
     }
 
+    /// Moves the table from the metadata `from` to `to`, unless another writer has moved it first.
+    fn raise_from(&mut self, from: Option<&Meta>, to: &Meta) -> Result<()> {
+        let table = &to.schema.name;
+        let (record, held) = self.read(table)?.unzip();
+        let mark = |meta: &Meta| (meta.schema.age(), meta.floor);
+        if held.as_ref().map(|held| mark(&held.meta())) != from.map(mark) {
+            return Ok(());
+        }
+        let text = match self.raised(held.as_deref(), to.clone()) {
+            // Another process has got further, and cleared away what was made here.
+            Err(error)
+                if error.fault == Fault::Lost
+                    && self.read(table)?.map(|(now, _)| now.text) != record.as_ref().map(|then| then.text.clone()) =>
+            {
+                return Ok(());
+            }
+            raised => print(&raised?),
+        };
+        if self.store.swap(Kind::Table, &self.store.stored_name(table), record.as_ref(), Some(&text))? && held.is_none()
+        {
+            self.settle(table, S::rewrite)?;
+        }
+        Ok(())
+    }
+
     fn raised(&mut self, held: Option<&MetadataOf<S>>, to: Meta) -> Result<MetadataOf<S>> {
         let Meta { schema, mut floor } = to;
         if let Some(held) = held.filter(|held| held.current.schema.age() == schema.age()) {
@@ -145,37 +178,19 @@ impl<S: CasStore> Store for CasAdapter<S> {
     const IS_FENCED: bool = false;
 
     fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>> {
-        Ok(self.read(recorded_table(key)?)?.map(|(_, metadata)| metadata.meta()))
+        Ok(self.read(&key.table)?.map(|(_, metadata)| metadata.meta()))
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
-        let key = to.key();
-        let table = recorded_table(&key)?;
-        let place = self.store.stored_name(table);
         loop {
-            let (record, held) = self.read(table)?.unzip();
-            held.iter().try_for_each(|held| check_succession(&held.current.schema, &to.schema))?;
-            let raised = held.as_ref().map_or(to.clone(), |held| held.meta().raised_to(to));
-            if held
-                .as_ref()
-                .is_some_and(|held| (held.current.schema.age(), held.floor) == (raised.schema.age(), raised.floor))
+            let held = self.meta(&to.key())?;
+            held.iter().try_for_each(|held| check_succession(&held.schema, &to.schema))?;
+            let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+            if held.as_ref().is_some_and(|held| (held.schema.age(), held.floor) == (raised.schema.age(), raised.floor))
             {
                 return Ok(raised);
             }
-            let text = match self.raised(held.as_deref(), raised) {
-                // Another process has got further, and cleared away what was made here.
-                Err(error)
-                    if error.fault == Fault::Lost
-                        && self.read(table)?.map(|(now, _)| now.text)
-                            != record.as_ref().map(|then| then.text.clone()) =>
-                {
-                    continue;
-                }
-                raised => print(&raised?),
-            };
-            if self.store.swap(Kind::Table, &place, record.as_ref(), Some(&text))? && held.is_none() {
-                self.settle(table, S::rewrite)?;
-            }
+            self.raise_from(held.as_ref(), &raised)?;
         }
     }
 
@@ -198,7 +213,7 @@ impl<S: CasStore> Store for CasAdapter<S> {
     }
 
     fn remove_below(&mut self, key: &MetaKey, _: Version) -> Result<()> {
-        self.settle(recorded_table(key)?, S::remove_below_floor)
+        self.settle(&key.table, S::remove_below_floor)
     }
 
     fn complete(&mut self, meta: &Meta, _: &[Index]) -> Result<()> {
@@ -228,6 +243,10 @@ impl<S: CasStore> MetadataStore for CasAdapter<S> {
         Ok(found)
     }
 
+    fn shards(&mut self, table: &TableRecord) -> Result<HashMap<String, ShardMark>> {
+        self.all_shards(&table.source)
+    }
+
     fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {
         let Some((record, metadata)) = self.read(&table.source)? else { return Ok(()) };
         if self.store.which_exist(std::slice::from_ref(&metadata))? == [true] {
@@ -238,6 +257,7 @@ impl<S: CasStore> MetadataStore for CasAdapter<S> {
                 self.store.swap(Kind::Writer, state_id, Some(&writer), None)?;
             }
         }
+        self.forget_shards(&table.source)?;
         self.store.swap(Kind::Table, &self.store.stored_name(&table.source), Some(&record), None).map(drop)
     }
 

@@ -17,6 +17,8 @@ pub enum Kind {
     Writer,
     /// The numbered messages that a consumer group has applied. Its id is the group's.
     Receipts,
+    /// One shard of a merged table. Its id is the table's, with a hash of its source.
+    Shard,
 }
 
 impl Kind {
@@ -26,6 +28,7 @@ impl Kind {
             Self::Table => "table",
             Self::Writer => "mark",
             Self::Receipts => "receipts",
+            Self::Shard => "shard",
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Whether a table that the user has made can hold the source's rows and their versions.
 
 use super::SqlSession;
+use crate::store::metadata::TableRecord;
 use crate::store::names::check_version_column;
 use crate::util::now_ms;
 use rowtide_core::{Column, Error, Result, Schema, Version};
@@ -130,7 +131,7 @@ pub(super) fn problems(session: &mut dyn SqlSession, schema: &Schema, version_co
 }
 
 fn has_higher_versions(session: &mut dyn SqlSession, schema: &Schema, version_column: &str) -> Result<bool> {
-    let table = session.quoted_table(&session.stored_name(schema));
+    let table = session.written_table(&TableRecord::of(session.stored_name(schema), schema));
     let version = session.quoted(version_column);
     let highest = highest_foreign_version(schema);
     Ok(!session.query(&format!("SELECT 1 FROM {table} WHERE {version} > {highest} LIMIT 1"))?.is_empty())

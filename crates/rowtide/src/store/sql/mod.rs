@@ -7,12 +7,14 @@ mod adoption;
 mod receipts;
 mod records;
 mod schemas;
+mod shards;
 
 pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
 
 pub use records::all as table_records;
 
-use super::metadata::{MetadataStore, Presence, TableRecord, recorded_table};
+use super::merge::ShardMark;
+use super::metadata::{MetadataStore, Presence, TableRecord};
 use super::names::check_name;
 use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
@@ -90,14 +92,24 @@ pub trait SqlSession {
         "LONGTEXT"
     }
 
+    /// What follows the columns of a table of ours, so that its text compares exactly.
+    fn table_options(&self) -> &'static str {
+        ""
+    }
+
+    /// Bytes as a literal.
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("x'{}'", hex::encode(bytes))
+    }
+
     /// The name that the table's record holds as [`TableRecord::name`]. No two records have the same.
     fn stored_name(&self, schema: &Schema) -> String {
         schema.name.table.clone()
     }
 
-    /// A table as a statement names it, from its stored name.
-    fn quoted_table(&self, stored_name: &str) -> String {
-        self.quoted(stored_name)
+    /// The table that a record's rows are written to, as a statement names it.
+    fn written_table(&self, record: &TableRecord) -> String {
+        self.quoted(&record.written_name())
     }
 
     /// The condition that finds the table's record, or that of another which has its place.
@@ -107,6 +119,11 @@ pub trait SqlSession {
 
     /// Whether the name is taken, by whoever.
     fn has_table(&mut self, stored_name: &str) -> Result<bool>;
+
+    /// Whether the place of this table is taken, by whoever.
+    fn is_taken(&mut self, schema: &Schema) -> Result<bool> {
+        self.has_table(&self.stored_name(schema))
+    }
 
     /// What has become of each record's table.
     fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>>;
@@ -152,6 +169,7 @@ pub struct SqlAdapter<S> {
     /// Each table's record as last read, without its schema.
     known: HashMap<MetaKey, TableRecord>,
     has_receipts_table: bool,
+    has_shards_table: bool,
 }
 
 impl<S: SqlStore> SqlAdapter<S> {
@@ -163,6 +181,7 @@ impl<S: SqlStore> SqlAdapter<S> {
             version_column: options.version_column.clone(),
             known: HashMap::new(),
             has_receipts_table: false,
+            has_shards_table: false,
         }
     }
 
@@ -203,7 +222,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
     const IS_FENCED: bool = true;
 
     fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>> {
-        let table = recorded_table(key)?;
+        let table = &key.table;
         let found = self.store.session(Access::Read, |session| records::find(session, table))?;
         // While it is being altered, the guard must go through `raise`, and so wait for the lock.
         let Some(record) = found.filter(|record| record.pending.is_none()) else { return Ok(None) };
@@ -214,7 +233,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
         let key = to.key();
-        let table = recorded_table(&key)?;
+        let table = &key.table;
         check_name(table, S::RESERVED_PREFIXES)?;
         let (record, meta) = self.store.session(Access::Alter(table), |session| {
             let mut record = match schemas::recover(session, table)? {
@@ -233,14 +252,14 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
     }
 
     fn remove_below(&mut self, key: &MetaKey, floor: Version) -> Result<()> {
-        let table = recorded_table(key)?;
+        let table = &key.table;
         self.store.session(Access::Write, |session| {
             let record = records::find(session, table)?;
             let record = record.ok_or_else(|| Error::lost(format!("the target has lost {table}")))?;
-            let name = session.quoted_table(&record.written_name());
+            let name = session.written_table(&record);
             let version = session.quoted(&record.version_column);
             session.query(&format!("DELETE FROM {name} WHERE {version} < {floor}"))?;
-            records::remove_tombstones(session, &record, Some(floor))
+            records::remove_tombstones(session, &record, &format!("AND version < {floor}"))
         })
     }
 
@@ -260,6 +279,10 @@ impl<S: SqlStore> MetadataStore for SqlAdapter<S> {
             let presence = session.presence(&all)?;
             Ok(all.into_iter().zip(presence).collect())
         })
+    }
+
+    fn shards(&mut self, table: &TableRecord) -> Result<HashMap<String, ShardMark>> {
+        self.store.session(Access::Read, |session| shards::marks(session, table.id, ""))
     }
 
     fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {

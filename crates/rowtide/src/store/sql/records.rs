@@ -41,12 +41,14 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
         is_adopted: matches!(text(&row, 9).as_str(), "1" | "t"),
         name: text(&row, 10),
         is_draft: false,
+        is_qualified: false,
     };
     let mut records: Vec<_> = rows.into_iter().map(record).collect();
     for record in &mut records {
+        let says = |flag: &str| record.definition.iter().chain(&record.pending).any(|json| json.contains(flag));
         // This only spares most tables the look.
-        let may_be_draft =
-            record.definition.iter().chain(&record.pending).any(|json| json.contains(r#""rebuilds":true"#));
+        let may_be_draft = says(r#""rebuilds":true"#);
+        record.is_qualified = says(r#","qualified":true"#);
         record.is_draft = may_be_draft && session.has_table(&record.draft().table)?;
     }
     Ok(records)
@@ -120,13 +122,8 @@ pub(super) fn remove(session: &mut dyn SqlSession, record: &TableRecord) -> Resu
     session.query(&format!("DELETE FROM _rowtide_tables WHERE id = {}", record.id)).map(drop)
 }
 
-/// Removes those `below` a version, or else all.
-pub(super) fn remove_tombstones(
-    session: &mut dyn SqlSession,
-    record: &TableRecord,
-    below: Option<Version>,
-) -> Result<()> {
-    let condition = below.map(|floor| format!("AND version < {floor}")).unwrap_or_default();
+/// `condition` follows that on the table, and is empty for all.
+pub(super) fn remove_tombstones(session: &mut dyn SqlSession, record: &TableRecord, condition: &str) -> Result<()> {
     session.query(&format!("DELETE FROM _rowtide_tombstones WHERE table_id = {} {condition}", record.id)).map(drop)
 }
 
@@ -135,7 +132,8 @@ pub(super) fn forget(session: &mut dyn SqlSession, table: &TableRecord, spared: 
     session.query(&format!("DELETE FROM _rowtide_progress WHERE state_id <> {}", session.literal(spared)))?;
     // Another process may have been first, and the id may be another table's by now.
     let Some(record) = find(session, &table.source)? else { return Ok(()) };
-    remove_tombstones(session, &record, None)?;
+    remove_tombstones(session, &record, "")?;
+    super::shards::forget(session, &record)?;
     remove(session, &record)
 }
 

@@ -10,7 +10,9 @@ use super::{HeldIndex, SqlSession, adoption, records};
 use crate::store::metadata::{TableRecord, check_succession};
 use crate::store::names::{check_version_column, collision, not_ours};
 use rowtide_core::guard::{Meta, Migration};
+use rowtide_core::message::schema_to_json;
 use rowtide_core::{Error, Index, Result, Schema, TableName};
+use std::sync::Arc;
 
 /// Finishes or takes back what a writer that died has begun. Gives the record, unless the table is yet to be created.
 pub(super) fn recover(session: &mut dyn SqlSession, table: &TableName) -> Result<Option<TableRecord>> {
@@ -44,7 +46,7 @@ pub(super) fn register(
     if let Some(holder) = records::holder(session, &name)? {
         return Err(collision(table, &holder.source, &name));
     }
-    let is_adopted = session.has_table(&name)?;
+    let is_adopted = session.is_taken(schema)?;
     if is_adopted {
         if !adopts {
             return Err(not_ours(table, &table.table));
@@ -53,20 +55,24 @@ pub(super) fn register(
         problem.map_or(Ok(()), |problem| Err(problem.of_one_table()))?;
         log::info!("adopting the target's table {}; the copy removes the rows that the source lacks", table.table);
     }
-    let record =
-        TableRecord { name, version_column: version_column.into(), is_adopted, ..TableRecord::new(table.clone()) };
+    let record = TableRecord { version_column: version_column.into(), is_adopted, ..TableRecord::of(name, schema) };
     let has_schema = is_adopted || session.has_transactional_ddl();
     records::insert(session, &record, schema, has_schema)?;
     let stored = records::find(session, table)?;
     let stored = stored.ok_or_else(|| Error::lost(format!("the target has lost its record of {table}")))?;
-    Ok(TableRecord { definition: stored.definition.clone().filter(|_| is_adopted), ..stored })
+    let definition = stored.definition.clone().filter(|_| is_adopted);
+    Ok(TableRecord { definition, is_qualified: schema.traits.qualified, ..stored })
 }
 
 /// Moves the schema and the floor up to `to`, if they are below it. Gives what holds then.
 pub(super) fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, to: &Meta) -> Result<Meta> {
     let held = record.meta()?;
     held.iter().try_for_each(|held| check_succession(&held.schema, &to.schema))?;
-    let raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+    let mut raised = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+    // A table stays where it was made.
+    if raised.schema.traits.qualified != record.is_qualified {
+        Arc::make_mut(&mut raised.schema).traits.qualified = record.is_qualified;
+    }
     let old = held.as_ref().map(|held| &*held.schema);
     let new = &raised.schema;
     let is_newer = old.is_none_or(|old| old.age() < new.age());
@@ -95,6 +101,7 @@ pub(super) fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, to: 
     if has_ddl {
         publish_if_built(session, record, &raised)?;
         records::set_schema(session, record, new)?;
+        record.definition = Some(schema_to_json(new, false));
     }
     Ok(raised)
 }

@@ -259,7 +259,7 @@ pub fn select(tables: &Tables, schema: &Schema, task: &Task) -> Found {
                 && range.through.as_ref().is_none_or(|last| order(row) <= order(last))
         }
         Task::Keys(keys) => keys.iter().any(|key| order(key) == order(row)),
-        Task::Scan { .. } => unreachable!(),
+        Task::Scan { .. } | Task::Reach { .. } => unreachable!(),
     });
     match task {
         Task::Split { rows, .. } => Found::Bound(found.get(rows - 1).map(|row| schema.key_of(row.cells()))),

@@ -5,6 +5,7 @@ use super::{Connected, MySqlPosition, start_at};
 use crate::api::{Checkpoint, RunContext, SourceOptions};
 use crate::capture::{ChangeLog, Events, Opening, ReaderPool, SnapshotSource, Start};
 use rowtide_core::capture::{Capture, Collator, ForeignKey, GapPolicy, Job, LogOffset, Progress};
+use rowtide_core::view::Querier;
 use rowtide_core::{Error, Origin, Result};
 use rowtide_mysql::binlog::{GtidSet, Log, Resumed};
 use rowtide_mysql::{ChunkReader, Server, ServerCollator, SharedReading};
@@ -142,6 +143,10 @@ impl SnapshotSource for MySqlLog {
 
     fn foreign_keys(&self) -> Vec<ForeignKey> {
         self.state.foreign_keys()
+    }
+
+    fn querier(&self) -> Option<Box<dyn Querier>> {
+        Some(Box::new(ChunkReader::new(&self.state.server, SharedReading::default())))
     }
 
     fn collator(&self) -> Box<dyn Collator> {

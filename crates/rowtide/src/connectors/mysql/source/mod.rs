@@ -28,7 +28,7 @@ impl Source for MySqlUrl {
     }
 
     fn validate(&self, options: &SourceOptions, _: &[&dyn Target]) -> Result<()> {
-        if self.database.is_none() && options.filter.selection().tables.is_empty() {
+        if self.database.is_none() && !options.filter.has_patterns() {
             return Err(Error::setup("--from names no database")
                 .fix("add it after the host, like /shop, or give --tables 'shop.*'"));
         }

@@ -5,6 +5,7 @@ use super::hosts::connect;
 use super::{MySqlPosition, list_tables, start_at};
 use crate::api::{Diagnostics, Filter, Position, Purpose, SourceOptions, SourceSetup};
 use crate::capture::tables::{self, Catalog};
+use crate::transform::{TableTransform, Transforms};
 use crate::util::text::{join, likely_word};
 use rowtide_core::capture::Described;
 use rowtide_core::{Error, Fault, Result, Schema, TableName};
@@ -56,11 +57,12 @@ pub(super) fn examine(url: &MySqlUrl, setup: SourceSetup<'_>, diagnostics: &mut 
         diagnostics.keep(server.check_dump_grant());
     }
     diagnostics.keep(check_start(options, saved.as_ref()));
+    let examined = tables::examine(&mut server, setup, diagnostics);
     // A target that cannot be reached is a finding of its own.
-    let sameness = check_apart(&mut server, setup).unwrap_or_default();
+    let sameness = check_apart(&mut server, setup, &diagnostics.tables).unwrap_or_default();
     diagnostics.is_target_the_source = sameness.is_some();
     diagnostics.problems.extend(sameness);
-    tables::examine(&mut server, setup, diagnostics)?;
+    examined?;
     match options.purpose {
         Purpose::Check => advise(&mut server, options, diagnostics),
         Purpose::Sync if saved.is_none() => advise(&mut server, options, diagnostics),
@@ -164,14 +166,24 @@ fn check_start(options: &SourceOptions, saved: Option<&MySqlPosition>) -> Result
 
 /// An error if the target is a database that is being read. Addresses and server ids can both mislead, so this takes a
 /// lock on one side and looks for it on the other.
-fn check_apart(server: &mut Server, SourceSetup { options, target, .. }: SourceSetup<'_>) -> Result<Option<Error>> {
+fn check_apart(
+    server: &mut Server,
+    SourceSetup { options, target, .. }: SourceSetup<'_>,
+    tables: &[Schema],
+) -> Result<Option<Error>> {
     let Some(target @ MySqlUrl { database: Some(database), .. }) = (target as &dyn Any).downcast_ref() else {
         return Ok(None);
     };
-    let folded = if server.dialect.folds_names { database.to_lowercase() } else { database.clone() };
-    if !options.filter.covers(&folded) && options.filter.default_database() != Some(&folded) {
+    let is_read = |database: &String| {
+        let folded = if server.dialect.folds_names { database.to_lowercase() } else { database.clone() };
+        options.filter.covers(&folded) || options.filter.default_database() == Some(&folded)
+    };
+    let transforms = Transforms::without_key(options.rules.clone())?;
+    let named = tables.iter().filter(|table| transforms.is_qualified(&table.name));
+    let named = named.filter_map(|table| TableTransform::new(&transforms, table).ok()?.schema.qualified_name());
+    let Some(shared) = [database.clone()].into_iter().chain(named.map(|name| name.database)).find(is_read) else {
         return Ok(None);
-    }
+    };
     let mut other = access::connect(target)?;
     let lock = format!("'rowtide-{:032x}'", fastrand::u128(..));
     other.execute(format!("DO GET_LOCK({lock}, 0)"))?;
@@ -179,8 +191,12 @@ fn check_apart(server: &mut Server, SourceSetup { options, target, .. }: SourceS
         return Ok(None);
     }
     Ok(Some(
-        Error::setup(format!("the source and the target are the same database, {database} on {}", server.host))
-            .fix("name another database in --to")
-            .fix(format!("if --tables matches it by accident, add --exclude '{database}.*'")),
+        Error::setup(format!("the source and the target are the same database, {shared} on {}", server.host))
+            .fix(if shared == *database {
+                "name another database in --to"
+            } else {
+                "give --rename-table another database, such as 'copy_{database}.{table}'"
+            })
+            .fix(format!("if --tables matches it by accident, add --exclude '{shared}.*'")),
     ))
 }

@@ -1,5 +1,6 @@
 //! How a table that the user has made in MySQL measures up, and the statements that would mend it.
 
+use super::Place;
 use super::{TargetServer, tables, types};
 use crate::store::sql::{Hazard, Remedy, TargetColumn, TargetTable};
 use rowtide_core::{Collation, ColumnType, Result, Schema};
@@ -34,7 +35,7 @@ pub(super) fn describe(connection: &mut Connection, target: &TargetServer, schem
 }
 
 fn qualified(target: &TargetServer, schema: &Schema) -> String {
-    format!("{}.{}", sql::name(&target.database), sql::name(&schema.name.table))
+    sql::table(&target.stored_name(&Place::of(schema)))
 }
 
 /// The statement that carries a remedy out.
@@ -90,8 +91,9 @@ impl Examination<'_> {
 
     /// The rows of a view that are about this table, by the two columns that name its database and itself.
     fn catalog(&mut self, select: &str, [database_column, table_column]: [&str; 2]) -> Result<Vec<Record>> {
-        let database = sql::string(&self.target.database);
-        let table = sql::string(&self.schema.name.table);
+        let name = self.target.stored_name(&Place::of(self.schema));
+        let database = sql::string(&name.database);
+        let table = sql::string(&name.table);
         self.connection.query(format!("{select} WHERE {database_column} = {database} AND {table_column} = {table}"))
     }
 
@@ -165,7 +167,10 @@ impl Examination<'_> {
             let name = sql::name(&trigger.text(0));
             self.refuse(
                 format!("its trigger {name} would also fire for writes that lose"),
-                format!("DROP TRIGGER {}.{name};", sql::name(&self.target.database)),
+                format!(
+                    "DROP TRIGGER {}.{name};",
+                    sql::name(&self.target.stored_name(&Place::of(self.schema)).database)
+                ),
             );
         }
         Ok(())

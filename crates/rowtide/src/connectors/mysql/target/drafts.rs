@@ -1,6 +1,6 @@
 //! Builds a table's next generation beside it, and puts that in its place.
 
-use super::session::is_table;
+use super::place::Place;
 use super::tables;
 use crate::store::metadata::TableRecord;
 use crate::store::names::OWN_PREFIX;
@@ -20,21 +20,21 @@ pub(super) fn create(
     old: &Schema,
     new: &Schema,
 ) -> Result<bool> {
-    let table = &record.source.table;
-    let name = sql::string(table);
+    let shown = Place::shown(record);
+    let database = shown.database_value();
+    let name = sql::string(&shown.table);
     let attached = connection.query(format!(
-        "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {name} \
-         UNION SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE (CONSTRAINT_SCHEMA = DATABASE() AND TABLE_NAME = {name}) \
-         OR (UNIQUE_CONSTRAINT_SCHEMA = DATABASE() AND REFERENCED_TABLE_NAME = {name}) \
+        "SELECT 1 FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {database} AND EVENT_OBJECT_TABLE = {name} \
+         UNION SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE (CONSTRAINT_SCHEMA = {database} AND TABLE_NAME = {name}) \
+         OR (UNIQUE_CONSTRAINT_SCHEMA = {database} AND REFERENCED_TABLE_NAME = {name}) \
          UNION SELECT 1 FROM information_schema.COLUMNS WHERE {} AND IFNULL(GENERATION_EXPRESSION, '') = '' HAVING COUNT(*) > {}",
-        is_table(&record.source),
+        shown.condition(),
         old.columns.len() + 1
     ))?;
     if !attached.is_empty() {
         return Ok(false);
     }
     let spare = spare_name(record);
-    let shown = sql::name(table);
     let building = sql::name(&spare.table);
     connection.execute(format!("DROP TABLE IF EXISTS {building}; CREATE TABLE {building} LIKE {shown}"))?;
     let named = |schema: &Schema| Schema { name: spare.clone(), ..schema.clone() };
@@ -43,14 +43,8 @@ pub(super) fn create(
 }
 
 /// `is_taken` says that a table has that name.
-pub(super) fn publish(
-    connection: &mut Connection,
-    record: &TableRecord,
-    table: &TableName,
-    is_taken: bool,
-) -> Result<()> {
+pub(super) fn publish(connection: &mut Connection, record: &TableRecord, shown: &Place, is_taken: bool) -> Result<()> {
     let spare = sql::name(&spare_name(record).table);
-    let shown = sql::name(&table.table);
     let aside = if is_taken { format!("{shown} TO {spare}, ") } else { String::new() };
     let draft = sql::name(&record.draft().table);
     connection.execute(format!(

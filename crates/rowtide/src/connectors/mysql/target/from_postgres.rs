@@ -3,6 +3,7 @@
 //! A column gets the nearest type. Once a value comes that this lacks, such as `NaN` or `infinity`, it becomes text.
 //! Values are written the same way before and after, as MySQL itself prints them.
 
+use super::Place;
 use super::{json, types};
 use crate::store::metadata::TableRecord;
 use rowtide_core::guard::{Entry, Folded};
@@ -125,8 +126,8 @@ pub(super) fn source_row(schema: &Schema, row: Row<'_>) -> Vec<u8> {
 }
 
 /// The table's columns that are text, in lower case.
-pub(super) fn text_columns(connection: &mut Connection, table: &str) -> Result<HashSet<String>> {
-    let columns = connection.query(format!("SHOW COLUMNS FROM {}", sql::name(table)))?;
+pub(super) fn text_columns(connection: &mut Connection, table: &Place) -> Result<HashSet<String>> {
+    let columns = connection.query(format!("SHOW COLUMNS FROM {table}"))?;
     let is_text = |kind: String| kind.contains("char") || kind.contains("text");
     Ok(columns.iter().filter(|column| is_text(column.text(1))).map(|column| column.text(0).to_lowercase()).collect())
 }
@@ -159,7 +160,7 @@ pub(super) fn make_room(
     if unusual.is_empty() {
         return Ok(());
     }
-    let table = record.written().table;
+    let table = Place::written(record);
     let texts = text_columns(connection, &table)?;
     for (place, kind) in unusual {
         let name = &schema.columns[place].name;
@@ -171,7 +172,7 @@ pub(super) fn make_room(
         log::warn!("{}.{name} has a value that the target's {nearest} lacks, so it becomes text there", schema.name);
         let held = sql::column_type(&types::held_as(&text_type(kind), is_key, dialect));
         let rule = if is_key { "NOT NULL" } else { "NULL" };
-        connection.execute(format!("ALTER TABLE {} MODIFY {} {held} {rule}", sql::name(&table), sql::name(name)))?;
+        connection.execute(format!("ALTER TABLE {table} MODIFY {} {held} {rule}", sql::name(name)))?;
     }
     Ok(())
 }

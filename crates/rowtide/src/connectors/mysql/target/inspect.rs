@@ -1,6 +1,8 @@
 //! Reads a MySQL target back, for `check` and `verify`.
 
+use super::super::MySqlUrl;
 use super::super::access::{connect_to_host, try_writing};
+use super::place::{MAX_NAME_LENGTH, Place};
 use super::{MySqlStore, PRIVILEGES, TargetServer, fit, from_postgres, refusals};
 use crate::api::{Inspector, KeyPage, WriterProgress};
 use crate::store::cells::key_page;
@@ -8,9 +10,9 @@ use crate::store::metadata::MetadataStore;
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore, unless_missing};
 use rowtide_core::capture::{Found, KeyRange, Rows, Task};
-use rowtide_core::{Error, Key, Result, Row, Schema, TableName, Version};
-use rowtide_mysql::{ChunkReader, Connection, Server, SharedReading, catalog};
-use std::collections::{HashMap, HashSet};
+use rowtide_core::{Error, Key, Result, Row, SOURCE_COLUMN, Schema, TableName, Version};
+use rowtide_mysql::{ChunkReader, Connection, Server, SharedReading, catalog, sql};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 const PAGE_ROWS: usize = 5000;
@@ -33,9 +35,15 @@ impl MySqlInspector {
         Self { adapter, connection, reading: None, table: None, age: Default::default() }
     }
 
+    /// Only a table in another database than the URL's is named with that.
+    fn shown_name(&self, name: TableName) -> String {
+        let home = self.adapter.store.target.stored_name(&Place::at_home("")).database;
+        if name.database == home { name.table } else { sql::table(&name) }
+    }
+
     /// The table as the target has it, and a reader for it.
     fn open(&mut self, schema: &Schema) -> Result<(Arc<Schema>, &mut ChunkReader)> {
-        let TargetServer { url, database, .. } = &*self.adapter.store.target;
+        let TargetServer { url, .. } = &*self.adapter.store.target;
         let (server, reader) = match &mut self.reading {
             Some(reading) => reading,
             none => {
@@ -44,7 +52,7 @@ impl MySqlInspector {
                 none.insert((server, reader))
             }
         };
-        let name = TableName::new(database, self.adapter.store.target.stored_name(&schema.name.table));
+        let name = self.adapter.store.target.stored_name(&Place::of(schema));
         if let Some(table) = self.table.clone().filter(|table| table.name == name && self.age == schema.age()) {
             return Ok((table, reader));
         }
@@ -74,21 +82,35 @@ impl Inspector for MySqlInspector {
         Ok(tried.err().map(|error| error.context("the target")).into_iter().collect())
     }
 
-    fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {
-        if table.table.chars().count() > 64 {
-            return Err(Error::setup(format!("the name {} is too long for a table of the target", table.table))
+    fn stored_name(&self, schema: &Schema) -> Result<String> {
+        let name = self.adapter.store.target.stored_name(&Place::of(schema));
+        if let Some(long) =
+            [&name.database, &name.table].into_iter().find(|name| name.chars().count() > MAX_NAME_LENGTH)
+        {
+            return Err(Error::setup(format!("the name {long} is too long for a table of the target"))
                 .fix("shorten it with --rename-table"));
         }
-        check_name(table, MySqlStore::RESERVED_PREFIXES).map(|()| self.adapter.store.target.stored_name(&table.table))
+        check_name(&schema.name, MySqlStore::RESERVED_PREFIXES)
+            .and(check_name(&name, MySqlStore::RESERVED_PREFIXES))?;
+        Ok(self.shown_name(name))
     }
 
     fn stored_tables(&mut self) -> Result<HashMap<String, Option<TableName>>> {
-        let tables = unless_missing(self.adapter.store.with(|connection, _| connection.query("SHOW TABLES")))?;
-        let ours = unless_missing(self.adapter.own_tables())?;
+        let tables = self.connection.query("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES")?;
+        let ours = unless_missing(self.adapter.own_records())?;
         let target = &self.adapter.store.target;
         let mut owners: HashMap<_, _> =
-            ours.into_iter().map(|table| (target.stored_name(&table.table), table)).collect();
-        Ok(tables.iter().map(|table| (table.text(0), owners.remove(&table.text(0)))).collect())
+            ours.into_iter().map(|record| (target.stored_name(&Place::shown(&record)), record.source)).collect();
+        let names = tables.iter().map(|table| TableName::new(table.text(0), table.text(1)));
+        Ok(names.map(|name| (self.shown_name(name.clone()), owners.remove(&name))).collect())
+    }
+
+    fn creation_problems(&mut self, schemas: &[&Schema]) -> Result<Vec<Error>> {
+        let url = &self.adapter.store.target.url;
+        let databases = BTreeSet::from_iter(schemas.iter().filter_map(|schema| Place::of(schema).database));
+        let urls = databases.into_iter().map(|database| MySqlUrl { database: Some(database), ..url.clone() });
+        let problems = urls.filter_map(|url| try_writing(&mut self.connection, &url, PRIVILEGES).err());
+        Ok(problems.map(|error| error.context("the target")).collect())
     }
 
     fn adoption_problems(&mut self, schema: &Schema) -> Result<Vec<Error>> {
@@ -116,7 +138,9 @@ impl Inspector for MySqlInspector {
     fn keys(&mut self, schema: &Schema, after: Option<&Key>) -> Result<KeyPage> {
         let (table, reader) = self.open(schema)?;
         let task = Task::Range { range: KeyRange { after: after.cloned(), through: None }, rows: PAGE_ROWS };
-        let Found::Rows(Rows { bytes, spans, cut_short }) = reader.read_now(&table.of_key_alone(), &task)? else {
+        let is_of_shard = schema.source.as_ref().map(|source| format!("{SOURCE_COLUMN} = {}", sql::string(source)));
+        let listed = table.of_key_alone().with_view(|view| view.predicate = is_of_shard);
+        let Found::Rows(Rows { bytes, spans, cut_short }) = reader.read_now(&listed, &task)? else {
             return Ok(KeyPage::default());
         };
         let keys: Vec<_> = spans.iter().map(|span| Key(span.row(&bytes).0.to_vec())).collect();
@@ -128,8 +152,9 @@ impl Inspector for MySqlInspector {
     fn refusals(&mut self, tables: &[Schema]) -> Result<Vec<Error>> {
         let ours: HashSet<_> = unless_missing(self.adapter.own_tables())?.into_iter().collect();
         let filled: Vec<_> = tables.iter().filter(|schema| ours.contains(&schema.name)).collect();
-        let clashes =
-            unless_missing(self.adapter.store.with(|connection, _| refusals::unique_indexes(connection, &filled)))?;
+        let clashes = unless_missing(
+            self.adapter.store.with(|connection, target| refusals::unique_indexes(connection, target, &filled)),
+        )?;
         Ok(tables.iter().filter_map(fit::obstacle).chain(clashes).collect())
     }
 }

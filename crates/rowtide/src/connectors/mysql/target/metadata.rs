@@ -1,11 +1,11 @@
 //! rowtide's own tables in MySQL, and the comment by which a synced table shows its schema's age.
 
 use super::TargetServer;
-use super::session::is_table;
+use super::place::{Place, any_of};
 use crate::api::WriterProgress;
 use crate::store::metadata::{Presence, TableRecord};
-use rowtide_core::Result;
 use rowtide_core::guard::Entry;
+use rowtide_core::{Result, TableName};
 use rowtide_mysql::{Connection, sql};
 use std::collections::{HashMap, HashSet};
 
@@ -49,21 +49,22 @@ pub(super) fn presence(
     target: &TargetServer,
     records: &[TableRecord],
 ) -> Result<Vec<Presence>> {
-    let tables = match records {
-        [] => return Ok(Vec::new()),
-        [one] => is_table(&one.written()),
-        _ => "TABLE_SCHEMA = DATABASE()".into(),
-    };
+    if records.is_empty() {
+        return Ok(Vec::new());
+    }
+    let tables = any_of(&Vec::from_iter(records.iter().map(Place::written)));
     let names: HashSet<_> = records.iter().map(|record| sql::string(&record.version_column)).collect();
     let found = connection.query(format!(
-        "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_COMMENT FROM information_schema.COLUMNS \
+        "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_COMMENT, TABLE_SCHEMA FROM information_schema.COLUMNS \
          WHERE {tables} AND COLUMN_NAME IN ({})",
         sql::list(names)
     ))?;
-    let comments: HashMap<_, _> =
-        found.iter().map(|row| ((row.text(0), row.text(1).to_lowercase()), row.text(2))).collect();
+    let comments: HashMap<_, _> = found
+        .iter()
+        .map(|row| ((TableName::new(row.text(3), row.text(0)), row.text(1).to_lowercase()), row.text(2)))
+        .collect();
     let presence = |record: &TableRecord| {
-        let column = (target.stored_name(&record.written().table), record.version_column.to_lowercase());
+        let column = (target.stored_name(&Place::written(record)), record.version_column.to_lowercase());
         record.presence(comments.get(&column))
     };
     Ok(records.iter().map(presence).collect())

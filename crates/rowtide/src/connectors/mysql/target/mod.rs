@@ -7,6 +7,7 @@ mod from_postgres;
 mod inspect;
 mod json;
 mod metadata;
+mod place;
 mod refusals;
 mod session;
 mod tables;
@@ -20,6 +21,7 @@ use crate::store::metadata::TableRecord;
 use crate::store::names::OWN_PREFIX;
 use crate::store::sql::{Access, SqlAdapter, SqlSession, SqlStore};
 use crate::store::{self, StoreTarget};
+use place::Place;
 use rowtide_core::guard::{Folded, Written};
 use rowtide_core::{Error, Fault, Result, TableName};
 use rowtide_mysql::{Connection, Dialect, code, sql};
@@ -108,8 +110,10 @@ impl TargetServer {
         Ok((Arc::new(target), connection))
     }
 
-    fn stored_name(&self, table: &str) -> String {
-        if self.dialect.folds_names { table.to_lowercase() } else { table.to_owned() }
+    /// The table's database and name, as the catalog spells them.
+    fn stored_name(&self, place: &Place) -> TableName {
+        let stored = |name: &str| if self.dialect.folds_names { name.to_lowercase() } else { name.to_owned() };
+        TableName::new(stored(place.database.as_ref().unwrap_or(&self.database)), stored(&place.table))
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -189,7 +193,8 @@ impl SqlStore for MySqlStore {
         let ([record], [table]) = (records, tables) else { return Err(error) };
         match error.code {
             Some(code) if refusals::CLASHES.contains(&code) => {
-                let found = self.with(|connection, _| refusals::unique_indexes(connection, &[&table.meta.schema]))?;
+                let found = self
+                    .with(|connection, target| refusals::unique_indexes(connection, target, &[&table.meta.schema]))?;
                 Err(Error::of_all(found).unwrap_or(error))
             }
             Some(fit::NO_GEOMETRY) if !record.is_adopted => {

@@ -1,24 +1,30 @@
 //! Finds out why the server has refused rows, where its own error does not tell.
 
-use super::session::is_table;
+use super::TargetServer;
+use super::place::{Place, any_of};
 use crate::store::metadata::TableRecord;
 use rowtide_core::guard::{Entry, Folded};
-use rowtide_core::{Cell, ColumnType, Error, Result, Row, Schema};
+use rowtide_core::{Cell, ColumnType, Error, Result, Row, Schema, TableName};
 use rowtide_mysql::{Connection, sql};
 
 /// `ER_DUP_ENTRY`, and the `ER_DATA_OUT_OF_RANGE` with which our upsert refuses to overwrite the row of another key.
 pub(super) const CLASHES: [u32; 2] = [1062, 1690];
 
 /// An error for each unique index that these tables have beside their key. Each names its table.
-pub(super) fn unique_indexes(connection: &mut Connection, tables: &[&Schema]) -> Result<Vec<Error>> {
-    let condition = if let [one] = tables { is_table(&one.name) } else { "TABLE_SCHEMA = DATABASE()".into() };
+pub(super) fn unique_indexes(
+    connection: &mut Connection,
+    target: &TargetServer,
+    tables: &[&Schema],
+) -> Result<Vec<Error>> {
+    let condition = any_of(&Vec::from_iter(tables.iter().map(|schema| Place::of(schema))));
     let indexes = connection.query(format!(
-        "SELECT DISTINCT TABLE_NAME, INDEX_NAME FROM information_schema.STATISTICS \
+        "SELECT DISTINCT TABLE_NAME, INDEX_NAME, TABLE_SCHEMA FROM information_schema.STATISTICS \
          WHERE {condition} AND NON_UNIQUE = 0 AND INDEX_NAME <> 'PRIMARY'"
     ))?;
     let refusal = |found: &rowtide_mysql::Record| {
-        let schema = tables.iter().find(|schema| schema.name.table.eq_ignore_ascii_case(&found.text(0)))?;
-        let table = sql::name(&schema.name.table);
+        let name = TableName::new(found.text(2), found.text(0));
+        let schema = tables.iter().find(|schema| target.stored_name(&Place::of(schema)) == name)?;
+        let table = Place::of(schema);
         let index = sql::name(&found.text(1));
         let error = Error::stop(format!("the target's {table} has the unique index {index}, in which rows can clash"))
             .fix(format!("DROP INDEX {index} ON {table}; on the target, and make it again without UNIQUE"));
@@ -40,7 +46,7 @@ pub(super) fn hold_empty_geometry(
         if !matches!(column.kind, ColumnType::Geometry(_)) || !entries.iter().any(is_empty) {
             continue;
         }
-        let table = sql::name(&record.written().table);
+        let table = Place::written(record);
         let name = &column.name;
         let held = connection.first(format!("SHOW COLUMNS FROM {table} WHERE Field = {}", sql::string(name)))?;
         if held.text(1) != "longblob" {

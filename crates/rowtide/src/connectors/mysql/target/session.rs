@@ -1,5 +1,6 @@
 //! MySQL's own SQL for what the shared layer does to tables.
 
+use super::place::{Place, record_name};
 use super::{TargetServer, adoption, drafts, metadata, tables};
 use crate::store::metadata::{Presence, TableRecord, age_comment};
 use crate::store::sql::{HeldIndex, Remedy, SqlRow, SqlSession, TargetTable};
@@ -12,9 +13,10 @@ pub(super) struct Session<'a> {
     pub target: &'a TargetServer,
 }
 
-/// The condition that picks a table of the target's database from a view of `information_schema`.
-pub(super) fn is_table(table: &TableName) -> String {
-    format!("TABLE_SCHEMA = DATABASE() AND TABLE_NAME = {}", sql::string(&table.table))
+impl Session<'_> {
+    fn exists(&mut self, place: &Place) -> Result<bool> {
+        Ok(!self.query(&format!("SELECT 1 FROM information_schema.TABLES WHERE {}", place.condition()))?.is_empty())
+    }
 }
 
 impl SqlSession for Session<'_> {
@@ -34,9 +36,28 @@ impl SqlSession for Session<'_> {
         false
     }
 
+    fn table_options(&self) -> &'static str {
+        " ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = utf8mb4_bin"
+    }
+
+    fn stored_name(&self, schema: &Schema) -> String {
+        record_name(&schema.name.table)
+    }
+
+    fn written_table(&self, record: &TableRecord) -> String {
+        Place::written(record).to_string()
+    }
+
+    fn record_condition(&self, table: &TableName) -> String {
+        format!("name = {}", sql::string(&record_name(&table.table)))
+    }
+
     fn has_table(&mut self, name: &str) -> Result<bool> {
-        let table = &TableName::new("", name);
-        Ok(!self.query(&format!("SELECT 1 FROM information_schema.TABLES WHERE {}", is_table(table)))?.is_empty())
+        self.exists(&Place::at_home(name))
+    }
+
+    fn is_taken(&mut self, schema: &Schema) -> Result<bool> {
+        self.exists(&Place::of(schema))
     }
 
     fn presence(&mut self, records: &[TableRecord]) -> Result<Vec<Presence>> {
@@ -54,21 +75,22 @@ impl SqlSession for Session<'_> {
     }
 
     fn publish_draft(&mut self, record: &TableRecord, table: &TableName) -> Result<()> {
-        let is_taken = self.has_table(&table.table)?;
-        drafts::publish(self.connection, record, table, is_taken)
+        let place = Place::shown(&TableRecord { source: table.clone(), ..record.clone() });
+        let is_taken = self.exists(&place)?;
+        drafts::publish(self.connection, record, &place, is_taken)
     }
 
     fn has_migrated(&mut self, record: &TableRecord, schema: &Schema) -> Result<bool> {
         let comment = self.connection.first(format!(
             "SELECT COLUMN_COMMENT FROM information_schema.COLUMNS WHERE {} AND COLUMN_NAME = {}",
-            is_table(&schema.name),
+            Place::of(schema).condition(),
             sql::string(&record.version_column)
         ))?;
         Ok(comment.text(0) == age_comment(schema))
     }
 
     fn indexes(&mut self, schema: &Schema) -> Result<Vec<HeldIndex>> {
-        Ok(tables::indexes(self.connection, &schema.name.table)?.into_values().collect())
+        Ok(tables::indexes(self.connection, &Place::of(schema))?.into_values().collect())
     }
 
     fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {

@@ -4,7 +4,7 @@
 //! a crash whether it ran.
 
 use super::fit::{self, Fit};
-use super::{from_postgres, types};
+use super::{Place, from_postgres, types};
 use crate::store::metadata::{TableRecord, age_comment};
 use crate::store::names::index_name;
 use crate::store::sql::HeldIndex;
@@ -90,11 +90,19 @@ impl Change<'_> {
     fn create(&mut self) -> Result<()> {
         let new = self.new;
         let columns = types::columns(new, self.dialect);
+        let table = Place::of(new);
+        // An account may have every right inside a database, and none to create it.
+        if let Some(database) = &table.database {
+            let find =
+                format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {}", sql::string(database));
+            if self.connection.query(find)?.is_empty() {
+                self.connection.execute(format!("CREATE DATABASE IF NOT EXISTS {}", sql::name(database)))?;
+            }
+        }
         self.execute(|change| {
             let columns = sql::list(
                 columns.iter().enumerate().map(|(place, column)| change.definition(column, new.is_key(place))),
             );
-            let table = sql::name(&new.name.table);
             let version = change.version_column();
             let key = parts(new, &new.key);
             format!(
@@ -108,9 +116,9 @@ impl Change<'_> {
         let id = self.record.id;
         let migration = Migration::between(old, self.new);
         if old.is_postgres() {
-            self.texts = from_postgres::text_columns(self.connection, &self.new.name.table)?;
+            self.texts = from_postgres::text_columns(self.connection, &Place::of(self.new))?;
         }
-        let table = sql::name(&self.new.name.table);
+        let table = Place::of(self.new);
         let replaced = migration.columns.iter().filter(|(_, source)| matches!(source, ColumnSource::Replaced { .. }));
         let replaced: Vec<_> = replaced.filter_map(|(_, source)| old.position(&source.earlier()?.name)).collect();
         let emptied =
@@ -153,8 +161,7 @@ impl Change<'_> {
                     types::held_as(&from_postgres::text_type(kind), new.is_key(place), self.dialect);
             }
         }
-        let mut out =
-            format!("ALTER TABLE {} MODIFY {}", sql::name(&new.name.table), self.version_column()).into_bytes();
+        let mut out = format!("ALTER TABLE {} MODIFY {}", Place::of(new), self.version_column()).into_bytes();
         for column in &migration.dropped {
             out.extend(format!(", DROP COLUMN {}", sql::name(&column.name)).bytes());
         }
@@ -205,7 +212,7 @@ impl Change<'_> {
 
     /// False if there were none.
     fn drop_indexes_on_retyped(&mut self, old: &Schema, migration: &Migration<'_>) -> Result<bool> {
-        let table = &self.new.name.table;
+        let table = &Place::of(self.new);
         let is_retyped = |to: &Column, from: &&Column| {
             let is_key = old.position(&from.name).is_some_and(|place| old.is_key(place));
             from.kind != self.fit.kind(&to.kind, is_key, self.dialect)
@@ -219,16 +226,16 @@ impl Change<'_> {
         });
         for index in misfits.keys() {
             log::warn!("the index {index} on the target's {table} does not fit its column's new type, and is dropped");
-            self.connection.execute(format!("ALTER TABLE {} DROP INDEX {}", sql::name(table), sql::name(index)))?;
+            self.connection.execute(format!("ALTER TABLE {table} DROP INDEX {}", sql::name(index)))?;
         }
         Ok(!misfits.is_empty())
     }
 }
 
 /// Each index of the table, by its name.
-pub(super) fn indexes(connection: &mut Connection, table: &str) -> Result<BTreeMap<String, HeldIndex>> {
+pub(super) fn indexes(connection: &mut Connection, table: &Place) -> Result<BTreeMap<String, HeldIndex>> {
     let mut indexes = BTreeMap::<_, HeldIndex>::new();
-    for part in connection.query(format!("SHOW INDEX FROM {}", sql::name(table)))? {
+    for part in connection.query(format!("SHOW INDEX FROM {table}"))? {
         let index = indexes.entry(part.text(2)).or_default();
         index.columns.push(part.text(4));
         index.is_fulltext = part.text(10) == "FULLTEXT";
@@ -249,7 +256,7 @@ pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &In
     };
     let columns = parts(schema, &Vec::from_iter(index.parts.iter().map(shortened)));
     let mut add = |name: &str| {
-        connection.execute(format!("ALTER TABLE {} ADD {kind} {} ({columns})", sql::name(table), sql::name(name)))
+        connection.execute(format!("ALTER TABLE {} ADD {kind} {} ({columns})", Place::of(schema), sql::name(name)))
     };
     let added = match Some(&index.name).filter(|name| !name.is_empty()).map(|name| add(name)) {
         Some(outcome) if outcome.as_ref().err().is_none_or(|error| error.code != Some(DUPLICATE_INDEX_NAME)) => outcome,

@@ -132,7 +132,7 @@ impl<'a> Table<'a> {
         let schema = &*meta.schema;
         Self {
             id: record.id,
-            name: sql::name(&record.written().table),
+            name: super::Place::written(record).to_string(),
             version: sql::name(&record.version_column),
             is_adopted: record.is_adopted,
             schema,

@@ -9,7 +9,10 @@ use crate::api::{Checkpoint, Filter, SourceOptions};
 use crate::capture::{ChangeLog, Events, Opening, ReaderPool, SnapshotSource};
 use crate::util::lock;
 use rowtide_core::capture::{Capture, Collator, ForeignKey, Job, LogOffset, Progress};
+use rowtide_core::view::Querier;
 use rowtide_core::{Cell, Collation, Origin, Result};
+use rowtide_net::SharedReading;
+use rowtide_postgres::ChunkReader;
 use rowtide_postgres::{History, Lsn, Stream, Watermark};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -207,6 +210,10 @@ impl SnapshotSource for PostgresLog<'_> {
 
     fn foreign_keys(&self) -> Vec<ForeignKey> {
         Vec::new()
+    }
+
+    fn querier(&self) -> Option<Box<dyn Querier>> {
+        Some(Box::new(ChunkReader::new(&self.state.watcher.server, SharedReading::default())))
     }
 
     fn collator(&self) -> Box<dyn Collator> {

@@ -8,7 +8,7 @@ use crate::store::cells::key_page;
 use crate::store::metadata::{MetadataStore, TableRecord};
 use crate::store::names::check_name;
 use crate::store::sql::{SqlAdapter, SqlStore, unless_missing};
-use rowtide_core::{Cell, Error, Key, Result, Row, Schema, TableName};
+use rowtide_core::{Cell, Error, Key, Result, Row, SOURCE_COLUMN, Schema, TableName};
 use rowtide_net::Record;
 use rowtide_postgres::{Connection, sql};
 use std::collections::{BTreeSet, HashMap};
@@ -129,9 +129,11 @@ impl Inspector for PostgresInspector {
             let rest = after.map_or("true".into(), |key| {
                 format!("({names}) > ({})", sql::list(key.cells().zip(&places).map(literal)))
             });
+            let shard = schema.source.as_ref().map(|source| format!("AND {SOURCE_COLUMN} = {}", sql::text(source)));
             connection.query(format!(
-                "SELECT {names} FROM ONLY {} WHERE {rest} ORDER BY {names} LIMIT {PAGE_ROWS}",
-                layout.table
+                "SELECT {names} FROM ONLY {} WHERE {rest} {} ORDER BY {names} LIMIT {PAGE_ROWS}",
+                layout.table,
+                shard.unwrap_or_default()
             ))
         })?;
         let as_text = |record: &Record| Key::from_iter(record.0.iter().flatten().map(|text| Cell::Text(text)));

@@ -24,9 +24,12 @@ pub(super) fn column(name: &str) -> String {
     if SYSTEM_COLUMNS.contains(&name) { with_hash(name) } else { fitted(name) }
 }
 
-/// A table of PostgreSQL keeps its schema. Any other, and each of our own, is in `public`.
+/// A table of PostgreSQL keeps its schema. Unless the user has named one, any other is in `public`, as are merged ones and our own.
 pub(super) fn place(schema: &Schema) -> TableName {
-    let keeps_schema = schema.is_postgres() && !schema.name.table.starts_with(OWN_PREFIX);
+    if let Some(TableName { database, table }) = schema.qualified_name() {
+        return TableName::new(fitted(&database), fitted(&table));
+    }
+    let keeps_schema = schema.is_postgres() && !schema.is_merged() && !schema.name.table.starts_with(OWN_PREFIX);
     TableName::new(
         if keeps_schema { fitted(&schema.name.database) } else { "public".into() },
         fitted(&schema.name.table),

@@ -32,8 +32,12 @@ impl SqlSession for Session<'_> {
     }
 
     /// It is quoted already, unless it is one of our own.
-    fn quoted_table(&self, stored_name: &str) -> String {
-        stored_name.into()
+    fn written_table(&self, record: &TableRecord) -> String {
+        record.written_name()
+    }
+
+    fn bytes_literal(&self, bytes: &[u8]) -> String {
+        format!("'\\x{}'", hex::encode(bytes))
     }
 
     /// A name alone does not tell whether the table keeps its schema.

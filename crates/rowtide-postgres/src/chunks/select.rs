@@ -1,16 +1,16 @@
 //! Builds the SELECT statements that read a table in key order. It does not run them.
 
 use crate::sql;
-use rowtide_core::capture::KeyRange;
-use rowtide_core::{Cell, Column, Key, Schema};
+use rowtide_core::capture::{KeyRange, Task};
+use rowtide_core::{Column, Key, Schema};
 
 /// The statements for one schema. They select no expression: a cast to text would change some values.
-pub(crate) struct Select<'a>(pub &'a Schema);
+pub(super) struct Select<'a>(pub &'a Schema);
 
 impl Select<'_> {
     /// Selects the first `limit` rows of the range.
     pub fn rows(&self, range: &KeyRange, limit: usize) -> Vec<u8> {
-        self.ordered(self.0.columns.iter(), range, &format!("LIMIT {limit}"))
+        self.ordered(self.0.own_columns().iter(), range, &format!("LIMIT {limit}"))
     }
 
     /// Selects the key of the range's row with this number, counted from 1.
@@ -18,12 +18,22 @@ impl Select<'_> {
         self.ordered(self.0.key_columns(), range, &format!("OFFSET {} LIMIT 1", number.saturating_sub(1)))
     }
 
+    /// The query for the roots, if the task reads documents.
+    pub fn documents(&self, task: &Task) -> Option<Vec<u8>> {
+        match task {
+            _ if self.0.embeds().is_empty() => None,
+            Task::Keys(keys) if !keys.is_empty() => Some(self.rows_with_keys(keys)),
+            Task::Range { range, rows } => Some(self.rows(range, *rows)),
+            _ => None,
+        }
+    }
+
     pub fn all_rows(&self) -> Vec<u8> {
         [self.head(self.0.columns.iter()), b"true".into()].concat()
     }
 
     pub fn rows_with_keys(&self, keys: &[Key]) -> Vec<u8> {
-        let mut out = self.head(self.0.columns.iter());
+        let mut out = self.head(self.0.own_columns().iter());
         out.extend(format!("({}) IN (", self.key_names()).bytes());
         // A list of rows becomes nested ORs, which overflow the server's stack.
         out.extend(if self.0.key.len() > 1 { "VALUES " } else { "" }.bytes());
@@ -39,10 +49,11 @@ impl Select<'_> {
         sql::list(self.0.key_columns().map(|column| sql::name(&column.name)))
     }
 
-    /// The statement up to its WHERE.
+    /// The statement up to the last of its conditions.
     fn head<'a>(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u8> {
         let names = sql::list(columns.map(|column| sql::name(&column.name)));
-        format!("SELECT {names} FROM {} WHERE ", sql::rows_of(self.0)).into_bytes()
+        let predicate = self.0.predicate().map(|predicate| format!("{predicate} AND ")).unwrap_or_default();
+        format!("SELECT {names} FROM {} WHERE {predicate}", sql::rows_of(self.0)).into_bytes()
     }
 
     fn ordered<'a>(&self, columns: impl Iterator<Item = &'a Column>, range: &KeyRange, limit: &str) -> Vec<u8> {
@@ -61,13 +72,7 @@ impl Select<'_> {
     fn write_key(&self, out: &mut Vec<u8>, key: &Key) {
         for (place, (column, cell)) in self.0.key_columns().zip(key.cells()).enumerate() {
             out.push(if place == 0 { b'(' } else { b',' });
-            match cell {
-                Cell::Null | Cell::Absent => out.extend(b"NULL"),
-                Cell::Bytes(bytes) => out.extend(format!("'\\x{}'", hex::encode(bytes)).bytes()),
-                _ => sql::write_text(out, cell.identity()),
-            }
-            // The name is as this server's catalog has spelt it.
-            out.extend(column.kind.as_postgres().iter().flat_map(|kind| format!("::{}", kind.cast()).into_bytes()));
+            sql::write_value(out, cell, column);
         }
         out.push(b')');
     }
@@ -77,6 +82,7 @@ impl Select<'_> {
 mod tests {
     use super::*;
     use crate::fixtures::table;
+    use rowtide_core::Cell;
 
     #[test]
     fn a_range_compares_whole_keys_and_their_values_stay_text() {

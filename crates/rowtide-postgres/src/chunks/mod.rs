@@ -1,13 +1,17 @@
 //! Runs a snapshot's jobs against the source. It only reads, on connections of its own, and never holds a writer up.
 
+mod querier;
+mod select;
+
 use crate::catalog::Table;
 use crate::client::ResultColumn;
 use crate::cursor::{Cursor, Malformed};
-use crate::select::Select;
 use crate::{Connection, Login, Server, code, sql};
 use rowtide_core::capture::{Answer, Found, Job, Rows, Task};
+use rowtide_core::view::read_documents;
 use rowtide_core::{Cell, Column, Error, Fault, Key, PgType, Result, RowWriter, Schema, Span};
 use rowtide_net::{Host, LargeRowPermit, MAX_CHUNK_BYTES, SharedReading};
+use select::Select;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +20,7 @@ const PLANNING: &str = "SET enable_sort = off; SET max_parallel_workers_per_gath
 /// A read that holds one partition and waits for another must give way before the server takes it for a deadlock, and
 /// fails the application's statement.
 const GIVING_WAY: &str = "SET lock_timeout = '200ms'";
+const NO_SEARCH_PATH: &str = "SET search_path = ''";
 const LOCK_PAUSE: Duration = Duration::from_millis(50);
 /// The messages that end a result are no longer than this.
 const ENDING_BYTES: usize = 32;
@@ -88,12 +93,26 @@ impl ChunkReader {
     fn perform(&mut self, reading: &mut Reading<'_>, task: &Task) -> Result<Found> {
         let schema = reading.schema;
         let select = Select(schema);
+        while let Some(query) = select.documents(task) {
+            match read_documents(self, schema, task, &query) {
+                Err(error) if error.code == Some(code::LOCK_TIMEOUT) => std::thread::sleep(LOCK_PAUSE),
+                rows => return rows.map(Found::Rows),
+            }
+        }
         let all = Vec::from_iter(0..schema.columns.len());
         Ok(match task {
             Task::Keys(keys) if keys.is_empty() => Found::Rows(Rows::default()),
             Task::Keys(keys) => Found::Rows(self.read(reading, &select.rows_with_keys(keys), &all)?),
             Task::Range { range, rows: limit } => {
                 let mut rows = self.read(reading, &select.rows(range, *limit), &all)?;
+                rows.cut_short |= rows.spans.len() == *limit;
+                Found::Rows(rows)
+            }
+            Task::Reach { range, rows: limit } => {
+                reading.table = None;
+                self.server()?.connection.execute("SET enable_sort = on")?;
+                let mut rows = self.read(reading, &select.rows(range, *limit), &all)?;
+                self.server()?.connection.execute(PLANNING)?;
                 rows.cut_short |= rows.spans.len() == *limit;
                 Found::Rows(rows)
             }
@@ -105,6 +124,7 @@ impl ChunkReader {
             Task::Scan { query, is_first: true, rows } => {
                 let mut connection = Connection::open(&self.host, &self.login)?;
                 connection.execute(GIVING_WAY)?;
+                find_operators(&mut connection, schema)?;
                 // The server takes the query's snapshot before it describes the result.
                 let kinds = reading.begin(&mut connection, &select.all_rows(), &all)?;
                 Found::Rows(self.shared.scans.begin(*query, *rows, move |out| {
@@ -120,15 +140,7 @@ impl ChunkReader {
         // Unless all rows are read, the connection is dropped: hanging up is quicker than reading the rest.
         let mut server = self.server.take().map_or_else(|| self.connect(), Ok)?;
         let connection = &mut server.connection;
-        let custom = Vec::from_iter(reading.schema.key_columns().filter_map(custom_type));
-        if !custom.is_empty() {
-            // Without its own operators, a key such as a citext would be compared as text, and sorted as itself.
-            connection.execute(format!(
-                "SELECT set_config('search_path', string_agg(DISTINCT typnamespace::regnamespace::text, ','), false) \
-                 FROM pg_type WHERE oid = ANY(ARRAY[{}]::regtype[])",
-                sql::list(&custom)
-            ))?;
-        }
+        let has_search_path = find_operators(connection, reading.schema)?;
         let kinds = reading.begin(connection, query, places)?;
         let mut rows = Rows::default();
         loop {
@@ -142,13 +154,27 @@ impl ChunkReader {
             let Some(row) = connection.row()? else { break };
             rows.spans.push(Span::of(&mut rows.bytes, |out| push_row(out, row, &kinds))?);
         }
-        if !custom.is_empty() {
-            connection.execute("SET search_path = ''")?;
+        if has_search_path {
+            connection.execute(NO_SEARCH_PATH)?;
         }
         // Its buffer has grown to the size of the large row.
         self.server = reading.permit.is_none().then_some(server);
         Ok(rows)
     }
+}
+
+/// Without its own operators, a value such as a citext would be compared as text, and sorted as itself. True if the
+/// search path had to be set for that.
+fn find_operators(connection: &mut Connection, schema: &Schema) -> Result<bool> {
+    let custom = Vec::from_iter(schema.compared_columns().filter_map(custom_type));
+    if !custom.is_empty() {
+        connection.execute(format!(
+            "SELECT set_config('search_path', string_agg(DISTINCT typnamespace::regnamespace::text, ','), false) \
+             FROM pg_type WHERE oid = ANY(ARRAY[{}]::regtype[])",
+            sql::list(&custom)
+        ))?;
+    }
+    Ok(!custom.is_empty())
 }
 
 fn custom_type(column: &Column) -> Option<String> {
