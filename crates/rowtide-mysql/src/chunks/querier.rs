@@ -41,10 +41,6 @@ impl Dialect for MySql {
             (_, Some(collation)) => {
                 format!("(CONVERT({literal} USING {}) COLLATE {})", collation.charset(), collation.name())
             }
-            (ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_), _) => {
-                format!("CAST({literal} AS DATETIME(6))")
-            }
-            (ColumnType::Time(_), _) => format!("CAST({literal} AS TIME(6))"),
             (kind @ (ColumnType::Uuid | ColumnType::Inet4 | ColumnType::Inet6), _) => {
                 format!("CAST({literal} AS {kind})")
             }

@@ -1,4 +1,4 @@
-//! Follows `docs/getting-started.md` as a reader would.
+//! Follows `docs/getting-started.md` as a reader would, and the guides that go on from it.
 //!
 //! Each `sh` block is run, and must print the `text` block that follows it, or nothing if there is none. A sync without
 //! `--once` is left running. A `text` block with no command of its own is what that sync prints on Ctrl-C.
@@ -74,15 +74,15 @@ fn terminal(scene: &Scene, server: &SqlServer) -> Rowtide {
     Rowtide::new("sh", &folder).with_variable("PATH", &path).with_variable("HOME", folder.to_str().unwrap())
 }
 
-#[test]
-fn every_command_prints_what_the_page_shows() {
+/// True if it has stopped a sync.
+fn follow(page: &str) -> bool {
     // The page's databases and account have fixed names, so they get a server of their own.
     let server = SqlServer::start(mysql_product(), &[]);
     let scene = Scene::new();
     let terminal = terminal(&scene, &server);
     // Both streams go to the log, in their order, as on a terminal.
     let enter = |command: &str| terminal.verb(&["-ec", &format!("exec >&2\n{command}")]).spawn();
-    let page = PAGE.split_once(FIRST_STEP).unwrap().1.replace(PORT_ON_PAGE, &server.port.to_string());
+    let page = page.replace(PORT_ON_PAGE, &server.port.to_string());
 
     let mut sync: Option<(Running, String)> = None;
     let mut was_stopped = false;
@@ -111,5 +111,20 @@ fn every_command_prints_what_the_page_shows() {
             }
         }
     }
-    assert!(was_stopped, "the page no longer starts and stops a sync");
+    was_stopped
+}
+
+#[test]
+fn every_command_prints_what_the_page_shows() {
+    assert!(follow(PAGE.split_once(FIRST_STEP).unwrap().1), "the page no longer starts and stops a sync");
+}
+
+#[test]
+fn so_does_every_command_of_the_guides() {
+    let guides = [
+        include_str!("../../../../docs/merging.md"),
+        include_str!("../../../../docs/filters.md"),
+        include_str!("../../../../docs/documents.md"),
+    ];
+    follow(&guides.map(|guide| guide.split("\n## ").find(|section| section.starts_with("Try it")).unwrap()).concat());
 }

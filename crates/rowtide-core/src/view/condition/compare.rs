@@ -90,12 +90,25 @@ pub(super) fn padded_date(text: &str) -> Option<String> {
     (exists || padded.as_bytes() == MIDNIGHT).then(|| padded.to_owned())
 }
 
+/// The microseconds of a time such as `10:30` or `-100:30:00.5`. `None` if it is no such time.
+pub(super) fn microseconds(text: &[u8]) -> Option<i64> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (hours, rest) = str::from_utf8(unsigned).ok()?.split_once(':')?;
+    let hours = hours.parse::<u16>().ok().filter(|hours| *hours <= 838)?;
+    let rest = padded_date(&format!("2000-01-01 00:{rest}"))?.parse::<jiff::civil::DateTime>().ok()?;
+    let seconds = i64::from(hours) * 3600 + i64::from(rest.minute()) * 60 + i64::from(rest.second());
+    let size = seconds * 1_000_000 + i64::from(rest.subsec_nanosecond() / 1000);
+    Some(if unsigned.len() < text.len() { -size } else { size })
+}
+
 /// How the values of a column are ordered.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Order {
     Decimal,
     Double,
     Date,
+    /// MySQL could not be asked: its `CAST(… AS TIME) IN (…)` finds no match.
+    Time,
 }
 
 impl Order {
@@ -111,6 +124,7 @@ impl Order {
             _ => match Family::of(kind) {
                 Family::Number => Some(Self::Decimal),
                 Family::Date => Some(Self::Date),
+                Family::Time => Some(Self::Time),
                 _ => None,
             },
         }
@@ -123,6 +137,7 @@ impl Order {
             (Self::Decimal, Operand::Number(digits)) if is_decimal(digits) => Some(digits.clone().into()),
             (Self::Double, Operand::Number(digits)) => Some(digits.clone().into()),
             (Self::Date, Operand::Text(_, text)) => padded_date(text).map(String::into_bytes),
+            (Self::Time, Operand::Text(_, text)) => Some(text.clone().into()),
             _ => None,
         }
     }
@@ -147,6 +162,7 @@ impl Order {
         a_rank.cmp(&b_rank).then_with(|| match self {
             Self::Decimal => compare_decimals(a, b),
             Self::Double => double(a).partial_cmp(&double(b)).unwrap_or(Ordering::Equal),
+            Self::Time => microseconds(a).cmp(&microseconds(b)),
             Self::Date => {
                 let rest = |date: &[u8]| MIDNIGHT.get(date.len()..).unwrap_or_default();
                 a.iter().chain(rest(a)).cmp(b.iter().chain(rest(b)))

@@ -1,6 +1,6 @@
 //! The condition of a `--where`. The source's own WHERE defines what it means.
 //!
-//! Numbers, and MySQL's dates, are compared here. For all else, such as collated text, the server is asked what the test
+//! Numbers, and MySQL's dates and times, are compared here. For all else, such as collated text, the server is asked what the test
 //! makes of each distinct value, many values at a time.
 
 mod compare;

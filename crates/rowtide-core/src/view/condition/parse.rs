@@ -1,6 +1,6 @@
 //! Reads a condition in the source's dialect, and refuses all that is not a plain function of the row.
 
-use super::compare::{Exact, Family, is_decimal, padded_date};
+use super::compare::{Exact, Family, is_decimal, microseconds, padded_date};
 use super::{Atom, Condition, Node, Operand, Operator, Test};
 use crate::{ColumnType, Error, PgClass, Result, Schema};
 use sqlparser::ast::{BinaryOperator, DataType, Expr, InTarget, TimezoneInfo, UnaryOperator, Value};
@@ -303,7 +303,10 @@ impl Reader<'_> {
                 Some(_) if *keyword != "TIME " => Ok(operand),
                 _ => refuse(&format!("'{text}'"), "write it like '2024-05-01' or '2024-05-01 10:30:00', in UTC"),
             },
-            (Family::Time, Operand::Text(_, text)) if class.is_none() => Ok(Operand::Text("TIME ", text.clone())),
+            (Family::Time, Operand::Text(_, text)) if class.is_none() => match microseconds(text.as_bytes()) {
+                Some(_) => Ok(Operand::Text("TIME ", text.clone())),
+                None => refuse(&format!("'{text}'"), "write it like '10:30:00'"),
+            },
             (Family::Date | Family::Time, _) | (_, Operand::Text("", _)) => Ok(operand),
             (_, Operand::Text(..)) => refuse("a date", "leave the word before the quotes out"),
         }

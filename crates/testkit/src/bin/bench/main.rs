@@ -11,6 +11,7 @@ mod queues;
 mod scale;
 mod speed;
 mod stores;
+mod views;
 
 use measure::Cost;
 use std::io::{BufRead, BufReader};
@@ -22,7 +23,7 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 17] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
@@ -33,6 +34,9 @@ const PARTS: [(&str, Part); 14] = [
     ("rows", scale::rows),
     ("index", index::rates),
     ("children", index::children),
+    ("shards", views::shards),
+    ("filters", views::filters),
+    ("documents", views::documents),
     ("distant", queues::distant),
     ("latency", mysql::latency_and_idling),
     ("tables", scale::tables),
