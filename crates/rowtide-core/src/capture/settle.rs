@@ -146,7 +146,12 @@ impl Capture {
     pub(super) fn settle_logged(&mut self, id: TableId, key: &Key, now: Option<Row<'_>>, send: bool) -> bool {
         let Some(candidate) = self.table_index(id).and_then(|mut table| table.candidate(key)) else { return false };
         // In our own format, the change that comes next has the whole row.
-        self.settle_candidate(id, key, &candidate, now, send && (now.is_none() || self.options.foreign_format));
+        let is_sent = now.is_none() || self.options.foreign_format;
+        self.settle_candidate(id, key, &candidate, now, send && is_sent);
+        // The cascade may have taken it out of a filter, and then that change is not sent either.
+        if !is_sent && self.tables[id.0].view.condition.is_some() {
+            self.request_row(id, key.clone());
+        }
         true
     }
 

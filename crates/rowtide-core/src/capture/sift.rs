@@ -203,7 +203,9 @@ impl Capture {
                 self.note_unlogged(root, &format!("the log does not say where a row of {} belonged", schema.name));
             }
             let joins = |values: &Key| values.cells().all(|cell| cell != Cell::Null);
-            old.into_iter().chain(new).filter(joins).for_each(|values| self.mark(root, path, values));
+            // A cascade may have moved it since its documents were read.
+            let moved = remembered.and_then(|_| values([remembered, before, after]));
+            [old, moved, new].into_iter().flatten().filter(joins).for_each(|values| self.mark(root, path, values));
         }
     }
 
@@ -267,7 +269,7 @@ impl Capture {
             (_, true) => Verdict::Enter,
             (Some(true), false) => Verdict::Leave,
             (None, false) if was_sent != Some(false) => Verdict::LeaveByKey,
-            (_, false) if is_stray => Verdict::LeaveByKey,
+            (_, false) if is_stray || was_sent == Some(true) => Verdict::LeaveByKey,
             (_, false) => Verdict::Drop,
         }
     }
@@ -277,11 +279,13 @@ impl Capture {
     #[inline]
     fn set_member(&mut self, sifted: &Sifted<'_>, was_in: Option<bool>, is_in: bool) -> Option<bool> {
         let table = &self.tables[sifted.id.0];
-        let map = table.saved.view.members.filter(|_| was_in != Some(is_in))?;
+        let map = table.saved.view.members.filter(|_| was_in != Some(is_in) || sifted.after.is_none())?;
         let index = self.index.as_mut()?;
         let key = sifted.key();
         let slot = slot_of(index, map, &key);
-        let was_member = was_in.unwrap_or_else(|| index.get(slot, &key.0).is_some());
+        // A cascade may have come between what was sent and a delete's old row.
+        let shown = was_in.filter(|was_in| *was_in || sifted.after.is_some());
+        let was_member = shown.unwrap_or_else(|| index.get(slot, &key.0).is_some());
         if was_member != is_in {
             index.put(slot, &key.0, is_in.then_some(&[1]));
         }

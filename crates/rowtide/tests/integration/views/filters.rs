@@ -145,6 +145,22 @@ fn a_row_outside_shows_in_no_message(source: Db) {
     assert!(!scene.file_has("out.jsonl", "secret"));
 }
 
+/// The log shows only the second change of each row, whose old row is outside already.
+fn a_cascade_takes_rows_out_just_before_they_change(source: Db) {
+    let scene = Scene::new();
+    source.run(
+        "CREATE TABLE teams (id INT PRIMARY KEY); INSERT INTO teams VALUES (1), (2);
+         CREATE TABLE accounts (id INT PRIMARY KEY, balance INT, team INT, FOREIGN KEY (team) REFERENCES teams (id) ON DELETE SET NULL);
+         INSERT INTO accounts VALUES (1, 0, 1), (2, 0, 1), (3, 0, 1), (4, 0, 2)",
+    );
+    let target = scene.sqlite();
+    let sync = source.sync(&scene, &target.url()).with(&["--where", "accounts: team IS NOT NULL"]);
+    sync.once();
+    source.run("BEGIN; DELETE FROM teams WHERE id = 1; UPDATE accounts SET balance = 1 WHERE id = 1; DELETE FROM accounts WHERE id = 2; COMMIT");
+    sync.once();
+    compare_accounts(&source, &target, "team IS NOT NULL").unwrap();
+}
+
 fn compare_accounts(source: &Db, target: &Target, condition: &str) -> Result<(), String> {
     same_rows(
         source.rows(&format!("SELECT id, balance FROM accounts WHERE {condition}")),
@@ -240,6 +256,7 @@ fn bad_conditions_are_refused_by_check_and_at_the_start(source: Db) {
 from_each_source!(
     the_target_equals_the_servers_where,
     a_row_outside_shows_in_no_message,
+    a_cascade_takes_rows_out_just_before_they_change,
     verify_and_the_audit_know_the_filter,
     a_lost_column_sets_the_table_aside_and_lets_no_row_through,
     bad_conditions_are_refused_by_check_and_at_the_start,
