@@ -79,11 +79,20 @@ impl Schema {
     fn new_column(&self, column: &Column) -> Column {
         const MOST_COLUMNS: u32 = 1 << 12;
         let is_own = [Column::SOURCE_ID, Column::ID_BITS].contains(&column.id);
-        let first = self.revision * MOST_COLUMNS;
+        let first = self.revision % (1 << 19) * MOST_COLUMNS;
         let mut free = (first + 1..).filter(|id| id & Column::ID_BITS < Column::FIRST_EMBED_ID);
         let id = free.find(|id| self.columns.iter().all(|other| other.id != *id)).filter(|_| !is_own);
         let traits = ColumnTraits { fields: column.traits.fields.clone(), ..ColumnTraits::default() };
         Column { id: id.unwrap_or(column.id), fill: None, traits, ..column.clone() }
+    }
+
+    /// The names of the shard's columns, beside its key, whose types do not fit those in the merged table.
+    pub fn misfits_in(&self, merged: &Schema) -> Vec<String> {
+        let is_misfit = |column: &&Column| {
+            let held = merged.position(&column.name).filter(|place| !merged.is_key(*place));
+            held.is_some_and(|place| common_type(&merged.columns[place].kind, &column.kind).is_none())
+        };
+        self.columns.iter().filter(is_misfit).map(|column| column.name.clone()).collect()
     }
 
     /// The merged table without these columns, as its next revision.
@@ -149,6 +158,10 @@ fn gain(from: &ColumnType, to: &ColumnType) -> Option<String> {
         (ColumnType::Enum { labels, .. }, ColumnType::Enum { labels: more, .. }) => {
             labels.iter().all(|label| more.contains(label)).then(String::new)
         }
+        // With a schema for each tenant, each has an enum of its own. Targets hold such values as text.
+        (ColumnType::Postgres(from), ColumnType::Postgres(to)) if !from.is_built_in() && !to.is_built_in() => {
+            (from.name().rsplit('.').next() == to.name().rsplit('.').next()).then(String::new)
+        }
         _ => from.widening_to(to),
     }
 }
@@ -206,12 +219,12 @@ impl Projection {
         self.keeps_rows
     }
 
-    /// The row as the merged table has it.
+    /// The row as the merged table has it. It may lack its last cell, as one without its made-up key does.
     pub fn apply(&self, row: Row<'_>) -> Vec<u8> {
         let cells = Vec::from_iter(row);
         let mut out = Vec::with_capacity(row.0.len() + 5 * self.columns.len());
         for origin in &self.columns {
-            match origin.as_ref().map(|(place, gain)| (cells[*place], gain)) {
+            match origin.as_ref().map(|(place, gain)| (cells.get(*place).copied().unwrap_or(Cell::Null), gain)) {
                 Some((Cell::Text(text), gain)) => out.push_text(|out| out.extend(text.iter().chain(gain.as_bytes()))),
                 Some((cell, _)) => out.push_cell(cell),
                 None => out.push_cell(Cell::Null),

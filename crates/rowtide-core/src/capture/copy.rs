@@ -2,8 +2,10 @@
 
 use super::chunk::{Answer, Chunk, Found, Job, JobId, Rows, Task};
 use super::rows::check_named_key;
+use super::sift::Cause;
 use super::table::{Check, CopyRun, Pass, Table};
 use super::{Capture, KeyRange, LogOffset, TableId};
+use crate::view::Condition;
 use crate::{Key, Op, Result, Schema, Span};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,6 +17,8 @@ const KEYS_PER_CHUNK: usize = 1000;
 /// Paced copies rest this many times as long as they ran, and so take at most a twentieth of the time.
 const REST_FACTOR: u32 = 19;
 const LEAST_REST: Duration = Duration::from_secs(1);
+const MANY_COPIES: usize = 16;
+const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// How much unused time a copy with a rate may make up for.
 const RATE_CREDIT: Duration = Duration::from_millis(250);
 
@@ -50,8 +54,17 @@ impl Capture {
         // A pass may have begun a generation.
         self.refresh_views();
         self.announce();
+        // A sweep waits for all writes before it, so with many tables to copy, sweeps are sent together.
+        let has_rows = |id: &&TableId| self.tables[id.0].has_rows_to_copy();
+        let holds_sweeps =
+            self.copying.iter().rev().filter(has_rows).nth(MANY_COPIES).is_some() && now < self.sweeps_not_before;
+        if !holds_sweeps {
+            self.sweeps_not_before = now + SWEEP_INTERVAL;
+        }
         for &id in &ids {
-            self.finish_pass(id);
+            if !holds_sweeps || self.tables[id.0].is_keyless() {
+                self.finish_pass(id);
+            }
             self.request_marked(id, &mut jobs);
             self.request_keys(id, &mut jobs);
             self.request_candidates(id, &mut jobs);
@@ -84,7 +97,8 @@ impl Capture {
             || !saved.keys.is_empty()
             || !saved.view.marks.is_empty()
             || fill_check.is_some();
-        if matches!(check, Check::Done) && !awaits_copy && !awaits_reads {
+        let awaits_sweep = saved.copy.as_ref().is_some_and(|copy| copy.unsent.is_empty());
+        if matches!(check, Check::Done) && !awaits_copy && !awaits_reads && !awaits_sweep {
             self.unsettled.remove(&id);
         }
         match saved.copy {
@@ -330,7 +344,7 @@ impl Capture {
             asked.iter().filter(is_missing).map(|key| Span::append(&mut rows.bytes, &schema.row_of_key(key))).collect();
         // A collation may take a missing key for one that was inserted since, so those follow the deletes.
         chunk.add_kept(&mut rows, |_| !missing.is_empty());
-        self.send_rows(&chunk, missing, rows);
+        self.send_rows(&chunk, missing, rows, Cause::Change);
     }
 
     fn send_range(&mut self, mut chunk: Chunk, mut rows: Rows) {
@@ -340,23 +354,30 @@ impl Capture {
             self.look_for_twins(chunk.table, &rows);
         }
         let exact_order = self.tables[chunk.table.0].exact_order;
+        // What is decided here must be so for all rows, in case the server's index makes it decide otherwise.
+        let is_asked = self.tables[chunk.table.0].view.condition.as_ref().is_some_and(Condition::asks_server);
         let Some((copy, place)) = self.unsent_of(&chunk) else { return };
         let range = take_range(copy, place, last);
+        let cause = if is_asked && schema.predicate().is_some() && chunk.kept.is_empty() {
+            Cause::FilteredRange
+        } else {
+            Cause::Range
+        };
         chunk.correct(&mut rows);
         chunk.add_kept(&mut rows, |key| exact_order && range.contains(key));
         copy.rows += rows.spans.len() as u64;
         match copy.pass {
-            Pass::Copy => self.send_rows(&chunk, Vec::new(), rows),
+            Pass::Copy => self.send_rows(&chunk, Vec::new(), rows, cause),
             _ => self.index_chunk(&chunk, &rows),
         }
     }
 
     /// `missing` are rows that hold only a key, and are sent as deletes.
-    fn send_rows(&mut self, chunk: &Chunk, missing: Vec<Span>, rows: Rows) {
+    fn send_rows(&mut self, chunk: &Chunk, missing: Vec<Span>, rows: Rows, cause: Cause) {
         let schema = &chunk.job.schema;
         self.index_chunk(chunk, &rows);
         self.out.flush();
-        self.sift(false);
+        self.sift(Cause::Change);
         self.out.batch.bytes = rows.bytes;
         self.out.batch.changes.reserve(missing.len() + rows.spans.len());
         missing.into_iter().for_each(|key| self.out.send(schema, Op::Delete, Some(key), None));
@@ -368,7 +389,7 @@ impl Capture {
         // Without those that are outdated, a document that keeps changing would never be sent.
         chunk.outdated.iter().copied().chain(rows.spans).for_each(|row| self.out.send(schema, op, None, Some(row)));
         self.out.flush();
-        self.sift(!is_by_key);
+        self.sift(cause);
     }
 
     /// Sizes the table's next chunks by the rows of this one.

@@ -4,7 +4,7 @@
 //! the way has changed since, that change has a mark of its own.
 
 use super::chunk::{Chunk, Rows};
-use super::{Capture, Job, KeyRange, TableId, Task};
+use super::{Capture, GapPolicy, Job, KeyRange, TableId, Task};
 use crate::Key;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, VecDeque};
@@ -80,7 +80,7 @@ impl Capture {
             table.marking.noted.extend(self.is_catching_up.then(|| mark.clone()));
             marks.waiting.insert(mark);
         }
-        if marks.waiting.len().max(table.marking.late.len()) > MAX_MARKS {
+        if marks.waiting.len().max(table.marking.late.len()) > MAX_MARKS && self.options.gaps == GapPolicy::Snapshot {
             marks.waiting.clear();
             table.marking = Marking::default();
             self.queue_snapshot(root, "very many rows that it embeds have changed", false);
@@ -97,6 +97,7 @@ impl Capture {
         }
         table.saved.view.marks = Marks::default();
         table.saved.view.strays.clear();
+        table.saved.view.unlogged.clear();
         table.marking = Marking::default();
     }
 
@@ -173,7 +174,7 @@ impl Capture {
             }
             let is_done = |mark: &&Mark| is_new || !marks.waiting.contains(*mark);
             chunk.marks.iter().filter(is_done).for_each(|mark| _ = noted.remove(mark));
-            keys.for_each(|key| self.request_row(chunk.table, key));
+            keys.for_each(|key| self.read_row(chunk.table, key));
         } else if let [mark] = &chunk.marks[..] {
             let noted = u8::from(table.marking.noted.remove(mark));
             marks.waiting.remove(mark);

@@ -52,6 +52,7 @@ use index::Indexer;
 use links::ForeignKeys;
 use outbox::Outbox;
 use serde::{Deserialize, Serialize};
+use sift::Cause;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
@@ -188,6 +189,8 @@ pub struct Capture {
     paced_not_before: Duration,
     /// Until then, the rows that were read have used up the copy rate.
     reads_not_before: Duration,
+    /// Until then, sweeps are held back while many tables are being copied.
+    sweeps_not_before: Duration,
 }
 
 impl Capture {
@@ -240,6 +243,7 @@ impl Capture {
             paced_since: None,
             paced_not_before: Duration::ZERO,
             reads_not_before: Duration::ZERO,
+            sweeps_not_before: Duration::ZERO,
         };
         for id in capture.ids() {
             if is_lost {
@@ -426,14 +430,14 @@ impl Capture {
 
     /// Takes the oldest step. Their queue has no bound, so the caller should empty it often.
     pub fn next_step(&mut self) -> Option<Step<Progress>> {
-        self.sift(false);
+        self.sift(Cause::Change);
         self.check().ok()?;
         self.views.iter_mut().for_each(|views| views.sifted = views.sifted.saturating_sub(1));
         self.out.steps.pop_front()
     }
 
     fn progress(&mut self) -> Progress {
-        self.sift(false);
+        self.sift(Cause::Change);
         let is_in_transaction = self.index.as_ref().is_some_and(Indexer::is_in_transaction);
         let index = self.index.as_mut().and_then(Indexer::commit);
         let save = |id: &TableId| {

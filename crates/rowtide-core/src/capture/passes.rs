@@ -42,7 +42,7 @@ impl Capture {
     }
 
     fn begin_copy(&mut self, id: TableId) {
-        if !self.tables[id.0].view.is_plain() {
+        if !self.tables[id.0].is_plain() {
             self.sift_all();
         }
         let table = &mut self.tables[id.0];
@@ -60,6 +60,10 @@ impl Capture {
         match first {
             _ if is_in_vain => {}
             _ if table.view.is_hidden => log::info!("indexing {}, which is embedded", table.saved.name),
+            // A root's schema goes out while it waits for the tables that it embeds.
+            false if table.view.document().is_some() && table.saved.rows == 0 => {
+                log::info!("copying {}", table.saved.name)
+            }
             true => log::info!("copying {}", table.saved.name),
             false => log::info!("copying {} again: {}", table.saved.name, request.reason),
         }

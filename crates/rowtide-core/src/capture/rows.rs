@@ -100,7 +100,7 @@ impl Capture {
             None => self.change(id, before, after, send),
             Some(new) => {
                 // The read may come too late to show which documents the row has been in. This goes no further than the sift.
-                if let Some(after) = after.filter(|_| send && !self.tables[id.0].view.uses.is_empty()) {
+                if let Some(after) = after.filter(|_| send && self.tables[id.0].is_embedded()) {
                     let keyed = schema.row_of_key(&new);
                     let cells = after.row(&self.out.batch.bytes).zip(Row(&keyed));
                     let row = Key::from_iter(cells.map(|(cell, key)| if cell == Cell::Absent { key } else { cell }));
@@ -295,6 +295,15 @@ impl Capture {
 
     /// Has the row with this key read from the source and emitted. If there is no such row, a delete is emitted.
     pub fn request_row(&mut self, id: TableId, key: Key) {
+        let table = &mut self.tables[id.0];
+        if table.is_embedded() && table.view.document().is_some() {
+            table.saved.view.unlogged.insert(key.clone());
+        }
+        self.read_row(id, key);
+    }
+
+    /// The same, where the read can show no change to the table that the log has not.
+    pub(super) fn read_row(&mut self, id: TableId, key: Key) {
         self.note_rows(id);
         let table = &mut self.tables[id.0];
         if table.is_keyless() {
@@ -305,10 +314,12 @@ impl Capture {
             table.saved.copy.iter_mut().for_each(|copy| copy.holds_back = false);
         }
         FillCheck::note_change(&mut table.fill_check, &key);
+        // Without a sweep, a snapshot would not take away the rows that have left a filter.
+        let may_copy = self.options.gaps == GapPolicy::Snapshot || table.is_plain();
         let keys = if self.closed && !self.is_catching_up { &mut table.late_keys } else { &mut table.saved.keys };
         keys.insert(key);
         self.unsettled.insert(id);
-        if keys.len() > MAX_PENDING_KEYS {
+        if keys.len() > MAX_PENDING_KEYS && may_copy {
             keys.clear();
             // Every change to a document is a read, so a pause would only add to the lag.
             let is_paced = table.view.document().is_none();

@@ -414,6 +414,7 @@ impl Capture {
         self.tables[id.0].late_keys.clear();
         self.tables[id.0].fill_check = None;
         self.tables[id.0].saved.view.fingerprint = None;
+        self.tables[id.0].saved.view.joins = None;
         self.clear_marks(id);
         self.set_schema(id, schema);
     }

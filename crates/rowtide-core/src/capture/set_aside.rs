@@ -18,7 +18,7 @@ impl Capture {
     /// restart.
     pub fn suspend(&mut self, id: TableId) {
         // Documents depend on its rows, whatever the target makes of those.
-        if !self.tables[id.0].view.uses.is_empty() {
+        if self.tables[id.0].is_embedded() {
             return;
         }
         self.cancel_chunks(id);

@@ -9,14 +9,24 @@ use crate::{Batch, Cell, Change, Fault, Key, Op, Result, Row, RowWriter, Schema,
 use std::hash::Hasher;
 use std::sync::Arc;
 
+/// Why rows are sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    /// They have changed, or were asked for by key.
+    Change,
+    /// They are in a snapshot's range. The sweep takes care of those that are no longer wanted.
+    Range,
+    /// The same, and the server has found each within the filter.
+    FilteredRange,
+}
+
 /// The rows of one change, and what is known of the table.
 struct Sifted<'a> {
     id: TableId,
     schema: &'a Schema,
     before: Option<Row<'a>>,
     after: Option<Row<'a>>,
-    /// Whether it is a row of a snapshot's range. The sweep takes care of those that are no longer wanted.
-    is_copied: bool,
+    cause: Cause,
 }
 
 impl Sifted<'_> {
@@ -44,9 +54,9 @@ fn slot_of(index: &Indexer, map: u32, key: &Key) -> Slot {
 }
 
 impl Capture {
-    /// Sifts the batches that have been emitted since the last call. `is_copied` says that they hold a snapshot's range.
+    /// Sifts the batches that have been emitted since the last call.
     #[inline]
-    pub(super) fn sift(&mut self, is_copied: bool) {
+    pub(super) fn sift(&mut self, cause: Cause) {
         while let Some(place) =
             self.views.as_ref().map(|views| views.sifted).filter(|place| *place < self.out.steps.len())
         {
@@ -54,7 +64,7 @@ impl Capture {
             let Step::Batch(batch) = &mut self.out.steps[place] else { continue };
             let mut batch = std::mem::take(batch);
             self.refresh_views();
-            let outcome = self.sift_batch(&mut batch, is_copied);
+            let outcome = self.sift_batch(&mut batch, cause);
             self.keep_failure(outcome);
             if batch.changes.is_empty() {
                 self.out.steps.remove(place);
@@ -69,12 +79,12 @@ impl Capture {
     pub(super) fn sift_all(&mut self) {
         if self.views.is_some() {
             self.out.flush();
-            self.sift(false);
+            self.sift(Cause::Change);
         }
     }
 
-    fn sift_batch(&mut self, batch: &mut Batch, is_copied: bool) -> Result<()> {
-        let viewed = |schema: &Arc<Schema>| self.find(&schema.name).filter(|id| !self.tables[id.0].view.is_plain());
+    fn sift_batch(&mut self, batch: &mut Batch, cause: Cause) -> Result<()> {
+        let viewed = |schema: &Arc<Schema>| self.find(&schema.name).filter(|id| !self.tables[id.0].is_plain());
         let ids = Vec::from_iter(batch.schemas.iter().map(viewed));
         let is_withheld = |(schema, id): (&Arc<Schema>, &Option<TableId>)| match id {
             Some(id) => self.tables[id.0].view.is_hidden || !self.has_view(*id),
@@ -94,7 +104,8 @@ impl Capture {
                 // No view matches this, so it gets a snapshot even if it goes back to what it was.
                 self.tables[id.0].saved.view.fingerprint = Some(String::new());
             }
-            is_undecided[place] = hidden[place] || !self.prepare_condition(id, batch, place)?;
+            is_undecided[place] =
+                hidden[place] || (cause != Cause::FilteredRange && !self.prepare_condition(id, batch, place)?);
         }
         let mut changes = std::mem::take(&mut batch.changes);
         let mut scratch = Vec::new();
@@ -103,8 +114,8 @@ impl Capture {
             let Some(id) = ids[change.schema].filter(|_| change.before.or(change.after).is_some()) else { continue };
             let schema = &batch.schemas[change.schema];
             let [before, after] = [change.before, change.after].map(|span| span.map(|span| span.row(&batch.bytes)));
-            let sifted = Sifted { id, schema, before, after, is_copied };
-            if !self.tables[id.0].view.uses.is_empty() {
+            let sifted = Sifted { id, schema, before, after, cause };
+            if self.tables[id.0].is_embedded() {
                 self.mark_documents(&sifted, change.op);
             }
             let verdict =
@@ -181,9 +192,14 @@ impl Capture {
 
     /// Marks the documents that had the row, and those that have it now.
     fn mark_documents(&mut self, sifted: &Sifted<'_>, op: Op) {
-        let Sifted { id, schema, before, after, is_copied } = *sifted;
+        let Sifted { id, schema, before, after, cause } = *sifted;
+        // Or else a document that embeds itself would be read for ever.
+        let is_document = cause == Cause::Change && !schema.embeds().is_empty();
+        if is_document && !self.tables[id.0].saved.view.unlogged.remove(&sifted.key()) {
+            return;
+        }
         let remembered = self.remember_joins(sifted);
-        if is_copied || (op == Op::Update && before == after) {
+        if cause != Cause::Change || (op == Op::Update && before == after) {
             return;
         }
         let has_memory = self.tables[id.0].saved.view.joins.is_some();
@@ -199,7 +215,9 @@ impl Capture {
             let keyed = after.filter(|_| places.iter().all(|place| schema.is_key(*place)));
             let old = values([before, remembered, keyed]);
             let new = after.and_then(|_| values([after, before, remembered]));
-            if old.is_none() && before.is_some() && !has_memory {
+            // A table that embeds itself has documents before all its rows are in the index.
+            let is_filling = root == id && !is_document && self.tables[id.0].saved.sending_copy().is_some();
+            if old.is_none() && before.is_some() && (!has_memory || is_filling) {
                 self.note_unlogged(root, &format!("the log does not say where a row of {} belonged", schema.name));
             }
             let joins = |values: &Key| values.cells().all(|cell| cell != Cell::Null);
@@ -211,12 +229,13 @@ impl Capture {
 
     /// Keeps the row's join columns in the index. Gives a row that has those from before, and is absent elsewhere.
     fn remember_joins(&mut self, sifted: &Sifted<'_>) -> Option<Vec<u8>> {
-        let (map, names) = self.tables[sifted.id.0].saved.view.joins.as_ref()?;
+        let (map, ids) = self.tables[sifted.id.0].saved.view.joins.as_ref()?;
         let index = self.index.as_mut()?;
         let key = sifted.key();
         let slot = slot_of(index, *map, &key);
-        let places = Vec::from_iter(names.iter().map(|name| sifted.schema.position(name)));
-        let old = if sifted.is_copied { None } else { index.get(slot, &key.0) };
+        let places =
+            Vec::from_iter(ids.iter().map(|id| sifted.schema.columns.iter().position(|column| column.id == *id)));
+        let old = if sifted.cause != Cause::Change { None } else { index.get(slot, &key.0) };
         let old_cell = |held: usize| old.as_ref().map_or(Cell::Absent, |old| Row(old).cell(held));
         let new = sifted.after.map(|row| {
             let cell = |(held, place): (usize, &Option<usize>)| {
@@ -233,26 +252,27 @@ impl Capture {
 
     #[inline]
     fn judge(&mut self, sifted: &Sifted<'_>, op: Op, scratch: &mut Vec<u8>) -> Verdict {
-        let Sifted { id, schema, before, after, is_copied } = *sifted;
+        let Sifted { id, schema, before, after, cause } = *sifted;
         let view = &self.tables[id.0].view;
         // A partial image has only served the documents, and its row is read by key.
-        let is_partial = !view.uses.is_empty() && after.is_some_and(|mut row| row.any(|cell| cell == Cell::Absent));
+        let is_partial =
+            self.tables[id.0].is_embedded() && after.is_some_and(|mut row| row.any(|cell| cell == Cell::Absent));
         if is_partial {
             return Verdict::Drop;
         }
         let mut holds = |row: Row<'_>| view.condition.as_ref().map_or(Some(true), |it| it.holds(row, scratch));
-        let is_in = after.is_some_and(|row| holds(row) == Some(true));
+        let is_in = after.is_some_and(|row| cause == Cause::FilteredRange || holds(row) == Some(true));
         // `None` if the change does not show it.
         let was_in = match before {
             Some(row) => holds(row),
-            None if op == Op::Insert || is_copied => Some(false),
+            None if op == Op::Insert || cause != Cause::Change => Some(false),
             // A key that is outside has never been inside.
             None => after.filter(|_| !is_in).and_then(|row| holds(Row(&schema.row_of_key(&schema.key_of(row))))),
         };
         if let Some(row) = after.filter(|_| view.document().is_some()) {
             let is_read = !schema.embeds().is_empty();
             if !is_read && (is_in || op != Op::Update || was_in != Some(false)) {
-                self.request_row(id, sifted.key());
+                self.read_row(id, sifted.key());
             }
             // A row of the log may have corrected the read. That change has asked for its own.
             if !is_read || row.count() < schema.columns.len() {

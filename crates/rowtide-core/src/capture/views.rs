@@ -3,7 +3,7 @@
 //! A table with embeds is a *root*. The tables that it embeds are followed like any other, whether or not they are sent.
 
 use super::marks::Marks;
-use super::table::{Check, Pass};
+use super::table::{Check, Pass, Table};
 use super::{Capture, TableId, Task};
 use crate::guard::{ColumnSource, Migration};
 use crate::view::{Binder, Condition, EmbedRule, Querier, ViewRules};
@@ -45,11 +45,13 @@ pub struct SavedView {
     pub(super) fingerprint: Option<String>,
     /// The map of the key index that has the keys within its filter, if the log does not show those.
     pub(super) members: Option<u32>,
-    /// The map that has these join columns of each row, if the log does not show their old values.
-    pub(super) joins: Option<(u32, Vec<String>)>,
+    /// The map that has the join columns with these ids, if the log does not show their old values.
+    pub(super) joins: Option<(u32, Vec<u32>)>,
     pub(super) marks: Marks,
     /// Keys that the target may have against its filter, and whose rows have yet to be read.
     pub(super) strays: BTreeSet<Key>,
+    /// For a root that is also embedded: the keys that are read for a change which the log has not shown.
+    pub(super) unlogged: BTreeSet<Key>,
     /// Whether it has been only embedded, so that the target lacks its changes.
     pub(super) was_hidden: bool,
 }
@@ -72,11 +74,6 @@ pub(super) struct TableView {
 }
 
 impl TableView {
-    /// Whether its changes pass as they are, and mean nothing to others.
-    pub fn is_plain(&self) -> bool {
-        !self.is_hidden && self.is_usable() && self.bound.is_none() && self.uses.is_empty()
-    }
-
     /// Whether the table can be read and sent as its rules have it. If not, a snapshot will make up for that.
     pub fn is_usable(&self) -> bool {
         self.problem.is_none() && !self.is_outdated
@@ -85,6 +82,18 @@ impl TableView {
     /// For a root: the schema of its documents.
     pub fn document(&self) -> Option<&Arc<Schema>> {
         self.bound.as_ref().filter(|bound| !bound.embeds().is_empty())
+    }
+}
+
+impl Table {
+    /// Whether its changes pass as they are, and mean nothing to others.
+    pub(super) fn is_plain(&self) -> bool {
+        !self.view.is_hidden && self.view.is_usable() && self.view.bound.is_none() && !self.is_embedded()
+    }
+
+    /// Whether documents depend on its rows, or will again.
+    pub(super) fn is_embedded(&self) -> bool {
+        !self.view.uses.is_empty() || self.saved.view.joins.is_some()
     }
 }
 
@@ -105,8 +114,13 @@ fn fingerprint(bound: &Schema) -> String {
 }
 
 impl Capture {
-    /// Has filters and embeds applied. Call it before anything else. `is_last` is as in the progress.
-    pub fn set_viewing(&mut self, viewing: Viewing, is_last: bool) {
+    /// Has filters and embeds applied, if there are any. Call it before anything else. `is_last` is as in the progress.
+    pub fn set_viewing(&mut self, viewing: Option<Viewing>, is_last: bool) {
+        let Some(viewing) = viewing else {
+            // Nothing would keep the maps true.
+            let kept = |view: &SavedView| SavedView { was_hidden: view.was_hidden, ..SavedView::default() };
+            return self.tables.iter_mut().for_each(|table| table.saved.view = kept(&table.saved.view));
+        };
         self.views = Some(Views {
             viewing,
             stale: self.ids.values().copied().collect(),
@@ -238,9 +252,9 @@ impl Capture {
             return Ok(());
         };
         let is_beside_key = |place: &usize| !schema.key.is_empty() && !schema.is_key(*place);
-        let name = |place: usize| schema.columns[place].name.clone();
+        let column_id = |place: usize| schema.columns[place].id;
         let joined = table.view.uses.iter().flat_map(|(_, _, places)| places.iter().copied());
-        let joined = Vec::from_iter(BTreeSet::from_iter(joined.filter(is_beside_key).map(name)));
+        let joined = Vec::from_iter(BTreeSet::from_iter(joined.filter(is_beside_key).map(column_id)));
         let is_filtered = table
             .view
             .condition
@@ -249,7 +263,7 @@ impl Capture {
             .any(|column| schema.position(&column.name).is_some_and(|place| is_beside_key(&place)));
         let saved = &mut table.saved.view;
         saved.members.take_if(|_| !is_filtered && table.view.problem.is_none());
-        saved.joins.take_if(|(_, held)| !is_embedded || !joined.iter().all(|name| held.contains(name)));
+        saved.joins.take_if(|(_, held)| !is_embedded || !joined.iter().all(|id| held.contains(id)));
         let lacks_members = is_filtered && saved.members.is_none();
         let lacks_joins = !joined.is_empty() && saved.joins.is_none();
         if !(lacks_members || lacks_joins) || !may_fill {

@@ -59,11 +59,16 @@ impl<S: Store> Guard<S> {
                 self.known.remove(&MetaKey::of(schema));
             }
         }
-        for batch in batches.iter().filter(|batch| batch.barrier) {
-            for change in batch.changes.iter().filter(|change| change.op.is_table_level()) {
-                let schema = &batch.schemas[change.schema];
-                self.apply_to_table(change, schema).map_err(|error| error.in_table(&schema.part_name()))?;
-            }
+        let barriers = batches.iter().filter(|batch| batch.barrier);
+        let changes =
+            barriers.flat_map(|batch| batch.changes.iter().map(|change| (change, &batch.schemas[change.schema])));
+        let changes = changes.filter(|(change, _)| change.op.is_table_level());
+        let of_shards = changes.clone().filter(|(change, schema)| change.op != Op::Schema && schema.source.is_some());
+        self.store.expect_shards(&Vec::from_iter(
+            of_shards.map(|(change, schema)| Meta { schema: schema.clone(), floor: change.version }),
+        ));
+        for (change, schema) in changes {
+            self.apply_to_table(change, schema).map_err(|error| error.in_table(&schema.part_name()))?;
         }
         if self.feed == Feed::Capture { self.check_generations(batches) } else { Ok(()) }
     }
@@ -79,6 +84,11 @@ impl<S: Store> Guard<S> {
 
     /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
     fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
+        let shards = batches.iter().flat_map(|batch| &batch.schemas).filter(|schema| schema.source.is_some());
+        let unknown = shards.filter(|schema| !self.known.contains_key(&MetaKey::of(schema)));
+        self.store.expect_shards(&Vec::from_iter(
+            unknown.map(|schema| Meta { schema: schema.clone(), floor: Version::ZERO }),
+        ));
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
             self.ensure_schema(schema).map_err(|error| error.in_table(&schema.part_name()))?;
         }

@@ -128,6 +128,9 @@ pub trait Store {
     /// writer may have raised further.
     fn raise(&mut self, to: &Meta) -> Result<Meta>;
 
+    /// Says that `meta` or `raise` is about to be called for each of these shards. A store may raise them all at once.
+    fn expect_shards(&mut self, _wanted: &[Meta]) {}
+
     /// Applies each entry whose version is above that of its key's row and tombstone. A delete leaves a tombstone.
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written>;
 

@@ -2,7 +2,8 @@
 
 use super::condition::Family;
 use super::{Condition, Embed, Querier, Reference};
-use crate::{Column, ColumnTraits, ColumnType, Error, Result, Schema, TableName};
+use crate::{Column, ColumnTraits, ColumnType, Error, PgClass, Result, Schema, TableName};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// One `--embed`, as it applies to one table.
@@ -67,6 +68,22 @@ pub trait ViewRules {
     fn is_shard(&self, table: &TableName) -> bool;
 }
 
+/// Whether the server finds the same pairs, whichever of the two it looks up by the other's value.
+fn can_join(a: &Column, b: &Column) -> bool {
+    let group = |column: &Column| match (&column.kind, Family::of(&column.kind)) {
+        (ColumnType::Postgres(kind), _) => match kind.class {
+            PgClass::Int(_) | PgClass::Numeric => "number".into(),
+            PgClass::Text => "text".into(),
+            _ => kind.cast(),
+        },
+        (ColumnType::Int { .. } | ColumnType::Decimal { .. }, _) => "number".into(),
+        (kind, family @ (Family::Text | Family::Bytes)) => format!("{family:?} {:?}", kind.collation()),
+        (kind, _) => kind.to_string(),
+    };
+    let collations = a.traits.collation.as_ref().zip(b.traits.collation.as_ref());
+    Family::of(&a.kind) != Family::Opaque && group(a) == group(b) && collations.is_none_or(|(a, b)| a == b)
+}
+
 /// All that is needed to work out a table's view.
 pub struct Binder<'a> {
     /// What the user wants.
@@ -86,7 +103,23 @@ impl Binder<'_> {
                 .error(format!("{} has no key, by which its documents could be read", schema.name))
                 .fix(format!("name one with --key '{}=COLUMN'", schema.name.table)));
         }
+        self.check_cycle(&schema.name, &rules)?;
         self.bind_with(schema, &rules)
+    }
+
+    /// Each of two roots that embed the other would wait for the other's snapshot.
+    fn check_cycle(&self, root: &TableName, rules: &[EmbedRule]) -> Result<()> {
+        let mut waiting = Vec::from_iter(EmbedRule::tables(rules).into_iter().filter(|table| table != root));
+        let mut seen = BTreeSet::new();
+        while let Some(table) = waiting.pop() {
+            let embedded = EmbedRule::tables(&self.rules.embeds(&table));
+            if embedded.contains(root) {
+                return Err(Error::setup(format!("--embed: {root} and {table} embed each other, which is a cycle"))
+                    .fix("embed in one direction only, or build the other documents with a sync of their own"));
+            }
+            waiting.extend(embedded.into_iter().filter(|table| seen.insert(table.clone())));
+        }
+        Ok(())
     }
 
     fn bind_with(&mut self, schema: &Schema, rules: &[EmbedRule]) -> Result<Schema> {
@@ -94,6 +127,8 @@ impl Binder<'_> {
         if condition.is_none() && rules.is_empty() {
             return Ok(schema.clone());
         }
+        let mut columns = condition.iter().flat_map(Condition::columns);
+        columns.try_for_each(|column| self.querier.check_comparable(&schema.name, column))?;
         let embeds = rules.iter().map(|rule| self.embed(schema, rule)).collect::<Result<Vec<_>>>()?;
         Ok(EmbedRule::add_columns(rules, schema).with_view(|view| {
             view.predicate = condition.as_ref().map(|condition| condition.sql(self.querier.dialect()));
@@ -169,11 +204,7 @@ impl Binder<'_> {
 
     fn check_pair(&self, rule: &EmbedRule, pair: [(&Schema, usize); 2]) -> Result<()> {
         let [inner, outer] = pair.map(|(schema, place)| &schema.columns[place]);
-        let family = Family::of(&inner.kind);
-        if family != Family::of(&outer.kind)
-            || family == Family::Opaque
-            || inner.kind.collation() != outer.kind.collation()
-        {
+        if !can_join(inner, outer) {
             return Err(rule
                 .error(format!("{} is a {}, and {} is a {}", inner.name, inner.kind, outer.name, outer.kind))
                 .fix("join columns of one kind, and of one collation"));

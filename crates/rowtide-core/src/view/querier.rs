@@ -50,6 +50,11 @@ pub trait Querier {
     /// The table's foreign keys, as the catalog shows them now.
     fn references(&mut self, table: &TableName) -> Result<Vec<Reference>>;
 
+    /// Fails if the server compares the column in a way that its type does not show.
+    fn check_comparable(&mut self, _table: &TableName, _column: &Column) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the log holds the whole old row of each of the table's updates and deletes.
     fn logs_old_rows(&mut self, table: &TableName) -> Result<bool>;
 }

@@ -5,7 +5,7 @@ use crate::client::Next;
 use crate::sql;
 use rowtide_core::capture::Rows;
 use rowtide_core::view::{Dialect, Querier, Reference};
-use rowtide_core::{Cell, Column, ColumnType, Result, Schema, Span, TableName};
+use rowtide_core::{Cell, Column, ColumnType, Error, Result, Schema, Span, TableName};
 
 pub(super) struct MySql;
 
@@ -112,6 +112,26 @@ impl Querier for ChunkReader {
             columns: parts.iter().map(|part| (part.text(3), part.text(4))).collect(),
         });
         Ok(keys.collect())
+    }
+
+    fn check_comparable(&mut self, table: &TableName, column: &Column) -> Result<()> {
+        if !matches!(column.kind, ColumnType::Float | ColumnType::Double) {
+            return Ok(());
+        }
+        let query = format!(
+            "SELECT NUMERIC_SCALE FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {} AND COLUMN_NAME = {}",
+            sql::string(&table.database),
+            sql::string(&table.table),
+            sql::string(&column.name)
+        );
+        match self.with_server(|server| server.connection.first(query))?.bytes(0) {
+            None => Ok(()),
+            Some(_) => Err(Error::setup(format!(
+                "--where on {table}: {} is a float with a fixed number of decimals, which the server compares only roughly",
+                column.name
+            ))
+            .fix("make it a DECIMAL, or filter by a stored generated column that is one")),
+        }
     }
 
     fn logs_old_rows(&mut self, _: &TableName) -> Result<bool> {

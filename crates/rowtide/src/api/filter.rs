@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 /// A wildcard never stands for one of these, also in messages, which may have come from MySQL.
-const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+pub const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
 /// The work tables of gh-ost and of pt-online-schema-change, and a target's own tables.
 const WORK_TABLES: [&str; 7] = ["_*_gho", "_*_ghc", "_*_ghk", "_*_del", "_*_new", "_*_old", "_rowtide*"];
 

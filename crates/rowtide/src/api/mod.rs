@@ -26,7 +26,7 @@ pub use control::Control;
 pub use diagnostics::{ADVICE, Diagnostics, QUOTES_ROWS};
 pub use embeds::EmbedRules;
 pub use endpoint::{Address, Connector, Endpoint, Location, Parsed, StateParser};
-pub use filter::{Filter, Pattern, Selection};
+pub use filter::{Filter, Pattern, SYSTEM_DATABASES, Selection};
 pub use format::{FormatName, MessageFormat, time_zone};
 pub use inspector::{Inspector, JsonForm, KeyPage, SourceTime, WriterProgress};
 pub use keys::NamedKeys;

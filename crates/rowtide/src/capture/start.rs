@@ -95,7 +95,7 @@ fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: 
     };
     let clock = Clock::start(start.takeover_time.as_secs() as u32, highest);
     let mut capture = Capture::new(progress, clock, options, rules, indexing.transpose()?);
-    viewing.into_iter().for_each(|viewing| capture.set_viewing(viewing, is_last));
+    capture.set_viewing(viewing, is_last);
     capture.origin_mut().time_ms = start.source_time.as_millis() as u64;
     Ok(capture)
 }

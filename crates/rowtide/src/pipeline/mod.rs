@@ -10,6 +10,7 @@ mod forget;
 pub mod preflight;
 mod reporter;
 mod run;
+mod shards;
 mod standby;
 mod validate;
 pub mod verify;
@@ -24,8 +25,8 @@ pub use standby::await_state;
 pub use validate::no_place_for_dead_letters;
 pub use watchdog::start_watchdog;
 
+use crate::api::{Purpose, Selection, Status, TargetContext, TargetOptions};
 use crate::api::{Recovery, SavedState, Source, SourceOptions, SourceSetup, StateLocation, Target};
-use crate::api::{Selection, Status, TargetContext, TargetOptions};
 use crate::transform::Transforms;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::guard::Feed;
@@ -74,6 +75,11 @@ impl Pipeline {
     /// How much of its log the source keeps for this sync, if it keeps any.
     pub fn held_log_bytes(&self, saved: &SavedState) -> Option<u64> {
         self.source.log_meter(self.source_setup(saved)).and_then(|mut meter| meter())
+    }
+
+    /// Whether rules that do not fit a table are refused. If they have held before, that table is only set aside.
+    fn is_strict(&self, saved: &SavedState) -> bool {
+        saved.rules != *self.transforms.rules() || self.source_options.purpose == Purpose::Check
     }
 
     fn skips_snapshots(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Looks at source and target before anything is changed, and gathers all that is wrong.
 
-use super::{Pipeline, views};
+use super::{Pipeline, shards, views};
 use crate::api::errors::same_name;
 use crate::api::{Diagnostics, Purpose, SavedState};
 use crate::transform::{TableTransform, Transforms};
@@ -18,7 +18,7 @@ pub fn examine(pipeline: &Pipeline, saved: &SavedState) -> Diagnostics {
     }
     diagnostics.notes.extend(standby_warning(pipeline));
     let tables = transform_all(pipeline, &mut diagnostics);
-    let tables = views::merge_shards(pipeline, tables, &mut diagnostics);
+    let tables = shards::merge(pipeline, saved, tables, &mut diagnostics);
     for output in pipeline.outputs().skip(usize::from(diagnostics.is_target_the_source)) {
         let problems = output.check(&tables, &pipeline.target_options);
         diagnostics.problems.extend(problems.unwrap_or_else(|error| vec![error]));
@@ -46,6 +46,7 @@ fn standby_warning(pipeline: &Pipeline) -> Option<Error> {
 fn check_rules(pipeline: &Pipeline, saved: &SavedState, diagnostics: &mut Diagnostics) {
     let Diagnostics { problems, notes, tables, .. } = diagnostics;
     let transforms = &pipeline.transforms;
+    let has_refusals = !problems.is_empty();
     let has_new_rules = saved.rules != *transforms.rules();
     // The log that is still to be read has its rows in the schemas that the state remembers.
     let remembered = saved.tables().iter().filter_map(|table| table.schema.as_deref());
@@ -63,7 +64,8 @@ fn check_rules(pipeline: &Pipeline, saved: &SavedState, diagnostics: &mut Diagno
         let earlier = Transforms::without_key(saved.rules.clone()).unwrap_or_default();
         notes.extend(tables.iter().filter_map(|table| rename_note(&table.name, &earlier, transforms)));
     }
-    for (rule, is_literal) in transforms.idle_rules(&schemas) {
+    // A table that has been refused is not among the schemas.
+    for (rule, is_literal) in if has_refusals { Vec::new() } else { transforms.idle_rules(&schemas) } {
         let idle =
             Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");
         if is_literal && has_new_rules { problems.push(idle) } else { notes.push(idle) }
@@ -73,7 +75,7 @@ fn check_rules(pipeline: &Pipeline, saved: &SavedState, diagnostics: &mut Diagno
 fn rename_note(table: &TableName, earlier: &Transforms, present: &Transforms) -> Option<Error> {
     let before = earlier.name_of(table);
     let now = present.name_of(table);
-    (before != now).then(|| {
+    (before.table != now.table).then(|| {
         Error::setup(format!("{table} now goes to {}, and {} stays as it is", now.table, before.table))
             .fix("drop that in the target, if it is no longer needed")
     })

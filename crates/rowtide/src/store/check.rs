@@ -25,9 +25,18 @@ pub(super) fn problems(store: &mut dyn Inspector, tables: &[(TableName, Schema)]
                 continue;
             }
         };
+        let mut is_merged = |owner: &TableName| match *owner == schema.name {
+            true => schema.is_merged(),
+            false => store.schema(owner).ok().flatten().is_some_and(|held| held.is_merged()),
+        };
         match (wanted.insert(name.clone(), source), taken.get(&name)) {
             (Some(other), _) if collided.insert(name.clone()) => {
                 problems.push(collision(source, other, &name).in_table(&schema.name))
+            }
+            (None, Some(Some(owner))) if is_merged(owner) != schema.is_merged() => {
+                let what = if schema.is_merged() { "was filled from one table alone" } else { "is merged from shards" };
+                let error = Error::setup(format!("{source} cannot go to the target's {name}, which {what}"));
+                problems.push(error.fix("drop it there, to have it copied again").fix("give the new one another name"))
             }
             (None, Some(Some(owner))) if *owner != schema.name && !owner.is_other_case_of(&schema.name) => {
                 problems.push(collision(source, owner, &name).in_table(&schema.name))

@@ -11,6 +11,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// Their definitions go into one statement.
+const SHARDS_AT_ONCE: usize = 100;
+
 /// How far a shard has come in the target.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ShardMark {
@@ -28,8 +31,9 @@ pub trait ShardStore: Store {
     /// The marks of those of these shards that have a record, by their sources.
     fn shard_marks(&mut self, merged: &Schema, sources: &[&str]) -> Result<HashMap<String, ShardMark>>;
 
-    /// Makes room for the shard in the merged table, and then raises its record. Gives that, and the table's metadata.
-    fn raise_shard(&mut self, to: &Meta) -> Result<(Meta, Meta)>;
+    /// Makes room for some shards in their one merged table, and then raises their records. Gives those, and the table's
+    /// metadata.
+    fn raise_shards(&mut self, wanted: &[Meta]) -> Result<(Vec<Meta>, Meta)>;
 
     /// Removes the shard's rows and tombstones below `floor`.
     fn remove_shard_below(&mut self, merged: &Schema, source: &str, floor: Version) -> Result<()>;
@@ -51,7 +55,7 @@ pub struct Merging<S> {
     store: S,
     /// Each merged table's metadata as last read. It has been read since that of any shard that the guard knows.
     tables: HashMap<TableName, Meta>,
-    /// Each shard's metadata as this writer last raised it.
+    /// Each shard's metadata as this writer last raised it, until a write has shown that it may have moved.
     raised: HashMap<MetaKey, Meta>,
     /// The indexes that this writer has given each merged table, with the age that it had then.
     indexes: HashMap<TableName, ((Version, u32), Vec<Index>)>,
@@ -79,6 +83,14 @@ impl<S: ShardStore> Merging<S> {
     }
 
     /// The shards are all of one table.
+    fn raise_shards(&mut self, wanted: &[Meta]) -> Result<()> {
+        let (shards, merged) = self.store.raise_shards(wanted)?;
+        self.raised.extend(shards.into_iter().map(|shard| (shard.key(), shard)));
+        self.tables.insert(merged.schema.name.clone(), merged);
+        Ok(())
+    }
+
+    /// The same holds for these.
     fn write_shards(&mut self, shards: &[Folded<'_>]) -> Result<Written> {
         let name = &shards[0].meta.schema.name;
         let Some(merged) = self.tables.get(name).cloned() else { return Ok(Written::Outdated) };
@@ -122,7 +134,9 @@ impl<S: ShardStore> Store for Merging<S> {
 
     fn meta(&mut self, key: &MetaKey) -> Result<Option<Meta>> {
         let Some(source) = &key.source else { return self.store.meta(key) };
-        self.raised.remove(key);
+        if let Some(raised) = self.raised.get(key).filter(|_| self.tables.contains_key(&key.table)) {
+            return Ok(Some(raised.clone()));
+        }
         let known = self
             .tables
             .get(&key.table)
@@ -144,10 +158,18 @@ impl<S: ShardStore> Store for Merging<S> {
         if let Some(held) = self.raised.get(&key).filter(has_reached).filter(|_| self.tables.contains_key(&key.table)) {
             return Ok(held.clone());
         }
-        let (shard, merged) = self.store.raise_shard(to)?;
-        self.tables.insert(key.table.clone(), merged);
-        self.raised.insert(key, shard.clone());
-        Ok(shard)
+        self.raise_shards(std::slice::from_ref(to))?;
+        Ok(self.raised[&key].clone())
+    }
+
+    /// If one is refused, each is tried by itself later, which shows the culprit.
+    fn expect_shards(&mut self, wanted: &[Meta]) {
+        for some in wanted.chunk_by(|a, b| a.schema.name == b.schema.name).flat_map(|some| some.chunks(SHARDS_AT_ONCE))
+        {
+            if some.len() > 1 && self.raise_shards(some).is_err() {
+                some.iter().for_each(|meta| _ = self.raised.remove(&meta.key()));
+            }
+        }
     }
 
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
@@ -158,7 +180,10 @@ impl<S: ShardStore> Store for Merging<S> {
         for some in tables.chunk_by(|a, b| merged_name(a) == merged_name(b)) {
             match if merged_name(&some[0]).is_some() { self.write_shards(some) } else { self.store.write(some) }? {
                 Written::Done { stale: more } => stale += more,
-                Written::Outdated => return Ok(Written::Outdated),
+                Written::Outdated => {
+                    self.raised.clear();
+                    return Ok(Written::Outdated);
+                }
             }
         }
         Ok(Written::Done { stale })

@@ -82,11 +82,17 @@ impl TableRecord {
 
     /// What has become of its table, by the [`age_comment`] of the version column. `None` if there is no such column.
     pub fn presence(&self, comment: Option<&String>) -> Presence {
-        let generation =
-            |comment: &String| comment.strip_prefix("rowtide ")?.split('.').next()?.parse().ok().map(Version);
-        match comment.map(generation) {
+        let age = |comment: &String| {
+            let (generation, revision) = comment.strip_prefix("rowtide ")?.split_once('.')?;
+            Some((Version(generation.parse().ok()?), revision.parse::<u32>().ok()?))
+        };
+        // A merged table keeps its generation, and takes a revision for each of a shard's.
+        let is_merged = self.definition.as_ref().is_some_and(|json| json.contains(r#""key":["_source""#));
+        let merged = is_merged.then(|| self.meta().ok()?.filter(|meta| meta.schema.is_merged())).flatten();
+        let least = merged.map_or((self.generation, 0), |meta| meta.schema.age());
+        match comment.map(age) {
             None => Presence::Missing,
-            Some(Some(held)) if held < self.generation && !self.is_adopted => Presence::Restored,
+            Some(Some(held)) if held < least && !self.is_adopted => Presence::Restored,
             Some(_) => Presence::Present,
         }
     }

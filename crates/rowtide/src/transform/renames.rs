@@ -1,4 +1,4 @@
-//! Keeps hidden columns hidden while their tables are renamed, or leave the sync and come back.
+//! Keeps hidden columns and rows hidden while their tables are renamed, or leave the sync and come back.
 
 use super::Transforms;
 use crate::api::Filter;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 impl Transforms {
     fn hides_any(&self, schema: &Schema) -> bool {
         schema.columns.iter().any(|column| self.hiding_rule(&schema.name, column).is_some())
+            || !self.conditions(&schema.name).is_empty()
     }
 
     /// Keeps the names that its hidden columns have had. Call it before the capture forgets a table that may come back.
@@ -29,10 +30,6 @@ impl Transforms {
         filter: &Filter,
         moves: &[(&TableName, &TableName)],
     ) -> Result<()> {
-        moves
-            .iter()
-            .filter(|(_, to)| filter.sends(to))
-            .try_for_each(|(from, to)| self.check_still_filtered(from, to))?;
         // One statement may move a table several times, and only the outcome counts.
         let mut arrivals = BTreeMap::new();
         for (from, to) in moves {
@@ -70,6 +67,7 @@ impl Transforms {
 
     /// Refuses to let a table's hidden columns through under its new name.
     fn check_still_hidden(&self, schema: &Schema, renamed: &TableName) -> Result<()> {
+        self.check_still_filtered(&schema.name, renamed)?;
         let uncovered = schema.columns.iter().filter(|column| self.hiding_rule(renamed, column).is_none());
         match uncovered.filter_map(|column| Some((column, self.hiding_rule(&schema.name, column)?))).next() {
             None => Ok(()),

@@ -108,6 +108,11 @@ impl Condition {
         self.places.iter().map(|place| &self.schema.columns[*place])
     }
 
+    /// Whether some of its tests cannot be decided here.
+    pub fn asks_server(&self) -> bool {
+        self.atoms.iter().any(|atom| atom.exact.is_none())
+    }
+
     /// Asks the server whatever [`Condition::holds`] must know for these rows.
     pub fn prepare<'a>(
         &mut self,

@@ -78,6 +78,11 @@ fn negated_if(is_negated: bool, node: Node) -> Node {
     if is_negated { Node::Not(Box::new(node)) } else { node }
 }
 
+fn has_labels_out_of_order(kind: &ColumnType, text: &str) -> bool {
+    let bits = text.split(',').map(|label| kind.number_of_labels(label.as_bytes()));
+    matches!(kind, ColumnType::Set { .. }) && !bits.is_sorted_by(|a, b| a < b)
+}
+
 struct Reader<'a> {
     schema: &'a Schema,
     atoms: Vec<Atom>,
@@ -275,6 +280,13 @@ impl Reader<'_> {
                 other if Family::of(&other.kind) == family => Ok(operand),
                 other => refuse(&other.name, "compare columns of one kind"),
             },
+            (Family::Number, Operand::Text(_, text)) if *kind == ColumnType::Year && text.len() != 4 => {
+                refuse(&format!("'{text}'"), "give all four digits of the year")
+            }
+            // The server would find these by an index, and not without one.
+            (Family::Text, Operand::Text(_, text)) if has_labels_out_of_order(kind, text) => {
+                refuse(&format!("'{text}'"), "list its labels in their declared order")
+            }
             (Family::Number, Operand::Text("", text)) if is_decimal(text) && class != Some(PgClass::Boolean) => {
                 // For a `real`, quotes make it one too.
                 if class == Some(PgClass::Float(4)) {

@@ -134,7 +134,7 @@ impl Command {
 /// The parser. Every command takes all flags, so that one config file serves, but its help shows those that matter.
 pub fn parser() -> clap::Command {
     const COMPARED: &str = "from to config tables exclude key state readers copy_rate rename_table rename_column \
-        exclude_columns mask_columns mask_key mask_key_file conditions embed merge source_name log_format repair";
+        exclude_columns mask_columns mask_key mask_key_file where embed merge source_name log_format repair";
     let shown = [
         ("status", "from to config state json"),
         ("forget", "from to config state"),
@@ -234,7 +234,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", help_heading = "Shaping")]
     pub mask_key_file: Option<PathBuf>,
     /// Only these rows, such as 'accounts: balance > 0'
-    #[arg(long = "where", value_name = "TABLE: CONDITION", help_heading = "Shaping")]
+    #[arg(long = "where", id = "where", value_name = "TABLE: CONDITION", help_heading = "Shaping")]
     pub conditions: Vec<String>,
     /// Related rows to put inside each row, such as orders.lines=items, or 'orders.lines.product=products(id=product_id)'
     #[arg(long, value_name = "TABLE.NAME=TABLE", help_heading = "Shaping")]

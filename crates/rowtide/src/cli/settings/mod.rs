@@ -96,7 +96,6 @@ fn state_of(flags: &Flags, source: &dyn Source, target: &dyn Target) -> Result<O
     }
 }
 
-/// PostgreSQL's tables lie in schemas, so its database is part of the default.
 fn source_name(flags: &Flags, source: &dyn Source) -> Result<String> {
     match (flags.source_name.as_deref().map(str::trim), flags.merge.is_empty()) {
         (Some(_), true) => Err(Error::setup("--source-name is for --merge").fix("add that, or leave it out")),
@@ -105,13 +104,19 @@ fn source_name(flags: &Flags, source: &dyn Source) -> Result<String> {
         }
         (Some(name), _) => Ok(name.to_owned()),
         (None, true) => Ok(String::new()),
-        (None, false) => {
-            let identity = source.identity();
-            let place = identity.split_once("://").map_or(identity.as_str(), |(_, place)| place);
-            let host = source.default_database().and_then(|database| place.strip_suffix(database)).unwrap_or(place);
-            Ok(host.trim_end_matches('/').to_owned())
-        }
+        (None, false) => Ok(default_source_name(source)),
     }
+}
+
+/// `HOST:PORT`. PostgreSQL's tables lie in schemas, so its database follows.
+fn default_source_name(source: &dyn Source) -> String {
+    let Location::Servers([first, ..]) = source.location() else { return String::new() };
+    let identity = source.identity();
+    let path =
+        identity.splitn(4, '/').nth(3).filter(|path| !path.is_empty() && Some(*path) != source.default_database());
+    // Each server of shards may have a sync beside it.
+    let host = if first.is_loopback() { gethostname::gethostname().display().to_string() } else { first.name.clone() };
+    format!("{host}:{}{}", first.port, path.map(|path| format!("/{path}")).unwrap_or_default())
 }
 
 fn transforms(flags: &Flags, source: &dyn Source) -> Result<Transforms> {

@@ -56,6 +56,28 @@ impl<S: CasStore> CasAdapter<S> {
         Ok(())
     }
 
+    fn raise_shard(&mut self, to: &Meta) -> Result<(Meta, Meta)> {
+        let table = &to.schema.name;
+        let source = to.schema.source.as_deref().unwrap_or_default();
+        loop {
+            let (record, held) = self.load_shard(table, source)?.unzip();
+            let shard = held.map_or(to.clone(), |held| held.raised_to(to));
+            let merged = self.make_room(&shard.schema)?;
+            let text = to_text(StoredShard {
+                table: table.clone(),
+                source: source.into(),
+                generation: shard.schema.generation,
+                floor: shard.floor,
+                schema: schema_to_json(&shard.schema, false),
+            });
+            if record.as_ref().is_some_and(|record| record.text == text)
+                || self.store.swap(Kind::Shard, &self.shard_id(table, source), record.as_ref(), Some(&text))?
+            {
+                return Ok((shard, merged));
+            }
+        }
+    }
+
     /// Two writers may each make the next revision. Whoever loses starts from the other's.
     fn make_room(&mut self, shard: &Schema) -> Result<Meta> {
         loop {
@@ -78,26 +100,10 @@ impl<S: CasStore> ShardStore for CasAdapter<S> {
         self.store.load_all(Kind::Shard, &ids)?.iter().map(|text| from_text(text).map(StoredShard::mark)).collect()
     }
 
-    fn raise_shard(&mut self, to: &Meta) -> Result<(Meta, Meta)> {
-        let table = &to.schema.name;
-        let source = to.schema.source.as_deref().unwrap_or_default();
-        loop {
-            let (record, held) = self.load_shard(table, source)?.unzip();
-            let shard = held.map_or(to.clone(), |held| held.raised_to(to));
-            let merged = self.make_room(&shard.schema)?;
-            let text = to_text(StoredShard {
-                table: table.clone(),
-                source: source.into(),
-                generation: shard.schema.generation,
-                floor: shard.floor,
-                schema: schema_to_json(&shard.schema, false),
-            });
-            if record.as_ref().is_some_and(|record| record.text == text)
-                || self.store.swap(Kind::Shard, &self.shard_id(table, source), record.as_ref(), Some(&text))?
-            {
-                return Ok((shard, merged));
-            }
-        }
+    fn raise_shards(&mut self, wanted: &[Meta]) -> Result<(Vec<Meta>, Meta)> {
+        let (shards, mut tables): (Vec<_>, Vec<_>) =
+            wanted.iter().map(|to| self.raise_shard(to)).collect::<Result<_>>()?;
+        Ok((shards, tables.swap_remove(tables.len() - 1)))
     }
 
     fn remove_shard_below(&mut self, merged: &Schema, source: &str, floor: Version) -> Result<()> {

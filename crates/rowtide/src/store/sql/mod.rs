@@ -17,6 +17,7 @@ use super::merge::ShardMark;
 use super::metadata::{MetadataStore, Presence, TableRecord};
 use super::names::check_name;
 use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
+use crate::util::text::join;
 use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
 use rowtide_core::{Error, Fault, Index, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
@@ -95,6 +96,14 @@ pub trait SqlSession {
     /// What follows the columns of a table of ours, so that its text compares exactly.
     fn table_options(&self) -> &'static str {
         ""
+    }
+
+    /// What makes an INSERT replace these columns in a row that has its key.
+    fn on_conflict(&self, key: &str, columns: &[&str]) -> String {
+        format!(
+            "ON CONFLICT ({key}) DO UPDATE SET {}",
+            join(columns.iter().map(|name| format!("{name} = excluded.{name}")), ", ")
+        )
     }
 
     /// Bytes as a literal.

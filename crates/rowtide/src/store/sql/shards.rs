@@ -8,7 +8,7 @@ use crate::util::text::join;
 use rowtide_core::guard::{Meta, MetaKey};
 use rowtide_core::message::schema_to_json;
 use rowtide_core::{Cell, Error, Key, MAX_SOURCE_LENGTH, Result, SOURCE_COLUMN, Schema, TableName, Version};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 const TABLE: &str = "_rowtide_shards";
 
@@ -30,8 +30,16 @@ fn version(row: &SqlRow, column: usize) -> Version {
     row[column].as_deref().and_then(Version::parse).unwrap_or_default()
 }
 
-fn select(session: &mut dyn SqlSession, table: &TableRecord, source: Option<&str>) -> Result<Vec<Meta>> {
-    let condition = source.map(|source| format!("AND source = {}", session.literal(source))).unwrap_or_default();
+fn source_of(shard: &Schema) -> &str {
+    shard.source.as_deref().unwrap_or_default()
+}
+
+fn is_among<'a>(session: &dyn SqlSession, sources: impl Iterator<Item = &'a str>) -> String {
+    format!("AND source IN ({})", join(sources.map(|source| session.literal(source)), ","))
+}
+
+/// `condition` follows that on the table.
+fn select(session: &mut dyn SqlSession, table: &TableRecord, condition: &str) -> Result<Vec<Meta>> {
     let rows = session
         .query(&format!("SELECT format, definition, floor FROM {TABLE} WHERE table_id = {} {condition}", table.id))?;
     let meta = |row: &SqlRow| {
@@ -63,43 +71,78 @@ pub(super) fn forget(session: &mut dyn SqlSession, table: &TableRecord) -> Resul
     Ok(())
 }
 
-fn store(session: &mut dyn SqlSession, table: &TableRecord, shard: &Meta, is_new: bool) -> Result<()> {
-    let id = table.id;
-    let source = session.literal(shard.schema.source.as_deref().unwrap_or_default());
-    let definition = session.literal(&schema_to_json(&shard.schema, false));
-    let generation = shard.schema.generation;
-    let floor = shard.floor;
-    let statement = match is_new {
-        true => format!("INSERT INTO {TABLE} VALUES ({id}, {source}, {FORMAT}, {definition}, {generation}, {floor})"),
-        false => format!(
-            "UPDATE {TABLE} SET definition = {definition}, generation = {generation}, floor = {floor} \
-             WHERE table_id = {id} AND source = {source}"
-        ),
+fn store(session: &mut dyn SqlSession, table: &TableRecord, shards: &[&Meta]) -> Result<()> {
+    let row = |Meta { schema, floor }: &&Meta| {
+        let source = session.literal(source_of(schema));
+        let definition = session.literal(&schema_to_json(schema, false));
+        format!("({}, {source}, {FORMAT}, {definition}, {}, {floor})", table.id, schema.generation)
     };
-    session.query(&statement).map(drop)
+    let replacing = session.on_conflict("table_id, source", &["definition", "generation", "floor"]);
+    session.query(&format!("INSERT INTO {TABLE} VALUES {} {replacing}", join(shards.iter().map(row), ","))).map(drop)
 }
 
-/// Raises the shard's record, and has the table gain or lose the columns that this calls for.
-fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, to: &Meta) -> Result<(Meta, Meta)> {
-    let held = select(session, record, to.schema.source.as_deref())?.pop();
-    let shard = held.as_ref().map_or(to.clone(), |held| held.raised_to(to));
+/// Raises the shards' records, and has the table gain or lose the columns that this calls for.
+fn raise(session: &mut dyn SqlSession, record: &mut TableRecord, wanted: &[Meta]) -> Result<(Vec<Meta>, Meta)> {
+    let condition = is_among(session, wanted.iter().map(|meta| source_of(&meta.schema)));
+    let held = BTreeMap::from_iter(select(session, record, &condition)?.into_iter().map(|meta| (meta.key(), meta)));
+    let mut shards = held.clone();
+    for to in wanted {
+        shards.entry(to.key()).and_modify(|shard| *shard = shard.raised_to(to)).or_insert_with(|| to.clone());
+    }
     let mut merged = record.meta()?;
-    if let Some(wanted) = room_for(&shard.schema, merged.as_ref())? {
-        merged = Some(schemas::raise(session, record, &wanted)?);
+    let first_age = merged.as_ref().map(|merged| merged.schema.age());
+    for shard in shards.values() {
+        // A column that is the shard's alone begins anew. The snapshot that follows any such change fills it.
+        if let Some(table) = merged.as_ref().filter(|table| shard.schema.check_key_against(&table.schema).is_ok()) {
+            merged = Some(drop_unused(session, record, table, shard.schema.misfits_in(&table.schema), Some(shard))?);
+        }
+        if let Some(wider) = room_for(&shard.schema, merged.as_ref())? {
+            merged = Some(schemas::raise(session, record, &wider)?);
+        }
     }
     let mut merged = merged.ok_or_else(|| lost(&record.source))?;
-    store(session, record, &shard, held.is_none())?;
-    let columns = held.iter().flat_map(|held| &held.schema.columns).map(|column| column.name.clone());
-    let mut unused = Vec::from_iter(columns.filter(|name| shard.schema.position(name).is_none()));
-    if !unused.is_empty() {
-        let all = select(session, record, None)?;
-        unused.retain(|name| all.iter().all(|other| other.schema.position(name).is_none()));
+    // Only the table's own age can show that it was restored from before a shard's snapshot.
+    let begins_anew =
+        |shard: &Meta| held.get(&shard.key()).is_none_or(|held| held.schema.generation < shard.schema.generation);
+    if first_age == Some(merged.schema.age()) && shards.values().any(begins_anew) {
+        merged = revise(session, record, &merged, &[])?;
     }
-    if !unused.is_empty() {
-        let narrower = Meta { schema: merged.schema.without_columns(&unused).into(), floor: Version::ZERO };
-        merged = schemas::raise(session, record, &narrower)?;
+    let mark = |meta: &Meta| (meta.schema.age(), meta.floor);
+    let moved = Vec::from_iter(shards.values().filter(|shard| held.get(&shard.key()).map(mark) != Some(mark(shard))));
+    if !moved.is_empty() {
+        store(session, record, &moved)?;
     }
-    Ok((shard, merged))
+    let mut lost_columns = Vec::new();
+    for (key, earlier) in held.iter().filter(|(key, earlier)| shards[key].schema.age() != earlier.schema.age()) {
+        let names = earlier.schema.columns.iter().map(|column| column.name.clone());
+        lost_columns.extend(names.filter(|name| shards[key].schema.position(name).is_none()));
+    }
+    Ok((shards.into_values().collect(), drop_unused(session, record, &merged, lost_columns, None)?))
+}
+
+/// Drops those of the columns that no shard has, unless it is the one that is `ignored`.
+fn drop_unused(
+    session: &mut dyn SqlSession,
+    record: &mut TableRecord,
+    merged: &Meta,
+    mut names: Vec<String>,
+    ignored: Option<&Meta>,
+) -> Result<Meta> {
+    if !names.is_empty() {
+        let mut others = select(session, record, "")?;
+        others.retain(|other| ignored.is_none_or(|ignored| ignored.schema.source != other.schema.source));
+        names.retain(|name| others.iter().all(|other| other.schema.position(name).is_none()));
+    }
+    if names.is_empty() { Ok(merged.clone()) } else { revise(session, record, merged, &names) }
+}
+
+/// Gives the table its next revision, which lacks the `dropped` columns.
+fn revise(session: &mut dyn SqlSession, record: &mut TableRecord, merged: &Meta, dropped: &[String]) -> Result<Meta> {
+    schemas::raise(
+        session,
+        record,
+        &Meta { schema: merged.schema.without_columns(dropped).into(), floor: Version::ZERO },
+    )
 }
 
 fn lost(table: &TableName) -> Error {
@@ -115,19 +158,26 @@ impl<S: SqlStore> SqlAdapter<S> {
 impl<S: SqlStore> ShardStore for SqlAdapter<S> {
     fn shard(&mut self, merged: &Schema, source: &str) -> Result<Option<Meta>> {
         let record = self.merged_record(merged)?;
-        Ok(self.store.session(Access::Read, |session| select(session, &record, Some(source)))?.pop())
+        Ok(self
+            .store
+            .session(Access::Read, |session| {
+                let condition = is_among(session, [source].into_iter());
+                select(session, &record, &condition)
+            })?
+            .pop())
     }
 
     fn shard_marks(&mut self, merged: &Schema, sources: &[&str]) -> Result<HashMap<String, ShardMark>> {
         let id = self.merged_record(merged)?.id;
         self.store.session(Access::Read, |session| {
-            let sources = join(sources.iter().map(|source| session.literal(source)), ",");
-            marks(session, id, &format!("AND source IN ({sources})"))
+            let condition = is_among(session, sources.iter().copied());
+            marks(session, id, &condition)
         })
     }
 
-    fn raise_shard(&mut self, to: &Meta) -> Result<(Meta, Meta)> {
-        let table = &to.schema.name;
+    fn raise_shards(&mut self, wanted: &[Meta]) -> Result<(Vec<Meta>, Meta)> {
+        let first = &wanted[0].schema;
+        let table = &first.name;
         check_name(table, S::RESERVED_PREFIXES)?;
         if !self.has_shards_table {
             self.store.session(Access::Alter(&TableName::new("", TABLE)), create)?;
@@ -136,9 +186,9 @@ impl<S: SqlStore> ShardStore for SqlAdapter<S> {
         let (record, raised) = self.store.session(Access::Alter(table), |session| {
             let mut record = match schemas::recover(session, table)? {
                 Some(record) => record,
-                None => schemas::register(session, &to.schema.merged_into(None)?, &self.version_column, self.adopts)?,
+                None => schemas::register(session, &first.merged_into(None)?, &self.version_column, self.adopts)?,
             };
-            raise(session, &mut record, to).map(|raised| (record, raised))
+            raise(session, &mut record, wanted).map(|raised| (record, raised))
         })?;
         self.remember(MetaKey::whole(table), record);
         Ok(raised)

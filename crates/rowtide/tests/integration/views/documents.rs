@@ -1,9 +1,10 @@
 //! `--embed`.
 
 use super::{Db, NewTarget, Rows, await_ok, from_each_source, into_each_target, same_rows};
-use crate::support::{SEARCH, Scene};
+use crate::support::{MYSQL, SEARCH, Scene, counts, numbers};
 use fastrand::Rng;
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use testkit::{Rowtide, Target};
 
 pub const EMBEDS: [&str; 8] = [
@@ -237,11 +238,83 @@ fn joins_go_by_the_collation_and_a_table_may_embed_itself(source: Db) {
     assert_eq!(target.number("SELECT size FROM teams"), Ok(2));
 }
 
+fn a_document_that_embeds_itself_is_sent_once(source: Db) {
+    let scene = Scene::new();
+    source.run("CREATE TABLE staff (id INT PRIMARY KEY, boss_id INT, n INT); INSERT INTO staff VALUES (1, 1, 0), (2, 1, 0), (3, 2, 0)");
+    let sync = source.sync(&scene, "out.jsonl").with(&[
+        "--embed",
+        "staff.boss=staff(id=boss_id)",
+        "--embed",
+        "staff.reports=staff(boss_id=id)",
+    ]);
+    sync.once();
+    let copied = scene.lines("out.jsonl").len();
+    source.run("UPDATE staff SET n = 1 WHERE id = 1");
+    sync.once();
+    let sent = BTreeSet::from_iter(scene.messages("out.jsonl").iter().skip(copied).map(|it| it["key"]["id"].as_i64()));
+    assert_eq!(sent, [Some(1), Some(2)].into());
+}
+
+/// Each time, the child has moved while no document was built.
+fn old_join_values_stay_true_while_the_rule_rests(source: Db) {
+    let scene = Scene::new();
+    source.run(
+        "CREATE TABLE o (id INT PRIMARY KEY); CREATE TABLE x (id INT PRIMARY KEY); CREATE TABLE i (id INT PRIMARY KEY, o_id INT, n INT);
+         INSERT INTO o VALUES (1), (2); INSERT INTO i VALUES (1, 1, 1), (2, 1, 1), (3, 1, 2)",
+    );
+    let target = scene.sqlite();
+    let plain = source.sync(&scene, &target.url());
+    let sync = plain.with(&["--embed", "o.l=i(o_id=id)", "--embed", "o.x=x(id=id)"]);
+    let delete = |id: u8| {
+        sync.once();
+        source.run(&format!("DELETE FROM i WHERE id = {id}"));
+        sync.once();
+        assert_eq!(target.number("SELECT json_array_length(l) FROM o WHERE id = 2"), Ok(0), "after {id}");
+    };
+    sync.once();
+    source.run("UPDATE i SET o_id = 2 WHERE id = 1");
+    plain.once();
+    delete(1);
+    let running = sync.spawn();
+    running.await_log("following");
+    source.run("ALTER TABLE x RENAME TO away");
+    running.await_log("there is no table");
+    source.run("UPDATE i SET o_id = 2 WHERE id = 2");
+    testkit::wait_until("it has moved", || target.number("SELECT o_id FROM i WHERE id = 2") == Ok(2));
+    source.run("ALTER TABLE away RENAME TO x");
+    running.await_log("is back");
+    running.stop();
+    delete(2);
+    source.run("ALTER TABLE i DROP o_id; ALTER TABLE i RENAME COLUMN n TO o_id");
+    delete(3);
+}
+
+#[test]
+fn a_format_without_sweeps_gets_every_delete_of_a_bulk_change() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "o", 51_000);
+    numbers(&source, "c", 1);
+    let sync = scene.capture(&source, "out.jsonl").with(&[
+        "--format",
+        "debezium",
+        "--embed",
+        "o.c=c(id=v)",
+        "--where",
+        "o: v = 0",
+    ]);
+    sync.once();
+    let copied = scene.lines("out.jsonl").len();
+    source.run("UPDATE o SET v = 1");
+    sync.once();
+    assert_eq!(scene.changes_past("out.jsonl", copied), counts([("o d", 51_000)]));
+}
+
 fn bad_embeds_are_refused_by_check_and_at_the_start(source: Db) {
     let scene = Scene::new();
     shop(&source, 1);
     source.run(
-        "CREATE TABLE trips (id INT PRIMARY KEY, a INT, b INT, FOREIGN KEY (a) REFERENCES customers (id), FOREIGN KEY (b) REFERENCES customers (id))",
+        "CREATE TABLE trips (id INT PRIMARY KEY, a INT, b INT, d DATE, at TIMESTAMP NULL, FOREIGN KEY (a) REFERENCES customers (id), FOREIGN KEY (b) REFERENCES customers (id))",
     );
     for (rules, cause) in [
         (&["trips.who=customers"][..], "it is ambiguous, since 2 foreign keys"),
@@ -253,6 +326,8 @@ fn bad_embeds_are_refused_by_check_and_at_the_start(source: Db) {
         (&["orders.total=customers"], "has a column total already"),
         (&["ordres.c=customers"], "matches nothing"),
         (&["orders.c=customers", "customers.o=orders"], "cycle"),
+        (&["ord*.c=customers", "customers.o=orders"], "cycle"),
+        (&["trips.t=trips(d=at)"], "join columns of one kind"),
     ] {
         let sync = rules.iter().fold(source.sync(&scene, "sqlite:a.db"), |sync, rule| sync.with(&["--embed", rule]));
         for verb in ["check", "sync"] {
@@ -268,6 +343,8 @@ from_each_source!(
     ddl_on_an_embedded_table_reaches_every_document,
     a_parent_of_many_documents_reaches_all_through_a_kill,
     joins_go_by_the_collation_and_a_table_may_embed_itself,
+    a_document_that_embeds_itself_is_sent_once,
+    old_join_values_stay_true_while_the_rule_rests,
     bad_embeds_are_refused_by_check_and_at_the_start,
 );
 into_each_target!(documents_equal_the_join_after_cascades_and_kills);

@@ -233,6 +233,32 @@ fn a_lost_column_sets_the_table_aside_and_lets_no_row_through(source: Db) {
     await_ok(&[&running], || compare_accounts(&source, &target, "balance > 0"));
 }
 
+#[test]
+fn a_filtered_table_cannot_come_back_under_another_name() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    accounts(&source, 10);
+    let sync = source.sync(&scene, "out.jsonl").with(&["--exclude", "aside", "--where", "accounts: balance > 0"]);
+    sync.once();
+    source.run("RENAME TABLE accounts TO aside; RENAME TABLE aside TO other");
+    sync.spawn_once().wait().expect(1, &["its --where does not hold there"]);
+    assert!(!scene.file_has("out.jsonl", "other"));
+}
+
+#[test]
+fn what_mysql_compares_in_its_own_way_is_refused() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, f FLOAT(5, 2), y YEAR, s SET('a', 'b'))");
+    for (rule, cause) in [
+        ("t: f = 0.1", "fixed number of decimals"),
+        ("t: y = '0'", "four digits"),
+        ("t: s = 'b,a'", "their declared order"),
+    ] {
+        source.sync(&scene, "out.jsonl").with(&["--where", rule]).verb(&["check"]).run().expect(2, &[cause]);
+    }
+}
+
 fn bad_conditions_are_refused_by_check_and_at_the_start(source: Db) {
     let scene = Scene::new();
     accounts(&source, 1);

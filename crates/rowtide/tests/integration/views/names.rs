@@ -58,6 +58,11 @@ fn on_the_sources_own_server_they_need_other_names() {
         .with(&["--adopt"])
         .run()
         .expect(2, &["the same database", "copy_{database}.{table}"]);
+    scene
+        .sync(&source, &target)
+        .with(&["--rename-table", "t=mysql.t"])
+        .run()
+        .expect(2, &["keeps the name mysql for itself"]);
     // The name also holds behind a file.
     scene.capture(&source, "out.jsonl").with(&["--rename-table", "copy_{database}.{table}"]).once();
     scene.apply(&scene.lines("out.jsonl"), &target);

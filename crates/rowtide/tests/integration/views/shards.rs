@@ -165,7 +165,10 @@ fn shards_of_many_databases_are_selected_by_their_pattern_and_named_by_their_hos
     ));
     sync.once();
     let row = |number: u8, value: &str| {
-        vec![Some(format!("127.0.0.1:{}/{name}_{number}.log", MYSQL.port)), Some(value.into())]
+        vec![
+            Some(format!("{}:{}/{name}_{number}.log", gethostname::gethostname().display(), MYSQL.port)),
+            Some(value.into()),
+        ]
     };
     same_rows(
         vec![row(1, "1"), row(1, "1"), row(2, "1"), row(3, "3")],
@@ -174,7 +177,7 @@ fn shards_of_many_databases_are_selected_by_their_pattern_and_named_by_their_hos
     .unwrap();
     assert!(target.texts("other", &["a"]).is_err());
     sync.verb(&["verify"]).run().ok();
-    sync.with(&["--source-name", "new"]).run().expect(2, &["would be there twice", "--source-name '127.0.0.1:"]);
+    sync.with(&["--source-name", "new"]).run().expect(2, &["would be there twice", "--source-name '"]);
 }
 
 #[test]
@@ -194,6 +197,100 @@ fn shards_with_different_keys_are_refused_by_check_and_at_the_start() {
             .run()
             .expect(2, &["its key is (id int, v int), and that of the other shards is (id int)"]);
         source.sync(&scene, "out.jsonl").with(&MERGE).verb(&[verb]).run().expect(2, &["orders_9 cannot be merged"]);
+    }
+}
+
+#[test]
+fn shards_without_a_key_are_verified_while_their_columns_differ() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    source.run("CREATE TABLE orders_1 (a INT); CREATE TABLE orders_2 (a INT, b INT); INSERT INTO orders_1 VALUES (1); INSERT INTO orders_2 VALUES (1, 2)");
+    let sync = source.sync(&scene, "sqlite:a.db").with(&MERGE);
+    sync.once();
+    sync.verb(&["verify"]).run().ok();
+}
+
+#[test]
+fn a_new_key_stops_no_restart_and_needs_only_the_table_dropped() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    let target = new_mysql_target(&scene);
+    let sync = server_of_shards(&source, &scene, "eu", &target.url());
+    sync.once();
+    let rekey = |number| {
+        source.run(&format!("ALTER TABLE orders_{number} DROP PRIMARY KEY, ADD PRIMARY KEY (id, v), ADD note INT"))
+    };
+    rekey(1);
+    source.run("DELETE FROM orders_2");
+    sync.spawn_once().wait().expect(1, &["is set aside", "drop orders in the target"]);
+    assert_eq!(target.number("SELECT COUNT(*) FROM orders"), Ok(600));
+    (2..=4).for_each(rekey);
+    target.run("DROP TABLE orders");
+    sync.verb(&["check"]).run().ok();
+    sync.once();
+    compare(&[("eu", &source)], &target).unwrap();
+}
+
+#[test]
+fn a_column_that_only_one_shard_has_may_change_its_type() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    let capture = server_of_shards(&source, &scene, "eu", "all.jsonl");
+    let target = new_mysql_target(&scene);
+    for change in ["ADD note INT DEFAULT 1", "MODIFY note VARCHAR(5)", "DROP note, ADD note DATE DEFAULT '2024-01-01'"]
+    {
+        source.run(&format!("ALTER TABLE orders_1 {change}"));
+        capture.once();
+        scene.rowtide.between("all.jsonl", &target.url()).once();
+        compare(&[("eu", &source)], &target).unwrap();
+    }
+}
+
+#[test]
+fn a_merged_table_from_an_older_backup_is_noticed() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    let target = new_mysql_target(&scene);
+    let sync = server_of_shards(&source, &scene, "eu", &target.url());
+    sync.once();
+    target.run("CREATE TABLE backup LIKE orders");
+    sync.verb(&["resync", "orders_2"]).run().ok();
+    target.run("DROP TABLE orders; RENAME TABLE backup TO orders");
+    sync.spawn_once().wait().expect(1, &["was restored"]);
+}
+
+#[test]
+fn two_servers_cannot_have_one_name() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    let target = scene.sqlite();
+    server_of_shards(&source, &scene, "eu", &target.url()).once();
+    let Db::MySql(database) = &source else { unreachable!() };
+    let twin = MARIADB.database_named(&database.name);
+    MARIADB.client().run(format!("CREATE DATABASE {0}; CREATE TABLE {0}.orders_1 (id INT PRIMARY KEY)", twin.name));
+    let flags = ["--source-name", "eu", "--once"];
+    scene.sync(&twin, &target).with(&MERGE).with(&flags).run().expect(2, &["from another server", "--source-name"]);
+    // A state that is lost costs only a snapshot.
+    source.sync(&scene, &target.url()).with(&MERGE).with(&flags).run().ok();
+    assert_eq!(target.number("SELECT COUNT(*) FROM orders"), Ok(800));
+}
+
+mod postgres {
+    use super::*;
+
+    #[test]
+    fn each_schema_may_have_its_own_enum() {
+        let scene = Scene::new();
+        let source = Db::postgres();
+        for name in ["a", "b"] {
+            source.run(&format!(
+                "CREATE SCHEMA {name}; CREATE TYPE {name}.state AS ENUM ('{name}');
+                 CREATE TABLE {name}.t (id int PRIMARY KEY, s {name}.state); INSERT INTO {name}.t VALUES (1, '{name}')"
+            ));
+        }
+        let target = Target::Postgres(crate::support::POSTGRES.database());
+        source.sync(&scene, &target.url()).with(&["--merge", "*.t=t"]).once();
+        same_rows(vec![vec![Some("a".into())], vec![Some("b".into())]], target.texts("t", &["s"]).unwrap()).unwrap();
     }
 }
 

@@ -197,6 +197,6 @@ fn check_apart(
             } else {
                 "give --rename-table another database, such as 'copy_{database}.{table}'"
             })
-            .fix(format!("if --tables matches it by accident, add --exclude '{shared}.*'")),
+            .fix(format!("if a pattern matches it by accident, add --exclude '{shared}.*'")),
     ))
 }

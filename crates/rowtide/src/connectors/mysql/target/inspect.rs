@@ -90,8 +90,7 @@ impl Inspector for MySqlInspector {
             return Err(Error::setup(format!("the name {long} is too long for a table of the target"))
                 .fix("shorten it with --rename-table"));
         }
-        check_name(&schema.name, MySqlStore::RESERVED_PREFIXES)
-            .and(check_name(&name, MySqlStore::RESERVED_PREFIXES))?;
+        check_name(&schema.name, MySqlStore::RESERVED_PREFIXES).and(Place::of(schema).check(&schema.name))?;
         Ok(self.shown_name(name))
     }
 

@@ -1,8 +1,10 @@
 //! Where a table lies in the target: in the URL's database, or in one that the user has named for it.
 
+use crate::api::SYSTEM_DATABASES;
 use crate::store::metadata::TableRecord;
+use crate::store::names::{OWN_PREFIX, check_name, reserved};
 use crate::util::text::short_hash;
-use rowtide_core::{Schema, TableTraits};
+use rowtide_core::{Result, Schema, TableName, TableTraits};
 use rowtide_mysql::sql;
 use std::fmt;
 
@@ -38,6 +40,13 @@ impl Place {
     /// The table that rows are written to.
     pub fn written(record: &TableRecord) -> Self {
         if record.is_draft { Self::at_home(&record.draft().table) } else { Self::shown(record) }
+    }
+
+    /// Fails if the server or rowtide keeps that database or that name for itself.
+    pub fn check(&self, table: &TableName) -> Result<()> {
+        let is_system = |database: &&String| SYSTEM_DATABASES.contains(&database.to_lowercase().as_str());
+        self.database.as_ref().filter(is_system).map_or(Ok(()), |database| Err(reserved(table, database)))?;
+        check_name(&TableName::new(&table.database, &self.table), &[OWN_PREFIX])
     }
 
     /// The SQL for its database's name.

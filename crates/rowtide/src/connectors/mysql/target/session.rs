@@ -40,6 +40,10 @@ impl SqlSession for Session<'_> {
         " ENGINE = InnoDB ROW_FORMAT = DYNAMIC COLLATE = utf8mb4_bin"
     }
 
+    fn on_conflict(&self, _: &str, columns: &[&str]) -> String {
+        format!("ON DUPLICATE KEY UPDATE {}", sql::list(columns.iter().map(|name| format!("{name} = VALUES({name})"))))
+    }
+
     fn stored_name(&self, schema: &Schema) -> String {
         record_name(&schema.name.table)
     }

@@ -93,6 +93,7 @@ impl Change<'_> {
         let table = Place::of(new);
         // An account may have every right inside a database, and none to create it.
         if let Some(database) = &table.database {
+            table.check(&new.name)?;
             let find =
                 format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {}", sql::string(database));
             if self.connection.query(find)?.is_empty() {
