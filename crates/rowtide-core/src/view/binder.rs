@@ -6,6 +6,9 @@ use crate::{Column, ColumnTraits, ColumnType, Error, PgClass, Result, Schema, Ta
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// The names of the columns that a join compares.
+type ColumnPairs = Vec<(String, String)>;
+
 /// One `--embed`, as it applies to one table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EmbedRule {
@@ -169,7 +172,7 @@ impl Binder<'_> {
     }
 
     /// The join columns as in a rule, and if they are those of a foreign key, whether the embedded table is its parent.
-    fn join_of(&mut self, outer: &Schema, rule: &EmbedRule) -> Result<(Vec<(String, String)>, Option<bool>)> {
+    fn join_of(&mut self, outer: &Schema, rule: &EmbedRule) -> Result<(ColumnPairs, Option<bool>)> {
         let flipped = |key: Reference| key.columns.into_iter().map(|(child, parent)| (parent, child)).collect();
         let upward = self.querier.references(&outer.name)?.into_iter().filter(|key| key.parent == rule.table);
         let mut joins: Vec<(Vec<_>, _)> = upward.map(|key| (flipped(key), Some(true))).collect();
