@@ -115,7 +115,8 @@ impl Schema {
     /// Fails unless the shard's rows are known in the same way as those of the merged table.
     pub fn check_key_against(&self, merged: &Schema) -> Result<()> {
         let is_same = |(ours, theirs): (&KeyPart, &KeyPart)| {
-            let [a, b] = [&self.columns[ours.column], &merged.columns[theirs.column]];
+            let a = &self.columns[ours.column];
+            let b = &merged.columns[theirs.column];
             let reads_the_same =
                 |kind: ColumnType| [a, b].iter().all(|column| gain(&column.kind, &kind).as_deref() == Some(""));
             a.is_named(&b.name)

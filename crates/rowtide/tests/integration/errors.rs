@@ -187,7 +187,7 @@ fn a_bad_message_line() {
     for (bad, complaint) in [
         ("id,v".to_owned(), "not a rowtide message"),
         (lines[2][..60].to_owned(), "not a rowtide message"),
-        (lines[2].replace("\"v\":1,\"version", "\"v\":2,\"version"), "upgrade rowtide"),
+        (lines[2].replace("\"v\":1,\"version", "\"v\":9,\"version"), "upgrade rowtide"),
         (lines[2].replace("\"v\":0", "\"v\":\"0); DROP TABLE t\""), "its v is no int"),
         (lines[2].replace(",\"v\":0", ""), "lacks the column v"),
         (lines[2].replace("\"v\",\"int\"", "\"v\",\"int, x int\""), "not a column type"),

@@ -32,7 +32,8 @@ pub(crate) fn shards(bench: &Bench) {
     let server = SqlServer::start(Product::mysql("8.4"), &SERVER_OPTIONS);
     for each in [1000, 5000] {
         let rows = SHARDS * each;
-        let [whole, split] = [server.extra_database(), server.extra_database()];
+        let whole = server.extra_database();
+        let split = server.extra_database();
         whole.run(format!("SET sql_log_bin = 0; {} CALL fill({rows}, 1000)", include_str!("workload.sql")));
         let mut client = split.client();
         for shard in 0..SHARDS {
