@@ -1,6 +1,7 @@
 //! The areas of the integration tests. Each test is in exactly one, which its name decides.
 
 use crate::needs::{CANAL, CERTIFICATES, HBASE, KAFKA, MARIADB, MYSQL, NSQ, Need, OPENSEARCH, POSTGRES, RABBITMQ};
+use crate::needs::{CLICKHOUSE, REDIS, SCHEMA_REGISTRY, VALKEY};
 use provision::{Program, Tool};
 
 pub struct Area {
@@ -50,6 +51,16 @@ pub static AREAS: &[Area] = &[
     Area::new("hbase", &[MYSQL, POSTGRES, HBASE, GROUPS])
         .also(&["stores::hbase_", "::in_hbase"])
         .slow_needs(&[MARIADB]),
+    Area::new("clickhouse", &[MYSQL, POSTGRES, CLICKHOUSE, GROUPS])
+        .also(&["stores::clickhouse_"])
+        .slow_needs(&[MARIADB]),
+    Area::new("redis", &[MYSQL, POSTGRES, REDIS, VALKEY, CERTIFICATES, GROUPS])
+        .also(&["stores::redis_", "::redis_cluster"])
+        .slow_needs(&[MARIADB]),
+    Area::new(
+        "avro",
+        &[MYSQL, MARIADB, POSTGRES, KAFKA, SCHEMA_REGISTRY, Need::Tool(Tool::ConfluentClient), CERTIFICATES, GROUPS],
+    ),
     Area::new("page", &[MYSQL, Need::Browser, GROUPS]),
     Area::new("soak", &[MYSQL, POSTGRES, NSQ, CERTIFICATES, GROUPS]),
     Area::new("upgrade", &[MYSQL, KAFKA, RABBITMQ, NSQ, CANAL, OPENSEARCH, HBASE, CERTIFICATES, GROUPS]),

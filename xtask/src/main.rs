@@ -8,7 +8,7 @@ mod runner;
 mod tiers;
 
 use cargo::{Cargo, run, target_folder};
-use needs::{CERTIFICATES, HBASE, KAFKA, MYSQL, NSQ, Need, OPENSEARCH, POSTGRES, RABBITMQ};
+use needs::{CERTIFICATES, CLICKHOUSE, HBASE, KAFKA, MYSQL, NSQ, Need, OPENSEARCH, POSTGRES, RABBITMQ, VALKEY};
 use provision::{Result, Tool};
 use std::env;
 use std::process::{Command, ExitCode};
@@ -27,7 +27,8 @@ const USAGE: &str = "usage: cargo xtask COMMAND
                              break things under load, and check that every target ends equal";
 
 /// What the soak and the benchmark send through and write to.
-const ENDPOINTS: [Need; 8] = [MYSQL, POSTGRES, KAFKA, RABBITMQ, NSQ, OPENSEARCH, HBASE, CERTIFICATES];
+const ENDPOINTS: [Need; 10] =
+    [MYSQL, POSTGRES, KAFKA, RABBITMQ, NSQ, OPENSEARCH, HBASE, CLICKHOUSE, VALKEY, CERTIFICATES];
 /// What the benchmark compares rowtide with.
 const PEERS: [Tool; 4] = [Tool::Debezium, Tool::FlinkCdc, Tool::CanalFormat, Tool::Maxwell];
 

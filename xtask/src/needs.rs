@@ -25,6 +25,10 @@ pub const NSQ: Need = Need::Tool(Tool::Nsq);
 pub const CANAL: Need = Need::Tool(Tool::Canal);
 pub const OPENSEARCH: Need = Need::Tool(Tool::OpenSearch("3.5.0"));
 pub const HBASE: Need = Need::Tool(Tool::HBase);
+pub const CLICKHOUSE: Need = Need::Tool(Tool::ClickHouse);
+pub const REDIS: Need = Need::Tool(Tool::Redis);
+pub const VALKEY: Need = Need::Tool(Tool::Valkey);
+pub const SCHEMA_REGISTRY: Need = Need::Tool(Tool::SchemaRegistry);
 /// Every broker listens with TLS too, and so do some MySQL servers.
 pub const CERTIFICATES: Need = Need::Program(Program::OpenSsl);
 

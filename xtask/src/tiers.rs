@@ -10,6 +10,7 @@ pub const SLOW: &[&str] = &[
     // These make 24 targets each. The SQL stores do it in the default tier.
     "conformance::hbase::revisions_converge_in_every_order",
     "conformance::search::revisions_converge_in_every_order",
+    "conformance::clickhouse::revisions_converge_in_every_order",
     // MySQL runs the same cases in the default tier, and MariaDB those of types and of its own log.
     "cases::mariadb::ddl_",
     "cases::mariadb::fk_",
@@ -24,6 +25,8 @@ pub const SLOW: &[&str] = &[
     // These wait out the timeouts of a call. The SQL stores do it in the default tier.
     "conformance::hbase::a_wedged_connection",
     "conformance::search::a_wedged_connection",
+    "conformance::clickhouse::a_wedged_connection",
+    "conformance::redis::a_wedged_connection",
     // It starts a search server of its own, twice.
     "search::deletes_and_sweeps_outlast_a_restart",
 ];

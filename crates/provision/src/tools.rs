@@ -22,6 +22,16 @@ pub enum Tool {
     Elasticsearch(&'static str),
     /// HBase and its Thrift gateway.
     HBase,
+    /// ClickHouse's engine and HTTP handler, as its makers pack them for Python.
+    ClickHouse,
+    /// Valkey.
+    Valkey,
+    /// Redis.
+    Redis,
+    /// Apicurio's schema registry, which has Confluent's API.
+    SchemaRegistry,
+    /// Confluent's client for Python, with its reader of Avro.
+    ConfluentClient,
     /// Debezium's embedded engine.
     Debezium,
     /// Flink's readers of Debezium's and Canal's messages.
@@ -40,6 +50,8 @@ enum Origin {
     /// An archive, which is unpacked.
     MavenZip(String),
     Conda(String),
+    /// The arguments of `pip install`, for a Python of its own.
+    Pip(&'static [&'static str]),
     Go(&'static str),
 }
 
@@ -70,6 +82,15 @@ impl Tool {
                 "hbase-2.6.1",
                 Origin::Maven(&["org.apache.hbase:hbase-server:2.6.1", "org.apache.hbase:hbase-thrift:2.6.1"]),
             ),
+            Self::ClickHouse => ("clickhouse-26.11.1", Origin::Pip(&["--no-deps", "chdb-core==26.11.1"])),
+            Self::Valkey => ("valkey-9.1", Origin::Conda("valkey-server=9.1".into())),
+            Self::Redis => ("redis-8.8", Origin::Conda("redis-server=8.8".into())),
+            Self::SchemaRegistry => {
+                ("apicurio-2.3.1", Origin::MavenZip("io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all".into()))
+            }
+            Self::ConfluentClient => {
+                ("confluent-kafka-2.16.2", Origin::Pip(&["confluent-kafka[avro,schemaregistry]==2.16.2"]))
+            }
             Self::FlinkCdc => (
                 "flink-cdc-3.6.0",
                 Origin::Maven(&[
@@ -126,7 +147,7 @@ impl Tool {
     fn programs(self) -> &'static [Program] {
         match self.recipe().1 {
             Origin::Maven(_) | Origin::MavenZip(_) => &[Program::Jdk],
-            Origin::Conda(_) | Origin::Go(_) => &[],
+            Origin::Conda(_) | Origin::Pip(_) | Origin::Go(_) => &[],
         }
     }
 
@@ -136,7 +157,9 @@ impl Tool {
         match self.recipe().1 {
             _ if is_installed(&self.folder()) => Ok(()),
             Origin::Maven(_) | Origin::MavenZip(_) => Program::Maven.check(),
-            Origin::Conda(_) => conda::client().map(drop).map_err(|remedy| format!("{}: {remedy}", self.name())),
+            Origin::Conda(_) | Origin::Pip(_) => {
+                conda::client().map(drop).map_err(|remedy| format!("{}: {remedy}", self.name()))
+            }
             Origin::Go(_) => Program::Go.check(),
         }
     }
@@ -150,6 +173,9 @@ impl Tool {
             Origin::Maven(artifacts) => create_folder(&folder).and_then(|()| maven::fetch(&folder, artifacts)),
             Origin::MavenZip(archive) => create_folder(&folder).and_then(|()| maven::unpack(&folder, &archive)),
             Origin::Conda(package) => conda::create(&folder, &[&package]),
+            Origin::Pip(packages) => conda::create(&folder, &["python=3.12", "pip"]).and_then(|()| {
+                run(Command::new(folder.join("bin/python")).args(["-m", "pip", "install", "-q"]).args(packages))
+            }),
             Origin::Go(script) => create_folder(&folder).and_then(|()| build_with_go(&folder, script)),
         })?;
         Ok(folder)

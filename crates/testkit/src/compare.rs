@@ -1,7 +1,7 @@
 //! Compares targets with their source. The servers print every value themselves, so none of rowtide's
 //! decoding is trusted here.
 
-use crate::{Client, Database, HBase, PgDatabase, Search, compare_postgres, eventually};
+use crate::{ClickHouse, Client, Database, HBase, PgDatabase, Redis, Search, compare_postgres, eventually};
 use rowtide_mysql::{Record, sql};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
@@ -21,6 +21,10 @@ pub enum Target<'a> {
     Search(&'a Search, String, Calm<'a>),
     /// With its namespace.
     HBase(&'a HBase, String, Calm<'a>),
+    /// With its database.
+    ClickHouse(&'a ClickHouse, String, Calm<'a>),
+    /// With its prefix.
+    Redis(&'a Redis, String, Calm<'a>),
 }
 
 /// Keeps other tests from killing the server.
@@ -30,52 +34,49 @@ fn new_name() -> String {
     format!("n{:08x}_", fastrand::u32(..))
 }
 
-impl Search {
-    /// For a test that has the server to itself, or holds another target on it.
-    pub fn extra_target(&self) -> Target<'_> {
-        Target::Search(self, new_name(), None)
-    }
+macro_rules! targets {
+    ($($server:ident)*) => {$(
+        impl $server {
+            /// For a test that has the server to itself, or holds another target on it.
+            pub fn extra_target(&self) -> Target<'_> {
+                Target::$server(self, new_name(), None)
+            }
 
-    /// A new prefix, on a server that nobody kills meanwhile.
-    pub fn target(&self) -> Target<'_> {
-        Target::Search(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
-    }
+            /// A new name, on a server that nobody kills meanwhile.
+            pub fn target(&self) -> Target<'_> {
+                Target::$server(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
+            }
+        }
+    )*};
 }
 
-impl HBase {
-    /// For a test that has the server to itself, or holds another target on it.
-    pub fn extra_target(&self) -> Target<'_> {
-        Target::HBase(self, new_name(), None)
-    }
+targets!(Search HBase ClickHouse Redis);
 
-    /// A new namespace, on a server that nobody kills meanwhile.
-    pub fn target(&self) -> Target<'_> {
-        Target::HBase(self, new_name(), Some(self.calm.read().unwrap_or_else(PoisonError::into_inner)))
-    }
-}
+/// A row by its columns' names. A value that is missing is NULL.
+pub(crate) type NamedRow = HashMap<String, Vec<u8>>;
 
-pub(crate) fn column_of_field(field: &str) -> String {
+fn column_of_field(field: &str) -> String {
     field.replace("%2E", ".").replace("%5F", "_").replace("%25", "%")
 }
 
-/// Rows whose values go by name, and may be missing for NULL. Also returns the names that they have, with the columns'.
-fn named_rows<T>(
-    rows: Vec<HashMap<String, T>>,
+/// Also returns the names that the rows have, with the columns' unless the store has a list of its own.
+fn named_rows(
+    (mut names, rows): (Option<Vec<String>>, Vec<NamedRow>),
     columns: &[Column],
-    value: impl Fn(&T, bool) -> Option<Vec<u8>>,
 ) -> (Vec<String>, Vec<Vec<String>>) {
-    let names =
-        rows.iter().flat_map(HashMap::keys).chain(columns.iter().map(|column| &column.name)).map(String::as_str);
-    let names: std::collections::BTreeSet<_> =
-        names.filter(|name| *name != "_rowtide").chain(["_version"]).map(str::to_owned).collect();
+    let names = names.take().unwrap_or_else(|| {
+        let all = rows.iter().flat_map(HashMap::keys).chain(columns.iter().map(|column| &column.name));
+        let all = all.map(String::as_str).filter(|name| *name != "_rowtide").chain(["_version"]);
+        std::collections::BTreeSet::from_iter(all).into_iter().map(str::to_owned).collect()
+    });
     let kinds: Vec<_> = columns.iter().map(|column| column.printed(false).0).collect();
-    let cell = |row: &HashMap<String, T>, column: &Column, kind: char| {
-        let held = row.get(&column.name).and_then(|held| value(held, kind == 'b'));
-        shown(kind, held.map(|bytes| if kind == 'b' { hex::encode_upper(bytes).into() } else { bytes }).as_deref())
+    let cell = |row: &NamedRow, column: &Column, kind: char| match row.get(&column.name) {
+        Some(bytes) if kind == 'b' => shown(kind, Some(hex::encode_upper(bytes).as_bytes())),
+        held => shown(kind, held.map(Vec::as_slice)),
     };
     let rows =
         rows.iter().map(|row| columns.iter().zip(&kinds).map(|(column, kind)| cell(row, column, *kind)).collect());
-    (names.into_iter().collect(), rows.collect())
+    (names, rows.collect())
 }
 
 pub(crate) struct Column {
@@ -243,6 +244,8 @@ impl Target<'_> {
             Target::Postgres(database) => database.url(),
             Target::Search(server, prefix, _) => server.url(prefix),
             Target::HBase(server, namespace, _) => server.url(namespace),
+            Target::ClickHouse(server, database, _) => server.url(database),
+            Target::Redis(server, prefix, _) => server.url(prefix),
         }
     }
 
@@ -254,12 +257,18 @@ impl Target<'_> {
             Target::Postgres(database) => Some(database.server.port),
             Target::Search(server, ..) => Some(server.port),
             Target::HBase(server, ..) => Some(server.port),
+            Target::ClickHouse(server, ..) => Some(server.port),
+            Target::Redis(server, ..) => Some(server.port),
         }
     }
 
-    /// The prefix, or the namespace.
+    /// The prefix, the namespace, or ClickHouse's database.
     pub fn name(&self) -> &str {
-        if let Target::Search(_, name, _) | Target::HBase(_, name, _) = self { name } else { "" }
+        match self {
+            Target::Search(_, name, _) | Target::HBase(_, name, _) => name,
+            Target::ClickHouse(_, name, _) | Target::Redis(_, name, _) => name,
+            Target::Sqlite(_) | Target::MySql(_) | Target::Postgres(_) => "",
+        }
     }
 
     pub(crate) fn sqlite(path: &PathBuf) -> rusqlite::Result<Connection> {
@@ -327,19 +336,41 @@ impl Target<'_> {
             }
             Target::MySql(database) => of_records(database.client().0.query(select)),
             Target::Postgres(database) => of_records(database.try_client()?.0.query(select)),
-            Target::Search(server, prefix, _) => {
-                let cell = |fields: &crate::search::Fields, name: &str| {
-                    let (_, json) = fields.iter().find(|(field, _)| column_of_field(field) == name)?;
-                    serde_json::from_str::<Option<String>>(json.get()).unwrap_or_else(|_| Some(json.get().into()))
-                };
-                let rows = server.documents(&format!("{prefix}{table}"))?;
-                Ok(rows.iter().map(|fields| names.iter().map(|name| cell(fields, name)).collect()).collect())
-            }
-            Target::HBase(server, namespace, _) => {
-                let rows = server.rows(namespace, table)?;
+            _ => {
+                let (_, rows) = self.rows_by_name(table, |_| false)?;
                 Ok(rows.iter().map(|row| names.iter().map(|name| Some(text(row.get(*name)?))).collect()).collect())
             }
         }
+    }
+
+    /// For a store that is read whole: its list of the table's columns if it has one, and the rows.
+    pub(crate) fn rows_by_name(
+        &self,
+        table: &str,
+        is_binary: impl Fn(&str) -> bool,
+    ) -> Result<(Option<Vec<String>>, Vec<NamedRow>), String> {
+        let of_objects = |objects: Vec<crate::search::Fields>, column_of: fn(&str) -> String| {
+            let value = |(field, json): (String, Box<serde_json::value::RawValue>)| {
+                let name = column_of(&field);
+                // Text that has no exact form comes with its bytes.
+                let members = serde_json::from_str::<crate::search::Fields>(json.get()).ok();
+                let text =
+                    members.filter(|members| members.contains_key("base64")).and_then(|mut it| it.remove("text"));
+                Search::value_of(&text.unwrap_or(json), is_binary(&name)).map(|value| (name, value))
+            };
+            (None, objects.into_iter().map(|fields| fields.into_iter().filter_map(value).collect()).collect())
+        };
+        Ok(match self {
+            Target::Search(server, prefix, _) => {
+                of_objects(server.documents(&format!("{prefix}{table}"))?, column_of_field)
+            }
+            Target::Redis(server, prefix, _) => of_objects(server.rows(prefix, table)?, str::to_owned),
+            Target::HBase(server, namespace, _) => (None, server.rows(namespace, table)?),
+            Target::ClickHouse(server, database, _) => {
+                server.rows(database, table).map(|(names, rows)| (Some(names), rows))?
+            }
+            Target::Sqlite(_) | Target::MySql(_) | Target::Postgres(_) => unreachable!("it is asked in SQL"),
+        })
     }
 
     /// The names of all the table's columns, and each row's values in these columns.
@@ -356,15 +387,9 @@ impl Target<'_> {
                 let names = self::columns(&mut client, table).into_iter().map(|column| column.name).collect();
                 Ok((names, mysql_rows(&mut client, table, columns, as_stored)?))
             }
-            Target::Search(server, prefix, _) => {
-                let documents = server.documents(&format!("{prefix}{table}"))?.into_iter();
-                let rows = documents
-                    .map(|fields| fields.into_iter().map(|(field, json)| (column_of_field(&field), json)).collect())
-                    .collect();
-                Ok(named_rows(rows, columns, |json: &Box<_>, is_binary| Search::value_of(json, is_binary)))
-            }
-            Target::HBase(server, namespace, _) => {
-                Ok(named_rows(server.rows(namespace, table)?, columns, |bytes, _| Some(bytes.clone())))
+            Target::Search(..) | Target::HBase(..) | Target::ClickHouse(..) | Target::Redis(..) => {
+                let is_binary = |name: &str| columns.iter().any(|it| it.name == name && it.printed(false).0 == 'b');
+                Ok(named_rows(self.rows_by_name(table, is_binary)?, columns))
             }
             Target::Sqlite(path) => {
                 let read = |connection: Connection| {

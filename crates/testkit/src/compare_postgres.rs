@@ -1,8 +1,8 @@
 //! The comparisons that have PostgreSQL on a side. The server reads both sides' values into one type and prints them,
 //! so a value is equal only if it could be had back whole.
 
-use crate::compare::{Column, Source, column_of_field, same};
-use crate::{PgClient, PgDatabase, Search, Target};
+use crate::compare::{Column, NamedRow, Source, same};
+use crate::{PgClient, PgDatabase, Target};
 use rowtide_net::Record;
 use rowtide_postgres::sql;
 use rusqlite::types::ValueRef;
@@ -10,8 +10,6 @@ use sha2::{Digest, Sha256};
 use std::collections::{BTreeSet, HashMap};
 
 type Outcome<T> = Result<T, String>;
-/// A row by its columns' names. A value that is missing is NULL.
-type NamedRow = HashMap<String, Vec<u8>>;
 
 fn query(client: &mut PgClient, sql: impl AsRef<[u8]>) -> Outcome<Vec<Record>> {
     client.0.query(sql).map_err(|error| error.cause)
@@ -88,7 +86,7 @@ impl Source for PgDatabase<'_> {
             let known = ours
                 .iter()
                 .map(|[name, ..]| name.clone())
-                .filter(|_| matches!(target, Target::Search(..) | Target::HBase(..)));
+                .filter(|_| matches!(target, Target::Search(..) | Target::HBase(..) | Target::Redis(..)));
             same_columns(
                 table,
                 ours.iter().map(|[name, ..]| name.clone()),
@@ -127,7 +125,6 @@ fn named_rows(
     let named = |names: &[String], values: Vec<Option<Vec<u8>>>| {
         names.iter().cloned().zip(values).filter_map(|(name, value)| Some((name, value?))).collect()
     };
-    let with_names = |rows: Vec<NamedRow>| (rows.iter().flat_map(HashMap::keys).cloned().collect(), rows);
     match target {
         Target::Postgres(_) => unreachable!("its values need no reading"),
         Target::MySql(database) => {
@@ -156,15 +153,9 @@ fn named_rows(
             };
             Target::sqlite(path).and_then(read).map_err(|error| error.to_string())
         }
-        Target::Search(server, prefix, _) => {
-            let value = |(field, json): (String, Box<_>)| {
-                let name = column_of_field(&field);
-                Some((name.clone(), Search::value_of(&json, is_binary(&name))?))
-            };
-            let documents = server.documents(&format!("{prefix}{table}"))?.into_iter();
-            Ok(with_names(documents.map(|fields| fields.into_iter().filter_map(value).collect()).collect()))
-        }
-        Target::HBase(server, namespace, _) => server.rows(namespace, table).map(with_names),
+        _ => target.rows_by_name(table, is_binary).map(|(names, rows)| {
+            (names.unwrap_or_else(|| rows.iter().flat_map(HashMap::keys).cloned().collect()), rows)
+        }),
     }
 }
 

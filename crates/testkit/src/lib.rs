@@ -4,6 +4,7 @@
 
 mod broker;
 mod browser;
+mod clickhouse;
 mod compare;
 mod compare_postgres;
 mod database;
@@ -13,6 +14,7 @@ pub mod java;
 mod postgres;
 mod process;
 mod proxy;
+pub mod redis;
 mod search;
 mod server;
 pub mod soak;
@@ -20,6 +22,7 @@ mod sync;
 
 pub use broker::Broker;
 pub use browser::browse;
+pub use clickhouse::ClickHouse;
 pub use compare::{Source, Target};
 pub use database::{Client, Database, Load};
 pub use hbase::HBase;
@@ -27,6 +30,7 @@ pub use postgres::{PgClient, PgDatabase, PgServer};
 pub use process::{Daemon, free_port, memory_mb};
 pub use provision::{Product, Tool};
 pub use proxy::Proxy;
+pub use redis::Redis;
 pub use search::{Search, http};
 pub use server::SqlServer;
 pub use sync::{Finished, Rowtide, Running};

@@ -3,6 +3,7 @@
 //! No connector imports another. What two of them need goes into a lower folder, or a crate of its own.
 
 mod canal;
+mod clickhouse;
 mod hbase;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -12,6 +13,7 @@ mod nsq;
 mod postgres;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
+mod redis;
 mod search;
 mod sqlite;
 
@@ -28,6 +30,8 @@ const REGISTRY: &[Connector] = &[
     lines::CONNECTOR,
     search::CONNECTOR,
     hbase::CONNECTOR,
+    clickhouse::CONNECTOR,
+    redis::CONNECTOR,
     #[cfg(feature = "kafka")]
     kafka::CONNECTOR,
     #[cfg(feature = "rabbitmq")]

@@ -1,6 +1,7 @@
 //! Small helpers that know nothing of syncing. Any folder may use them.
 
 pub mod files;
+pub mod http;
 mod periodic;
 pub mod text;
 mod worker;

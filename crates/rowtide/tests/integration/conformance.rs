@@ -1,7 +1,8 @@
 //! What every target must pass. A new one joins with a line at the end.
 
 use crate::support::{
-    HBASE, MARIADB, MYSQL, POSTGRES, SEARCH, Scene, await_readiness, gentle_churn, numbers, served, shuffled,
+    CLICKHOUSE, HBASE, MARIADB, MYSQL, POSTGRES, REDIS, SEARCH, Scene, VALKEY_CLUSTER, await_readiness, gentle_churn,
+    numbers, served, shuffled,
 };
 use std::collections::BTreeSet;
 use testkit::{Proxy, Target, wait_until};
@@ -322,4 +323,7 @@ conformance! {
     postgres + a_frozen_server + a_wedged_connection: |_| Target::Postgres(POSTGRES.database());
     search + a_frozen_server + a_wedged_connection: |_| SEARCH.target();
     hbase + a_frozen_server + a_wedged_connection: |_| HBASE.target();
+    clickhouse + a_frozen_server + a_wedged_connection: |_| CLICKHOUSE.target();
+    redis + a_frozen_server + a_wedged_connection: |_| REDIS.target();
+    redis_cluster: |_| VALKEY_CLUSTER.target();
 }

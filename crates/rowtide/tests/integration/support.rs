@@ -35,6 +35,12 @@ pub static KAFKA: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Kafka)
 pub static RABBITMQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::RabbitMq));
 pub static NSQ: LazyLock<Broker> = LazyLock::new(|| Broker::start(Tool::Nsq));
 
+pub static CLICKHOUSE: LazyLock<testkit::ClickHouse> = LazyLock::new(testkit::ClickHouse::start);
+/// Between them, these two run both products, and both ways to lay out the keys.
+pub static REDIS: LazyLock<testkit::Redis> = LazyLock::new(|| testkit::Redis::start(Tool::Redis, &[]));
+pub static VALKEY_CLUSTER: LazyLock<testkit::Redis> =
+    LazyLock::new(|| testkit::Redis::start_cluster(Tool::Valkey, &[]));
+
 pub static HBASE: LazyLock<HBase> = LazyLock::new(HBase::start);
 /// `cargo xtask test --full` also names others, like `elasticsearch-8.19.21`.
 pub static SEARCH: LazyLock<Search> = LazyLock::new(|| {

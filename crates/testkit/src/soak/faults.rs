@@ -83,6 +83,8 @@ impl Fault {
                 Target::Postgres(database) => database.server.restart(),
                 Target::Search(server, ..) => server.restart(),
                 Target::HBase(server, ..) => server.restart(),
+                Target::ClickHouse(server, ..) => server.restart(),
+                Target::Redis(server, ..) => server.restart(0),
                 Target::Sqlite(_) => {}
             },
             FillDisk => {

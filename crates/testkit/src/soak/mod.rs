@@ -6,7 +6,7 @@ mod mysql;
 mod postgres;
 mod round;
 
-use crate::{Broker, HBase, PgServer, Product, Search, SqlServer, Tool};
+use crate::{Broker, ClickHouse, HBase, PgServer, Product, Redis, Search, SqlServer, Tool};
 use round::Round;
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -38,6 +38,10 @@ pub enum Store {
     Search,
     /// HBase.
     HBase,
+    /// ClickHouse.
+    ClickHouse,
+    /// Valkey, with its append-only file.
+    Redis,
 }
 
 /// Every kind of source.
@@ -45,7 +49,8 @@ pub const ORIGINS: [Origin; 2] = [Origin::MySql, Origin::Postgres];
 /// Every way from the source to a target.
 pub const ROUTES: [Route; 4] = [None, Some(Tool::Kafka), Some(Tool::RabbitMq), Some(Tool::Nsq)];
 /// Every kind of target.
-pub const STORES: [Store; 5] = [Store::Sqlite, Store::MySql, Store::Postgres, Store::Search, Store::HBase];
+pub const STORES: [Store; 7] =
+    [Store::Sqlite, Store::MySql, Store::Postgres, Store::Search, Store::HBase, Store::ClickHouse, Store::Redis];
 
 /// Each starts when it is first needed.
 struct Servers {
@@ -55,6 +60,8 @@ struct Servers {
     postgres: LazyCell<PgServer>,
     search: LazyCell<Search>,
     hbase: LazyCell<HBase>,
+    clickhouse: LazyCell<ClickHouse>,
+    redis: LazyCell<Redis>,
 }
 
 /// What a soak has come through.
@@ -80,6 +87,8 @@ pub fn run(program: &Path, paths: &[(Origin, Route, Store)], time: Duration, see
         mysql: LazyCell::new(|| SqlServer::start(Product::mysql("8.4"), &["--innodb-flush-log-at-trx-commit=1"])),
         search: LazyCell::new(|| Search::start(Tool::OpenSearch("3.5.0"))),
         hbase: LazyCell::new(HBase::start),
+        clickhouse: LazyCell::new(ClickHouse::start),
+        redis: LazyCell::new(|| Redis::start(Tool::Valkey, &["--appendonly", "yes"])),
     };
     let mut outcome = Outcome::default();
     let mut random = fastrand::Rng::with_seed(seed);

@@ -57,6 +57,8 @@ impl<'a> Round<'a> {
             Store::Postgres => Target::Postgres(servers.postgres.database()),
             Store::Search => servers.search.extra_target(),
             Store::HBase => servers.hbase.extra_target(),
+            Store::ClickHouse => servers.clickhouse.extra_target(),
+            Store::Redis => servers.redis.extra_target(),
         };
         let port = target.port();
         let proxies: Vec<_> = [source.port()].into_iter().chain(port).map(Proxy::to).collect();

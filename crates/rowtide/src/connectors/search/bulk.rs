@@ -1,11 +1,12 @@
 //! Sends documents with `_bulk`, and reads each one's result.
 
 use super::PhysicalLayout;
-use super::client::{Client, Hit, Refusal, escaped};
+use super::client::{Client, Hit, Refusal};
 use super::documents::{Template, write_action};
 use super::indices::write_alias;
 use crate::store::RejectedRows;
 use crate::store::cas::Layout;
+use crate::util::http::escaped;
 use rowtide_core::{Error, Fault, Result, Version};
 use serde::Deserialize;
 use std::borrow::Cow;

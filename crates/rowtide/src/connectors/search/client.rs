@@ -1,31 +1,20 @@
 //! HTTP to a cluster, on whichever of its hosts answers.
 
 use super::url::SearchUrl;
-use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use crate::util::http::{Http, basic, escaped};
 use rowtide_core::{Error, Fault, Result};
-use rowtide_net::{Host, SslMode, TlsOptions};
+use rowtide_net::Host;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
-use ureq::Agent;
-use ureq::http::{Method, Request};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::http::Method;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Just past the minute for which the server itself waits for a shard.
 const TIMEOUT: Duration = Duration::from_secs(70);
 const PAGE_ROWS: usize = 1000;
-const UNSAFE_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-
-/// A name as it may stand in a URL's path.
-pub(super) fn escaped(name: &str) -> String {
-    utf8_percent_encode(name, UNSAFE_IN_PATHS).to_string()
-}
 
 /// The server's error for a request or a document.
 #[derive(Default, Deserialize)]
@@ -84,46 +73,16 @@ pub(super) struct Hit {
 /// Clones share one pool of connections.
 #[derive(Clone)]
 pub(super) struct Client {
-    agent: Agent,
-    scheme: &'static str,
+    http: Http,
     /// The one that answered last comes first.
     hosts: Vec<Host>,
-    authorization: Option<Arc<str>>,
-}
-
-fn tls_config(tls: &TlsOptions) -> Result<TlsConfig> {
-    let owned = |der: &[u8]| Certificate::from_der(der).to_owned();
-    let identity = tls.client_identity()?.zip(tls.identity.as_ref()).and_then(|((chain, _), (_, key))| {
-        let chain: Vec<_> = chain.iter().map(|der| owned(der)).collect();
-        Some(ClientCert::new_with_certs(&chain, PrivateKey::from_pem(&std::fs::read(key).ok()?).ok()?))
-    });
-    Ok(TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(TlsOptions::provider())
-        .root_certs(RootCerts::from(tls.authorities()?.iter().map(|der| owned(der))))
-        .disable_verification(tls.mode < SslMode::VerifyCa)
-        .client_cert(identity)
-        .build())
 }
 
 impl Client {
     pub fn new(url: &SearchUrl) -> Result<Self> {
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(TIMEOUT))
-            .max_idle_connections(256)
-            .max_idle_connections_per_host(256)
-            .tls_config(tls_config(&url.tls)?);
-        let basic = |user: &String| format!("Basic {}", BASE64.encode(format!("{user}:{}", url.password)));
-        let authorization = url.api_key.as_ref().map(|key| format!("ApiKey {key}")).or(url.user.as_ref().map(basic));
-        Ok(Self {
-            agent: config.build().into(),
-            scheme: if url.tls.mode == SslMode::Disabled { "http" } else { "https" },
-            hosts: url.hosts.clone(),
-            authorization: authorization.map(Arc::from),
-        })
+        let login = url.user.as_ref().map(|user| basic(user, &url.password));
+        let authorization = url.api_key.as_ref().map(|key| format!("ApiKey {key}")).or(login);
+        Ok(Self { http: Http::new(&url.tls, authorization, TIMEOUT)?, hosts: url.hosts.clone() })
     }
 
     /// A clone that tries the hosts in a random order, so that writers spread over them.
@@ -145,10 +104,12 @@ impl Client {
 
     /// Sends the request to the first host that answers, and decodes the answer.
     pub fn send<T: DeserializeOwned>(&mut self, method: Method, path: &str, body: &[u8]) -> Result<T> {
-        let answer = rowtide_net::first_to_answer(&self.hosts, |host| {
-            self.exchange(host, &method, path, body).map(|answer| (host.clone(), answer))
-        });
-        let (host, (status, text)) = answer?;
+        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
+        let (host, answer) = rowtide_net::first_to_answer(&self.hosts, |host| {
+            self.http.exchange(host, &method, path, (kind, body)).map(|answer| (host.clone(), answer))
+        })?;
+        let status = answer.status().as_u16();
+        let text = answer.into_body();
         self.hosts.sort_by_key(|other| *other != host);
         // A node that is cut off from its cluster still answers.
         if status >= 500 {
@@ -168,27 +129,6 @@ impl Client {
         serde_json::from_slice(&text).map_err(|error| {
             Error::setup(format!("{host} does not answer as Elasticsearch or OpenSearch would: {error}"))
                 .fix("check the URL's host and port")
-        })
-    }
-
-    /// One request to one host. Returns the status and the body.
-    fn exchange(&self, host: &Host, method: &Method, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>)> {
-        let mut request = Request::builder().method(method).uri(format!("{}://{host}/{path}", self.scheme));
-        let kind = if path.contains("_bulk") { "application/x-ndjson" } else { "application/json" };
-        request = request.header("content-type", kind);
-        if let Some(authorization) = self.authorization.as_deref() {
-            request = request.header("authorization", authorization);
-        }
-        let request =
-            request.body(body).map_err(|_| Error::setup("the URL's host or api-key cannot be sent").fix("mend it"))?;
-        let answer = self.agent.run(request).and_then(|mut response| {
-            Ok((response.status().as_u16(), response.body_mut().with_config().limit(u64::MAX).read_to_vec()?))
-        });
-        answer.map_err(|error| match error.to_string() {
-            cause if cause.contains("certificate") => Error::setup(format!("{host}: {cause}"))
-                .fix("name the authority that signed the server's certificate, with ?ssl-ca=FILE"),
-            cause => Error::retry(format!("cannot reach {host}: {cause}"))
-                .fix("check that the server runs, its host and port, and whether it needs ?ssl-mode=VERIFY_IDENTITY"),
         })
     }
 

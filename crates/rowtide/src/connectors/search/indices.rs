@@ -3,12 +3,13 @@
 //! A field's type cannot change, so a schema that needs another gets a new index. Once that has the rows, it
 //! takes the alias over in one step.
 
-use super::client::{escaped, unless_missing};
+use super::client::unless_missing;
 use super::documents::field_name;
 use super::forms::Form;
 use super::{PhysicalLayout, Search};
 use crate::store::cas::Layout;
 use crate::store::names::{OWN_PREFIX, not_ours};
+use crate::util::http::escaped;
 use rowtide_core::guard::Migration;
 use rowtide_core::{Column, ColumnType, Encoding, Error, Fault, PgClass, Result, Schema, Version};
 use serde_json::{Map, Value, json};

@@ -1,7 +1,6 @@
 //! Reads an index back, for `check` and `verify`.
 
 use super::Search;
-use super::client::escaped;
 use super::documents::{HASHED, field_name, id_of, spelt_out_key};
 use super::indices::parse_index_name;
 use crate::api::{Inspector, JsonForm, KeyPage, WriterProgress};
@@ -9,6 +8,7 @@ use crate::store::cas::CasAdapter;
 use crate::store::cells::is_possible;
 use crate::store::metadata::MetadataStore;
 use crate::store::names::{OWN_PREFIX, reserved};
+use crate::util::http::escaped;
 use rowtide_core::guard::{MetaKey, Store};
 use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
 use serde_json::{Value, json};

@@ -10,6 +10,7 @@ mod shards;
 
 pub use page::PageSize;
 pub use records::{Kind, Layout, Record, TableMetadata};
+pub use shards::shards_of;
 
 use super::merge::ShardMark;
 use super::metadata::{MetadataStore, Presence, TableRecord, check_owner, check_succession};
@@ -120,7 +121,7 @@ impl<S: CasStore> CasAdapter<S> {
     }
 
     /// Does the work again until the metadata has stood still throughout.
-    fn settle(&mut self, table: &TableName, work: impl Fn(&mut S, &MetadataOf<S>) -> Result<()>) -> Result<()> {
+    pub fn settle(&mut self, table: &TableName, work: impl Fn(&mut S, &MetadataOf<S>) -> Result<()>) -> Result<()> {
         let mut metadata = self.metadata(table)?;
         loop {
             let outcome = work(&mut self.store, &metadata);
@@ -244,7 +245,7 @@ impl<S: CasStore> MetadataStore for CasAdapter<S> {
     }
 
     fn shards(&mut self, table: &TableRecord) -> Result<HashMap<String, ShardMark>> {
-        self.all_shards(&table.source)
+        shards_of(&mut self.store, &table.source)
     }
 
     fn forget(&mut self, table: &TableRecord, spared: &str) -> Result<()> {

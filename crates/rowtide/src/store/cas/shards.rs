@@ -27,6 +27,13 @@ impl StoredShard {
     }
 }
 
+/// The marks of all the table's shards, by their sources.
+pub fn shards_of(store: &mut impl CasStore, table: &TableName) -> Result<HashMap<String, ShardMark>> {
+    let all = store.list(Kind::Shard)?.into_iter().map(|text| from_text::<StoredShard>(&text));
+    let all = all.collect::<Result<Vec<_>>>()?;
+    Ok(all.into_iter().filter(|shard| shard.table == *table).map(StoredShard::mark).collect())
+}
+
 impl<S: CasStore> CasAdapter<S> {
     fn shard_id(&self, table: &TableName, source: &str) -> String {
         // An id's length is limited, and a name may have any characters.
@@ -39,16 +46,9 @@ impl<S: CasStore> CasAdapter<S> {
         Ok(Some((record, Meta { schema: TableRecord::new(table.clone()).schema(&schema)?, floor })))
     }
 
-    /// The marks of all the table's shards, by their sources.
-    pub(super) fn all_shards(&mut self, table: &TableName) -> Result<HashMap<String, ShardMark>> {
-        let all = self.store.list(Kind::Shard)?.into_iter().map(|text| from_text::<StoredShard>(&text));
-        let all = all.collect::<Result<Vec<_>>>()?;
-        Ok(all.into_iter().filter(|shard| shard.table == *table).map(StoredShard::mark).collect())
-    }
-
     /// Removes the records of all the table's shards.
     pub(super) fn forget_shards(&mut self, table: &TableName) -> Result<()> {
-        for source in self.all_shards(table)?.into_keys() {
+        for source in shards_of(&mut self.store, table)?.into_keys() {
             while let Some((record, _)) = self.load_shard(table, &source)? {
                 self.store.swap(Kind::Shard, &self.shard_id(table, &source), Some(&record), None)?;
             }

@@ -1,13 +1,13 @@
 //! The type, key and DDL cases in the stores without SQL, and what takes long in any store.
 
 use crate::cases::run_into;
-use crate::support::{HBASE, MYSQL, SEARCH, Scene, churn, gentle_churn, numbers};
+use crate::support::{CLICKHOUSE, HBASE, MYSQL, REDIS, SEARCH, Scene, VALKEY_CLUSTER, churn, gentle_churn, numbers};
 use serde_json::json;
 use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 use testkit::{Target, wait_until};
 
-macro_rules! in_both_stores {
+macro_rules! in_each_store {
     ($($case:ident)*) => {
         mod search {
             $(#[test] fn $case() { super::run_into(stringify!($case), [super::SEARCH.target(), super::SEARCH.extra_target()]); })*
@@ -16,10 +16,18 @@ macro_rules! in_both_stores {
         mod hbase {
             $(#[test] fn $case() { super::run_into(stringify!($case), [super::HBASE.target(), super::HBASE.extra_target()]); })*
         }
+
+        mod clickhouse {
+            $(#[test] fn $case() { super::run_into(stringify!($case), [super::CLICKHOUSE.target(), super::CLICKHOUSE.extra_target()]); })*
+        }
+
+        mod redis {
+            $(#[test] fn $case() { super::run_into(stringify!($case), [super::REDIS.target(), super::VALKEY_CLUSTER.target()]); })*
+        }
     };
 }
 
-in_both_stores! {
+in_each_store! {
     columns_generated_invisible ddl_add_column ddl_change_key ddl_create_select_like ddl_drop_rename_reorder ddl_everyday
     ddl_modify_type ddl_partitions ddl_rename_swap ddl_spellings ddl_stand_in_key ddl_truncate ddl_without_key fk_collation
     key_composite key_none_duplicates key_strings
@@ -43,6 +51,8 @@ macro_rules! from_postgres {
 from_postgres! {
     search_takes_every_value_of_a_postgres_database: SEARCH;
     hbase_takes_every_value_of_a_postgres_database: HBASE;
+    clickhouse_takes_every_value_of_a_postgres_database: CLICKHOUSE;
+    redis_takes_every_value_of_a_postgres_database: REDIS;
 }
 
 fn outage(target: &Target, stop: impl Fn(), start: impl Fn()) {

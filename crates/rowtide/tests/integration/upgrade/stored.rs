@@ -64,7 +64,7 @@ pub fn indexes(target: &Target) -> Vec<String> {
             let indices = server.ask("GET", &format!("{prefix}items*,{prefix}people*/_alias"), &Value::Null);
             indices.as_object().unwrap().keys().cloned().collect()
         }
-        Target::HBase(..) | Target::Postgres(_) => return Vec::new(),
+        Target::HBase(..) | Target::Postgres(_) | Target::ClickHouse(..) | Target::Redis(..) => return Vec::new(),
     };
     assert_eq!(names.len(), 2, "each table has one: {names:?}");
     names.sort();

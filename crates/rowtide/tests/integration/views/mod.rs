@@ -118,7 +118,7 @@ macro_rules! into_each_target {
     ($($name:ident),* $(,)?) => {$(
         mod $name {
             use super::Db;
-            use $crate::support::{HBASE, MARIADB, POSTGRES, SEARCH, Scene};
+            use $crate::support::{CLICKHOUSE, HBASE, MARIADB, POSTGRES, SEARCH, Scene, VALKEY_CLUSTER};
             use testkit::Target;
 
             #[test]
@@ -163,6 +163,16 @@ macro_rules! into_each_target {
             #[test]
             fn hbase() {
                 super::$name(Db::mysql(), |_| HBASE.target());
+            }
+
+            #[test]
+            fn clickhouse() {
+                super::$name(Db::mysql(), |_| CLICKHOUSE.target());
+            }
+
+            #[test]
+            fn redis() {
+                super::$name(Db::mysql(), |_| VALKEY_CLUSTER.target());
             }
         }
     )*};
