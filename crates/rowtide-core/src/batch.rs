@@ -1,6 +1,6 @@
 //! Changes, and the batches in which they travel between threads. This is plain data.
 
-use crate::{Row, Schema, Version};
+use crate::{Markers, Row, Schema, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::sync::Arc;
@@ -27,6 +27,12 @@ pub enum Op {
     /// A DDL statement, for formats that pass those on. Its text is in [`Origin::ddl`].
     #[serde(skip)]
     Ddl,
+    /// A transaction begins or ends. Only a [`Record`](crate::formats::Record) has this, and no batch.
+    #[serde(skip)]
+    Transaction,
+    /// The same for a heartbeat.
+    #[serde(skip)]
+    Heartbeat,
 }
 
 impl Op {
@@ -41,6 +47,8 @@ impl Op {
             Op::Truncate => "truncate",
             Op::Sweep => "sweep",
             Op::Ddl => "ddl",
+            Op::Transaction => "transaction",
+            Op::Heartbeat => "heartbeat",
         }
     }
 
@@ -85,6 +93,9 @@ pub struct Origin {
     /// The statement of an [`Op::Ddl`] change.
     #[serde(skip)]
     pub ddl: Option<Arc<Ddl>>,
+    /// Tells the log's transactions apart within a session, if they are to be marked. `None` for rows that were read.
+    #[serde(skip)]
+    pub transaction: Option<u64>,
 }
 
 /// A DDL statement that is passed on to consumers. Nothing in this crate parses it.
@@ -162,6 +173,20 @@ pub struct Change {
     pub moves_key: bool,
 }
 
+/// How a batch ends, with regard to the source's transactions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Ending {
+    /// Between two transactions, or where nobody asks.
+    #[default]
+    Whole,
+    /// Within a transaction. All of its changes are of that one.
+    Open,
+    /// Between two, but the target may have had later ones before a restart. So it must not show this yet.
+    Held,
+    /// It has no changes, and says that the batches that are [held](Self::Held) may be shown.
+    Release,
+}
+
 /// The unit in which changes travel from a source to a target. It holds all that is needed to apply them.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
@@ -175,6 +200,17 @@ pub struct Batch {
     pub origins: Vec<Origin>,
     /// Whether it holds a table-level change, and so must not overtake earlier batches.
     pub barrier: bool,
+    /// A batch may be sent for this alone, with no changes.
+    pub ending: Ending,
+    /// What goes with its changes into a file or a queue.
+    pub markers: Markers,
+}
+
+impl Change {
+    /// A change without a row, a schema or a version, for a message that stands for no change.
+    pub fn blank(op: Op) -> Self {
+        Self { version: Version::ZERO, op, schema: 0, origin: 0, before: None, after: None, row: 0, moves_key: false }
+    }
 }
 
 impl Batch {
@@ -221,6 +257,34 @@ impl Batch {
             is_wanted
         });
         self.changes.retain_mut(|change| places[change.schema].map(|place| change.schema = place).is_some());
+    }
+
+    /// Takes the changes from `at` on out, as a batch of their own.
+    pub fn split_off(&mut self, at: usize) -> Batch {
+        if at == 0 || at >= self.changes.len() {
+            return if at == 0 { std::mem::take(self) } else { Batch::default() };
+        }
+        let changes = self.changes.split_off(at);
+        let has_barrier = |changes: &[Change]| changes.iter().any(|change| change.op.is_table_level());
+        self.barrier = has_barrier(&self.changes);
+        let spans = changes.iter().flat_map(|change| [change.before, change.after]).flatten();
+        let start = spans.map(|span| span.start).min().unwrap_or(self.bytes.len());
+        let moved = |span: Span| Span { start: span.start - start, end: span.end - start };
+        let first_origin = changes[0].origin;
+        let change = |change: &Change| Change {
+            before: change.before.map(moved),
+            after: change.after.map(moved),
+            origin: change.origin - first_origin,
+            ..*change
+        };
+        Batch {
+            bytes: self.bytes[start..].to_vec(),
+            barrier: has_barrier(&changes),
+            changes: changes.iter().map(change).collect(),
+            schemas: self.schemas.clone(),
+            origins: self.origins[first_origin..].to_vec(),
+            ..Batch::default()
+        }
     }
 
     /// Takes the last change out, as a batch of its own. It must have no rows.

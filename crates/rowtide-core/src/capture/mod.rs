@@ -33,6 +33,7 @@ mod set_aside;
 mod settle;
 mod sift;
 mod table;
+mod transactions;
 mod views;
 
 pub use chunk::{Answer, Found, Job, JobId, Rows, Task};
@@ -318,6 +319,7 @@ impl Capture {
     /// that were waiting for it. Fails if the source keeps refusing to read a table.
     pub fn advance(&mut self, position: LogOffset) -> Result<()> {
         self.position = position;
+        self.end_transaction();
         self.index.iter_mut().for_each(Indexer::leave_transaction);
         self.doubted.clear();
         if !self.chunks.is_empty() {
@@ -326,6 +328,7 @@ impl Capture {
             self.is_catching_up = false;
             released?;
         }
+        self.bound_repeats();
         self.check()
     }
 
@@ -403,6 +406,9 @@ impl Capture {
     /// Emits a checkpoint. It must be saved together with the position of the last [`Capture::advance`].
     pub fn checkpoint(&mut self) {
         self.out.flush();
+        if self.is_holding() {
+            return;
+        }
         let progress = self.progress();
         self.out.steps.push_back(Step::Checkpoint(progress));
     }
@@ -419,6 +425,7 @@ impl Capture {
     pub fn gate(&mut self) {
         self.has_superseded = false;
         self.out.flush();
+        self.release();
         let progress = self.progress();
         self.out.steps.push_back(Step::Gate(progress));
     }

@@ -1,6 +1,7 @@
 //! Gives changes their versions, gathers them into batches, and queues the steps that the caller takes.
 
 use super::Progress;
+use super::transactions::Transactions;
 use crate::{Batch, Clock, Op, Origin, Schema, Span, Step, Version};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ pub(super) struct Outbox {
     origin_in_batch: bool,
     /// How many rows the origin has had.
     pub row: u32,
+    /// `None` if batches may end anywhere, and need not say so.
+    pub transactions: Option<Transactions>,
 }
 
 impl Outbox {
@@ -28,6 +31,7 @@ impl Outbox {
             origin: Origin::default(),
             origin_in_batch: false,
             row: 0,
+            transactions: None,
         }
     }
 
@@ -81,8 +85,10 @@ impl Outbox {
     pub fn flush(&mut self) {
         self.origin_in_batch = false;
         let batch = std::mem::take(&mut self.batch);
-        if !batch.changes.is_empty() {
-            self.steps.push_back(Step::Batch(batch));
+        match &mut self.transactions {
+            Some(transactions) => self.steps.extend(transactions.cut(batch).map(Step::Batch)),
+            None if batch.changes.is_empty() => {}
+            None => self.steps.push_back(Step::Batch(batch)),
         }
     }
 

@@ -36,6 +36,7 @@ impl Capture {
     /// Turn `send` off for a change that was already emitted before a reconnect. It then only corrects chunks.
     pub fn change(&mut self, id: TableId, before: Option<Span>, after: Option<Span>, send: bool) {
         self.note_rows(id);
+        self.out.transactions.iter_mut().for_each(|transactions| transactions.changes += u64::from(send));
         let Some(is_keyless) = self.schema(id).map(|schema| schema.key.is_empty()) else { return };
         let [before, after] = self.without_null_keys(id, [before, after]);
         let route = |capture: &mut Self| match is_keyless {

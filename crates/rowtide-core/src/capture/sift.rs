@@ -66,7 +66,7 @@ impl Capture {
             self.refresh_views();
             let outcome = self.sift_batch(&mut batch, cause);
             self.keep_failure(outcome);
-            if batch.changes.is_empty() {
+            if batch.changes.is_empty() && batch.markers.list.is_empty() && self.out.transactions.is_none() {
                 self.out.steps.remove(place);
                 self.views.iter_mut().for_each(|views| views.sifted -= 1);
             } else {

@@ -6,12 +6,13 @@ mod canal;
 mod debezium;
 
 pub use canal::{Canal, shift_time};
-pub use debezium::{Debezium, DebeziumOptions, Decimals};
+pub use debezium::{AvroNames, Debezium, DebeziumOptions, Decimals, Registry, TopicOf};
 
 use crate::message::{Encoder, write_json_string};
-use crate::{Batch, Change, ColumnType, Error, Origin, Result, Schema, TableName};
+use crate::{Batch, Change, ColumnType, Error, Marker, MarkerKind, Op, Origin, Result, Schema, TableName, Version};
 use foldhash::HashMap;
 use serde_json::{Map, Value};
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
@@ -42,7 +43,7 @@ pub type Emit<'a> = dyn FnMut(Record<'_>) -> Result<()> + 'a;
 pub enum Format {
     /// rowtide's own format, which has sweeps and schemas, and so can keep another target exact.
     Rowtide(Encoder),
-    /// The JSON of Debezium's connectors for MySQL and PostgreSQL.
+    /// The JSON or the Avro of Debezium's connectors for MySQL and PostgreSQL.
     Debezium(Debezium),
     /// Canal's flat JSON.
     Canal(Canal),
@@ -52,6 +53,36 @@ impl Format {
     /// Encodes a batch for a queue. A change that the format cannot express gives no message. Debezium's delete may
     /// give two, and Canal joins a change of the key into one.
     pub fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
+        if batch.markers.list.is_empty() {
+            return self.changes(batch, emit);
+        }
+        let mut markers = VecDeque::new();
+        for marker in &batch.markers.list {
+            let (op, table) = marker_address(marker);
+            let message = match self {
+                Format::Rowtide(encoder) => encoder.marker(marker),
+                Format::Debezium(debezium) => debezium.marker(marker)?,
+                Format::Canal(_) => continue,
+            };
+            markers.push_back((marker.before, op, table, message));
+        }
+        let mut emit_markers = |version: Version, emit: &mut Emit<'_>| {
+            while let Some((_, op, table, [key, value])) = markers.pop_front_if(|(before, ..)| *before <= version) {
+                emit(Record {
+                    table: &table,
+                    change: &Change::blank(op),
+                    key: &key,
+                    value: Some(&value),
+                    header: None,
+                })?;
+            }
+            Ok(())
+        };
+        self.changes(batch, &mut |record| emit_markers(record.change.version, emit).and_then(|()| emit(record)))?;
+        emit_markers(Version(u64::MAX), emit)
+    }
+
+    fn changes(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
         match self {
             Format::Rowtide(encoder) => encoder.records(batch, emit),
             Format::Debezium(debezium) => debezium.records(batch, emit),
@@ -61,7 +92,7 @@ impl Format {
 
     /// Writes the messages as JSON Lines, without their keys, headers or tombstones.
     pub fn lines(&mut self, batch: &Batch, sink: &mut dyn Write) -> io::Result<()> {
-        if let Format::Rowtide(encoder) = self {
+        if let (Format::Rowtide(encoder), []) = (&mut *self, &batch.markers.list[..]) {
             return encoder.encode(batch, sink);
         }
         let mut text = Vec::new();
@@ -78,6 +109,12 @@ impl Format {
         });
         outcome.and_then(|()| sink.write_all(&text))
     }
+}
+
+/// What stands for a table, where a marker needs a topic or a routing key.
+fn marker_address(marker: &Marker) -> (Op, TableName) {
+    let op = if marker.kind == MarkerKind::Heartbeat { Op::Heartbeat } else { Op::Transaction };
+    (op, TableName::new("rowtide", op.name()))
 }
 
 /// The user's own fields, which every message carries.

@@ -8,9 +8,11 @@ mod migration;
 mod store;
 #[cfg(test)]
 mod tests;
+mod whole;
 
 pub use migration::{ColumnSource, Migration};
-pub use store::{Entry, Folded, Meta, MetaKey, Store, Written};
+pub use store::{Entry, Folded, Meta, MetaKey, Store, Transactional, Written};
+pub use whole::Replay;
 
 use crate::{Batch, Change, Column, Error, Op, Result, Schema, Scope, TableName, Version};
 use fold::FoldBuilder;
@@ -36,12 +38,14 @@ pub struct Guard<S> {
     known: HashMap<MetaKey, Meta>,
     feed: Feed,
     stale: u64,
+    /// Whether a failed write has ended a transaction, so that none may follow it.
+    is_in_transaction: bool,
 }
 
 impl<S: Store> Guard<S> {
     /// Makes a writer without touching the store. Each table's metadata is read when it is first needed.
     pub fn new(store: S, feed: Feed) -> Self {
-        Self { store, known: HashMap::default(), feed, stale: 0 }
+        Self { store, known: HashMap::default(), feed, stale: 0, is_in_transaction: false }
     }
 
     /// How many changes were skipped since the last call, because the target held something newer.
@@ -54,10 +58,8 @@ impl<S: Store> Guard<S> {
     /// After an error it may be called again with the same batches. Besides the store's own errors, it fails if another
     /// sync has fed one of the tables, or has filled it under other transforms.
     pub fn apply(&mut self, batches: &[Batch]) -> Result<()> {
-        while !self.write_rows(batches)? {
-            for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-                self.known.remove(&MetaKey::of(schema));
-            }
+        while !self.ensure_schemas(batches).and_then(|()| self.write_rows(batches))? {
+            self.forget(batches);
         }
         let barriers = batches.iter().filter(|batch| batch.barrier);
         let changes =
@@ -82,8 +84,13 @@ impl<S: Store> Guard<S> {
         foreign.map_or(Ok(()), |(key, _)| Err(overtaken(&self.known[&key].schema.part_name())))
     }
 
-    /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
-    fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
+    fn forget(&mut self, batches: &[Batch]) {
+        for schema in batches.iter().flat_map(|batch| &batch.schemas) {
+            self.known.remove(&MetaKey::of(schema));
+        }
+    }
+
+    fn ensure_schemas(&mut self, batches: &[Batch]) -> Result<()> {
         let shards = batches.iter().flat_map(|batch| &batch.schemas).filter(|schema| schema.source.is_some());
         let unknown = shards.filter(|schema| !self.known.contains_key(&MetaKey::of(schema)));
         self.store.expect_shards(&Vec::from_iter(
@@ -92,6 +99,11 @@ impl<S: Store> Guard<S> {
         for schema in batches.iter().flat_map(|batch| &batch.schemas) {
             self.ensure_schema(schema).map_err(|error| error.in_table(&schema.part_name()))?;
         }
+        Ok(())
+    }
+
+    /// Returns false if the target's metadata has changed since it was read, so that the rows must be written again.
+    fn write_rows(&mut self, batches: &[Batch]) -> Result<bool> {
         let mut tables = self.fold(batches)?;
         // An earlier try may have written these, and died before it could remove them.
         let is_shard = |table: &Folded<'_>| table.meta.schema.source.is_some();
@@ -119,7 +131,7 @@ impl<S: Store> Guard<S> {
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {
         match (self.store.write(tables), tables) {
             (Err(error), [table]) => Err(error.in_table(&table.meta.schema.part_name())),
-            (Err(error), _) if error.scope == Scope::SomeTable => {
+            (Err(error), _) if error.scope == Scope::SomeTable && !self.is_in_transaction => {
                 let outcomes = tables.chunks(1).map(|table| self.write(table)).collect::<Result<Vec<_>>>()?;
                 Ok(if outcomes.contains(&Written::Outdated) { Written::Outdated } else { Written::Done { stale: 0 } })
             }

@@ -110,6 +110,20 @@ pub enum Written {
     Outdated,
 }
 
+/// A store that can make several calls of `write` and `remove_below` one transaction.
+///
+/// After an error or [`Written::Outdated`] within it, only `roll_back` may follow. `raise` and `complete` may not be in it.
+pub trait Transactional: Store {
+    /// Readers see nothing of what follows until the commit.
+    fn begin(&mut self) -> Result<()>;
+
+    /// Returns when all is durable.
+    fn commit(&mut self) -> Result<()>;
+
+    /// Takes all back, if need be by hanging up.
+    fn roll_back(&mut self);
+}
+
 /// A target that holds rows by key, each with its version.
 ///
 /// Every call must be idempotent, and durable when it returns. It may run at the same time as any other call, from any

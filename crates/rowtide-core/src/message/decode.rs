@@ -2,7 +2,7 @@
 
 use super::schema::schema_from_json;
 use super::value::{Str, read_cell};
-use super::{FORMAT, SHARD_FORMAT};
+use super::{FORMAT, MARKER_FORMAT, SHARD_FORMAT};
 use crate::{Batch, Cell, Error, Op, Origin, Result, RowWriter, Schema, Span, TableName, Version};
 use foldhash::HashMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
@@ -18,6 +18,11 @@ const SCHEMA_CACHE_BYTES: usize = 8 << 20;
 #[derive(serde::Deserialize)]
 struct Numbered {
     v: u32,
+}
+
+#[derive(serde::Deserialize)]
+struct MarkerOp {
+    op: String,
 }
 
 #[derive(serde::Deserialize)]
@@ -86,7 +91,7 @@ impl Decoder {
     ///
     /// An invalid message adds no change. The error's cause calls the message "it", so the caller should say which.
     pub fn decode(&mut self, line: &[u8], batch: &mut Batch, wanted: impl FnOnce(&TableName) -> bool) -> Result<()> {
-        let message = parse(line)?;
+        let Some(message) = parse(line)? else { return Ok(()) };
         let version =
             Version::parse(&message.version).ok_or_else(|| Error::stop("its version is not a 63-bit number"))?;
         let schema = self.schema(&message)?;
@@ -98,7 +103,7 @@ impl Decoder {
             Span::of(&mut batch.bytes, |out| read_row(out, &schema, members, key, whole)).map(Some)
         };
         let (before, after) = match (message.op, &message.before, &message.after) {
-            (Op::Schema | Op::Truncate | Op::Sweep | Op::Ddl, ..) => (None, None),
+            (Op::Schema | Op::Truncate | Op::Sweep | Op::Ddl | Op::Transaction | Op::Heartbeat, ..) => (None, None),
             (Op::Delete, before, _) => (image(before.as_ref().unwrap_or(&Members::default()), false)?, None),
             (_, Some(before), Some(after)) => (image(before, false)?, image(after, true)?),
             (_, None, Some(after)) => (None, image(after, true)?),
@@ -152,19 +157,25 @@ pub fn text_of(line: &[u8]) -> &[u8] {
     line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()
 }
 
-fn parse(line: &[u8]) -> Result<Message<'_>> {
+/// `None` for a marker.
+fn parse(line: &[u8]) -> Result<Option<Message<'_>>> {
     let parsed = serde_json::from_slice::<Message<'_>>(line);
     let format = match &parsed {
         Ok(message) => message.v,
         Err(_) => serde_json::from_slice::<Numbered>(line).map_or(FORMAT, |numbered| numbered.v),
     };
+    if format == MARKER_FORMAT && parsed.is_err() {
+        let has_marker_op = |marker: MarkerOp| ["begin", "commit", "heartbeat"].contains(&marker.op.as_str());
+        let marker = serde_json::from_slice(line).is_ok_and(has_marker_op).then_some(None);
+        return marker.ok_or_else(|| Error::stop("it has the format of a marker, and is none"));
+    }
     if ![FORMAT, SHARD_FORMAT].contains(&format) {
         return Err(Error::stop(format!(
-            "it has format {format}, and this rowtide reads formats {FORMAT} and {SHARD_FORMAT}"
+            "it has format {format}, and this rowtide reads formats {FORMAT} to {MARKER_FORMAT}"
         ))
         .fix("upgrade rowtide"));
     }
-    parsed.map_err(|error| {
+    parsed.map(Some).map_err(|error| {
         Error::stop(format!("it is not a rowtide message: {}", error.to_string().replace(" line 1 column", " column")))
     })
 }

@@ -3,7 +3,8 @@
 use super::schema::schema_to_json;
 use super::value::{write_base64, write_cell, write_escaped, write_json_string};
 use crate::formats::{Emit, Fields, Record, Templates};
-use crate::{Batch, Cell, Change, Error, Op, Origin, Result, Schema, Version};
+use crate::{Batch, Cell, Change, Error, Marker, MarkerKind, Op, Origin, Result, Schema, TableName, Version};
+use serde_json::{Value, json};
 use std::io::{self, Write};
 
 /// How every line that we write begins.
@@ -80,6 +81,25 @@ impl Encoder {
             }
         }
         lines.flush()
+    }
+
+    /// The key and the value. All of a kind have one key, so that they keep their order and can be compacted.
+    pub(crate) fn marker(&self, Marker { kind, origin, .. }: &Marker) -> [Vec<u8>; 2] {
+        let id = format!(r#""transaction":{},"source":{}"#, json!(origin.transaction_id()), json!(origin));
+        let (key, members) = match kind {
+            MarkerKind::Begin => ("transaction", format!(r#""op":"begin",{id}"#)),
+            MarkerKind::Commit(counts) => {
+                let total = counts.iter().map(|(_, count)| count).sum::<u64>();
+                let table = |(name, count): &(TableName, u64)| json!({"database": name.database, "table": name.table, "changes": count});
+                let tables = Value::from_iter(counts.iter().map(table));
+                ("transaction", format!(r#""op":"commit",{id},"changes":{total},"tables":{tables}"#))
+            }
+            MarkerKind::Heartbeat => ("heartbeat", format!(r#""op":"heartbeat","time_ms":{}"#, origin.time_ms)),
+        };
+        let mut value = format!(r#"{{"v":{},{members}"#, super::MARKER_FORMAT).into_bytes();
+        self.fields.write(&mut value, origin);
+        value.push(b'}');
+        [format!(r#"{{"key":"{key}"}}"#).into_bytes(), value]
     }
 
     pub(crate) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {

@@ -16,3 +16,5 @@ pub use value::{read_cell, write_cell, write_json_string};
 pub const FORMAT: u32 = 1;
 /// That of a shard's schema, truncate or sweep. A reader that knows no shards would take it for the whole table's.
 pub const SHARD_FORMAT: u32 = 2;
+/// That of a transaction's marker, or a heartbeat. It changes no row, so a target passes over it.
+pub const MARKER_FORMAT: u32 = 3;

@@ -11,8 +11,15 @@ const DEBEZIUM_CLOCKS: &[&str] = &["ts_ms", "ts_us", "ts_ns"];
 const CANAL_CLOCKS: &[&str] = &["ts"];
 
 fn debezium(schemas: bool, decimals: Decimals, truncates: bool) -> Format {
-    let options =
-        DebeziumOptions { name: "rowtide".into(), schemas, decimals, tombstones: true, truncates, table_in_key: false };
+    let options = DebeziumOptions {
+        name: "rowtide".into(),
+        schemas,
+        decimals,
+        tombstones: true,
+        truncates,
+        table_in_key: false,
+        unsigned_as_decimal: false,
+    };
     Format::Debezium(Debezium::new(options, Fields::default()))
 }
 

@@ -1,12 +1,14 @@
 //! How messages are written: `--format`, `--format-option` and `--field`.
 
-use super::{SourceCapabilities, TargetCapabilities};
+use super::registry::SchemaRegistry;
+use super::{RegistryUrl, SourceCapabilities, TargetCapabilities};
 use crate::util::text::likely_word;
 use clap::ValueEnum;
 use jiff::tz::{Offset, TimeZone};
-use rowtide_core::formats::{Canal, Debezium, DebeziumOptions, Decimals, Fields, Format};
+use rowtide_core::formats::{AvroNames, Canal, Debezium, DebeziumOptions, Decimals, Fields, Format, TopicOf};
 use rowtide_core::message::Encoder;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Op, Result};
+use std::time::Duration;
 
 /// The formats of messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -14,7 +16,7 @@ pub enum FormatName {
     /// rowtide's own, the only one that it also reads
     #[default]
     Rowtide,
-    /// Debezium's JSON
+    /// Debezium's JSON, or with --schema-registry its Avro
     Debezium,
     /// Canal's flat JSON
     Canal,
@@ -29,6 +31,12 @@ pub struct MessageFormat {
     zone: TimeZone,
     ddl: bool,
     source_has_ddl: bool,
+    transactions: bool,
+    heartbeat: Option<Duration>,
+    registry: Option<RegistryUrl>,
+    avro_names: AvroNames,
+    /// Whether several tables go to one topic.
+    shares_topic: bool,
 }
 
 fn pair<'a>(flag: &str, text: &'a str) -> Result<(&'a str, &'a str)> {
@@ -60,6 +68,7 @@ impl Default for MessageFormat {
             tombstones: true,
             truncates: false,
             table_in_key: false,
+            unsigned_as_decimal: false,
         };
         Self {
             name: FormatName::Rowtide,
@@ -68,6 +77,11 @@ impl Default for MessageFormat {
             zone: TimeZone::UTC,
             ddl: true,
             source_has_ddl: true,
+            transactions: false,
+            heartbeat: None,
+            registry: None,
+            avro_names: AvroNames::Underscores,
+            shares_topic: false,
         }
     }
 }
@@ -78,13 +92,29 @@ impl MessageFormat {
         name: FormatName,
         options: &[String],
         fields: &[String],
+        registry: Option<RegistryUrl>,
         source: SourceCapabilities,
         target: TargetCapabilities,
     ) -> Result<Self> {
         let field = |text: &String| pair("field", text).map(|(name, value)| (name.to_owned(), value.into()));
         let fields = Fields(fields.iter().map(field).collect::<Result<_>>()?);
-        let mut format = Self { name, fields, source_has_ddl: source.logs_ddl, ..Self::default() };
+        let mut format = Self {
+            name,
+            fields,
+            source_has_ddl: source.logs_ddl,
+            registry,
+            shares_topic: target.mixes_keys,
+            ..Self::default()
+        };
         format.debezium.table_in_key = target.mixes_keys;
+        if format.registry.is_some() {
+            if name != FormatName::Debezium || !target.has_partitions {
+                return Err(Error::setup("--schema-registry is for Debezium's format in Kafka")
+                    .fix("add --format debezium, and write to a kafka:// URL"));
+            }
+            // As Debezium has it. A schema has the scale, which JSON alone lacks.
+            format.debezium.decimals = Decimals::Precise;
+        }
         for option in options {
             let (option, value) = pair("format-option", option)?;
             format
@@ -95,26 +125,27 @@ impl MessageFormat {
     }
 
     fn set(&mut self, option: &str, value: &str) -> Result<()> {
+        const MARKERS: [&str; 2] = ["transactions", "heartbeat"];
+        const DEBEZIUM: [&str; 7] =
+            ["name", "decimals", "tombstones", "truncates", "table-in-key", "ddl", "bigint-unsigned"];
         let known: &[&str] = match self.name {
-            FormatName::Rowtide => {
-                return Err(
-                    Error::setup("rowtide's own format has no options").fix("add --format debezium or --format canal")
-                );
-            }
-            FormatName::Debezium => &["name", "schemas", "decimals", "tombstones", "truncates", "table-in-key", "ddl"],
+            FormatName::Rowtide => &MARKERS,
+            FormatName::Debezium if self.registry.is_some() => &[&DEBEZIUM[..], &MARKERS, &["names"]].concat(),
+            FormatName::Debezium => &[&DEBEZIUM[..], &MARKERS, &["schemas"]].concat(),
             FormatName::Canal => &["timezone", "ddl"],
         };
-        let switch = || {
-            value
-                .to_lowercase()
-                .parse()
-                .map_err(|_| Error::setup(format!("it cannot be {value}")).fix("use true or false"))
-        };
+        let cannot_be = |wanted: &str| Error::setup(format!("it cannot be {value}")).fix(format!("use {wanted}"));
+        let switch = || value.to_lowercase().parse().map_err(|_| cannot_be("true or false"));
         match (option, value.to_lowercase().as_str()) {
             _ if !known.contains(&option) => {
                 let fix = likely_word(option, known.iter().copied())
                     .map_or(format!("use one of {}", known.join(", ")), |likely| format!("did you mean {likely}?"));
-                return Err(Error::setup("this format has no such option").fix(fix));
+                let error = Error::setup("this format has no such option").fix(fix);
+                return Err(if self.is_foreign() {
+                    error
+                } else {
+                    error.fix("add --format debezium or --format canal")
+                });
             }
             ("name", _) => self.debezium.name = value.to_owned(),
             ("timezone", _) => self.zone = time_zone(value)?,
@@ -123,10 +154,21 @@ impl MessageFormat {
             ("tombstones", _) => self.debezium.tombstones = switch()?,
             ("truncates", _) => self.debezium.truncates = switch()?,
             ("ddl", _) => self.ddl = switch()?,
+            ("transactions", _) => self.transactions = switch()?,
+            ("heartbeat", text) => {
+                let seconds =
+                    text.trim_end_matches('s').parse::<u16>().map_err(|_| cannot_be("a number of seconds"))?;
+                self.heartbeat = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+            }
+            ("names", "avro") => self.avro_names = AvroNames::Underscores,
+            ("names", "avro_unicode") => self.avro_names = AvroNames::Unicode,
+            ("names", _) => return Err(cannot_be("avro or avro_unicode")),
+            ("bigint-unsigned", text @ ("long" | "precise")) => self.debezium.unsigned_as_decimal = text == "precise",
+            ("bigint-unsigned", _) => return Err(cannot_be("long or precise")),
             (_, "string") => self.debezium.decimals = Decimals::Text,
             (_, "precise") => self.debezium.decimals = Decimals::Precise,
             (_, "double") => self.debezium.decimals = Decimals::Double,
-            _ => return Err(Error::setup(format!("it cannot be {value}")).fix("use string, precise or double")),
+            _ => return Err(cannot_be("string, precise or double")),
         }
         Ok(())
     }
@@ -136,9 +178,9 @@ impl MessageFormat {
         self.name != FormatName::Rowtide
     }
 
-    /// Whether it is rowtide's own, with no fields added.
+    /// Whether it is rowtide's own, with nothing added.
     pub fn is_default(&self) -> bool {
-        !self.is_foreign() && self.fields.0.is_empty()
+        !self.is_foreign() && self.fields.0.is_empty() && !self.transactions && self.heartbeat.is_none()
     }
 
     /// Whether it has messages with the text of DDL.
@@ -146,9 +188,43 @@ impl MessageFormat {
         self.is_foreign() && self.ddl
     }
 
-    /// Debezium keeps DDL in a Kafka topic of its own.
-    pub fn ddl_topic(&self) -> Option<String> {
-        (self.name == FormatName::Debezium).then(|| self.debezium.name.clone())
+    /// Whether it says where transactions begin and end.
+    pub fn marks_transactions(&self) -> bool {
+        self.transactions
+    }
+
+    /// How often it has a heartbeat.
+    pub fn heartbeat(&self) -> Option<Duration> {
+        self.heartbeat
+    }
+
+    /// Debezium keeps what is no row in Kafka topics of its own.
+    pub fn own_topic(&self, op: Op) -> Option<String> {
+        let name = Some(&self.debezium.name).filter(|_| self.name == FormatName::Debezium)?;
+        match op {
+            Op::Ddl => Some(name.clone()),
+            Op::Transaction => Some(format!("{name}.transaction")),
+            Op::Heartbeat => Some(format!("__debezium-heartbeat.{name}")),
+            _ => None,
+        }
+    }
+
+    /// Fails if it has a schema registry that cannot be used.
+    pub fn probe(&self) -> Result<()> {
+        self.registry.iter().try_for_each(|url| SchemaRegistry::new(url)?.probe())
+    }
+
+    /// An encoder for a queue, where `topic_of` names the subjects of a schema registry.
+    pub fn build_for_topics(&self, topic_of: Box<TopicOf>) -> Result<Format> {
+        Ok(match (self.build(), &self.registry) {
+            (Format::Debezium(debezium), Some(url)) => Format::Debezium(debezium.with_avro(
+                Box::new(SchemaRegistry::new(url)?),
+                topic_of,
+                self.shares_topic,
+                self.avro_names,
+            )),
+            (format, _) => format,
+        })
     }
 
     /// An encoder for one writer.

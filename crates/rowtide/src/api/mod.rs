@@ -14,6 +14,7 @@ mod inspector;
 mod keys;
 mod offset;
 mod options;
+mod registry;
 pub mod secret;
 mod set_aside;
 mod source;
@@ -31,7 +32,8 @@ pub use format::{FormatName, MessageFormat, time_zone};
 pub use inspector::{Inspector, JsonForm, KeyPage, SourceTime, WriterProgress};
 pub use keys::NamedKeys;
 pub use offset::{Checkpoint, Completeness, GroupReceipts, Position, SourceOffset};
-pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions};
+pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions, Transactions};
+pub use registry::RegistryUrl;
 pub use set_aside::{Due, SetAside};
 pub use source::{
     Database, DatabaseConnection, Dispatcher, LogMeter, OpenSource, RunContext, Source, SourceCapabilities,

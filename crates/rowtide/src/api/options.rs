@@ -5,6 +5,7 @@ use clap::ValueEnum;
 use rowtide_core::capture::GapPolicy;
 use rowtide_core::{Result, VERSION_COLUMN};
 use std::sync::Arc;
+use std::time::Duration;
 
 const DEFAULT_READERS: usize = 4;
 const DEFAULT_WRITERS: usize = 4;
@@ -42,6 +43,18 @@ pub enum PartitionBy {
     None,
 }
 
+/// What becomes of the bounds of the source's transactions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Transactions {
+    /// Nothing: each row goes by itself.
+    #[default]
+    Ignored,
+    /// Messages say where each begins and ends.
+    Marked,
+    /// The target shows only whole ones.
+    Whole,
+}
+
 /// What a source is to read, and how.
 #[derive(Clone)]
 pub struct SourceOptions {
@@ -77,6 +90,10 @@ pub struct SourceOptions {
     pub foreign_format: bool,
     /// Whether the text of DDL is passed on.
     pub relays_ddl: bool,
+    /// What becomes of transactions.
+    pub transactions: Transactions,
+    /// How often a heartbeat goes out among the messages.
+    pub heartbeat: Option<Duration>,
 }
 
 impl Default for SourceOptions {
@@ -98,6 +115,8 @@ impl Default for SourceOptions {
             snapshot_rate: None,
             foreign_format: false,
             relays_ddl: false,
+            transactions: Transactions::Ignored,
+            heartbeat: None,
         }
     }
 }
@@ -110,7 +129,7 @@ impl SourceOptions {
 
     /// Whether a row of which the log holds only a part must stop the sync.
     pub fn needs_whole_images(&self) -> bool {
-        self.foreign_format && self.gaps == GapPolicy::Stop
+        (self.foreign_format && self.gaps == GapPolicy::Stop) || self.transactions == Transactions::Whole
     }
 }
 
@@ -119,6 +138,8 @@ impl SourceOptions {
 pub struct TargetOptions {
     /// The most connections that write at once.
     pub writers: usize,
+    /// Whether one writer commits only where the source's transactions end.
+    pub whole_transactions: bool,
     /// Whether tables that the user has made may be taken over.
     pub adopt: bool,
     /// The name of the version column, in tables that are new to the target.
@@ -135,6 +156,7 @@ impl Default for TargetOptions {
     fn default() -> Self {
         Self {
             writers: DEFAULT_WRITERS,
+            whole_transactions: false,
             adopt: false,
             version_column: VERSION_COLUMN.into(),
             format: MessageFormat::default(),

@@ -133,6 +133,9 @@ pub struct Report {
     /// How much of its log the source keeps for this sync. Only PostgreSQL does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_log_bytes: Option<u64>,
+    /// Whether the target shows only whole transactions, in the tables that are not among `copies`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole_transactions: bool,
 }
 
 impl Report {
@@ -184,6 +187,11 @@ impl Status {
         let process = format!("{} on {}", std::process::id(), gethostname::gethostname().display());
         let report = Report { source: source.to_string(), target: target.to_string(), process, ..Report::default() };
         Self(Mutex::new(Inner { report, ..Inner::default() }))
+    }
+
+    /// As in [`Report::whole_transactions`].
+    pub fn set_whole_transactions(&self, are_whole: bool) {
+        lock(&self.0).report.whole_transactions = are_whole;
     }
 
     /// How many changes the target has taken in this run.
@@ -303,7 +311,7 @@ impl Status {
                 *inner.tables.entry(schema.name.clone()).or_default() += count;
                 inner.report.written += count;
             }
-            inner.last_batch = batch.origins.last().map(|origin| (Instant::now(), origin.time_ms));
+            inner.last_batch = batch.origins.last().map(|origin| (Instant::now(), origin.time_ms)).or(inner.last_batch);
         }
         // A capture says nothing while it reads one very large transaction.
         if inner.source_lag.is_some() {

@@ -15,6 +15,8 @@ pub struct TargetCapabilities {
     pub is_store: bool,
     /// It can take over tables that the user has made.
     pub can_adopt: bool,
+    /// It can write to several tables in one transaction.
+    pub has_transactions: bool,
     /// It is a broker. That may lose messages at any restart, when consumers have had only some of them.
     pub is_queue: bool,
     /// It spreads messages over partitions.
@@ -32,6 +34,7 @@ impl TargetCapabilities {
     pub const STREAM: Self = Self {
         is_store: false,
         can_adopt: false,
+        has_transactions: false,
         is_queue: false,
         has_partitions: false,
         mixes_keys: false,

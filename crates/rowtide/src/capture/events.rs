@@ -40,7 +40,7 @@ impl<'a> Events<'a> {
     pub fn begin(&mut self, origin: Origin) {
         self.last_commit = Duration::from_millis(origin.time_ms);
         self.has_begun = true;
-        *self.capture.origin_mut() = origin;
+        self.capture.begin_transaction(origin);
     }
 
     /// The source's time since 1970, without asking the source.

@@ -49,7 +49,7 @@ pub fn run(mut log: impl ChangeLog, start: Start, context: &RunContext<'_>) -> R
     let opening = log.snapshots().map(|source| source.opening());
     let started = (context.now)();
     let mut capture_loop = CaptureLoop {
-        timers: Timers::new(started, opening.map_or(0, |opening| opening.tables.len())),
+        timers: Timers::new(started, opening.map_or(0, |opening| opening.tables.len()), events.options.heartbeat),
         completeness: CompletenessTracker::new(opening.map(|opening| LogEnd {
             time: source_time,
             instant: context.held_since,
@@ -74,10 +74,11 @@ struct Timers {
     requests: Every,
     catalog: Every,
     status: Every,
+    heartbeat: Option<Every>,
 }
 
 impl Timers {
-    fn new(now: Instant, tables: usize) -> Self {
+    fn new(now: Instant, tables: usize, heartbeat: Option<Duration>) -> Self {
         let every = |interval| Every::since(now, interval);
         Self {
             tick: every(TICK_INTERVAL),
@@ -86,6 +87,7 @@ impl Timers {
             requests: every(CHECKPOINT_INTERVAL),
             catalog: every(CATALOG_INTERVAL),
             status: every(STATUS_INTERVAL),
+            heartbeat: heartbeat.map(|interval| Every::since(now.checked_sub(interval).unwrap_or(now), interval)),
         }
     }
 }
@@ -193,6 +195,16 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
 
     /// True when the session is done.
     fn between_transactions(&mut self, offset: LogOffset, now: Instant) -> Result<bool> {
+        if self.events.capture.is_holding() {
+            self.events.capture.advance(offset)?;
+            self.emit()?;
+            if self.events.capture.is_holding() {
+                return Ok(self.context.control.is_interrupted());
+            }
+        }
+        if self.timers.heartbeat.as_mut().is_some_and(|timer| timer.is_due(now)) {
+            self.events.capture.heartbeat(self.events.source_clock().as_millis() as u64);
+        }
         let has_ended = self.events.options.once && self.log.has_reached_end();
         if has_ended {
             self.events.capture.close();
@@ -261,8 +273,13 @@ impl<L: ChangeLog> CaptureLoop<'_, L> {
         // After any other error, the capture may be halfway through an event.
         if outcome.as_ref().err().is_none_or(|error| error.fault == Fault::Retry) {
             self.events.push(|progress| self.log.checkpoint(progress));
-            self.events.capture.last_checkpoint();
-            self.events.push(|progress| self.log.last_checkpoint(progress));
+            if self.events.capture.is_amid_transaction() {
+                self.events.capture.checkpoint();
+                self.events.push(|progress| self.log.checkpoint(progress));
+            } else {
+                self.events.capture.last_checkpoint();
+                self.events.push(|progress| self.log.last_checkpoint(progress));
+            }
         }
         self.context.dispatcher.drain()?;
         outcome.and(self.log.confirm(self.context.dispatcher.saved_number()))

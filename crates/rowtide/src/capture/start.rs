@@ -2,7 +2,7 @@
 
 use super::requests::Requests;
 use super::{ChangeLog, Events, Opening, SnapshotSource, set_aside};
-use crate::api::{Completeness, RunContext};
+use crate::api::{Completeness, RunContext, Transactions};
 use crate::transform::Transforms;
 use crate::util::text::abridged;
 use rowtide_core::capture::{Capture, GapPolicy, Indexing, Options, Rules, Viewing};
@@ -50,7 +50,15 @@ pub(super) fn begin<'a>(
     }
     if let Some(source) = log.snapshots() {
         source.check_catalog(&mut events)?;
+        if events.options.transactions == Transactions::Whole {
+            let is_same_selection = context.setup.saved.selection == *events.options.filter.selection();
+            events.capture.keep_transactions_whole(source.opening().log_end, is_same_selection);
+        }
     }
+    if events.options.transactions == Transactions::Marked {
+        events.capture.mark_transactions();
+    }
+    events.emit(|progress| log.checkpoint(progress))?;
     log::info!("{}", start.greeting);
     Ok(events)
 }

@@ -5,7 +5,7 @@ use crate::api::status::{Phase, Report};
 use crate::api::{StateLocation, TableAudit};
 use crate::pipeline::Pipeline;
 use crate::util::now_ms;
-use crate::util::text::counted;
+use crate::util::text::{abridged, counted};
 use crate::{connectors, state};
 use indicatif::{HumanBytes, HumanCount};
 use rowtide_core::Result;
@@ -86,6 +86,10 @@ fn as_text(report: &Report, audits: &[TableAudit], is_running: bool) -> String {
         let reason = table.error.as_deref().unwrap_or("it is being tried again");
         ("set aside", Some(format!("{}, since {}: {reason}", table.name, timestamp(table.since_ms))))
     });
+    let shown = match abridged(report.copies.iter().map(|copy| &copy.name)) {
+        exempt if exempt.is_empty() => "only whole transactions".into(),
+        exempt => format!("only whole transactions, but not in {exempt} until copied"),
+    };
     let last_error = report.errors.last().map(|error| format!("{} {}", timestamp(error.time_ms), error.text));
     let lines = [
         ("sync", Some(format!("{} -> {}", report.source, report.target))),
@@ -95,6 +99,7 @@ fn as_text(report: &Report, audits: &[TableAudit], is_running: bool) -> String {
         ("complete", report.complete_through_ms.map(|time| format!("through {}", timestamp(time)))),
         ("WAL held", report.held_log_bytes.map(|bytes| HumanBytes(bytes).to_string())),
         ("written", Some(written)),
+        ("shown", report.whole_transactions.then_some(shown)),
         ("audit", audit_summary(report, audits)),
     ];
     let lines =

@@ -86,7 +86,7 @@ fn line(batch: &Batch, change: &Change) -> Option<String> {
         Op::Update | Op::Read => Style::new().yellow(),
         Op::Delete | Op::Truncate => Style::new().red(),
         Op::Ddl => Style::new().magenta(),
-        Op::Schema | Op::Sweep => return None,
+        Op::Schema | Op::Sweep | Op::Transaction | Op::Heartbeat => return None,
     };
     let origin = &batch.origins[change.origin];
     let time = style(time_as("%T%.3f", origin.time_ms)).dim();

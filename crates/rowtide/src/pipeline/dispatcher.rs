@@ -7,7 +7,7 @@ use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
 use rowtide_core::capture::{IndexMark, Progress};
-use rowtide_core::{Batch, Error, Fault, Receipts, Result, Step, Ticket, ToSave, Window};
+use rowtide_core::{Batch, Error, Fault, Marking, Receipts, Result, Step, Ticket, ToSave, Window};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -153,13 +153,18 @@ impl ThreadedDispatcher {
             self.update(|shared| shared.window.finish(ticket));
         };
         let mut unconfirmed = None;
+        // Messages have one writer, so it sees all batches in their order.
+        let mut marking = Marking::default();
         loop {
             let mut next =
                 if unconfirmed.is_some() { self.next(|window| Some(take(window))).flatten() } else { self.next(take) };
             if next.is_none() && unconfirmed.is_none() {
                 return Ok(());
             }
-            next.iter_mut().flat_map(|(_, batches)| batches).try_for_each(|batch| transformer.apply(batch))?;
+            for batch in next.iter_mut().flat_map(|(_, batches)| batches) {
+                transformer.apply(batch)?;
+                marking.mark(batch);
+            }
             let batches = next.as_mut().map_or(&mut [][..], |(_, batches)| batches);
             let ahead = writer.as_overlapping().filter(|_| workplace.control.check_lease().is_ok());
             ahead.iter().for_each(|_| workplace.set_aside.filter(batches));

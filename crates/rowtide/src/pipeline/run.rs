@@ -34,6 +34,7 @@ pub fn run(
     // A standby that takes over waits for servers, as its leader would have.
     let is_established = status.report().phase == Phase::Standby;
     status.set_phase(Phase::Starting);
+    status.set_whole_transactions(pipeline.target_options.whole_transactions);
     // It has also been through the preflight, but must not skip that if its rules are not its leader's.
     let held_since = Instant::now();
     if !is_established || state.saved().rules != *pipeline.transforms.rules() {
@@ -162,7 +163,9 @@ impl Run<'_> {
         let next = self.next_state(&saved, target_status.intact);
         let Self { pipeline, control, status, set_aside, .. } = self;
         let audit = Audit::start(pipeline, &saved, self.has_failed);
-        let may_set_aside = pipeline.source_options.gaps == GapPolicy::Snapshot;
+        // Without one of its tables, a transaction is not whole.
+        let may_set_aside =
+            pipeline.source_options.gaps == GapPolicy::Snapshot && !pipeline.target_options.whole_transactions;
         let transforms = &pipeline.transforms;
         let workplace = Workplace { control, status, transforms, set_aside, may_set_aside, audit: audit.as_ref() };
         let outcome = ThreadedDispatcher::serve(sink, self.state, next, workplace, |dispatcher| {

@@ -1,7 +1,7 @@
 //! Refuses settings that make no sense together, before anything is connected to.
 
 use super::{AuditEvery, Pipeline};
-use crate::api::{OnSchemaChange, PartitionBy, Target};
+use crate::api::{OnSchemaChange, PartitionBy, Target, Transactions};
 use rowtide_core::{Error, Result, VERSION_COLUMN};
 
 /// The error for a `--dead-letter` that cannot take any.
@@ -18,6 +18,7 @@ impl Pipeline {
     pub fn validate(&self) -> Result<()> {
         self.validate_source()?;
         self.validate_target()?;
+        self.validate_transactions()?;
         self.audit_obstacle()
             .filter(|_| matches!(self.audit_every, Some(AuditEvery::Period(_))))
             .map_or(Ok(()), Err)?;
@@ -56,13 +57,48 @@ impl Pipeline {
         )?;
         refuse_if(
             target.is_store && !options.format.is_default(),
-            "--format and --field are about messages, and this target takes rows",
+            "--format, --format-option and --field are about messages, and this target takes rows",
             "leave them out: only rowtide's own format is read",
         )?;
         refuse_if(
             options.partition_by != PartitionBy::Key && !target.has_partitions,
             "--partition-by is for a kafka:// target",
             "leave it out",
+        )
+    }
+
+    fn validate_transactions(&self) -> Result<()> {
+        let options = &self.source_options;
+        let source = self.source.capabilities();
+        refuse_if(
+            !source.captures && (options.transactions == Transactions::Marked || options.heartbeat.is_some()),
+            "transactions=true and heartbeat are for a database's log as the source",
+            "give them to the sync that reads the database",
+        )?;
+        if options.transactions != Transactions::Whole {
+            return Ok(());
+        }
+        let refuse =
+            |is_wrong, why: &str, fix| refuse_if(is_wrong, &format!("--whole-transactions cannot hold: {why}"), fix);
+        refuse(
+            !self.target.capabilities().has_transactions,
+            "this target has no transactions",
+            "write to MySQL, PostgreSQL or SQLite. For messages, use --format-option transactions=true",
+        )?;
+        refuse(
+            !source.can_snapshot,
+            "this source may repeat its changes, or bring them in any order",
+            "sync straight from MySQL or PostgreSQL",
+        )?;
+        refuse(
+            !options.rules.embed.is_empty(),
+            "a document is read after the transaction that has changed it",
+            "leave --embed out, and join the tables in the target",
+        )?;
+        refuse(
+            self.target_options.dead_letters.is_some(),
+            "a row that goes to the dead letters would be missing from its transaction",
+            "leave --dead-letter out",
         )
     }
 

@@ -1,9 +1,9 @@
 //! What the shared publisher and consumer ask of a broker's client.
 
 use super::{HeartbeatReader, HeartbeatWriter, QueueUrl};
-use crate::api::{Filter, TargetCheckpoint, TargetMark, TargetOptions};
+use crate::api::{Filter, MessageFormat, TargetCheckpoint, TargetMark, TargetOptions};
 use rowtide_core::formats::Record;
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Op, Result, TableName};
 use std::time::{Duration, Instant};
 
 /// The `code` of an error about a message that is larger than the broker allows.
@@ -37,6 +37,11 @@ pub trait Broker: Clone + Send + Sync + 'static {
     /// Whether `source` is a pattern that would also match what is published to `output`, on the same servers.
     fn matches_by_pattern(_source: &QueueUrl<Self>, _output: &QueueUrl<Self>) -> bool {
         false
+    }
+
+    /// The topic to which a message about this table goes.
+    fn topic(url: &QueueUrl<Self>, _format: &MessageFormat, _table: &TableName, _op: Op) -> String {
+        url.name.clone()
     }
 
     /// Connects and logs in, fails if the queue is set up to lose messages, and creates nothing.

@@ -79,8 +79,8 @@ impl<B: Broker> Target for QueueUrl<B> {
         }
     }
 
-    fn check(&self, _: &[(TableName, Schema)], _: &TargetOptions) -> Result<Vec<Error>> {
-        B::probe(self).map(|()| Vec::new())
+    fn check(&self, _: &[(TableName, Schema)], options: &TargetOptions) -> Result<Vec<Error>> {
+        B::probe(self).and_then(|()| options.format.probe()).map(|()| Vec::new())
     }
 
     fn open(&self, context: &TargetContext<'_>) -> Result<Sink> {

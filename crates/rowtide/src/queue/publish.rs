@@ -57,19 +57,9 @@ impl<B: Broker> Reconnecting<B> {
 
 impl<B: Broker> DeadLetters for Reconnecting<B> {
     fn append(&mut self, message: &[u8], why: &Error) -> Result<()> {
-        let change = Change {
-            version: Version::ZERO,
-            op: Op::Insert,
-            schema: 0,
-            origin: 0,
-            before: None,
-            after: None,
-            row: 0,
-            moves_key: false,
-        };
         let record = Record {
             table: &TableName::new("dead", "letter"),
-            change: &change,
+            change: &Change::blank(Op::Insert),
             key: &[],
             // Some brokers take no empty message.
             value: Some(if message.is_empty() { b"null" } else { message }),
@@ -128,8 +118,12 @@ pub(super) fn open<B: Broker>(url: &QueueUrl<B>, context: &TargetContext<'_>) ->
         checkpoint: TargetCheckpoint::default(),
         numbering: numbering.clone(),
     };
-    let publisher =
-        Publisher { queue, format: options.format.build(), earlier_largest: None, numbering, numbered: Vec::new() };
+    let format = options.format.build_for_topics(Box::new({
+        let url = url.clone();
+        let format = options.format.clone();
+        move |table, op| B::topic(&url, &format, table, op)
+    }))?;
+    let publisher = Publisher { queue, format, earlier_largest: None, numbering, numbered: Vec::new() };
     Ok(Sink { writers: vec![Box::new(publisher)], health: Box::new(health) })
 }
 
@@ -156,7 +150,8 @@ impl<B: Broker> Publisher<B> {
             batches.iter().try_for_each(|batch| {
                 self.format.records(batch, &mut |record| {
                     let size = record.value.map_or(0, <[u8]>::len);
-                    if largest.is_none_or(|(most, ..)| size > most) {
+                    let is_marker = matches!(record.change.op, Op::Transaction | Op::Heartbeat);
+                    if !is_marker && largest.is_none_or(|(most, ..)| size > most) {
                         largest = Some((size, batch, *record.change));
                     }
                     // A sweep is sent only once its snapshot's rows are safe.

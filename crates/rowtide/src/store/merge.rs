@@ -5,7 +5,7 @@
 //! writes and then reads the floor.
 
 use super::names::collision;
-use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Store, Written};
+use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Store, Transactional, Written};
 use rowtide_core::{Error, Index, Projection, Result, Row, Schema, Scope, TableName, Version};
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -126,6 +126,20 @@ impl<S: ShardStore> Merging<S> {
             })
         };
         Ok(if shards.iter().zip(&sources).all(holds) { written } else { Written::Outdated })
+    }
+}
+
+impl<S: ShardStore + Transactional> Transactional for Merging<S> {
+    fn begin(&mut self) -> Result<()> {
+        self.store.begin()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.store.commit()
+    }
+
+    fn roll_back(&mut self) {
+        self.store.roll_back();
     }
 }
 

@@ -27,6 +27,8 @@ use rowtide_core::{Error, Result, Schema, TableName};
 pub trait StoreTarget: Endpoint {
     /// Whether it can take over tables that the user has made.
     const CAN_ADOPT: bool;
+    /// Whether its sink is that of [`sql::sink`].
+    const HAS_TRANSACTIONS: bool = false;
 
     /// Creates rowtide's own tables if they are missing, and gives the [`sink`].
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink>;
@@ -37,7 +39,12 @@ pub trait StoreTarget: Endpoint {
 
 impl<S: StoreTarget> Target for S {
     fn capabilities(&self) -> TargetCapabilities {
-        TargetCapabilities { is_store: true, can_adopt: S::CAN_ADOPT, ..TargetCapabilities::STREAM }
+        TargetCapabilities {
+            is_store: true,
+            can_adopt: S::CAN_ADOPT,
+            has_transactions: S::HAS_TRANSACTIONS,
+            ..TargetCapabilities::STREAM
+        }
     }
 
     fn check(&self, tables: &[(TableName, Schema)], options: &TargetOptions) -> Result<Vec<Error>> {

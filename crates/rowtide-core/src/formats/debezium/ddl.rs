@@ -1,22 +1,27 @@
 //! Encodes DDL statements as Debezium's schema change messages.
 
 use super::schemas::{self, field, plain};
-use super::{Debezium, Template};
+use super::{Debezium, Part, Template};
 use crate::formats::{VERSION_FIELD, bare_type, jdbc_code, now_micros};
-use crate::{Batch, Change, Column, ColumnType, DdlKind, Schema};
+use crate::{Batch, Change, Column, ColumnType, DdlKind, Result, Schema};
 use serde_json::{Value, json};
 use std::io::Write;
 
 /// The message's key and value. `None` for a TRUNCATE, which is not a schema change.
-pub(super) fn message(format: &Debezium, batch: &Batch, change: &Change, template: &Template) -> Option<[Vec<u8>; 2]> {
+pub(super) fn message(
+    format: &mut Debezium,
+    batch: &Batch,
+    change: &Change,
+    template: &Template,
+) -> Result<Option<[Vec<u8>; 2]>> {
     let schema = &batch.schemas[change.schema];
     let origin = &batch.origins[change.origin];
-    let ddl = origin.ddl.as_ref()?;
+    let Some(ddl) = &origin.ddl else { return Ok(None) };
     let kind = match ddl.kind {
         DdlKind::Create => "CREATE",
         DdlKind::Alter | DdlKind::Rename => "ALTER",
         DdlKind::Drop => "DROP",
-        DdlKind::Truncate => return None,
+        DdlKind::Truncate => return Ok(None),
     };
     let database = json!(schema.name.database);
     let table_change = json!({"type": kind, "id": format!("\"{}\".\"{}\"", schema.name.database, schema.name.table), "table": table(schema)});
@@ -32,19 +37,15 @@ pub(super) fn message(format: &Debezium, batch: &Batch, change: &Change, templat
     format.fields.write(&mut value, origin);
     value.push(b'}');
     let key = format!("{{\"databaseName\":{database}}}").into_bytes();
-    let wrapped = |payload: Vec<u8>, name: &str, fields: Vec<Value>| {
-        let name = format!("io.debezium.connector.mysql.SchemaChange{name}");
-        let described = json!({"type": "struct", "fields": fields, "optional": false, "name": name, "version": 1});
-        if format.options.schemas {
-            [format!("{{\"schema\":{described},\"payload\":").as_bytes(), &payload, b"}"].concat()
-        } else {
-            payload
-        }
+    let ours = format.fields.clone();
+    let key = Part {
+        name: "io.debezium.connector.mysql.SchemaChangeKey",
+        fields: &|| plain("databaseName:string"),
+        json: key,
     };
-    Some([
-        wrapped(key, "Key", plain("databaseName:string")),
-        wrapped(value, "Value", [value_fields(), schemas::ours(&format.fields)].concat()),
-    ])
+    let fields = &|| [value_fields(), schemas::ours(&ours)].concat();
+    let value = Part { name: "io.debezium.connector.mysql.SchemaChangeValue", fields, json: value };
+    format.framed(&schema.name, change.op, [key, value]).map(Some)
 }
 
 /// Describes the table after the statement. It is null if the table is gone, or its schema is not known yet.

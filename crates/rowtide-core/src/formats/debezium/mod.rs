@@ -1,14 +1,19 @@
-//! Encodes changes as Debezium's JSON, the way Kafka Connect's converter writes it.
+//! Encodes changes as Debezium does: in JSON, the way Kafka Connect's converter writes it, or in Avro.
 
+mod avro;
 mod ddl;
+mod markers;
 mod postgres;
 mod postgres_time;
 mod schemas;
 mod values;
 
+pub use avro::{AvroNames, Registry, TopicOf};
+
 use super::{Emit, Fields, Record, Templates, VERSION_FIELD, member_names, now_micros, write_object};
-use crate::{Batch, Cell, Change, Op, Origin, Result, Schema, Span};
-use serde_json::json;
+use crate::{Batch, Cell, Change, Op, Origin, Result, Schema, Span, TableName};
+use avro::Avro;
+use serde_json::{Value, json};
 use std::io::Write;
 
 /// How DECIMAL values are written. This is Debezium's `decimal.handling.mode`.
@@ -38,6 +43,8 @@ pub struct DebeziumOptions {
     pub truncates: bool,
     /// Whether keys also name their table, as they do behind Debezium's `ByLogicalTableRouter`.
     pub table_in_key: bool,
+    /// Whether a BIGINT UNSIGNED is a precise decimal, and not a long. This is `bigint.unsigned.handling.mode`.
+    pub unsigned_as_decimal: bool,
 }
 
 /// The key's field that keeps the rows of tables apart that share a topic.
@@ -48,6 +55,71 @@ pub struct Debezium {
     options: DebeziumOptions,
     fields: Fields,
     templates: Templates<Template>,
+    /// `None` for JSON.
+    avro: Option<Avro>,
+}
+
+/// The key or the value of a message that is no row.
+struct Part<'a> {
+    /// The name of its schema.
+    name: &'a str,
+    /// Gives that schema's fields.
+    fields: &'a dyn Fn() -> Vec<Value>,
+    json: Vec<u8>,
+}
+
+impl Part<'_> {
+    fn described(&self) -> Value {
+        json!({"type": "struct", "fields": (self.fields)(), "optional": false, "name": self.name, "version": 1})
+    }
+}
+
+/// What both encodings have of one change, beside its rows and its origin.
+struct Envelope<'a> {
+    batch: &'a Batch,
+    change: &'a Change,
+    op: char,
+    before: Option<Span>,
+    /// Microseconds since 1970.
+    now: u64,
+}
+
+impl Envelope<'_> {
+    fn origin(&self) -> &Origin {
+        &self.batch.origins[self.change.origin]
+    }
+
+    /// The transaction's id, and the change's places in it.
+    fn transaction(&self) -> Option<(String, [u64; 2])> {
+        self.batch.markers.place_of(self.change.version).map(|places| (self.origin().transaction_id(), places))
+    }
+}
+
+/// What the block `source` has of a change.
+struct Source {
+    is_read: bool,
+    server: u32,
+    row: u32,
+    position: u64,
+}
+
+impl Source {
+    const VERSION: &str = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
+
+    fn of(change: &Change, origin: &Origin) -> Self {
+        let is_read = change.op == Op::Read;
+        let [server, row] = if is_read { [0; 2] } else { [origin.server_id, change.row] };
+        Self { is_read, server, row, position: origin.event_position.unwrap_or(origin.position) }
+    }
+
+    /// PostgreSQL's last commit and this position, as a JSON array in a string.
+    fn sequence(&self, origin: &Origin) -> String {
+        format!(
+            r#"[{},"{}"]"#,
+            origin.previous_commit.map_or("null".into(), |end| format!(r#""{end}""#)),
+            self.position
+        )
+    }
 }
 
 struct Template {
@@ -71,7 +143,7 @@ impl Template {
         let name = json!(options.name);
         let database = json!(schema.name.database);
         let table = json!(schema.name.table);
-        let version = concat!("rowtide-", env!("CARGO_PKG_VERSION"));
+        let version = Source::VERSION;
         let source = match schema.is_postgres() {
             true => format!(
                 r#""version":"{version}","connector":"postgresql","name":{name},"schema":{database},"table":{table},"xmin":null,"origin":null,"origin_lsn":null"#
@@ -92,20 +164,17 @@ impl Template {
     }
 
     fn write_source(&self, out: &mut Vec<u8>, change: &Change, origin: &Origin) {
-        let is_read = change.op == Op::Read;
-        let server = if is_read { 0 } else { origin.server_id };
-        let row = if is_read { 0 } else { change.row };
+        let source @ Source { is_read, server, row, position } = Source::of(change, origin);
         let time = u128::from(origin.time_ms);
-        let position = origin.event_position.unwrap_or(origin.position);
         let micros = time * 1000;
         let nanos = time * 1_000_000;
         let _ =
             write!(out, r#"{{{},"ts_ms":{time},"ts_us":{micros},"ts_ns":{nanos},"snapshot":"{is_read}","#, self.source);
         let _ = if self.is_postgres {
-            let previous = origin.previous_commit.map_or("null".into(), |end| format!(r#"\"{end}\""#));
+            let sequence = json!(source.sequence(origin));
             let database = json!(origin.database.as_deref().unwrap_or_default());
             let xid = json!(origin.xid);
-            write!(out, r#""db":{database},"sequence":"[{previous},\"{position}\"]","txId":{xid},"lsn":{position}}}"#)
+            write!(out, r#""db":{database},"sequence":{sequence},"txId":{xid},"lsn":{position}}}"#)
         } else {
             let gtid = json!(origin.gtid);
             let file = json!(origin.file);
@@ -121,7 +190,31 @@ impl Template {
 impl Debezium {
     /// Makes an encoder that adds `fields` to the value of every message.
     pub fn new(options: DebeziumOptions, fields: Fields) -> Self {
-        Self { options, fields, templates: Templates::default() }
+        Self { options, fields, templates: Templates::default(), avro: None }
+    }
+
+    /// Has it write Avro. If tables share a topic, each has subjects of its own there.
+    pub fn with_avro(
+        self,
+        registry: Box<dyn Registry>,
+        topic_of: Box<TopicOf>,
+        shares_topic: bool,
+        names: AvroNames,
+    ) -> Self {
+        let avro = Avro::new(registry, topic_of, shares_topic, names, self.options.clone(), self.fields.clone());
+        Self { avro: Some(avro), ..self }
+    }
+
+    /// The key and the value of a message that is no row, as they are sent.
+    fn framed(&mut self, table: &TableName, op: Op, parts: [Part<'_>; 2]) -> Result<[Vec<u8>; 2]> {
+        let wrapped = |part: Part<'_>| match self.options.schemas {
+            true => [format!("{{\"schema\":{},\"payload\":", part.described()).as_bytes(), &part.json, b"}"].concat(),
+            false => part.json,
+        };
+        match &mut self.avro {
+            Some(avro) => avro.transcode(table, op, &parts),
+            None => Ok(parts.map(wrapped)),
+        }
     }
 
     pub(super) fn records(&mut self, batch: &Batch, emit: &mut Emit<'_>) -> Result<()> {
@@ -129,6 +222,7 @@ impl Debezium {
         let mut key = Vec::new();
         let mut other_key = Vec::new();
         let mut value = Vec::new();
+        let mut codecs = vec![None; templates.len()];
         let now = now_micros();
         for (index, change) in batch.changes.iter().enumerate() {
             let table = &batch.schemas[change.schema].name;
@@ -140,14 +234,29 @@ impl Debezium {
                 Op::Delete => 'd',
                 Op::Truncate if super::is_shard_truncate(&batch.schemas[change.schema]) => continue,
                 Op::Truncate if self.options.truncates => 't',
-                Op::Ddl if let Some([key, value]) = ddl::message(self, batch, change, template) => {
-                    emit(Record { table, change, key: &key, value: Some(&value), header: None })?;
+                Op::Ddl => {
+                    if let Some([key, value]) = ddl::message(self, batch, change, template)? {
+                        emit(Record { table, change, key: &key, value: Some(&value), header: None })?;
+                    }
                     continue;
                 }
                 _ => continue,
             };
-            self.write_key(&mut key, batch, change, template);
-            self.write_value(&mut value, batch, change, template, op, now);
+            // Of an update, PostgreSQL logs the old row whole or not at all.
+            let is_key_alone =
+                |span: &Span| template.is_postgres && span.row(&batch.bytes).any(|cell| cell == Cell::Absent);
+            let before = change.before.filter(|span| change.op == Op::Delete || !is_key_alone(span));
+            let envelope = Envelope { batch, change, op, before, now };
+            if let Some(avro) = &mut self.avro {
+                let codec = match &mut codecs[change.schema] {
+                    Some(codec) => codec,
+                    unknown => unknown.insert(avro.codec(&batch.schemas[change.schema])?),
+                };
+                avro.write(codec, &envelope, &mut key, &mut value)?;
+            } else {
+                self.write_key(&mut key, batch, change, template);
+                self.write_value(&mut value, &envelope, template);
+            }
             // Each half of a change of the key names the other's key.
             let other_half =
                 match index.checked_sub(1).map(|before| &batch.changes[before]).filter(|before| before.moves_key) {
@@ -210,27 +319,30 @@ impl Debezium {
         }
     }
 
-    fn write_value(&self, out: &mut Vec<u8>, batch: &Batch, change: &Change, template: &Template, op: char, now: u64) {
-        let origin = &batch.origins[change.origin];
+    fn write_value(&self, out: &mut Vec<u8>, envelope: &Envelope<'_>, template: &Template) {
+        let Envelope { batch, change, op, before, now } = *envelope;
+        let origin = envelope.origin();
         out.clear();
         out.extend(template.value_wrapper.bytes());
-        // Of an update, PostgreSQL logs the old row whole or not at all.
-        let is_key_alone =
-            |span: &Span| template.is_postgres && span.row(&batch.bytes).any(|cell| cell == Cell::Absent);
-        let before = change.before.filter(|span| change.op == Op::Delete || !is_key_alone(span));
         for (name, span) in [("{\"before\":", before), (",\"after\":", change.after)] {
             out.extend(name.bytes());
             self.write_columns(out, batch, change, template, span, false);
         }
         out.extend(b",\"source\":");
         template.write_source(out, change, origin);
+        let _ = match envelope.transaction() {
+            Some((id, [total, of_table])) => write!(
+                out,
+                r#","transaction":{{"id":{},"total_order":{total},"data_collection_order":{of_table}}}"#,
+                json!(id)
+            ),
+            None => write!(out, r#","transaction":null"#),
+        };
         let millis = now / 1000;
         let nanos = u128::from(now) * 1000;
         let version = change.version;
-        let _ = write!(
-            out,
-            r#","transaction":null,"op":"{op}","ts_ms":{millis},"ts_us":{now},"ts_ns":{nanos},"{VERSION_FIELD}":"{version}""#
-        );
+        let _ =
+            write!(out, r#","op":"{op}","ts_ms":{millis},"ts_us":{now},"ts_ns":{nanos},"{VERSION_FIELD}":"{version}""#);
         self.fields.write(out, origin);
         out.extend(if self.options.schemas { "}}" } else { "}" }.bytes());
     }

@@ -46,6 +46,7 @@ pub(super) fn point() -> Value {
 fn column(column: &Column, options: &DebeziumOptions) -> Value {
     use ColumnType::*;
     let (kind, more) = match &column.kind {
+        Int { bytes: 8, unsigned: true, .. } if options.unsigned_as_decimal => ("bytes", precise_decimal(None, 0)),
         Int { bytes: 1, .. } | Int { bytes: 2, unsigned: false, .. } => ("int16", json!({})),
         Int { bytes: 2 | 3, .. } | Int { bytes: 4, unsigned: false, .. } => ("int32", json!({})),
         Int { .. } => ("int64", json!({})),

@@ -19,6 +19,9 @@ pub(super) fn write(out: &mut Vec<u8>, cell: Cell<'_>, column: &Column, options:
         (_, ColumnType::Postgres(kind)) => postgres::write(out, cell, kind, options.decimals),
         (Cell::Null | Cell::Absent, _) => out.extend(b"null"),
         (Cell::Inexact { text, .. }, _) => write_json_string(out, text),
+        (_, ColumnType::Int { bytes: 8, unsigned: true, .. }) if options.unsigned_as_decimal => {
+            write_decimal(out, text(), Decimals::Precise)
+        }
         (Cell::Number(digits), ColumnType::Float) => write_float(out, digits),
         (_, ColumnType::Bit(1)) => out.extend((text() != "0").to_string().bytes()),
         (_, ColumnType::Bit(bits)) => {
@@ -82,7 +85,7 @@ pub(super) fn write_geometry(out: &mut Vec<u8>, bytes: &[u8], is_point: bool) {
 }
 
 /// Removes the spaces outside strings.
-fn compact(json: &[u8]) -> Vec<u8> {
+pub(super) fn compact(json: &[u8]) -> Vec<u8> {
     let mut in_string = false;
     let mut escaped = false;
     let is_kept = |byte: &u8| {
@@ -107,6 +110,7 @@ mod tests {
             tombstones: false,
             truncates: false,
             table_in_key: false,
+            unsigned_as_decimal: false,
         };
         for (kind, value, json) in [
             ("date", "'1969-12-31", "-1"),

@@ -23,8 +23,10 @@ pub(super) fn of(flags: &Flags) -> String {
     };
     let list = |texts: &[String]| join(texts.iter().map(|text| format!("{text:?}")), ", ");
     let keys = if flags.key.is_empty() { String::new() } else { format!(" keys [{}]", list(&flags.key)) };
+    let avro = if flags.schema_registry.is_some() { " avro" } else { "" };
+    let whole = if flags.whole_transactions { " whole" } else { "" };
     short_hash(&format!(
-        "({format}, {on_schema_change}, ([{}], [{}], {partition_by}, {}, {})){keys}",
+        "({format}, {on_schema_change}, ([{}], [{}], {partition_by}, {}, {})){keys}{avro}{whole}",
         list(&flags.format_option),
         list(&flags.field),
         flags.ignore_cascades,

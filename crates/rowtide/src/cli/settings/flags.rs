@@ -248,6 +248,9 @@ pub struct Flags {
     /// Send columns as they are that this sync has masked or left out so far
     #[arg(long, help_heading = "Shaping")]
     pub uncover: bool,
+    /// Have a SQL target show only whole source transactions, in their order
+    #[arg(long, conflicts_with = "writers", help_heading = "Following the log")]
+    pub whole_transactions: bool,
     /// Take over tables that you have made in the target. Rows that the source lacks are removed from them
     #[arg(long, help_heading = "Tables of your own")]
     pub adopt: bool,
@@ -257,9 +260,12 @@ pub struct Flags {
     /// What is written to files and queues [default: rowtide]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Files and queues")]
     pub format: Option<FormatName>,
-    /// A variant of the format, such as schemas=true, decimals=precise, name=PREFIX or timezone=+08:00
+    /// A variant of the format, such as schemas=true, decimals=precise, name=PREFIX, transactions=true or heartbeat=10
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Files and queues")]
     pub format_option: Vec<String>,
+    /// With --format debezium into Kafka: write Avro, and keep its schemas in this registry
+    #[arg(long, value_name = "URL", help_heading = "Files and queues")]
+    pub schema_registry: Option<String>,
     /// A field of your own for every message, such as region=eu
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Files and queues")]
     pub field: Vec<String>,

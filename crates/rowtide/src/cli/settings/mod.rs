@@ -17,7 +17,7 @@ pub(super) use arguments::{command_line, completions};
 pub(super) use flags::{Command, Flags, LogFormat};
 
 use crate::api::{Endpoint, Filter, Location, MessageFormat, Purpose, Selection, Source, SourceOptions, StateLocation};
-use crate::api::{NamedKeys, Target, TargetOptions, TransformRules, secret};
+use crate::api::{NamedKeys, RegistryUrl, Target, TargetOptions, Transactions, TransformRules, secret};
 use crate::connectors;
 use crate::pipeline::{Pipeline, no_place_for_dead_letters};
 use crate::transform::Transforms;
@@ -169,6 +169,12 @@ fn source_options(
         snapshot_rate: flags.copy_rate,
         foreign_format: format.is_foreign(),
         relays_ddl: format.relays_ddl() || purpose == Purpose::Tail,
+        transactions: match () {
+            () if flags.whole_transactions => Transactions::Whole,
+            () if format.marks_transactions() => Transactions::Marked,
+            () => Transactions::Ignored,
+        },
+        heartbeat: format.heartbeat(),
     })
 }
 
@@ -177,14 +183,17 @@ fn target_options(flags: &Flags, source: &dyn Source, target: &dyn Target) -> Re
     let format_name = flags.format.unwrap_or_default();
     let dead_letters =
         |text| endpoint("dead-letter", Some(text), "")?.into_target().map_err(|_| no_place_for_dead_letters());
+    let registry = flags.schema_registry.as_deref().map(RegistryUrl::parse).transpose();
     Ok(TargetOptions {
         writers: flags.writers.map_or(usual.writers, |count| count as usize),
+        whole_transactions: flags.whole_transactions,
         adopt: flags.adopt,
         version_column: flags.version_column.clone().filter(|name| !name.is_empty()).unwrap_or(usual.version_column),
         format: MessageFormat::new(
             format_name,
             &flags.format_option,
             &flags.field,
+            registry.map_err(|error| error.context("--schema-registry"))?,
             source.capabilities(),
             target.capabilities(),
         )?,

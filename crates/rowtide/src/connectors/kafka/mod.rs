@@ -13,12 +13,12 @@ mod producer;
 mod topic_ids;
 
 use crate::api::url::Url;
-use crate::api::{Address, Connector, Endpoint, Parsed, TargetOptions};
+use crate::api::{Address, Connector, Endpoint, MessageFormat, Parsed, TargetOptions};
 use crate::queue::{
     Broker, Consumer, ConsumerOptions, HeartbeatReader, HeartbeatWriter, LossDetector, Producer, QueueUrl,
     check_plain_name,
 };
-use rowtide_core::{Error, Result};
+use rowtide_core::{Error, Op, Result, TableName};
 use rowtide_net::SslMode;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -102,6 +102,10 @@ impl Broker for Kafka {
 
     fn matches_by_pattern(source: &KafkaUrl, output: &KafkaUrl) -> bool {
         source.is_pattern() && source.names_topic(&output.topic_of("a", "a"))
+    }
+
+    fn topic(url: &KafkaUrl, format: &MessageFormat, table: &TableName, op: Op) -> String {
+        format.own_topic(op).map_or_else(|| url.topic_for(&table.database, &table.table), |name| topic_safe(&name))
     }
 
     fn probe(url: &KafkaUrl) -> Result<()> {

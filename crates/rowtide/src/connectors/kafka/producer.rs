@@ -3,9 +3,9 @@
 use super::admin::{Admin, Topic};
 use super::client::{AFTER_HEADER, ClientErrors, TIMEOUT, client, watermarks};
 use super::compaction::DELETE_HEADER;
-use super::{KafkaUrl, topic_safe};
-use crate::api::{PartitionBy, TargetOptions};
-use crate::queue::{Producer, TopicCount, too_large};
+use super::{Kafka, KafkaUrl};
+use crate::api::{MessageFormat, PartitionBy, TargetOptions};
+use crate::queue::{Broker, Producer, TopicCount, too_large};
 use crate::util::lock;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -93,7 +93,7 @@ struct KafkaProducer {
     admin: Admin,
     url: KafkaUrl,
     partition_by: PartitionBy,
-    ddl_topic: Option<String>,
+    format: MessageFormat,
     /// Whether we add a tombstone to each delete in a compacted topic. Other formats have their own ways.
     adds_tombstones: bool,
     /// The topics in use, with their names. A topic's number is its index here.
@@ -137,7 +137,7 @@ pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Pr
         known,
         url: url.clone(),
         partition_by: options.partition_by,
-        ddl_topic: options.format.ddl_topic(),
+        format: options.format.clone(),
         adds_tombstones: url.broker.tombstones && !options.format.is_foreign(),
         round: 0,
         new_topics: Vec::new(),
@@ -204,11 +204,12 @@ impl KafkaProducer {
     }
 
     fn topic_for(&mut self, record: &Record<'_>) -> Result<usize> {
-        if let Some(name) = self.ddl_topic.as_deref().filter(|_| record.change.op == Op::Ddl) {
-            return self.topic(topic_safe(name));
+        let name = |producer: &Self| Kafka::topic(&producer.url, &producer.format, record.table, record.change.op);
+        if matches!(record.change.op, Op::Ddl | Op::Transaction | Op::Heartbeat) {
+            return self.topic(name(self));
         }
         if !self.topic_of.contains_key(record.table) {
-            let number = self.topic(self.url.topic_for(&record.table.database, &record.table.table))?;
+            let number = self.topic(name(self))?;
             self.topic_of.insert(record.table.clone(), number);
         }
         Ok(self.topic_of[record.table])
@@ -231,7 +232,7 @@ impl KafkaProducer {
             PartitionBy::Table => message.partition = Some(partition_of(record.table, topic.partitions)),
             PartitionBy::None if record.value.is_none() => return Ok(()),
             PartitionBy::None => message.key = None,
-            PartitionBy::Key if record.change.op == Op::Ddl => message.partition = Some(0),
+            PartitionBy::Key if matches!(record.change.op, Op::Ddl | Op::Transaction) => message.partition = Some(0),
             PartitionBy::Key => {}
         }
         let after = (record.change.op == Op::Sweep)
@@ -287,7 +288,7 @@ mod tests {
 
     #[test]
     fn messages_keep_their_topics_partitions_and_headers() {
-        assert_eq!(topic_safe("a b$é.c-d"), "a_b__.c-d");
+        assert_eq!(super::super::topic_safe("a b$é.c-d"), "a_b__.c-d");
         assert_eq!(partition_of(&TableName::new("shop", "orders"), 1000), 571);
         assert!(TUNING.contains(&("partitioner", "murmur2_random")));
         assert_eq!(AFTER_HEADER, "rowtide-after");

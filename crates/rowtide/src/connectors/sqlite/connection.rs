@@ -96,9 +96,12 @@ impl Sqlite {
         work(&mut lock(&self.connection)).map_err(|error| explain(&self.path, error))
     }
 
-    /// Takes the file's write lock at once, and commits only if `work` succeeds.
+    /// Takes the file's write lock at once, and commits only if `work` succeeds. Within `begin` and `end`, it only runs that.
     pub fn transaction<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         self.with_connection(|connection| {
+            if !connection.is_autocommit() {
+                return Ok(work(connection));
+            }
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let outcome = work(&transaction);
             if outcome.is_ok() {
@@ -125,6 +128,14 @@ impl SqlStore for Sqlite {
         self.transaction(|connection| {
             write::write(connection, records, tables).map_err(|error| explain(&self.path, error))
         })
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.with_connection(|connection| connection.execute_batch("BEGIN IMMEDIATE"))
+    }
+
+    fn end(&mut self, commits: bool) -> Result<()> {
+        self.with_connection(|connection| connection.execute_batch(if commits { "COMMIT" } else { "ROLLBACK" }))
     }
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {

@@ -61,12 +61,15 @@ impl Endpoint for SqliteFile {
 
 impl StoreTarget for SqliteFile {
     const CAN_ADOPT: bool = true;
+    const HAS_TRANSACTIONS: bool = true;
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
         let store = Sqlite::create(&self.0)?;
         store.transaction(|connection| session::Session { connection, path: &self.0 }.convert_decimals())?;
-        let adapter = || SqlAdapter::new(store.clone(), context.options);
-        Ok(store::sink([adapter()], adapter(), context))
+        // A checkpoint must not get into a transaction that is open.
+        let writer = if context.options.whole_transactions { Sqlite::create(&self.0)? } else { store.clone() };
+        let [writer, metadata] = [writer, store].map(|store| SqlAdapter::new(store, context.options));
+        Ok(store::sql::sink([writer].into_iter(), metadata, context))
     }
 
     fn inspect(&self, options: &TargetOptions) -> Result<Box<dyn Inspector>> {

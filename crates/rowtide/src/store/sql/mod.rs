@@ -8,17 +8,20 @@ mod receipts;
 mod records;
 mod schemas;
 mod shards;
+mod spool;
+mod whole;
 
 pub use adoption::{Hazard, Remedy, TargetColumn, TargetTable};
 
 pub use records::all as table_records;
 
-use super::merge::ShardMark;
+use super::health::StoreHealth;
+use super::merge::{Merging, ShardMark};
 use super::metadata::{MetadataStore, Presence, TableRecord};
 use super::names::check_name;
-use crate::api::{GroupReceipts, TargetOptions, WriterProgress};
+use crate::api::{GroupReceipts, Sink, TargetContext, TargetOptions, WriterProgress};
 use crate::util::text::join;
-use rowtide_core::guard::{Folded, Meta, MetaKey, Store, Written};
+use rowtide_core::guard::{Folded, Guard, Meta, MetaKey, Store, Transactional, Written};
 use rowtide_core::{Error, Fault, Index, Receipts, Result, Schema, TableName, Version};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -60,6 +63,12 @@ pub trait SqlStore: Send + 'static {
     ///
     /// That transaction also checks that each table's schema and floor still hold. `records` has one for each table.
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written>;
+
+    /// As [`Transactional::begin`]. Until the end, `write` and each session that alters nothing are part of it.
+    fn begin(&mut self) -> Result<()>;
+
+    /// Commits that transaction, or takes it back.
+    fn end(&mut self, commits: bool) -> Result<()>;
 
     /// As [`MetadataStore::raise_progress`]. It also keeps `_rowtide_status` up to date.
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool>;
@@ -161,6 +170,19 @@ pub trait SqlSession {
 
     /// How the user can make that change to their table: a statement, if there is one.
     fn advise(&self, schema: &Schema, remedy: Remedy<'_>) -> String;
+}
+
+/// As [`sink`](super::sink), but with `--whole-transactions` it takes only the first of the `writers`.
+pub fn sink<S: SqlStore>(
+    mut writers: impl Iterator<Item = SqlAdapter<S>>,
+    metadata: SqlAdapter<S>,
+    context: &TargetContext<'_>,
+) -> Sink {
+    if !context.options.whole_transactions {
+        return super::sink(writers, metadata, context);
+    }
+    let whole = |adapter| Box::new(whole::WholeWriter::new(Guard::new(Merging::new(adapter), context.feed))) as _;
+    Sink { writers: Vec::from_iter(writers.next().map(whole)), health: Box::new(StoreHealth::new(metadata, context)) }
 }
 
 /// Where there is no database, or none of our tables, there is nothing.
@@ -278,6 +300,20 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
             return Ok(());
         }
         self.store.session(Access::Alter(table), |session| schemas::add_indexes(session, &meta.schema, indexes))
+    }
+}
+
+impl<S: SqlStore> Transactional for SqlAdapter<S> {
+    fn begin(&mut self) -> Result<()> {
+        self.store.begin()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.store.end(true)
+    }
+
+    fn roll_back(&mut self) {
+        let _ = self.store.end(false);
     }
 }
 

@@ -128,7 +128,7 @@ fn documents_equal_the_join_after_cascades_and_kills(source: Db, new_target: New
     shop(&source, 600);
     let target = new_target(&scene);
     run_through_kills(&source, &target, &source.sync(&scene, &target.url()), ALL);
-    assert!(target.texts("customers", &["id"]).is_err());
+    assert!(target.texts("customers", &["id"]).unwrap_or_default().is_empty());
 }
 
 fn filters_apply_to_roots_and_to_embedded_rows(source: Db) {

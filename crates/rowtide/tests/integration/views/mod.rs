@@ -33,7 +33,7 @@ impl Db<'_> {
         matches!(self, Self::Postgres(_))
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         match self {
             Self::MySql(database) => database.url(),
             Self::Postgres(database) => database.url(),
@@ -41,7 +41,7 @@ impl Db<'_> {
     }
 
     /// TIMESTAMPs are in UTC.
-    fn rows(&self, sql: &str) -> Rows {
+    pub fn rows(&self, sql: &str) -> Rows {
         let records = match self {
             Self::MySql(database) => database.client().rows(format!("SET time_zone = '+00:00'; {sql}")),
             Self::Postgres(database) => database.client().rows(format!("SET TimeZone = UTC; {sql}")),
@@ -49,18 +49,26 @@ impl Db<'_> {
         records.iter().map(|record| record.texts()).collect()
     }
 
-    fn run(&self, sql: &str) {
+    pub fn run(&self, sql: &str) {
         self.rows(sql);
     }
 
-    fn load(&self, next: impl Fn(&mut fastrand::Rng) -> String + Send + Sync + 'static) -> Load {
+    /// For a case's script, which may need its session to itself.
+    pub fn run_script(&self, script: &str) {
+        match self {
+            Self::MySql(database) => database.run(script),
+            Self::Postgres(database) => database.run(script),
+        }
+    }
+
+    pub fn load(&self, next: impl Fn(&mut fastrand::Rng) -> String + Send + Sync + 'static) -> Load {
         match self {
             Self::MySql(database) => database.load(2, next),
             Self::Postgres(database) => database.load(2, next),
         }
     }
 
-    fn sync(&self, scene: &Scene, to: &str) -> Rowtide {
+    pub fn sync(&self, scene: &Scene, to: &str) -> Rowtide {
         scene.rowtide.between(&self.url(), to)
     }
 }

@@ -284,7 +284,7 @@ fn take_binary_types(logged: &mut Schema, listed: &Schema) {
 
 /// Consumers of Debezium's and Canal's formats take back an update's old row, which such an event does not hold.
 fn partial_images(table: &TableName) -> Error {
-    Error::stop(format!("the log holds only part of a row of {table}, and this format needs it whole"))
+    Error::stop(format!("the log holds only part of a row of {table}, and this sync needs it whole"))
         .fix("have every session use binlog_row_image=FULL and no PARTIAL_JSON, and run once with --accept-gap to pass these rows")
 }
 

@@ -33,14 +33,18 @@ pub(super) fn server_problems(url: &MySqlUrl, server: &mut Server, options: &Sou
             .fix("if all DDL is run with its table's database in use, add ?binlog-filter=accept to --from"),
         );
     }
+    let (who, instead) = match options.foreign_format {
+        true => ("this format", "use rowtide's own format"),
+        false => ("--whole-transactions", "leave that flag out"),
+    };
     for (name, whole) in [("binlog_row_image", "FULL"), ("binlog_row_value_options", "")] {
         // MariaDB has FULL_NODUP too.
         let is_partial = |value: &String| !value.is_empty() && !value.starts_with("FULL");
         if let Some(value) = server.variable(name)?.filter(|value| options.needs_whole_images() && is_partial(value)) {
             problems.push(
-                Error::setup(format!("{host} has {name}={value}, and this format needs whole rows"))
+                Error::setup(format!("{host} has {name}={value}, and {who} needs whole rows"))
                     .fix(server.setting(&format!("{name} = '{whole}'")))
-                    .fix("use rowtide's own format"),
+                    .fix(instead),
             );
         }
     }

@@ -39,15 +39,14 @@ impl BinlogHandler<'_, '_> {
         let options = self.events.options;
         let shown = if options.rules.is_empty() { text.clone() } else { ddl::without_values(&text, &session) };
         self.state.statement = join(shown.split_whitespace(), " ").chars().take(SHOWN_CHARACTERS).collect();
-        let may_stop = options.on_schema_change == OnSchemaChange::Stop
-            || options.gaps != GapPolicy::Snapshot
-            || !options.rules.is_empty();
         if !reshaped.is_empty() {
-            if may_stop {
-                // The next run then begins right here.
+            // Should this one stop, the next run begins right here.
+            if options.on_schema_change == OnSchemaChange::Stop {
+                self.events.capture.gate();
+            } else if options.gaps != GapPolicy::Snapshot || !options.rules.is_empty() {
                 self.events.capture.checkpoint();
-                self.emit(at)?;
             }
+            self.emit(at)?;
             self.check_permitted(&reshaped)?;
         }
         self.events.note_ddl(|table| statement.drops(table), &statement.moves())?;

@@ -139,12 +139,14 @@ pub(super) fn may_become_text(kind: &PgType) -> bool {
 }
 
 /// Turns each column into text that is about to get an unusual value.
+///
+/// True if it has altered the table, which takes an open transaction back.
 pub(super) fn make_room(
     connection: &mut Connection,
     dialect: &Dialect,
     record: &TableRecord,
     Folded { meta, entries, .. }: &Folded<'_>,
-) -> Result<()> {
+) -> Result<bool> {
     let schema = &meta.schema;
     let kinds: Vec<_> =
         schema.columns.iter().map(|column| column.kind.as_postgres().filter(|kind| may_become_text(kind))).collect();
@@ -158,21 +160,21 @@ pub(super) fn make_room(
         }
     }
     if unusual.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let table = Place::written(record);
     let texts = text_columns(connection, &table)?;
+    unusual.retain(|place, _| !texts.contains(&schema.columns[*place].name.to_lowercase()));
+    let alters = !unusual.is_empty();
     for (place, kind) in unusual {
         let name = &schema.columns[place].name;
         let is_key = schema.is_key(place);
-        if texts.contains(&name.to_lowercase()) {
-            continue;
-        }
         let nearest = &kind.nearest;
         log::warn!("{}.{name} has a value that the target's {nearest} lacks, so it becomes text there", schema.name);
         let held = sql::column_type(&types::held_as(&text_type(kind), is_key, dialect));
         let rule = if is_key { "NOT NULL" } else { "NULL" };
-        connection.execute(format!("ALTER TABLE {table} MODIFY {} {held} {rule}", sql::name(name)))?;
+        // DDL would commit a transaction that is open.
+        connection.execute(format!("ROLLBACK; ALTER TABLE {table} MODIFY {} {held} {rule}", sql::name(name)))?;
     }
-    Ok(())
+    Ok(alters)
 }

@@ -42,6 +42,8 @@ const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 struct MySqlStore {
     target: Arc<TargetServer>,
     connection: Option<Connection>,
+    /// Whether writes are part of a transaction that `begin` has opened.
+    is_joined: bool,
 }
 
 /// What was learnt of the server as the session began.
@@ -79,6 +81,7 @@ impl Incarnation {
 
 impl StoreTarget for MySqlUrl {
     const CAN_ADOPT: bool = true;
+    const HAS_TRANSACTIONS: bool = true;
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
         let options = context.options;
@@ -86,13 +89,14 @@ impl StoreTarget for MySqlUrl {
         access::use_or_create(&mut connection, self)
             .and_then(|()| metadata::create(&mut connection))
             .map_err(|error| target.explain(error))?;
-        let adapter = |connection| SqlAdapter::new(MySqlStore { target: target.clone(), connection }, options);
-        Ok(store::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
+        let adapter =
+            |connection| SqlAdapter::new(MySqlStore { target: target.clone(), connection, is_joined: false }, options);
+        Ok(store::sql::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
     }
 
     fn inspect(&self, options: &TargetOptions) -> Result<Box<dyn Inspector>> {
         let (target, connection) = TargetServer::connect(self)?;
-        let adapter = SqlAdapter::new(MySqlStore { target, connection: None }, options);
+        let adapter = SqlAdapter::new(MySqlStore { target, connection: None, is_joined: false }, options);
         Ok(Box::new(inspect::MySqlInspector::new(adapter, connection)))
     }
 }
@@ -179,11 +183,14 @@ impl SqlStore for MySqlStore {
     }
 
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
+        let is_joined = self.is_joined;
         let write = |connection: &mut Connection, target: &TargetServer| {
             for (record, table) in records.iter().zip(tables) {
-                from_postgres::make_room(connection, &target.dialect, record, table)?;
+                if from_postgres::make_room(connection, &target.dialect, record, table)? && is_joined {
+                    return Ok(Written::Outdated);
+                }
             }
-            write::write(connection, target, records, tables)
+            write::write(connection, target, records, tables, is_joined)
         };
         let error = match self.with(write) {
             Err(error) => error,
@@ -199,10 +206,25 @@ impl SqlStore for MySqlStore {
             }
             Some(fit::NO_GEOMETRY) if !record.is_adopted => {
                 self.with(|connection, _| refusals::hold_empty_geometry(connection, record, table))?;
-                self.with(write)
+                if is_joined { Ok(Written::Outdated) } else { self.with(write) }
             }
             _ => Err(error),
         }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.with(|connection, _| connection.execute(format!("{BEFORE_LOCKS}; START TRANSACTION")))?;
+        self.is_joined = true;
+        Ok(())
+    }
+
+    fn end(&mut self, commits: bool) -> Result<()> {
+        self.is_joined = false;
+        if !commits {
+            self.connection = None;
+            return Ok(());
+        }
+        self.with(|connection, _| connection.execute(format!("COMMIT; {AFTER_LOCKS}")))
     }
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {

@@ -20,14 +20,17 @@ const KEYS_PER_STATEMENT: usize = 1000;
 const LAX: &str = "SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '');";
 const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
 
-/// Writes all tables in one transaction, or nothing if the schema or floor of any has moved.
+/// Writes all tables in one transaction, or nothing if the schema or floor of any has moved. With `is_joined`, that
+/// transaction is open already, and stays so.
 pub(super) fn write(
     connection: &mut Connection,
     target: &TargetServer,
     records: &[&TableRecord],
     tables: &[Folded<'_>],
+    is_joined: bool,
 ) -> Result<Written> {
-    let Some(max_packet) = fence(connection, &records.iter().map(|table| table.id).collect::<Vec<_>>(), tables)? else {
+    let ids = Vec::from_iter(records.iter().map(|table| table.id));
+    let Some(max_packet) = fence(connection, &ids, tables, is_joined)? else {
         return connection.execute(format!("ROLLBACK; {AFTER_LOCKS}")).map(|()| Written::Outdated);
     };
     let mut script = Script { connection, max_packet, sql: Vec::new(), results: Vec::new(), upserts: 0, changed: 0 };
@@ -52,15 +55,18 @@ pub(super) fn write(
         stale += table.entries.iter().filter(|entry| is_covered(entry)).count() as u64;
         table.remove(&mut script, |entry| entry.row.is_none() || is_covered(entry))?;
     }
-    script.sql.extend(format!("COMMIT; {AFTER_LOCKS}").bytes());
+    if !is_joined {
+        script.sql.extend(format!("COMMIT; {AFTER_LOCKS}").bytes());
+    }
     script.send().map(|()| Written::Done { stale })
 }
 
 /// Begins the transaction and share-locks each table's record, so that no floor or schema moves before the commit.
 /// `None` if one has moved already. Otherwise it gives `max_allowed_packet`, which a new connection may find raised.
-fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>]) -> Result<Option<usize>> {
+fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>], is_joined: bool) -> Result<Option<usize>> {
+    let begin = if is_joined { "" } else { "START TRANSACTION;" };
     let held = connection.query(format!(
-        "{BEFORE_LOCKS}; SELECT @@max_allowed_packet; START TRANSACTION; \
+        "{BEFORE_LOCKS}; SELECT @@max_allowed_packet; {begin} \
          SELECT CONCAT_WS(' ', id, generation, revision, floor, pending IS NULL) \
          FROM _rowtide_tables WHERE id IN ({}) LOCK IN SHARE MODE",
         sql::list(ids.iter().map(u32::to_string))

@@ -51,7 +51,7 @@ impl LogState {
             return Ok(());
         }
         // The next run then begins right here.
-        events.capture.checkpoint();
+        events.capture.gate();
         self.emit(events)?;
         Err(Error::stop(format!("stopped before a change to the schema of {table}"))
             .fix("when you have looked at it, run once with --on-schema-change follow"))

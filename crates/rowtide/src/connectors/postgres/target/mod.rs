@@ -25,6 +25,7 @@ use rowtide_core::{Error, Fault, Result};
 use rowtide_postgres::{Connection, code};
 use session::Session;
 use std::sync::Arc;
+use write::Bounds;
 
 /// The server hangs up on a writer that is frozen or cut off while it holds locks, so that the others can go on. A
 /// table that has just been filled has no statistics, and looks too small for its index. And the operators of a type
@@ -44,6 +45,7 @@ struct PostgresStore {
     connection: Option<Connection>,
     layouts: Layouts,
     rejected: RejectedRows,
+    bounds: Bounds,
 }
 
 /// What was learnt of the server as the session began.
@@ -55,6 +57,7 @@ struct TargetServer {
 
 impl StoreTarget for PostgresUrl {
     const CAN_ADOPT: bool = true;
+    const HAS_TRANSACTIONS: bool = true;
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
         let options = context.options;
@@ -64,7 +67,7 @@ impl StoreTarget for PostgresUrl {
         metadata::create(&mut connection).map_err(|error| target.explain(error))?;
         let rejected = RejectedRows::open(options)?;
         let adapter = |connection| SqlAdapter::new(PostgresStore::new(&target, connection, rejected.clone()), options);
-        Ok(store::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
+        Ok(store::sql::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
     }
 
     fn inspect(&self, options: &TargetOptions) -> Result<Box<dyn Inspector>> {
@@ -107,13 +110,16 @@ impl TargetServer {
 
 impl PostgresStore {
     fn new(target: &Arc<TargetServer>, connection: Option<Connection>, rejected: RejectedRows) -> Self {
-        Self { target: target.clone(), connection, layouts: Layouts::default(), rejected }
+        Self { target: target.clone(), connection, layouts: Layouts::default(), rejected, bounds: Bounds::ALONE }
     }
 
     /// Runs `work` on the connection. After an error its transaction is ended, which frees its locks.
     fn attempt<T>(&mut self, work: impl FnOnce(&mut Connection, &mut Layouts) -> Result<T>) -> Result<T> {
         let target = &self.target;
         let fresh = || {
+            if self.bounds == Bounds::JOINED {
+                return Err(Error::retry("the connection was lost amid a transaction"));
+            }
             let mut connection = access::connect(&target.url)?;
             // A failover may have taken commits that were confirmed after the last checkpoint.
             match ["", &set_up(&mut connection)?].contains(&target.history.as_str()) {
@@ -127,8 +133,9 @@ impl PostgresStore {
             Ok(_) => self.connection = Some(connection),
             Err(error) => {
                 self.layouts.doubt();
-                let is_usable =
-                    error.code.is_some() && error.fault == Fault::Stop && connection.execute("ROLLBACK").is_ok();
+                let is_usable = error.code.is_some()
+                    && error.fault == Fault::Stop
+                    && connection.execute(self.bounds.roll_back).is_ok();
                 self.connection = is_usable.then_some(connection);
             }
         }
@@ -141,9 +148,10 @@ impl PostgresStore {
 
     /// Writes in one transaction. If the server takes two keys for one, or refuses a value, it goes on in halves.
     fn write_parts(&mut self, parts: &[write::Part<'_>]) -> Result<Written> {
-        let mut written = self.attempt(|connection, layouts| write::write(connection, layouts, parts, true));
+        let bounds = self.bounds;
+        let mut written = self.attempt(|connection, layouts| write::write(connection, layouts, parts, true, bounds));
         if written.as_ref().is_err_and(|error| error.code == Some(code::DUPLICATE)) {
-            written = self.attempt(|connection, layouts| write::write(connection, layouts, parts, false));
+            written = self.attempt(|connection, layouts| write::write(connection, layouts, parts, false, bounds));
         }
         let is_about_a_row =
             |code| code == code::KEY_TWICE || (code::is_about_a_value(code) && code != code::DUPLICATE);
@@ -203,6 +211,18 @@ impl SqlStore for PostgresStore {
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
         let parts = Vec::from_iter(records.iter().zip(tables).map(|(record, table)| write::Part::new(record, table)));
         self.write_each(parts.chunks(TABLES_PER_TRANSACTION))
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.with(|connection, _| connection.execute("BEGIN"))?;
+        self.bounds = Bounds::JOINED;
+        Ok(())
+    }
+
+    fn end(&mut self, commits: bool) -> Result<()> {
+        let ended = self.with(|connection, _| connection.execute(if commits { "COMMIT" } else { "ROLLBACK" }));
+        self.bounds = Bounds::ALONE;
+        ended
     }
 
     fn raise_progress(&mut self, progress: &WriterProgress, at_least: u64) -> Result<bool> {

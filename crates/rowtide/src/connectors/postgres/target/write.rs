@@ -15,6 +15,21 @@ use std::sync::Arc;
 /// With fewer rows, a COPY saves nothing.
 const LEAST_COPIED_ROWS: usize = 200;
 
+/// The statements that bound a write.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Bounds {
+    begin: &'static str,
+    commit: &'static str,
+    pub roll_back: &'static str,
+}
+
+impl Bounds {
+    /// As a transaction of its own.
+    pub const ALONE: Self = Self { begin: "BEGIN", commit: "COMMIT", roll_back: "ROLLBACK" };
+    /// As a part of one that is open.
+    pub const JOINED: Self = Self { begin: "SAVEPOINT part", commit: "RELEASE part", roll_back: "ROLLBACK TO part" };
+}
+
 /// Some of one table's entries.
 pub(super) struct Part<'a> {
     record: &'a TableRecord,
@@ -68,9 +83,10 @@ pub(super) fn write(
     layouts: &mut Layouts,
     parts: &[Part<'_>],
     may_copy: bool,
+    bounds: Bounds,
 ) -> Result<Written> {
-    if !fence(connection, parts)? {
-        return connection.execute("ROLLBACK").map(|()| Written::Outdated);
+    if !fence(connection, parts, bounds)? {
+        return connection.execute(bounds.roll_back).map(|()| Written::Outdated);
     }
     let layout = |part: &Part<'_>| layouts.get(connection, part.record, &part.meta.schema);
     let held: Vec<Arc<Layout>> = parts.iter().map(layout).collect::<Result<_>>()?;
@@ -116,7 +132,7 @@ pub(super) fn write(
         covered.extend(found.filter_map(|row| doubtful.get(row.number::<usize>(0)?).copied()));
     }
     remove(connection, &held, &covered);
-    connection.queue("COMMIT", &[]);
+    connection.queue(bounds.commit, &[]);
     connection.run_queued()?;
     let rows = parts.iter().map(|part| part.entries.len()).sum::<usize>() - deletes.len();
     Ok(Written::Done { stale: (rows as u64).saturating_sub(changed) + covered.len() as u64 })
@@ -124,7 +140,7 @@ pub(super) fn write(
 
 /// Begins the transaction and takes each table's lock, so that no floor or schema moves before the commit. False if
 /// one has moved already.
-fn fence(connection: &mut Connection, parts: &[Part<'_>]) -> Result<bool> {
+fn fence(connection: &mut Connection, parts: &[Part<'_>], Bounds { begin, .. }: Bounds) -> Result<bool> {
     let lock = |part: &Part<'_>| {
         format!(
             "pg_advisory_xact_lock{}({})",
@@ -134,7 +150,7 @@ fn fence(connection: &mut Connection, parts: &[Part<'_>]) -> Result<bool> {
     };
     // A statement sees only what was committed before it began, so the records are read by a later one.
     let held = connection.query(format!(
-        "BEGIN; SELECT {}; SELECT concat_ws(' ', id, generation, revision, floor) FROM _rowtide_tables WHERE id IN ({})",
+        "{begin}; SELECT {}; SELECT concat_ws(' ', id, generation, revision, floor) FROM _rowtide_tables WHERE id IN ({})",
         sql::list(parts.iter().map(lock)),
         sql::list(parts.iter().map(|part| part.record.id))
     ))?;
