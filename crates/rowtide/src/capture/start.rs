@@ -51,8 +51,10 @@ pub(super) fn begin<'a>(
     if let Some(source) = log.snapshots() {
         source.check_catalog(&mut events)?;
         if events.options.transactions == Transactions::Whole {
-            let is_same_selection = context.setup.saved.selection == *events.options.filter.selection();
-            events.capture.keep_transactions_whole(source.opening().log_end, is_same_selection);
+            let saved = context.setup.saved;
+            // A first session repeats nothing.
+            let log_end = saved.offset.as_ref().map(|_| source.opening().log_end).unwrap_or_default();
+            events.capture.keep_transactions_whole(log_end, saved.selection == *events.options.filter.selection());
         }
     }
     if events.options.transactions == Transactions::Marked {

@@ -1,6 +1,7 @@
 //! `cargo xtask bench [PART]...`. `docs/performance.md` has the method and the figures.
 
 mod chart;
+mod clickhouse;
 mod index;
 mod measure;
 mod memory;
@@ -8,6 +9,7 @@ mod mysql;
 mod peers;
 mod postgres;
 mod queues;
+mod redis;
 mod scale;
 mod speed;
 mod stores;
@@ -23,13 +25,17 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 21] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
     ("mysql", mysql::rates),
     ("search", stores::search),
     ("hbase", stores::hbase),
+    ("clickhouse", clickhouse::rates),
+    ("redis", redis::rates),
+    ("whole", mysql::whole_transactions),
+    ("avro", queues::avro),
     ("brokers", queues::brokers),
     ("rows", scale::rows),
     ("index", index::rates),
@@ -125,6 +131,24 @@ fn count_rows(sync: &Rowtide, expected: u64) {
     let lines = BufReader::with_capacity(1 << 20, running.take_output()).lines().map_while(Result::ok);
     assert_eq!(lines.filter(|line| line.ends_with("}}") && line.contains(r#""key":{"id":"#)).count() as u64, expected);
     running.wait().ok();
+}
+
+/// The seconds that four threads take to send all of `work`.
+fn in_parallel<T: Sync>(work: &[T], client: impl Fn(&mut dyn Iterator<Item = &T>) + Sync) -> Cost {
+    let started = std::time::Instant::now();
+    let waiting = std::sync::Mutex::new(work.iter());
+    let take_turns = || client(&mut std::iter::from_fn(|| waiting.lock().ok()?.next()));
+    std::thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(take_turns))));
+    Cost { seconds: started.elapsed().as_secs_f64(), cpu_seconds: f64::NAN, peak_mb: f64::NAN }
+}
+
+/// Reports the medians of a snapshot, and of a plain client that has the same rows ready.
+fn report_beside_plain(bench: &Bench, store: &str, runs: Vec<(Cost, Cost)>) {
+    let (ours, plain): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+    let [ours, plain] = [ours, plain].map(|costs| measure::median(&costs));
+    let share = format!("{:.0}% of the plain client's rate", 100.0 * plain.seconds / ours.seconds);
+    report(&format!("Copy to {store}"), bench.workload.rows, ours, &share);
+    report("The same rows, ready-made, from a plain client", bench.workload.rows, plain, "");
 }
 
 fn report(what: &str, count: u64, cost: Cost, remark: &str) {

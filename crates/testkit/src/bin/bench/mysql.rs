@@ -5,7 +5,7 @@ use crate::{Bench, SERVER_OPTIONS, report};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
-use testkit::{Database, Product, Rowtide, SqlServer, Target, memory_mb};
+use testkit::{Database, PgServer, Product, Rowtide, SqlServer, Target, memory_mb};
 
 const RUNS: usize = 3;
 const LATENCY_CHANGES: u32 = 20_000;
@@ -64,6 +64,38 @@ fn replica(bench: &Bench) -> Cost {
     let seconds = started.elapsed().as_secs_f64();
     assert_eq!(client.value("SELECT COUNT(*) FROM orders"), bench.workload.rows.to_string());
     Cost { seconds, cpu_seconds: f64::NAN, peak_mb: f64::NAN }
+}
+
+/// Each shape of the log into each SQL target, by default and with `--whole-transactions`.
+pub(crate) fn whole_transactions(bulk: &Bench) {
+    for (bench, runs) in [(bulk, 1), (Bench::oltp(), RUNS)] {
+        for place in ["MySQL", "PostgreSQL", "SQLite"] {
+            let run = |flags: &[&str]| {
+                let mysql = (place == "MySQL").then(new_server);
+                let postgres = (place == "PostgreSQL").then(|| PgServer::start(18, &["shared_buffers=1GB"]));
+                let target = match (&mysql, &postgres) {
+                    (Some(server), _) => Target::MySql(server.extra_database()),
+                    (_, Some(server)) => Target::Postgres(server.database()),
+                    _ => Target::Sqlite(bench.folder.join(format!("{}.db", fastrand::u64(..)))),
+                };
+                let to = if let Target::MySql(database) = &target { url(database) } else { target.url() };
+                let cost = measure(&mut bench.follow(&to).with(flags).command());
+                assert_eq!(target.number("SELECT COUNT(*) FROM orders"), Ok(bench.workload.rows as i64));
+                cost
+            };
+            let (usual, whole): (Vec<_>, Vec<_>) =
+                (0..runs).map(|_| (run(&[]), run(&["--whole-transactions"]))).unzip();
+            let [usual, whole] = [usual, whole].map(|costs| median(&costs));
+            let remark =
+                format!("{:.2} of the default rate, which takes {:.2} s", usual.seconds / whole.seconds, usual.seconds);
+            report(
+                &format!("Whole transactions into {place}, {:?}", bench.workload.name),
+                bench.workload.changes,
+                whole,
+                &remark,
+            );
+        }
+    }
 }
 
 pub(crate) fn rates(bulk: &Bench) {

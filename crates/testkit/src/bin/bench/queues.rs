@@ -64,3 +64,24 @@ pub(crate) fn distant(bench: &Bench) {
         }
     }
 }
+
+/// Both have Debezium's default for decimals, and the JSON has no schemas in it.
+pub(crate) fn avro(bench: &Bench) {
+    let kafka = Broker::start(Tool::Kafka);
+    let registry = testkit::Registry::start();
+    let changes = bench.workload.changes;
+    let publish = |flags: &[&str]| {
+        let topic = format!("t{}", fastrand::u32(..));
+        let sync = bench.follow(&kafka.url(&format!("{topic}.{{table}}"))).with(flags);
+        let (cost, log) = crate::measure::measure_logged(
+            &mut sync.with(&["--format", "debezium", "--format-option", "decimals=precise"]).command(),
+        );
+        assert!(log.contains("done: 2,000,000 changes"), "{log}");
+        cost
+    };
+    let (json, avro): (Vec<_>, Vec<_>) =
+        (0..RUNS).map(|_| (publish(&[]), publish(&["--schema-registry", &registry.url()]))).unzip();
+    let [json, avro] = [json, avro].map(|costs| median(&costs));
+    report("Log to Kafka in Debezium's JSON, \"bulk\"", changes, json, "");
+    report("The same in Avro", changes, avro, &format!("{:.2} of the rate", json.seconds / avro.seconds));
+}

@@ -1,18 +1,16 @@
 //! Into OpenSearch and HBase.
 
-use crate::measure::{Cost, measure, median};
-use crate::{Bench, report};
+use crate::measure::{Cost, measure};
+use crate::{Bench, in_parallel, report, report_beside_plain};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
-use std::sync::Mutex;
 use std::time::Instant;
 use testkit::{HBase, Search, Target, Tool, http};
 
 const RUNS: usize = 3;
-const CLIENTS: usize = 4;
 const BODY_BYTES: usize = 5 << 20;
 
 /// The copy's rows as plain `_bulk` bodies, with nothing of rowtide's in them but the version.
@@ -36,20 +34,18 @@ fn ready_made(bench: &Bench) -> Vec<String> {
 }
 
 fn post(search: &Search, bodies: &[String], mappings: &Value) -> Cost {
-    let started = Instant::now();
-    let waiting = Mutex::new(bodies.iter());
     search.ask("PUT", "plain", &json!({"mappings": mappings}));
-    let client = || {
-        while let Some(body) = waiting.lock().ok().and_then(|mut waiting| waiting.next()) {
+    let mut cost = in_parallel(bodies, |bodies| {
+        for body in bodies {
             let answer = http("POST", &search.address("plain/_bulk?filter_path=errors"), body.as_bytes());
             assert_eq!(answer, Ok((200, r#"{"errors":false}"#.into())));
         }
-    };
-    std::thread::scope(|threads| (0..CLIENTS).for_each(|_| drop(threads.spawn(client))));
+    });
+    let started = Instant::now();
     search.ask("POST", "plain/_refresh", &Value::Null);
-    let seconds = started.elapsed().as_secs_f64();
+    cost.seconds += started.elapsed().as_secs_f64();
     search.ask("DELETE", "plain", &Value::Null);
-    Cost { seconds, cpu_seconds: f64::NAN, peak_mb: f64::NAN }
+    cost
 }
 
 pub(crate) fn search(bench: &Bench) {
@@ -69,16 +65,7 @@ pub(crate) fn search(bench: &Bench) {
     // This one also warms the JVM up, for the runs that are compared.
     let (log, mappings) = fill(&|to| bench.follow(to));
     let runs = (0..RUNS).map(|_| (fill(&|to| bench.sync(&bench.source(), to)).0, post(&search, &bodies, &mappings)));
-    let (ours, plain): (Vec<_>, Vec<_>) = runs.unzip();
-    let ours = median(&ours);
-    let plain = median(&plain);
-    report(
-        "Copy to OpenSearch",
-        rows,
-        ours,
-        &format!("{:.0}% of the plain client's rate", 100.0 * plain.seconds / ours.seconds),
-    );
-    report("Ready-made `_bulk` bodies", rows, plain, "");
+    report_beside_plain(bench, "OpenSearch", runs.collect());
     report("Log to OpenSearch, \"bulk\"", bench.workload.changes, log, "");
 }
 
