@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use testkit::{Registry, Rowtide};
 
-static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::start);
+pub static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::start);
 
 /// Each table goes to the topic `NAME.TABLE`.
 fn capture(scene: &Scene, from: &str, name: &str) -> Rowtide {

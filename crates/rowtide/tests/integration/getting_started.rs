@@ -5,7 +5,7 @@
 
 use crate::support::{Scene, mysql_product};
 use std::path::{Path, PathBuf};
-use testkit::{Rowtide, Running, SqlServer, eventually};
+use testkit::{Rowtide, Running, SqlServer, Tool, eventually};
 
 const PAGE: &str = include_str!("../../../../docs/getting-started.md");
 /// The steps before this one install rowtide and start a server, which the tests do in their own way.
@@ -65,21 +65,21 @@ fn compare(printed: &str, shown: &str) -> Result<(), String> {
 }
 
 /// A shell in the scene's folder that finds `rowtide` and `mysql`, and none of the user's own settings.
-fn terminal(scene: &Scene, server: &SqlServer) -> Rowtide {
+fn terminal(scene: &Scene, server: &SqlServer, more: Option<PathBuf>) -> Rowtide {
     let programs = [PathBuf::from(env!("CARGO_BIN_EXE_rowtide")), server.installation.program("mysql")];
-    let folders = programs.iter().filter_map(|program| program.parent().and_then(Path::to_str));
+    let folders = programs.iter().chain(&more).filter_map(|program| program.parent().and_then(Path::to_str));
     let usual_path = std::env::var("PATH").unwrap();
     let path = folders.chain([usual_path.as_str()]).collect::<Vec<_>>().join(":");
     let folder = scene.path("");
     Rowtide::new("sh", &folder).with_variable("PATH", &path).with_variable("HOME", folder.to_str().unwrap())
 }
 
-/// True if it has stopped a sync.
-fn follow(page: &str) -> bool {
+/// True if it has stopped a sync. The page may call one `more` program.
+fn follow(page: &str, more: Option<PathBuf>) -> bool {
     // The page's databases and account have fixed names, so they get a server of their own.
     let server = SqlServer::start(mysql_product(), &[]);
     let scene = Scene::new();
-    let terminal = terminal(&scene, &server);
+    let terminal = terminal(&scene, &server, more);
     // Both streams go to the log, in their order, as on a terminal.
     let enter = |command: &str| terminal.verb(&["-ec", &format!("exec >&2\n{command}")]).spawn();
     let page = page.replace(PORT_ON_PAGE, &server.port.to_string());
@@ -116,7 +116,7 @@ fn follow(page: &str) -> bool {
 
 #[test]
 fn every_command_prints_what_the_page_shows() {
-    assert!(follow(PAGE.split_once(FIRST_STEP).unwrap().1), "the page no longer starts and stops a sync");
+    assert!(follow(PAGE.split_once(FIRST_STEP).unwrap().1, None), "the page no longer starts and stops a sync");
 }
 
 #[test]
@@ -125,6 +125,32 @@ fn so_does_every_command_of_the_guides() {
         include_str!("../../../../docs/merging.md"),
         include_str!("../../../../docs/filters.md"),
         include_str!("../../../../docs/documents.md"),
+        include_str!("../../../../docs/transactions.md"),
     ];
-    follow(&guides.map(|guide| guide.split("\n## ").find(|section| section.starts_with("Try it")).unwrap()).concat());
+    follow(&guides.map(try_it).concat(), None);
+}
+
+fn try_it(guide: &str) -> &str {
+    guide.split("\n## ").find(|section| section.starts_with("Try it")).unwrap()
+}
+
+#[test]
+fn clickhouse() {
+    let page = try_it(include_str!("../../../../docs/clickhouse.md"));
+    follow(&page.replace("8123", &crate::support::CLICKHOUSE.port.to_string()), None);
+}
+
+#[test]
+fn redis() {
+    let server = testkit::Redis::start(Tool::Redis, &[]);
+    let page = try_it(include_str!("../../../../docs/redis.md")).replace("6379", &server.port.to_string());
+    follow(&page, Some(Tool::Redis.install().unwrap().join("bin/redis-cli")));
+}
+
+#[test]
+fn avro() {
+    let (_, _calm) = crate::queues::new_queue(&crate::support::KAFKA);
+    let page = try_it(include_str!("../../../../docs/avro.md")).replace("9092", &crate::support::KAFKA.port.to_string());
+    let page = page.replace("http://127.0.0.1:8081", &crate::avro::REGISTRY.url());
+    follow(&page, Some(Tool::ConfluentClient.install().unwrap().join("bin/python")));
 }
