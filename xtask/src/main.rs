@@ -78,7 +78,9 @@ fn demo() -> Result<()> {
 }
 
 fn bench(parts: &[&str]) -> Result<()> {
-    let cargo = Cargo::prepare(&[&ENDPOINTS[..], &[needs::SCHEMA_REGISTRY], &PEERS.map(Need::Tool)].concat())?;
+    let cargo = Cargo::prepare(
+        &[&ENDPOINTS[..], &[needs::SCHEMA_REGISTRY, Need::Tool(Tool::MyDumper)], &PEERS.map(Need::Tool)].concat(),
+    )?;
     run_program(&cargo, "bench", &["--release"], parts)
 }
 

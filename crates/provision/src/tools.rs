@@ -1,7 +1,7 @@
 //! Brokers, stores, and the other tools that rowtide is checked against.
 
 use crate::cache::{create_folder, install, is_installed};
-use crate::{Program, Result, cache, conda, maven, run, search_path};
+use crate::{Program, Result, cache, conda, debian, maven, run, search_path};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,6 +32,8 @@ pub enum Tool {
     SchemaRegistry,
     /// Confluent's client for Python, with its reader of Avro.
     ConfluentClient,
+    /// `mydumper` and `myloader`.
+    MyDumper,
     /// Debezium's embedded engine.
     Debezium,
     /// Flink's readers of Debezium's and Canal's messages.
@@ -52,6 +54,8 @@ enum Origin {
     Conda(String),
     /// The arguments of `pip install`, for a Python of its own.
     Pip(&'static [&'static str]),
+    /// A pattern for the names of apt's packages.
+    Debian(&'static str),
     Go(&'static str),
 }
 
@@ -91,6 +95,7 @@ impl Tool {
             Self::ConfluentClient => {
                 ("confluent-kafka-2.16.2", Origin::Pip(&["confluent-kafka[avro,schemaregistry]==2.16.2"]))
             }
+            Self::MyDumper => ("mydumper", Origin::Debian("^mydumper$")),
             Self::FlinkCdc => (
                 "flink-cdc-3.6.0",
                 Origin::Maven(&[
@@ -147,7 +152,7 @@ impl Tool {
     fn programs(self) -> &'static [Program] {
         match self.recipe().1 {
             Origin::Maven(_) | Origin::MavenZip(_) => &[Program::Jdk],
-            Origin::Conda(_) | Origin::Pip(_) | Origin::Go(_) => &[],
+            Origin::Conda(_) | Origin::Pip(_) | Origin::Debian(_) | Origin::Go(_) => &[],
         }
     }
 
@@ -159,6 +164,9 @@ impl Tool {
             Origin::Maven(_) | Origin::MavenZip(_) => Program::Maven.check(),
             Origin::Conda(_) | Origin::Pip(_) => {
                 conda::client().map(drop).map_err(|remedy| format!("{}: {remedy}", self.name()))
+            }
+            Origin::Debian(_) => {
+                debian::is_available().then_some(()).ok_or_else(|| format!("{}: it needs apt", self.name()))
             }
             Origin::Go(_) => Program::Go.check(),
         }
@@ -176,6 +184,7 @@ impl Tool {
             Origin::Pip(packages) => conda::create(&folder, &["python=3.12", "pip"]).and_then(|()| {
                 run(Command::new(folder.join("bin/python")).args(["-m", "pip", "install", "-q"]).args(packages))
             }),
+            Origin::Debian(pattern) => create_folder(&folder).and_then(|()| debian::unpack(&folder, pattern)),
             Origin::Go(script) => create_folder(&folder).and_then(|()| build_with_go(&folder, script)),
         })?;
         Ok(folder)

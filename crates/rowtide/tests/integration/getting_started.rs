@@ -150,7 +150,8 @@ fn redis() {
 #[test]
 fn avro() {
     let (_, _calm) = crate::queues::new_queue(&crate::support::KAFKA);
-    let page = try_it(include_str!("../../../../docs/avro.md")).replace("9092", &crate::support::KAFKA.port.to_string());
+    let page =
+        try_it(include_str!("../../../../docs/avro.md")).replace("9092", &crate::support::KAFKA.port.to_string());
     let page = page.replace("http://127.0.0.1:8081", &crate::avro::REGISTRY.url());
     follow(&page, Some(Tool::ConfluentClient.install().unwrap().join("bin/python")));
 }

@@ -3,6 +3,7 @@
 mod chart;
 mod clickhouse;
 mod index;
+mod many;
 mod measure;
 mod memory;
 mod mysql;
@@ -11,6 +12,7 @@ mod postgres;
 mod queues;
 mod redis;
 mod scale;
+mod shapes;
 mod speed;
 mod stores;
 mod views;
@@ -25,11 +27,14 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 21] = [
+const PARTS: [(&str, Part); 24] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
     ("mysql", mysql::rates),
+    ("shapes", shapes::to_lines),
+    ("loader", shapes::into_mysql),
+    ("many", many::tables),
     ("search", stores::search),
     ("hbase", stores::hbase),
     ("clickhouse", clickhouse::rates),

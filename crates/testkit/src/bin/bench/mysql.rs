@@ -28,19 +28,21 @@ fn into_mysql(bench: &Bench, sync: impl Fn(&str) -> Rowtide) -> Cost {
     cost
 }
 
+/// The first command's output goes into the second.
+pub(crate) fn piped(from: &Command, into: &Command) -> Command {
+    let words = |command: &Command| {
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        String::from_iter(words.map(|word| format!("'{}' ", word.display())))
+    };
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{}| {}", words(from), words(into))]);
+    shell
+}
+
 fn dump_and_load(bench: &Bench) -> Cost {
     let server = new_server();
     let target = server.extra_database();
-    let dump = bench.dump();
-    let load = server.tool("mysql");
-    let words = |command: &Command| {
-        [command.get_program()]
-            .into_iter()
-            .chain(command.get_args())
-            .map(|word| format!("'{}' ", word.display()))
-            .collect::<String>()
-    };
-    let cost = measure(Command::new("sh").args(["-c", &format!("{}| {}{}", words(&dump), words(&load), target.name)]));
+    let cost = measure(&mut piped(&bench.dump(), server.tool("mysql").arg(&target.name)));
     assert_eq!(target.value("SELECT COUNT(*) FROM orders"), bench.workload.rows.to_string());
     cost
 }
