@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::time::Duration;
 
 const COUNTER_BITS: u32 = 31;
 const COUNTER_MAX: u64 = (1 << COUNTER_BITS) - 1;
@@ -43,7 +44,7 @@ impl fmt::Display for Version {
 pub struct Tick {
     /// The Unix seconds that versions carry from now on. They are always above those of the last tick.
     pub seconds: u32,
-    /// Wait until the source's clock shows this second. A run whose state is lost may have used the one before.
+    /// Wait until the source's clock shows this second, so that versions do not run ahead of it.
     pub not_before: Option<u32>,
 }
 
@@ -52,14 +53,25 @@ pub struct Tick {
 pub struct Clock {
     last: Version,
     offered: Option<Tick>,
+    /// Where the clock stood at the start. No version is at or below it.
+    start: Version,
 }
 
 impl Clock {
     /// Starts above `highest`, the highest version that the state or the target remembers. `now` is the source's time
-    /// in Unix seconds.
-    pub fn start(now: u32, highest: Version) -> Self {
-        let next_second = now.saturating_add(1);
-        Self { last: highest, offered: Some(Tick { seconds: next_second, not_before: Some(next_second) }) }
+    /// since 1970.
+    ///
+    /// A run that nobody remembers may have used this very second. So the counter starts at the share of the second that
+    /// has passed. That gains 2 million in a millisecond, which no run keeps up with.
+    pub fn start(now: Duration, highest: Version) -> Self {
+        let seconds = now.as_secs() as u32;
+        let next_second = seconds.saturating_add(1);
+        let tick = match highest.seconds() < seconds {
+            true => Tick { seconds, not_before: None },
+            false => Tick { seconds: next_second, not_before: Some(next_second) },
+        };
+        let start = Version(Version::start_of(seconds).0 + 2 * u64::from(now.subsec_nanos()));
+        Self { last: highest, offered: Some(tick), start }
     }
 
     /// Makes the next version begin a new tick, at the source's time `now` or later.
@@ -76,7 +88,7 @@ impl Clock {
         }
         let tick = self.offered.take().map(|offered| {
             let seconds = offered.seconds.max(self.last.seconds().saturating_add(1));
-            self.last = Version::start_of(seconds);
+            self.last = Version::start_of(seconds).max(self.start);
             Tick { seconds, ..offered }
         });
         self.last.0 += 1;
@@ -89,8 +101,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_start_takes_the_next_second_and_counts_from_one() {
-        let mut clock = Clock::start(100, Version::ZERO);
+    fn a_start_that_remembers_nothing_is_above_an_earlier_one_in_the_same_second() {
+        let mut earlier = Clock::start(Duration::from_millis(100_250), Version::ZERO);
+        assert_eq!(earlier.stamp().1, Some(Tick { seconds: 100, not_before: None }));
+        let last = std::iter::repeat_with(|| earlier.stamp().0).nth(1_000_000).unwrap();
+        assert!(Clock::start(Duration::from_millis(100_251), Version::ZERO).stamp().0 > last);
+    }
+
+    #[test]
+    fn a_later_tick_counts_from_one() {
+        let mut clock = Clock::start(Duration::from_millis(100_900), Version::ZERO);
+        clock.offer(105);
+        assert_eq!(clock.stamp().0, Version((105 << 31) + 1));
+    }
+
+    #[test]
+    fn a_start_within_a_second_that_is_remembered_waits_for_the_next() {
+        let mut clock = Clock::start(Duration::from_millis(100_250), Version::start_of(100));
         let tick = Tick { seconds: 101, not_before: Some(101) };
         assert_eq!(clock.stamp(), (Version((101 << 31) + 1), Some(tick)));
         assert_eq!(clock.stamp(), (Version((101 << 31) + 2), None));
@@ -98,7 +125,7 @@ mod tests {
 
     #[test]
     fn a_clock_that_goes_back_still_rises() {
-        let mut clock = Clock::start(100, Version::start_of(500));
+        let mut clock = Clock::start(Duration::from_secs(100), Version::start_of(500));
         assert_eq!(clock.stamp().0.seconds(), 501);
         clock.offer(90);
         assert_eq!(clock.stamp().0, Version((502 << 31) + 1));
@@ -106,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_full_counter_takes_a_tick() {
-        let mut clock = Clock { last: Version((7 << 31) + COUNTER_MAX), offered: None };
+        let mut clock = Clock { last: Version((7 << 31) + COUNTER_MAX), offered: None, start: Version::ZERO };
         assert_eq!(clock.stamp(), (Version((8 << 31) + 1), Some(Tick { seconds: 8, not_before: None })));
     }
 }

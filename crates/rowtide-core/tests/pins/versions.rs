@@ -1,6 +1,7 @@
 //! The bits of a version. A new one must be above every one that a target already holds.
 
 use rowtide_core::{Clock, Version};
+use std::time::Duration;
 
 #[test]
 fn seconds_lie_above_a_counter_of_31_bits() {
@@ -10,9 +11,9 @@ fn seconds_lie_above_a_counter_of_31_bits() {
 }
 
 #[test]
-fn a_run_begins_in_the_next_second() {
-    let (first, _) = Clock::start(1_798_894_308, Version::ZERO).stamp();
-    assert_eq!(first, Version(3_863_096_113_057_759_233));
+fn a_run_begins_at_the_share_of_the_second_that_has_passed() {
+    let (first, _) = Clock::start(Duration::from_millis(1_798_894_309_500), Version::ZERO).stamp();
+    assert_eq!(first, Version(3_863_096_114_057_759_233));
 }
 
 #[test]

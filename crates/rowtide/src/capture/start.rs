@@ -17,7 +17,7 @@ const SPARE_JOBS: usize = 2;
 pub struct Start {
     /// The source's clock, as the time since 1970.
     pub source_time: Duration,
-    /// What that clock showed at [`RunContext::held_since`], or later. Versions begin with the next second.
+    /// What that clock showed at [`RunContext::held_since`], or later. Versions begin there.
     pub takeover_time: Duration,
     /// What to log once the session is under way.
     pub greeting: String,
@@ -103,7 +103,7 @@ fn new_capture(start: &Start, source: Option<&mut dyn SnapshotSource>, context: 
         foreign_format: options.foreign_format,
         once: options.once,
     };
-    let clock = Clock::start(start.takeover_time.as_secs() as u32, highest);
+    let clock = Clock::start(start.takeover_time, highest);
     let mut capture = Capture::new(progress, clock, options, rules, indexing.transpose()?);
     capture.set_viewing(viewing, is_last);
     capture.origin_mut().time_ms = start.source_time.as_millis() as u64;

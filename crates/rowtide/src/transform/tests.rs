@@ -154,7 +154,13 @@ fn capture() -> Capture {
         row_keys: true,
         once: false,
     };
-    let mut capture = Capture::new(Progress::default(), Clock::start(1, Version(0)), options, Default::default(), None);
+    let mut capture = Capture::new(
+        Progress::default(),
+        Clock::start(std::time::Duration::from_secs(2), Version(0)),
+        options,
+        Default::default(),
+        None,
+    );
     capture.set_previous_schema(&name("staff"), Arc::new(schema("staff")));
     capture
 }

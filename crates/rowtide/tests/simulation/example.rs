@@ -57,7 +57,13 @@ fn a_change_corrects_its_chunk_or_follows_it() {
     };
     let table = Table { schema: source::schema(false), rows: (1..=30).map(|key| (key, vec![0])).collect() };
     let mut example = Example {
-        capture: Capture::new(Progress::default(), Clock::start(1, Version::ZERO), options, Rules::default(), None),
+        capture: Capture::new(
+            Progress::default(),
+            Clock::start(std::time::Duration::from_secs(2), Version::ZERO),
+            options,
+            Rules::default(),
+            None,
+        ),
         table,
     };
     let id = example.capture.track(&source::name());

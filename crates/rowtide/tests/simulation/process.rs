@@ -109,6 +109,7 @@ struct Machine<'a> {
 impl Machine<'_> {
     fn run(self, control: &Control, saved: &SavedState, target_status: TargetStatus) -> Result<()> {
         let mut around = self.around.borrow_mut();
+        around.pass(1);
         let end = around.source.log.len();
         let position = saved.position::<ModelPosition>()?.map_or(end, |position| position.events);
         let opening = Opening { tables: vec![source::name()], log_end: offset(end), gap: None };
@@ -116,7 +117,7 @@ impl Machine<'_> {
         let options = SourceOptions { readers: 1, chunk_rows: around.random.usize(2..8), ..SourceOptions::default() };
         let start = Start {
             source_time: Duration::from_millis(around.steps),
-            takeover_time: Duration::from_secs(around.now.into()),
+            takeover_time: Duration::new(around.now.into(), around.elapsed.subsec_nanos()),
             greeting: String::new(),
         };
         drop(around);

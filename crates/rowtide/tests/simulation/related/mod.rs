@@ -193,7 +193,7 @@ impl World {
             foreign_keys: self.database.foreign_keys(),
             log_end: offset(self.database.log.len()),
         };
-        let clock = Clock::start(1, self.highest.max(progress.highest()));
+        let clock = Clock::start(std::time::Duration::from_secs(2), self.highest.max(progress.highest()));
         let mut capture = Capture::new(progress, clock, options, Rules::default(), Some(indexing));
         for name in self.selected().map(|table| schema(table).name) {
             if capture.find(&name).is_none() {
