@@ -29,10 +29,28 @@ pub enum Charset {
 /// How the server converts each code of one legacy character set.
 #[derive(Debug, Default)]
 pub struct CodeTable {
-    /// Each code, as a big-endian number, with its character and whether that converts back to it.
-    codes: HashMap<u32, (char, bool)>,
+    /// The codes of one or two bytes, each at its place as a big-endian number.
+    short: Vec<Option<Code>>,
+    long: HashMap<u32, Code>,
     ascii_is_itself: bool,
     is_gb18030: bool,
+}
+
+/// The character that a code stands for.
+#[derive(Clone, Copy, Debug)]
+struct Code {
+    utf8: [u8; 4],
+    length: u8,
+    /// Whether the character converts back to the code.
+    is_reversible: bool,
+}
+
+impl Code {
+    fn new(character: char, is_reversible: bool) -> Self {
+        let mut utf8 = [0; 4];
+        let length = character.encode_utf8(&mut utf8).len() as u8;
+        Self { utf8, length, is_reversible }
+    }
 }
 
 impl Charset {
@@ -88,26 +106,52 @@ impl Charset {
                 let character = |unit: &[u8]| char::from_u32(big_endian(unit) as u32).filter(|_| unit.len() == width);
                 stored.chunks(width).map(character).for_each(put);
             }
-            Charset::Legacy(table) => {
-                let mut rest = stored;
-                let mut reversible = true;
-                while !rest.is_empty() {
-                    let found =
-                        (1..=rest.len().min(4)).find_map(|length| Some((length, table.look_up(&rest[..length])?)));
-                    put(found.map(|(_, (character, _))| character));
-                    reversible &= found.is_some_and(|(_, (_, reversible))| reversible);
-                    rest = &rest[found.map_or(1, |(length, _)| length)..];
-                }
-                return reversible;
-            }
+            Charset::Legacy(table) => return table.convert(stored, out),
         }
         exact
     }
 }
 
 impl CodeTable {
-    fn look_up(&self, code: &[u8]) -> Option<(char, bool)> {
-        let listed = self.codes.get(&(big_endian(code) as u32)).copied();
+    /// It writes whole words into room that is made beforehand, and then steps over as much of them as counts.
+    fn convert(&self, mut rest: &[u8], out: &mut Vec<u8>) -> bool {
+        const PIECE: usize = 256;
+        let mut is_reversible = true;
+        let mut room = [0; PIECE + 8];
+        let mut filled = 0;
+        while let Some(first) = rest.first() {
+            if filled > PIECE {
+                out.extend_from_slice(&room[..std::mem::take(&mut filled)]);
+            }
+            if let Some(word) = rest.first_chunk::<8>().filter(|_| self.ascii_is_itself && first.is_ascii()) {
+                let plain = (u64::from_le_bytes(*word) & (u64::MAX / 255 * 0x80)).trailing_zeros() as usize / 8;
+                room[filled..filled + 8].copy_from_slice(word);
+                filled += plain;
+                rest = &rest[plain..];
+                continue;
+            }
+            let (code, length) = self.first_code(rest);
+            room[filled..filled + 4].copy_from_slice(&code.utf8);
+            filled += usize::from(code.length);
+            is_reversible &= code.is_reversible;
+            rest = &rest[length..];
+        }
+        out.extend_from_slice(&room[..filled]);
+        is_reversible
+    }
+
+    /// The code that the text begins with, and its length.
+    #[inline]
+    fn first_code(&self, text: &[u8]) -> (Code, usize) {
+        let short = |length: usize| Some(((*self.short.get(big_endian(text.get(..length)?) as usize)?)?, length));
+        let long = |length: usize| Some((self.look_up_long(text.get(..length)?)?, length));
+        let found = short(1).or_else(|| short(2)).or_else(|| long(3)).or_else(|| long(4));
+        found.unwrap_or_else(|| (Code::new(char::REPLACEMENT_CHARACTER, false), 1))
+    }
+
+    #[cold]
+    fn look_up_long(&self, code: &[u8]) -> Option<Code> {
+        let listed = self.long.get(&(big_endian(code) as u32)).copied();
         match *code {
             // GB 18030 lays the planes past the first out in order, so they need no table.
             [a @ 0x81..=0xfe, b @ 0x30..=0x39, c @ 0x81..=0xfe, d @ 0x30..=0x39]
@@ -119,7 +163,7 @@ impl CodeTable {
                 let character = a
                     .checked_sub(0x90)
                     .and_then(|a| char::from_u32(0x10000 + ((u32::from(a) * 10 + b) * 126 + c) * 10 + d));
-                Some(character.map_or(('?', false), |character| (character, true)))
+                Some(Code::new(character.unwrap_or('?'), character.is_some()))
             }
             _ => listed,
         }
@@ -136,7 +180,8 @@ impl CodeTable {
             4 => shapes.push(vec![(0x81, 0x84), (0x30, 0x39), (0x81, 0xfe), (0x30, 0x39)]),
             _ => {}
         }
-        let mut table = Self { is_gb18030: name == "gb18030", ..Self::default() };
+        let short = vec![None; 1 << (8 * longest.min(2))];
+        let mut table = Self { short, is_gb18030: name == "gb18030", ..Self::default() };
         for shape in shapes {
             for record in connection.query(conversion_query(name, &shape))? {
                 let code = record.bytes(0).unwrap_or_default();
@@ -145,11 +190,17 @@ impl CodeTable {
                     && let Some(character) = characters.next()
                     && characters.next().is_none()
                 {
-                    table.codes.insert(big_endian(code) as u32, (character, record.bytes(3) == Some(code)));
+                    let found = Code::new(character, record.bytes(3) == Some(code));
+                    match table.short.get_mut(big_endian(code) as usize) {
+                        Some(place) => *place = Some(found),
+                        None => drop(table.long.insert(big_endian(code) as u32, found)),
+                    }
                 }
             }
         }
-        table.ascii_is_itself = (0..128_u8).all(|byte| table.look_up(&[byte]) == Some((byte.into(), true)));
+        let is_itself =
+            |byte: u8| table.short[usize::from(byte)].is_some_and(|it| it.utf8[0] == byte && it.is_reversible);
+        table.ascii_is_itself = (0..128).all(is_itself);
         Ok(table)
     }
 }
@@ -218,6 +269,21 @@ mod tests {
             charset.push(stored, &mut out);
             assert!(matches!(Row(&out).cell(0), Cell::Inexact { stored: kept, .. } if kept == stored));
         }
+    }
+
+    #[test]
+    fn runs_of_ascii_end_where_a_code_begins() {
+        let mut short = vec![None; 1 << 16];
+        (0..128_u8).for_each(|byte| short[usize::from(byte)] = Some(Code::new(byte.into(), true)));
+        // Its second byte is that of a backslash.
+        short[0x955c] = Some(Code::new('表', true));
+        let charset = Charset::Legacy(Arc::new(CodeTable { short, ascii_is_itself: true, ..CodeTable::default() }));
+        for run in 0..20 {
+            let plain = "x".repeat(run);
+            let stored = [plain.as_bytes(), b"\x95\x5c"].concat().repeat(200);
+            assert_eq!(charset.decode(&stored), (format!("{plain}表").repeat(200), true));
+        }
+        assert_eq!(charset.decode(b"12345678\x95"), ("12345678\u{fffd}".to_owned(), false));
     }
 
     #[test]
