@@ -1,10 +1,12 @@
 //! Parses messages into batches. A message may come from anywhere, so each value is checked against its schema.
 
+use super::scan::Scanner;
 use super::schema::schema_from_json;
 use super::value::{Str, read_cell};
 use super::{FORMAT, MARKER_FORMAT, SHARD_FORMAT};
 use crate::{Batch, Cell, Error, Op, Origin, Result, RowWriter, Schema, Span, TableName, Version};
 use foldhash::HashMap;
+use serde::de::value::{Error as ValueError, StrDeserializer};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::borrow::Cow;
@@ -38,14 +40,25 @@ struct Message<'a> {
     key: Option<Members<'a>>,
     before: Option<Members<'a>>,
     after: Option<Members<'a>>,
-    source: Option<&'a RawValue>,
+    source: Option<Raw<'a>>,
     fields: Option<&'a RawValue>,
-    schema: &'a RawValue,
+    schema: Raw<'a>,
+}
+
+/// A value that is still JSON.
+#[derive(Clone, Copy, serde::Deserialize)]
+#[serde(from = "&RawValue", bound = "'de: 'a")]
+struct Raw<'a>(&'a str);
+
+impl<'a> From<&'a RawValue> for Raw<'a> {
+    fn from(value: &'a RawValue) -> Self {
+        Self(value.get())
+    }
 }
 
 /// An object's members in their order, with their values still as text, so that no number is rounded.
 #[derive(Default)]
-struct Members<'a>(Vec<(Str<'a>, &'a RawValue)>);
+struct Members<'a>(Vec<(Str<'a>, Raw<'a>)>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -69,11 +82,27 @@ impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     }
 }
 
-impl Members<'_> {
+impl<'a> Members<'a> {
+    /// The inner `None` stands for `null`.
+    #[inline]
+    fn scan(text: &mut Scanner<'a>) -> Option<Option<Self>> {
+        if text.literal("null").is_some() {
+            return Some(None);
+        }
+        let mut members = Vec::with_capacity(16);
+        text.literal("{")?;
+        loop {
+            members.push((Str(text.plain_string()?.into()), Raw(text.literal(":")?.value()?)));
+            if text.literal(",").is_none() {
+                return text.literal("}").map(|_| Some(Self(members)));
+            }
+        }
+    }
+
     /// The JSON text of a member. `likely` is its index, unless another tool has reordered the members.
     fn get(&self, name: &str, likely: usize) -> Option<&str> {
-        let named = |member: &&(Str<'_>, &RawValue)| member.0.0 == name;
-        self.0.get(likely).filter(named).or_else(|| self.0.iter().find(named)).map(|member| member.1.get())
+        let named = |member: &&(Str<'_>, Raw<'_>)| member.0.0 == name;
+        self.0.get(likely).filter(named).or_else(|| self.0.iter().find(named)).map(|member| member.1.0)
     }
 }
 
@@ -84,6 +113,8 @@ pub struct Decoder {
     cached_bytes: usize,
     /// The text of the last origin, which the next message most likely shares.
     last_origin: String,
+    /// The same for the schema.
+    last_schema: String,
 }
 
 impl Decoder {
@@ -91,7 +122,9 @@ impl Decoder {
     ///
     /// An invalid message adds no change. The error's cause calls the message "it", so the caller should say which.
     pub fn decode(&mut self, line: &[u8], batch: &mut Batch, wanted: impl FnOnce(&TableName) -> bool) -> Result<()> {
-        let Some(message) = parse(line)? else { return Ok(()) };
+        let Some(message) = self.scan(line).map_or_else(|| parse(line), |found| Ok(Some(found)))? else {
+            return Ok(());
+        };
         let version =
             Version::parse(&message.version).ok_or_else(|| Error::stop("its version is not a 63-bit number"))?;
         let schema = self.schema(&message)?;
@@ -121,8 +154,38 @@ impl Decoder {
         Ok(())
     }
 
+    /// What [`parse`] would give, if the message is just as we write it.
+    fn scan<'a>(&self, line: &'a [u8]) -> Option<Message<'a>> {
+        let text = &mut Scanner(simdutf8::basic::from_utf8(line).ok()?);
+        let op = |name| Op::deserialize(StrDeserializer::<ValueError>::new(name)).ok();
+        let object = |json: &&str| json.starts_with('{');
+        let message = Message {
+            v: FORMAT,
+            version: text.literal(r#"{"v":1,"version":"#)?.plain_string()?.into(),
+            op: op(text.literal(r#","op":"#)?.plain_string()?)?,
+            database: text.literal(r#","database":"#)?.plain_string()?.into(),
+            table: text.literal(r#","table":"#)?.plain_string()?.into(),
+            key: Members::scan(text.literal(r#","key":"#)?)?,
+            before: Members::scan(text.literal(r#","before":"#)?)?,
+            after: Members::scan(text.literal(r#","after":"#)?)?,
+            source: Some(Raw(text.literal(r#","source":"#)?.value_like(&self.last_origin).filter(object)?)),
+            fields: match text.literal(r#","fields":"#) {
+                Some(text) => Some(text.parsed().filter(|fields| object(&fields.get()))?),
+                None => None,
+            },
+            schema: Raw(text.literal(r#","schema":"#)?.value_like(&self.last_schema).filter(object)?),
+        };
+        if let Some(text) = text.literal(r#","sequence":"#) {
+            text.plain_string()?;
+        }
+        (text.0 == "}").then_some(message)
+    }
+
     fn schema(&mut self, message: &Message<'_>) -> Result<Arc<Schema>> {
-        let json = message.schema.get();
+        let json = message.schema.0;
+        if json != self.last_schema {
+            json.clone_into(&mut self.last_schema);
+        }
         let same_table =
             |schema: &&Arc<Schema>| schema.name.database == message.database && schema.name.table == message.table;
         if let Some(schema) = self.schemas.get(json).filter(same_table) {
@@ -139,7 +202,7 @@ impl Decoder {
     }
 
     fn note_origin(&mut self, message: &Message<'_>, batch: &mut Batch) -> Result<()> {
-        let json = message.source.map_or("{}", RawValue::get);
+        let json = message.source.map_or("{}", |source| source.0);
         let fields = message.fields.map(RawValue::get);
         let same_fields = |last: &Origin| last.fields.as_deref().map(RawValue::get) == fields;
         if json != self.last_origin || !batch.origins.last().is_some_and(same_fields) {
@@ -205,4 +268,43 @@ fn read_row(
         return Err(Error::stop("it has a column that its schema lacks, or has one twice"));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINE: &str = concat!(
+        r#"{"v":1,"version":"9","op":"update","database":"d","table":"t","key":{"id":10},"#,
+        r#""before":{"id":10,"a":null,"b":-0.5e3,"c":0},"after":{"id":10,"a":"é\"\\\n\u0001","b":{"text":"}"},"c":true},"#,
+        r#""source":{"time_ms":1},"fields":{"a":1},"schema":{"columns":[]},"sequence":"1:2"}"#
+    );
+
+    fn parts(message: &Message<'_>) -> String {
+        let Message { v, version, op, database, table, key, before, after, source, fields, schema } = message;
+        let images = [key, before, after].map(|image| {
+            image.as_ref().map(|members| Vec::from_iter(members.0.iter().map(|(name, value)| (&name.0, value.0))))
+        });
+        format!("{:?}", (v, version, op, database, table, images, source.map(|it| it.0), fields, schema.0))
+    }
+
+    #[test]
+    fn what_is_scanned_is_what_the_parser_gives() {
+        let last_origin = r#"{"time_ms":1}"#.into();
+        let decoder = Decoder { last_origin, last_schema: r#"{"columns":[]}"#.into(), ..Decoder::default() };
+        assert!(decoder.scan(LINE.as_bytes()).is_some());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let mut line = LINE.as_bytes().to_vec();
+            for _ in 0..random.usize(1..3) {
+                let place = random.usize(..line.len());
+                let byte = random.choice(*b"\"\\{}[],:0-.en \t\xff");
+                line.splice(place..place + random.usize(..2), byte.filter(|_| random.bool()));
+            }
+            if let Some(scanned) = decoder.scan(&line) {
+                let parsed = parse(&line).ok().flatten().map(|message| parts(&message));
+                assert_eq!(Some(parts(&scanned)), parsed, "{}", line.escape_ascii());
+            }
+        }
+    }
 }

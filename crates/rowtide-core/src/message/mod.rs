@@ -4,6 +4,7 @@
 
 mod decode;
 mod encode;
+mod scan;
 mod schema;
 mod value;
 

@@ -13,6 +13,19 @@ fn special_bytes(word: u64) -> u64 {
     below(word, 0x20) | below(word ^ (ONES * u64::from(b'"')), 1) | below(word ^ (ONES * u64::from(b'\\')), 1)
 }
 
+/// How many bytes at the start need no escape.
+#[inline]
+pub(super) fn plain_length(text: &[u8]) -> usize {
+    let (words, tail) = text.as_chunks::<8>();
+    for (place, word) in words.iter().enumerate() {
+        let marks = special_bytes(u64::from_le_bytes(*word));
+        if marks != 0 {
+            return place * 8 + marks.trailing_zeros() as usize / 8;
+        }
+    }
+    words.len() * 8 + tail.iter().take_while(|byte| !matches!(byte, ..0x20 | b'"' | b'\\')).count()
+}
+
 /// Most values are short, so this copies a word at a time, which needs no call, and takes back what was too much.
 #[inline]
 pub(super) fn write_escaped(out: &mut Vec<u8>, mut text: &[u8]) {
@@ -120,9 +133,51 @@ fn is_temporal(text: &[u8], kind: &ColumnType) -> bool {
     form.is_some_and(|form| text.len() == form.len() && text.iter().zip(form).all(fits))
 }
 
+/// Appends the text of a JSON string. `None` if it is none.
+#[inline]
+fn write_unescaped(out: &mut Vec<u8>, json: &str) -> Option<()> {
+    let start = out.len();
+    let mut rest = json.as_bytes().strip_prefix(b"\"")?;
+    loop {
+        let plain;
+        (plain, rest) = rest.split_at(plain_length(rest));
+        out.extend_from_slice(plain);
+        match rest {
+            [b'"'] => return Some(()),
+            [b'\\', byte @ (b'"' | b'\\'), ..] => out.push(*byte),
+            [b'\\', b'n', ..] => out.push(b'\n'),
+            _ => break,
+        }
+        rest = &rest[2..];
+    }
+    out.truncate(start);
+    serde_json::from_str::<Str<'_>>(json).ok().map(|text| out.extend_from_slice(text.0.as_bytes()))
+}
+
+/// Appends a string as a cell of text, if it `fits`.
+#[inline]
+fn read_text(out: &mut Vec<u8>, json: &str, fits: impl FnOnce(&[u8]) -> bool) -> Option<()> {
+    let start = out.len();
+    let is_read = out.push_text(|out| {
+        let start = out.len();
+        write_unescaped(out, json).is_some() && fits(&out[start..])
+    });
+    if !is_read {
+        out.truncate(start);
+    }
+    is_read.then_some(())
+}
+
+/// Whether it is an integer that is certain to fit 64 bits, and to be spelt as we would.
+#[inline]
+fn is_short_integer(json: &str) -> bool {
+    matches!(json.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
+        && json.len() < 19
+        && json.bytes().all(|it| it.is_ascii_digit())
+}
+
 /// Appends the cell that `json` stands for. `None` if it is no value of that type.
 pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()> {
-    let string = || serde_json::from_str::<Str<'_>>(json).ok().map(|string| string.0);
     match (kind.encoding(), kind) {
         _ if json == "null" => out.push_cell(Cell::Null),
         (Encoding::Number, ColumnType::Postgres(kind)) => kind.push_value(out, json.trim_matches('"').as_bytes())?,
@@ -130,26 +185,25 @@ pub fn read_cell(out: &mut Vec<u8>, json: &str, kind: &ColumnType) -> Option<()>
             let value = json.parse::<f64>().ok().filter(|value| value.is_finite())?;
             out.push_number(|out| write_double(out, value));
         }
+        (Encoding::Number, _) if is_short_integer(json) => out.push_cell(Cell::Number(json.as_bytes())),
         (Encoding::Number, _) => {
             let value =
                 json.parse::<i128>().ok().filter(|value| (i64::MIN.into()..=u64::MAX.into()).contains(value))?;
             out.push_cell(Cell::Number(itoa::Buffer::new().format(value).as_bytes()));
         }
         (Encoding::Bytes, _) => {
-            let text = string()?;
+            let Str(text) = serde_json::from_str(json).ok()?;
             out.push_bytes(|out| BASE64.decode_vec(text.as_bytes(), out)).ok()?;
         }
-        (_, ColumnType::Decimal { .. }) => {
-            out.push_cell(Cell::Text(string().filter(|text| is_number(text.as_bytes()))?.as_bytes()));
-        }
+        (_, ColumnType::Decimal { .. }) => read_text(out, json, is_number)?,
         (_, ColumnType::Date | ColumnType::DateTime(_) | ColumnType::Timestamp(_) | ColumnType::Time(_)) => {
-            out.push_cell(Cell::Text(string().filter(|text| is_temporal(text.as_bytes(), kind))?.as_bytes()));
+            read_text(out, json, |text| is_temporal(text, kind))?;
         }
         _ if json.starts_with('{') && (kind.collation().is_some() || kind.as_postgres().is_some()) => {
             let Inexact { base64, text } = serde_json::from_str(json).ok()?;
             out.push_cell(Cell::Inexact { stored: &BASE64.decode(base64).ok()?, text: text.as_bytes() });
         }
-        _ => out.push_cell(Cell::Text(string()?.as_bytes())),
+        _ => read_text(out, json, |_| true)?,
     }
     Some(())
 }
@@ -175,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn strings_are_quoted_as_serde_json_quotes_them() {
+    fn strings_are_quoted_as_serde_json_quotes_them_and_read_back() {
         let mut random = fastrand::Rng::with_seed(1);
         let alphabet: Vec<char> = "\0\u{1}\u{8}\t\n\u{c}\r\u{1f} !\"#[\\]ab\u{7f}é😀".chars().collect();
         for _ in 0..20_000 {
@@ -185,6 +239,9 @@ mod tests {
             let mut out = Vec::new();
             write_json_string(&mut out, text.as_bytes());
             assert_eq!(out, serde_json::to_vec(&text).unwrap());
+            let mut read = Vec::new();
+            write_unescaped(&mut read, str::from_utf8(&out).unwrap()).unwrap();
+            assert_eq!(read, text.as_bytes());
         }
     }
 }
