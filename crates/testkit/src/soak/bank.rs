@@ -1,7 +1,7 @@
 //! The source of a round, in either kind of database.
 
-use super::{Origin, Servers, mysql, postgres};
-use crate::{Database, Load, PgDatabase, Target};
+use super::{Origin, Servers, mysql, postgres, views};
+use crate::{Database, Load, PgDatabase, Source, Target};
 
 pub(super) const ACCOUNTS: u32 = 200;
 pub(super) const ITEMS: u32 = 1000;
@@ -18,8 +18,8 @@ impl<'a> Bank<'a> {
             Origin::Postgres => Self::Postgres(servers.postgres_source.database()),
         };
         match &bank {
-            Self::MySql(database) => database.run(mysql::BANK),
-            Self::Postgres(database) => database.run(postgres::BANK),
+            Self::MySql(database) => database.run([mysql::BANK, views::CREATE].join(";")),
+            Self::Postgres(database) => database.run([postgres::BANK, views::CREATE].join(";")),
         }
         bank
     }
@@ -69,10 +69,23 @@ impl<'a> Bank<'a> {
         }
     }
 
-    pub fn compare(&self, target: &Target<'_>) -> Result<usize, String> {
-        match self {
-            Self::MySql(database) => target.compare(database),
-            Self::Postgres(database) => target.compare(database),
+    /// The rows of a query that gives only integers.
+    pub fn numbers(&self, query: &str) -> Vec<Vec<i64>> {
+        let rows = match self {
+            Self::MySql(database) => database.client().rows(query),
+            Self::Postgres(database) => database.client().rows(query),
+        };
+        rows.iter().map(|row| (0..).map_while(|place| row.number(place)).collect()).collect()
+    }
+
+    pub fn compare(&self, target: &Target<'_>) -> Result<(), String> {
+        let source: &dyn Source = match self {
+            Self::MySql(database) => database,
+            Self::Postgres(database) => database,
+        };
+        for table in source.synced_tables()?.iter().filter(|table| !views::TABLES.contains(&table.as_str())) {
+            source.compare_table(target, table)?;
         }
+        views::compare(self, target)
     }
 }

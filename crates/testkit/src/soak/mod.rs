@@ -5,6 +5,7 @@ mod faults;
 mod mysql;
 mod postgres;
 mod round;
+mod views;
 
 use crate::{Broker, ClickHouse, HBase, PgServer, Product, Redis, Search, SqlServer, Tool};
 use round::Round;

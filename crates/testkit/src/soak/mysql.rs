@@ -24,7 +24,7 @@ pub(super) fn business(random: &mut fastrand::Rng) -> String {
     let moved = |id: u32, sign: char| {
         format!("UPDATE accounts SET balance = balance {sign} {amount} / 100, changes = changes + 1 WHERE id = {id};")
     };
-    let write = match random.u8(..16) {
+    let write = match random.u8(..20) {
         0 => format!("DELETE FROM items WHERE shelf = {shelf};"),
         1 => format!(
             "INSERT INTO items (shelf, name, amount) VALUES ({shelf}, 'item', NULL) ON DUPLICATE KEY UPDATE amount = {amount};"
@@ -40,6 +40,7 @@ pub(super) fn business(random: &mut fastrand::Rng) -> String {
         6 => format!("DELETE FROM cards WHERE id = {from}; UPDATE IGNORE cards SET id = {other} % 50, holder = CONCAT('h', id) WHERE id = {to};"),
         7 => format!("INSERT INTO visits VALUES ({from} % 20, {to} % 3); DELETE FROM visits WHERE branch = {other} % 20 LIMIT 1;"),
         8 => format!("UPDATE visits SET hour = {to} % 3 WHERE branch = {from} % 20 LIMIT 2;"),
+        9..13 => super::views::write(random),
         _ => format!("BEGIN; {} {} COMMIT;", moved(from, '-'), moved(to, '+')),
     };
     write + " DO SLEEP(0.01)"

@@ -27,7 +27,7 @@ pub(super) fn business(random: &mut fastrand::Rng) -> String {
     let some_visits = |branch: u32, count: u32| {
         format!("ctid IN (SELECT ctid FROM visits WHERE branch = {branch} % 20 LIMIT {count})")
     };
-    let write = match random.u8(..18) {
+    let write = match random.u8(..22) {
         0 => format!("DELETE FROM items WHERE shelf = {shelf};"),
         1 => format!("INSERT INTO items (shelf, name) VALUES ({shelf}, 'item') ON CONFLICT (shelf, name) DO UPDATE SET amount = {amount};"),
         2 => format!("UPDATE items SET shelf = {other}, name = upper(name) WHERE shelf = {shelf};"),
@@ -39,6 +39,7 @@ pub(super) fn business(random: &mut fastrand::Rng) -> String {
         6 => format!("INSERT INTO visits VALUES ({from} % 20, {to} % 3); DELETE FROM visits WHERE {};", some_visits(other, 1)),
         7 => format!("UPDATE visits SET hour = {to} % 3 WHERE {};", some_visits(from, 2)),
         8 | 9 => format!("INSERT INTO ledger VALUES ({shelf}, {amount}) ON CONFLICT DO NOTHING; UPDATE ledger SET id = {other} WHERE id = {from};"),
+        10..14 => super::views::write(random),
         _ => moved(from, '-') + &moved(to, '+'),
     };
     format!("BEGIN; {write} COMMIT; SELECT pg_sleep(0.01)")

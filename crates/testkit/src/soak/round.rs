@@ -2,7 +2,7 @@
 
 use super::bank::{ACCOUNTS, Bank};
 use super::faults::Fault;
-use super::{Origin, Outcome, Servers, Store};
+use super::{Origin, Outcome, Servers, Store, views};
 use crate::{Broker, Load, Proxy, Rowtide, Running, Target, eventually};
 use std::collections::HashMap;
 use std::path::Path;
@@ -71,7 +71,7 @@ impl<'a> Round<'a> {
         let capture = rowtide.between(&source.url_at(&proxies[0].address), queue.as_ref().unwrap_or(&to));
         // A mend fails the round, since it would hide a fault.
         let audit: &[_] = if queue.is_none() { &["--audit-every", "1s"] } else { &[] };
-        let capture = capture.with(&["--state", "state", "--chunk-rows", "100"]).with(audit);
+        let capture = capture.with(&["--state", "state", "--chunk-rows", "100"]).with(&views::FLAGS).with(audit);
         let capture = Process::start(capture, "following");
         Self {
             broker,
