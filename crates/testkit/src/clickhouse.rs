@@ -1,5 +1,6 @@
 //! ClickHouse on loopback, with only its HTTP port.
 
+use crate::compare::NamedRow;
 use crate::process::new_folder;
 use crate::{Daemon, eventually, free_port, http, install};
 use provision::Tool;
@@ -87,7 +88,7 @@ impl ClickHouse {
     }
 
     /// The names of the view's columns, and each row's values that are not NULL. The server prints them.
-    pub fn rows(&self, database: &str, view: &str) -> Result<(Vec<String>, Vec<HashMap<String, Vec<u8>>>), String> {
+    pub fn rows(&self, database: &str, view: &str) -> Result<(Vec<String>, Vec<NamedRow>), String> {
         let view = format!("{database}.{}", quoted(view));
         let described = self.try_query(format!("DESCRIBE {view} FORMAT JSONCompactEachRow"))?;
         let columns =

@@ -8,6 +8,7 @@ use lapin::options::BasicAckOptions;
 use lapin::types::FieldTable;
 use rowtide_core::{Error, Result};
 use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -38,8 +39,15 @@ pub(super) fn open(url: &RabbitUrl, queue: &str, creates: bool) -> Result<Option
 
 impl Consumer for RabbitConsumer {
     fn receive(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
-        let next = std::future::poll_fn(|context| Pin::new(&mut self.deliveries).poll_next(context));
-        let Ok(next) = RUNTIME.block_on(async { tokio::time::timeout(timeout, next).await }) else { return Ok(None) };
+        let mut poll = |context: &mut Context<'_>| Pin::new(&mut self.deliveries).poll_next(context);
+        // One that is there already needs no timer.
+        let next = match poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(next) => Ok(next),
+            Poll::Pending => {
+                RUNTIME.block_on(async { tokio::time::timeout(timeout, std::future::poll_fn(poll)).await })
+            }
+        };
+        let Ok(next) = next else { return Ok(None) };
         let delivery = next.ok_or_else(|| Error::retry("RabbitMQ has ended the subscription"))?.map_err(explain)?;
         Ok(Some(Delivery {
             tag: Tag { lane: 0, id: delivery.delivery_tag.into() },

@@ -4,9 +4,14 @@ use super::RabbitUrl;
 use super::link::{Link, PERSISTENT, wait};
 use crate::queue::{Producer, TopicCount};
 use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions};
-use lapin::{BasicProperties, Confirmation, ExchangeKind, PublisherConfirm};
+use lapin::{BasicProperties, Confirmation, ExchangeKind};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Result};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+/// A message on its way, up to the broker's answer.
+type Publishing = Pin<Box<dyn Future<Output = lapin::Result<Confirmation>> + Send>>;
 
 /// Publishes to the exchange with the table as the routing key, or without one, straight to the queue.
 struct RabbitProducer {
@@ -14,7 +19,7 @@ struct RabbitProducer {
     exchange: Option<String>,
     queue: String,
     /// One for each message that is not confirmed yet.
-    confirms: Vec<PublisherConfirm>,
+    confirms: Vec<Publishing>,
     topic_count: TopicCount,
 }
 
@@ -67,11 +72,17 @@ impl Producer for RabbitProducer {
         // Otherwise a message that no queue takes is confirmed, and dropped.
         let options = BasicPublishOptions { mandatory: true, ..Default::default() };
         let exchange = self.exchange.as_deref().unwrap_or_default().into();
-        match wait(self.link.channel.basic_publish(exchange, key.into(), options, body, properties)) {
-            Ok(confirm) => self.confirms.push(confirm),
-            // The broker's reason for closing the channel comes with the confirmations.
-            Err(error) => return self.confirm().and(Err(error)),
-        }
+        let channel = self.link.channel.clone();
+        let body = body.to_vec();
+        let mut publishing: Publishing = Box::pin(async move {
+            let confirm = channel.basic_publish(exchange, key.into(), options, &body, properties).await?;
+            confirm.await
+        });
+        // The first poll queues its frames, and so fixes the order. Waiting until they are sent would cost a write each.
+        self.confirms.push(match publishing.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(answer) => Box::pin(std::future::ready(answer)),
+            Poll::Pending => publishing,
+        });
         Ok(())
     }
 

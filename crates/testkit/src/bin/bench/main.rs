@@ -2,6 +2,7 @@
 
 mod chart;
 mod clickhouse;
+mod clients;
 mod index;
 mod many;
 mod measure;
@@ -27,7 +28,7 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 24] = [
+const PARTS: [(&str, Part); 26] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
@@ -42,6 +43,8 @@ const PARTS: [(&str, Part); 24] = [
     ("whole", mysql::whole_transactions),
     ("avro", queues::avro),
     ("brokers", queues::brokers),
+    ("kafka", queues::kafka),
+    ("queues", queues::nsq_and_rabbitmq),
     ("rows", scale::rows),
     ("index", index::rates),
     ("children", index::children),
@@ -53,8 +56,8 @@ const PARTS: [(&str, Part); 24] = [
     ("tables", scale::tables),
     ("memory", memory::run),
 ];
-/// These repeat some of `peers`, and run only when they are asked for.
-const SHORTCUTS: [&str; 2] = ["lines", "copy"];
+/// These repeat some of `peers` or `brokers`, and run only when they are asked for.
+const SHORTCUTS: [&str; 4] = ["lines", "copy", "kafka", "queues"];
 /// This part has servers of its own.
 const POSTGRES: &str = "postgres";
 const SERVER_OPTIONS: [&str; 3] =
@@ -140,11 +143,9 @@ fn count_rows(sync: &Rowtide, expected: u64) {
 
 /// The seconds that four threads take to send all of `work`.
 fn in_parallel<T: Sync>(work: &[T], client: impl Fn(&mut dyn Iterator<Item = &T>) + Sync) -> Cost {
-    let started = std::time::Instant::now();
     let waiting = std::sync::Mutex::new(work.iter());
     let take_turns = || client(&mut std::iter::from_fn(|| waiting.lock().ok()?.next()));
-    std::thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(take_turns))));
-    Cost { seconds: started.elapsed().as_secs_f64(), cpu_seconds: f64::NAN, peak_mb: f64::NAN }
+    measure::time(|| std::thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(take_turns)))))
 }
 
 /// Reports the medians of a snapshot, and of a plain client that has the same rows ready.

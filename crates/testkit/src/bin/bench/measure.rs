@@ -41,8 +41,6 @@ pub fn measure_logged(command: &mut Command) -> (Cost, String) {
 
 /// `meanwhile` runs right after the start.
 pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -> (Cost, String) {
-    // rowtide waits for the next second when it starts, so runs that follow each other would all wait alike.
-    std::thread::sleep(Duration::from_millis(fastrand::u64(..1000)));
     let log = tempfile::NamedTempFile::new().expect("a log file");
     let cpu_before = children_cpu();
     let started = Instant::now();
@@ -64,6 +62,13 @@ pub fn measure_with(command: &mut Command, meanwhile: impl FnOnce(&mut Child)) -
         assert!(status.success(), "{command:?} failed:\n{log}");
         (Cost { seconds, cpu_seconds: children_cpu() - cpu_before, peak_mb: watcher.join().expect("no panic") }, log)
     })
+}
+
+/// For work that is done in this process.
+pub fn time(work: impl FnOnce()) -> Cost {
+    let started = Instant::now();
+    work();
+    Cost { seconds: started.elapsed().as_secs_f64(), cpu_seconds: f64::NAN, peak_mb: f64::NAN }
 }
 
 /// The median of each figure.

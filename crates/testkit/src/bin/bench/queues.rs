@@ -1,7 +1,7 @@
 //! Each broker in both directions, and a target that is far away.
 
-use crate::measure::{Cost, measure, median};
-use crate::{Bench, count_rows, report};
+use crate::measure::{Cost, measure, measure_logged, median, time};
+use crate::{Bench, clients, count_rows, report};
 use std::process::Command;
 use std::time::Duration;
 use testkit::{Broker, Proxy, Target, Tool};
@@ -9,34 +9,62 @@ use testkit::{Broker, Proxy, Target, Tool};
 const RUNS: usize = 3;
 const ROUND_TRIP: Duration = Duration::from_millis(50);
 
-fn both_ways(bench: &Bench, name: &str, broker: &Broker, runs: usize) -> Cost {
+/// Reports each direction beside a plain client, and gives the cost of sending.
+fn both_ways(bench: &Bench, name: &str, tool: Tool, runs: usize) -> Cost {
+    let broker = &Broker::start(tool);
     let changes = bench.workload.changes;
-    let publish = |topic: &str| bench.follow(&broker.url(topic));
-    let consume = |topic: &str| bench.rowtide().between(&broker.url(topic), "-").with(&["--once"]);
-    let mut published = Vec::new();
-    let mut consumed = Vec::new();
-    for topic in (0..runs).map(|run| format!("timed{run}")) {
-        published.push(measure(&mut publish(&topic).command()));
-        let (cost, log) = crate::measure::measure_logged(&mut consume(&topic).command());
-        assert!(log.contains("done: 2,000,000 changes"), "{log}");
-        consumed.push(cost);
+    let lines = bench.follow("-").command().output().expect("a run").stdout;
+    let lines = str::from_utf8(&lines).expect("text").lines();
+    let key = |line: &str| line.find(r#""database""#).zip(line.find(r#","before""#)).expect("a key");
+    let messages = Vec::from_iter(lines.map(|line| (&line[key(line).0..key(line).1], line)));
+    let run = |turn: usize| {
+        let topic = &format!("timed{turn}");
+        let sent = measure(&mut bench.follow(&broker.url(topic)).command());
+        let consume = bench.rowtide().between(&broker.url(topic), "-").with(&["--once"]);
+        let (read, log) = measure_logged(&mut consume.command());
+        assert!(log.replace(',', "").contains(&format!("done: {changes} changes")), "{log}");
+        // Kafka's topic is used again, as it has the partitions that rowtide has chosen.
+        let plain = if tool == Tool::Kafka { topic } else { &format!("plain{turn}") };
+        let plainly_sent = time(|| clients::send(broker, plain, &messages));
+        [sent, plainly_sent, read, time(|| clients::read(broker, plain, messages.len()))]
+    };
+    let runs = Vec::from_iter((0..runs).map(run));
+    let [sent, plainly_sent, read, plainly_read] =
+        [0, 1, 2, 3].map(|place| median(&Vec::from_iter(runs.iter().map(|run| run[place]))));
+    for (what, ours, plain) in
+        [(format!("Log to {name}"), sent, plainly_sent), (format!("{name} to JSON Lines"), read, plainly_read)]
+    {
+        let share = 100.0 * plain.seconds / ours.seconds;
+        report(&what, changes, ours, &format!("{share:.0}% of a plain client, which takes {:.2} s", plain.seconds));
     }
-    report(&format!("Log to {name}, \"bulk\""), changes, median(&published), "");
-    report(&format!("{name} to JSON Lines"), changes, median(&consumed), "");
-    median(&published)
+    sent
+}
+
+fn kafka_both_ways(bench: &Bench) -> Cost {
+    let alone = Vec::from_iter((0..RUNS).map(|_| measure(&mut bench.follow("-").command())));
+    report("Log to the null device", bench.workload.changes, median(&alone), "");
+    both_ways(bench, "Kafka", Tool::Kafka, RUNS)
+}
+
+pub(crate) fn kafka(bench: &Bench) {
+    kafka_both_ways(bench);
+}
+
+/// These two are slow enough for one run to tell.
+pub(crate) fn nsq_and_rabbitmq(bench: &Bench) {
+    both_ways(bench, "NSQ", Tool::Nsq, 1);
+    both_ways(bench, "RabbitMQ", Tool::RabbitMq, 1);
 }
 
 pub(crate) fn brokers(bench: &Bench) {
-    let ours = both_ways(bench, "Kafka", &Broker::start(Tool::Kafka), RUNS);
+    let ours = kafka_both_ways(bench);
     let theirs = crate::peers::DEBEZIUM.run(bench, false).seconds;
     let rate = bench.workload.changes as f64 / theirs;
     let times = theirs / ours.seconds;
     println!(
         "| Debezium, log to the null device | {theirs:.2} | {rate:.0} | | | {times:.1} times as long as the log to Kafka |"
     );
-    // These two are slow enough for one run to tell.
-    both_ways(bench, "NSQ", &Broker::start(Tool::Nsq), 1);
-    both_ways(bench, "RabbitMQ", &Broker::start(Tool::RabbitMq), 1);
+    nsq_and_rabbitmq(bench);
 }
 
 pub(crate) fn distant(bench: &Bench) {
@@ -73,9 +101,8 @@ pub(crate) fn avro(bench: &Bench) {
     let publish = |flags: &[&str]| {
         let topic = format!("t{}", fastrand::u32(..));
         let sync = bench.follow(&kafka.url(&format!("{topic}.{{table}}"))).with(flags);
-        let (cost, log) = crate::measure::measure_logged(
-            &mut sync.with(&["--format", "debezium", "--format-option", "decimals=precise"]).command(),
-        );
+        let (cost, log) =
+            measure_logged(&mut sync.with(&["--format", "debezium", "--format-option", "decimals=precise"]).command());
         assert!(log.contains("done: 2,000,000 changes"), "{log}");
         cost
     };
