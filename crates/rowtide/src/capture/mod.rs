@@ -31,8 +31,8 @@ use std::time::{Duration, Instant};
 /// How long a pause in the log must last before a small batch leaves.
 const LINGER: Duration = Duration::from_millis(1);
 const IDLE_WAIT: Duration = Duration::from_millis(100);
-/// A batch leaves at this age even if the log never pauses.
-const MAX_BATCH_AGE: Duration = Duration::from_millis(10);
+/// A batch leaves at this age even if the log never pauses. Those that find the writers busy are joined again.
+const MAX_BATCH_AGE: Duration = Duration::from_millis(2);
 const TICK_INTERVAL: Duration = Duration::from_secs(5);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(500);
 /// A checkpoint holds every table, so with very many it is taken less often.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 /// The source waits while more than this is on its way to the target.
 const WINDOW_BYTES: usize = 16 << 20;
-const WINDOW_STEPS: usize = 256;
+const WINDOW_STEPS: usize = 1024;
 /// A writer that finds small batches waiting takes them together, up to this size.
 const JOIN_BYTES: usize = 1 << 20;
 /// Deadlocks and the like are over by this try, and not worth a word.
