@@ -171,6 +171,8 @@ pub struct Change {
     pub row: u32,
     /// Set on a delete that, together with the insert right after it, stands for an update of the key.
     pub moves_key: bool,
+    /// Set on a schema change that a large snapshot follows. Messages do not carry it.
+    pub precedes_snapshot: bool,
 }
 
 /// How a batch ends, with regard to the source's transactions.
@@ -209,7 +211,17 @@ pub struct Batch {
 impl Change {
     /// A change without a row, a schema or a version, for a message that stands for no change.
     pub fn blank(op: Op) -> Self {
-        Self { version: Version::ZERO, op, schema: 0, origin: 0, before: None, after: None, row: 0, moves_key: false }
+        Self {
+            version: Version::ZERO,
+            op,
+            schema: 0,
+            origin: 0,
+            before: None,
+            after: None,
+            row: 0,
+            moves_key: false,
+            precedes_snapshot: false,
+        }
     }
 }
 
@@ -234,16 +246,8 @@ impl Batch {
             self.schemas.len() - 1
         });
         self.barrier |= op.is_table_level();
-        self.changes.push(Change {
-            version,
-            op,
-            schema,
-            origin: self.origins.len() - 1,
-            before,
-            after,
-            row: 0,
-            moves_key: false,
-        });
+        let origin = self.origins.len() - 1;
+        self.changes.push(Change { version, schema, origin, before, after, ..Change::blank(op) });
     }
 
     /// Keeps only the schemas that are `wanted`, and their changes.

@@ -196,11 +196,21 @@ impl<S: Store> Guard<S> {
 
     fn apply_to_table(&mut self, change: &Change, schema: &Arc<Schema>) -> Result<()> {
         let floor = if change.op == Op::Schema { Version::ZERO } else { change.version };
+        // A generation's indexes may wait for its rows. They come before its first floor, so a crash loses none.
+        let may_wait = |meta: &Meta| meta.is_unswept() && schema.source.is_none();
+        let known = &self.known[&MetaKey::of(schema)];
+        if change.op != Op::Schema && may_wait(known) && known.schema.generation == schema.generation {
+            self.store.add_indexes(known, &fold::upgrade_indexes(schema, &known.schema))?;
+        }
         let meta = self.store.raise(&Meta { schema: schema.clone(), floor })?;
         self.known.insert(meta.key(), meta.clone());
         match change.op {
             _ if !is_current(change, schema, &meta, self.feed)? => Ok(()),
-            Op::Schema => self.store.complete(&meta, &fold::upgrade_indexes(schema, &meta.schema)),
+            Op::Schema if change.precedes_snapshot && may_wait(&meta) => self.store.complete(&meta),
+            Op::Schema => {
+                self.store.complete(&meta)?;
+                self.store.add_indexes(&meta, &fold::upgrade_indexes(schema, &meta.schema))
+            }
             _ => self.store.remove_below(&meta.key(), meta.floor),
         }
     }

@@ -43,9 +43,14 @@ impl Meta {
         MetaKey::of(&self.schema)
     }
 
+    /// Whether its generation has had neither a sweep nor a truncate.
+    pub fn is_unswept(&self) -> bool {
+        self.floor <= self.schema.generation
+    }
+
     /// Whether its generation's snapshot has yet to end, and readers must see the older rows until then.
     pub fn is_being_built(&self) -> bool {
-        self.schema.traits.rebuilds && self.floor <= self.schema.generation
+        self.schema.traits.rebuilds && self.is_unswept()
     }
 
     /// What the target must hold after being asked to raise this to `wanted`: the newer schema and the higher floor. A
@@ -112,7 +117,7 @@ pub enum Written {
 
 /// A store that can make several calls of `write` and `remove_below` one transaction.
 ///
-/// After an error or [`Written::Outdated`] within it, only `roll_back` may follow. `raise` and `complete` may not be in it.
+/// After an error or [`Written::Outdated`] within it, only `roll_back` may follow. Nor may it hold any other call that writes.
 pub trait Transactional: Store {
     /// Readers see nothing of what follows until the commit.
     fn begin(&mut self) -> Result<()>;
@@ -151,7 +156,13 @@ pub trait Store {
     /// Removes the rows and tombstones below `floor`. Those of the table's other sources stay.
     fn remove_below(&mut self, key: &MetaKey, floor: Version) -> Result<()>;
 
-    /// Does what `raise` may leave for later, once for each schema: bringing older rows up to date, and adding
-    /// the indexes that the table lacks. Their parts refer to the columns of `meta`.
-    fn complete(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()>;
+    /// Does what `raise` may leave for later, once for each schema: bringing older rows up to date.
+    fn complete(&mut self, _meta: &Meta) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds the indexes that the table lacks. Their parts refer to the columns of `meta`.
+    fn add_indexes(&mut self, _meta: &Meta, _indexes: &[Index]) -> Result<()> {
+        Ok(())
+    }
 }

@@ -9,6 +9,7 @@ struct Memory {
     metas: BTreeMap<MetaKey, Meta>,
     /// Each row's version, and whether it is a tombstone.
     rows: BTreeMap<(MetaKey, Key), (Version, bool)>,
+    indexes: Vec<Index>,
 }
 
 impl Store for Memory {
@@ -39,7 +40,8 @@ impl Store for Memory {
         Ok(())
     }
 
-    fn complete(&mut self, _: &Meta, _: &[Index]) -> Result<()> {
+    fn add_indexes(&mut self, _: &Meta, indexes: &[Index]) -> Result<()> {
+        self.indexes.extend_from_slice(indexes);
         Ok(())
     }
 }
@@ -92,4 +94,22 @@ fn each_source_of_a_table_has_its_own_generation_and_floor() {
     apply(&mut guard, &[(east, 102, Op::Truncate, ""), (east, 103, Op::Insert, "2")]).unwrap();
     apply(&mut guard, &[(west, 3, Op::Insert, "3"), (west, 200, Op::Insert, "4")]).unwrap();
     assert_eq!(live_rows(&guard), ["east2", "west1", "west3", "west4"]);
+}
+
+#[test]
+fn indexes_wait_for_a_generations_first_floor_also_under_another_writer() {
+    let table = &Arc::new(Schema { indexes: vec![Index::default()], ..Schema::clone(&orders(None, 1)) });
+    let mut announcement = Batch { origins: vec![Origin::default()], ..Batch::default() };
+    announcement.push(table, Version(3), Op::Schema, None, None);
+    announcement.changes[0].precedes_snapshot = true;
+    for op in [Op::Sweep, Op::Truncate] {
+        let mut guard = Guard::new(Memory::default(), Feed::Capture);
+        guard.apply(std::slice::from_ref(&announcement)).unwrap();
+        assert_eq!(guard.store.indexes, []);
+        let mut guard = Guard::new(guard.store, Feed::Capture);
+        apply(&mut guard, &[(table, 2, op, "")]).unwrap();
+        assert_eq!(std::mem::take(&mut guard.store.indexes), table.indexes);
+        guard.apply(std::slice::from_ref(&announcement)).unwrap();
+        assert_eq!(guard.store.indexes, table.indexes);
+    }
 }

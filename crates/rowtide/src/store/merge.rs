@@ -209,15 +209,21 @@ impl<S: ShardStore> Store for Merging<S> {
         self.store.remove_shard_below(&merged.schema, source, floor)
     }
 
-    fn complete(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()> {
+    /// For a shard, `add_indexes` does this too.
+    fn complete(&mut self, meta: &Meta) -> Result<()> {
+        if meta.schema.source.is_none() { self.store.complete(meta) } else { Ok(()) }
+    }
+
+    fn add_indexes(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()> {
         if meta.schema.source.is_none() {
-            return self.store.complete(meta, indexes);
+            return self.store.add_indexes(meta, indexes);
         }
         let name = &meta.schema.name;
         let merged = self.table(name)?;
         let wanted = (merged.schema.age(), meta.schema.indexes_in(indexes, &merged.schema));
         if self.indexes.get(name) != Some(&wanted) {
-            self.store.complete(&merged, &wanted.1)?;
+            self.store.complete(&merged)?;
+            self.store.add_indexes(&merged, &wanted.1)?;
             self.indexes.insert(name.clone(), wanted);
         }
         Ok(())

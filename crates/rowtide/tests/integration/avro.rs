@@ -80,7 +80,7 @@ fn is_same(avro: &Value, json: &Value) -> bool {
         (Value::Number(ours), Value::Number(theirs)) if ours.is_f64() => {
             ours.as_f64() == theirs.as_f64() || ours.as_f64().map(|it| it as f32) == theirs.as_f64().map(|it| it as f32)
         }
-        (Value::String(ours), Value::Number(_)) => *ours == json.to_string(),
+        (Value::String(ours), Value::Number(theirs)) => ours.parse().ok().as_ref() == Some(theirs),
         _ => avro == json,
     }
 }

@@ -2,7 +2,7 @@
 
 use corosensei::{Coroutine, Yielder};
 use rowtide_core::guard::{ColumnSource, Feed, Folded, Guard, Meta, MetaKey, Migration, Store, Written};
-use rowtide_core::{Batch, Cell, Index, Key, Result, Row, RowWriter, Version};
+use rowtide_core::{Batch, Cell, Key, Result, Row, RowWriter, Version};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -66,10 +66,6 @@ impl Store for Interleaved<'_> {
 
     fn remove_below(&mut self, _: &MetaKey, floor: Version) -> Result<()> {
         self.step(|memory| memory.rows.retain(|_, (version, _)| *version >= floor))
-    }
-
-    fn complete(&mut self, _: &Meta, _: &[Index]) -> Result<()> {
-        Ok(())
     }
 }
 

@@ -56,7 +56,7 @@ pub struct Debezium {
     fields: Fields,
     templates: Templates<Template>,
     /// `None` for JSON.
-    avro: Option<Avro>,
+    avro: Option<Box<Avro>>,
 }
 
 /// The key or the value of a message that is no row.
@@ -202,7 +202,7 @@ impl Debezium {
         names: AvroNames,
     ) -> Self {
         let avro = Avro::new(registry, topic_of, shares_topic, names, self.options.clone(), self.fields.clone());
-        Self { avro: Some(avro), ..self }
+        Self { avro: Some(avro.into()), ..self }
     }
 
     /// The key and the value of a message that is no row, as they are sent.

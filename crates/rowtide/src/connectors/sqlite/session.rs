@@ -95,8 +95,8 @@ impl SqlSession for Session<'_> {
         self.run(|connection| tables::indexes(connection, &schema.name.table))
     }
 
-    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {
-        self.run(|connection| tables::add_index(connection, schema, index))
+    fn add_indexes(&mut self, schema: &Schema, indexes: &[&Index]) -> Result<()> {
+        self.run(|connection| indexes.iter().try_for_each(|index| tables::add_index(connection, schema, index)))
     }
 
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {

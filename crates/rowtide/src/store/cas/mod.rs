@@ -18,7 +18,7 @@ use crate::api::{GroupReceipts, Sink, TargetContext, WriterProgress};
 use records::{from_text, parse, print, to_text};
 use rowtide_core::guard::{Entry, Folded, Meta, MetaKey, Migration, Store, Written};
 use rowtide_core::message::schema_to_json;
-use rowtide_core::{Error, Fault, Index, Receipts, Result, Schema, TableName, Version};
+use rowtide_core::{Error, Fault, Receipts, Result, Schema, TableName, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
@@ -217,7 +217,7 @@ impl<S: CasStore> Store for CasAdapter<S> {
         self.settle(&key.table, S::remove_below_floor)
     }
 
-    fn complete(&mut self, meta: &Meta, _: &[Index]) -> Result<()> {
+    fn complete(&mut self, meta: &Meta) -> Result<()> {
         self.settle(&meta.schema.name, |store, metadata| {
             store.rewrite(metadata)?;
             if metadata.floor > Version::ZERO { store.remove_below_floor(metadata) } else { Ok(()) }

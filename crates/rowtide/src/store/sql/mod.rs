@@ -162,8 +162,8 @@ pub trait SqlSession {
     /// The indexes that the table has.
     fn indexes(&mut self, schema: &Schema) -> Result<Vec<HeldIndex>>;
 
-    /// Adds an index, under its own name, or else under that from [`index_name`](super::names::index_name).
-    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()>;
+    /// Adds indexes, each under its own name, or else under that from [`index_name`](super::names::index_name).
+    fn add_indexes(&mut self, schema: &Schema, indexes: &[&Index]) -> Result<()>;
 
     /// The user's own table of this name, judged against the schema.
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable>;
@@ -294,7 +294,7 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
         })
     }
 
-    fn complete(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()> {
+    fn add_indexes(&mut self, meta: &Meta, indexes: &[Index]) -> Result<()> {
         let table = &meta.schema.name;
         if indexes.is_empty() || self.known[&meta.key()].is_adopted {
             return Ok(());

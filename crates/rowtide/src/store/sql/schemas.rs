@@ -123,13 +123,14 @@ pub(super) fn add_indexes(session: &mut dyn SqlSession, schema: &Schema, wanted:
     }
     let schema = &record.placed(schema);
     let mut present = session.indexes(schema)?;
+    let mut missing = Vec::new();
     for index in wanted {
         let columns = index.parts.iter().map(|part| schema.columns[part.column].name.clone()).collect();
         let held = HeldIndex { columns, is_fulltext: index.is_fulltext };
         if !present.contains(&held) {
-            session.add_index(schema, index)?;
+            missing.push(index);
             present.push(held);
         }
     }
-    Ok(())
+    session.add_indexes(schema, &missing)
 }

@@ -27,6 +27,7 @@ use rowtide_core::{Error, Fault, Result, TableName};
 use rowtide_mysql::{Connection, Dialect, code, sql};
 use session::Session;
 use sha2::{Digest, Sha256};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, INDEX";
@@ -44,6 +45,8 @@ struct MySqlStore {
     connection: Option<Connection>,
     /// Whether writes are part of a transaction that `begin` has opened.
     is_joined: bool,
+    /// The ids of the tables that were seen to have tombstones.
+    with_tombstones: HashSet<u32>,
 }
 
 /// What was learnt of the server as the session began.
@@ -89,14 +92,13 @@ impl StoreTarget for MySqlUrl {
         access::use_or_create(&mut connection, self)
             .and_then(|()| metadata::create(&mut connection))
             .map_err(|error| target.explain(error))?;
-        let adapter =
-            |connection| SqlAdapter::new(MySqlStore { target: target.clone(), connection, is_joined: false }, options);
+        let adapter = |connection| SqlAdapter::new(MySqlStore::new(target.clone(), connection), options);
         Ok(store::sql::sink((0..options.writers).map(|_| adapter(None)), adapter(Some(connection)), context))
     }
 
     fn inspect(&self, options: &TargetOptions) -> Result<Box<dyn Inspector>> {
         let (target, connection) = TargetServer::connect(self)?;
-        let adapter = SqlAdapter::new(MySqlStore { target, connection: None, is_joined: false }, options);
+        let adapter = SqlAdapter::new(MySqlStore::new(target, None), options);
         Ok(Box::new(inspect::MySqlInspector::new(adapter, connection)))
     }
 }
@@ -142,6 +144,10 @@ fn lock_name(database: &str, table: &TableName) -> String {
 }
 
 impl MySqlStore {
+    fn new(target: Arc<TargetServer>, connection: Option<Connection>) -> Self {
+        Self { target, connection, is_joined: false, with_tombstones: HashSet::new() }
+    }
+
     /// Runs `work` on the connection. After an error that is dropped, which ends its transaction and frees its locks.
     fn with<T>(&mut self, work: impl FnOnce(&mut Connection, &TargetServer) -> Result<T>) -> Result<T> {
         let target = &self.target;
@@ -184,15 +190,20 @@ impl SqlStore for MySqlStore {
 
     fn write(&mut self, records: &[&TableRecord], tables: &[Folded<'_>]) -> Result<Written> {
         let is_joined = self.is_joined;
-        let write = |connection: &mut Connection, target: &TargetServer| {
-            for (record, table) in records.iter().zip(tables) {
-                if from_postgres::make_room(connection, &target.dialect, record, table)? && is_joined {
-                    return Ok(Written::Outdated);
+        let write = |store: &mut Self| {
+            let mut with_tombstones = std::mem::take(&mut store.with_tombstones);
+            let written = store.with(|connection, target| {
+                for (record, table) in records.iter().zip(tables) {
+                    if from_postgres::make_room(connection, &target.dialect, record, table)? && is_joined {
+                        return Ok(Written::Outdated);
+                    }
                 }
-            }
-            write::write(connection, target, records, tables, is_joined)
+                write::write(connection, target, records, tables, is_joined, &mut with_tombstones)
+            });
+            store.with_tombstones = with_tombstones;
+            written
         };
-        let error = match self.with(write) {
+        let error = match write(self) {
             Err(error) => error,
             written => return written,
         };
@@ -206,7 +217,7 @@ impl SqlStore for MySqlStore {
             }
             Some(fit::NO_GEOMETRY) if !record.is_adopted => {
                 self.with(|connection, _| refusals::hold_empty_geometry(connection, record, table))?;
-                if is_joined { Ok(Written::Outdated) } else { self.with(write) }
+                if is_joined { Ok(Written::Outdated) } else { write(self) }
             }
             _ => Err(error),
         }

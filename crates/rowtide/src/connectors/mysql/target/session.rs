@@ -97,8 +97,8 @@ impl SqlSession for Session<'_> {
         Ok(tables::indexes(self.connection, &Place::of(schema))?.into_values().collect())
     }
 
-    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {
-        tables::add_index(self.connection, schema, index)
+    fn add_indexes(&mut self, schema: &Schema, indexes: &[&Index]) -> Result<()> {
+        tables::add_indexes(self.connection, schema, indexes)
     }
 
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {

@@ -244,9 +244,21 @@ pub(super) fn indexes(connection: &mut Connection, table: &Place) -> Result<BTre
     Ok(indexes)
 }
 
-/// Adds an index, or warns if the server refuses it.
-pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
-    let table = &schema.name.table;
+/// One statement reads the table only once. If the server refuses that, each index is tried by itself.
+pub(super) fn add_indexes(connection: &mut Connection, schema: &Schema, indexes: &[&Index]) -> Result<()> {
+    let (plain, mut alone): (Vec<&Index>, Vec<_>) =
+        indexes.iter().partition(|index| indexes.len() > 1 && !index.is_fulltext && !index.name.is_empty());
+    if !plain.is_empty() {
+        let clauses = sql::list(plain.iter().map(|index| index_clause(schema, index, &index.name)));
+        match connection.execute(format!("ALTER TABLE {} {clauses}", Place::of(schema))) {
+            Err(error) if error.fault == Fault::Stop => alone = indexes.to_vec(),
+            outcome => outcome?,
+        }
+    }
+    alone.iter().try_for_each(|index| add_index(connection, schema, index))
+}
+
+fn index_clause(schema: &Schema, index: &Index, name: &str) -> String {
     let kind = if index.is_fulltext { "FULLTEXT" } else { "INDEX" };
     // PostgreSQL indexes long text as it is, and MySQL only its start.
     let shortened = |part: &KeyPart| match schema.columns[part.column].kind.as_postgres().map(|kind| &kind.nearest) {
@@ -256,8 +268,14 @@ pub(super) fn add_index(connection: &mut Connection, schema: &Schema, index: &In
         _ => *part,
     };
     let columns = parts(schema, &Vec::from_iter(index.parts.iter().map(shortened)));
+    format!("ADD {kind} {} ({columns})", sql::name(name))
+}
+
+/// Adds an index, or warns if the server refuses it.
+fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
+    let table = &schema.name.table;
     let mut add = |name: &str| {
-        connection.execute(format!("ALTER TABLE {} ADD {kind} {} ({columns})", Place::of(schema), sql::name(name)))
+        connection.execute(format!("ALTER TABLE {} {}", Place::of(schema), index_clause(schema, index, name)))
     };
     let added = match Some(&index.name).filter(|name| !name.is_empty()).map(|name| add(name)) {
         Some(outcome) if outcome.as_ref().err().is_none_or(|error| error.code != Some(DUPLICATE_INDEX_NAME)) => outcome,

@@ -10,24 +10,26 @@ use crate::util::text::join;
 use rowtide_core::guard::{Entry, Folded, Written};
 use rowtide_core::{Cell, Column, ColumnType, Error, KeyPart, Result, Row, Schema, Version};
 use rowtide_mysql::{Connection, Outcome, Record, sql};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// SQL is sent once it passes this size.
 const PACKET_BYTES: usize = 2 << 20;
 /// With more keys in one condition, the server may give up on the index.
 const KEYS_PER_STATEMENT: usize = 1000;
+const SELECT_TOMBSTONES: &str = "SELECT table_id, row_key, version FROM _rowtide_tombstones";
 /// Only a lax session may store an ENUM's invalid value, which the source has.
 const LAX: &str = "SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '');";
 const STRICT: &str = "SET sql_mode = CONCAT(@@sql_mode, ',STRICT_ALL_TABLES');";
 
 /// Writes all tables in one transaction, or nothing if the schema or floor of any has moved. With `is_joined`, that
-/// transaction is open already, and stays so.
+/// transaction is open already, and stays so. `with_tombstones` gathers the ids of the tables that are seen to have any.
 pub(super) fn write(
     connection: &mut Connection,
     target: &TargetServer,
     records: &[&TableRecord],
     tables: &[Folded<'_>],
     is_joined: bool,
+    with_tombstones: &mut HashSet<u32>,
 ) -> Result<Written> {
     let ids = Vec::from_iter(records.iter().map(|table| table.id));
     let Some(max_packet) = fence(connection, &ids, tables, is_joined)? else {
@@ -40,6 +42,15 @@ pub(super) fn write(
     }
     for table in &tables {
         table.write_tombstones(&mut script)?;
+        // Looking each key up costs a quarter of a snapshot's time, and most tables have no tombstone then.
+        match with_tombstones.contains(&table.id) {
+            true => table.find_tombstones(&mut script)?,
+            false => table.find_any_tombstone(&mut script)?,
+        }
+    }
+    script.send()?;
+    let found = HashSet::<u32>::from_iter(script.results.iter().filter_map(|record| record.number(0)));
+    for table in tables.iter().filter(|table| found.contains(&table.id) && with_tombstones.insert(table.id)) {
         table.find_tombstones(&mut script)?;
     }
     script.send()?;
@@ -72,7 +83,7 @@ fn fence(connection: &mut Connection, ids: &[u32], tables: &[Folded<'_>], is_joi
         sql::list(ids.iter().map(u32::to_string))
     ))?;
     let max_packet = held.first().and_then(|record| record.number(0)).unwrap_or(usize::MAX);
-    let held: std::collections::HashSet<_> = held.iter().skip(1).map(|record| record.text(0)).collect();
+    let held: HashSet<_> = held.iter().skip(1).map(|record| record.text(0)).collect();
     let all_hold = ids.iter().zip(tables).all(|(id, Folded { meta, .. })| {
         held.contains(&format!("{id} {} {} {} 1", meta.schema.generation, meta.schema.revision, meta.floor))
     });
@@ -304,6 +315,11 @@ impl<'a> Table<'a> {
         )
     }
 
+    fn find_any_tombstone(&self, script: &mut Script<'_>) -> Result<()> {
+        script.sql.extend(format!("{SELECT_TOMBSTONES} WHERE table_id = {} LIMIT 1", self.id).bytes());
+        script.end_statement()
+    }
+
     /// Selects the tombstones that may be newer than the rows just written.
     fn find_tombstones(&self, script: &mut Script<'_>) -> Result<()> {
         self.in_groups(
@@ -311,9 +327,9 @@ impl<'a> Table<'a> {
             |entry| entry.row.is_some(),
             |out, group| {
                 let oldest = group.iter().map(|entry| entry.version).min().unwrap_or_default();
-                let select = "SELECT table_id, row_key, version FROM _rowtide_tombstones";
                 out.extend(
-                    format!("{select} WHERE table_id = {} AND version > {oldest} AND row_key IN (", self.id).bytes(),
+                    format!("{SELECT_TOMBSTONES} WHERE table_id = {} AND version > {oldest} AND row_key IN (", self.id)
+                        .bytes(),
                 );
                 sql::write_list(out, group, |out, entry| {
                     out.extend(format!("x'{}'", hex::encode(entry.tombstone_key())).bytes())

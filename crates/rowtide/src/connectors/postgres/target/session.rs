@@ -79,8 +79,8 @@ impl SqlSession for Session<'_> {
         tables::indexes(self.0, schema)
     }
 
-    fn add_index(&mut self, schema: &Schema, index: &Index) -> Result<()> {
-        tables::add_index(self.0, schema, index)
+    fn add_indexes(&mut self, schema: &Schema, indexes: &[&Index]) -> Result<()> {
+        indexes.iter().try_for_each(|index| tables::add_index(self.0, schema, index))
     }
 
     fn describe(&mut self, schema: &Schema) -> Result<TargetTable> {
