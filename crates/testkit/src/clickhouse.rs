@@ -4,7 +4,6 @@ use crate::compare::NamedRow;
 use crate::process::new_folder;
 use crate::{Daemon, eventually, free_port, http, install};
 use provision::Tool;
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, RwLock};
