@@ -15,9 +15,12 @@ sys.exit(_chdb.query(query, 'TabSeparated', path='data').error_message())";
 /// The user `rowtide` has a profile that would bend values, were it not overridden.
 const USERS: &str = "<clickhouse><profiles><default/><odd><session_timezone>Asia/Kathmandu</session_timezone>
     <date_time_output_format>iso</date_time_output_format><async_insert>1</async_insert>
-    <wait_for_async_insert>0</wait_for_async_insert><precise_float_parsing>0</precise_float_parsing></odd></profiles><users>
+    <wait_for_async_insert>0</wait_for_async_insert><precise_float_parsing>0</precise_float_parsing>
+    <data_type_default_nullable>1</data_type_default_nullable><read_overflow_mode>break</read_overflow_mode></odd>
+    <limited><max_rows_to_read>5000</max_rows_to_read><read_overflow_mode>break</read_overflow_mode></limited></profiles><users>
     <default><password/></default>
     <rowtide><password>hunter2-secret</password><profile>odd</profile></rowtide>
+    <limited><password/><profile>limited</profile></limited>
     <reader><password/><grants><query>GRANT SELECT ON *.*</query></grants></reader>
     </users></clickhouse>";
 

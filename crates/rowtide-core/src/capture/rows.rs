@@ -296,6 +296,7 @@ impl Capture {
 
     /// Has the row with this key read from the source and emitted. If there is no such row, a delete is emitted.
     pub fn request_row(&mut self, id: TableId, key: Key) {
+        self.warn_of_late_row(id);
         let table = &mut self.tables[id.0];
         if table.is_embedded() && table.view.document().is_some() {
             table.saved.view.unlogged.insert(key.clone());

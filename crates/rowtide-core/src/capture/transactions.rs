@@ -7,8 +7,9 @@
 //! To bound that, a gate comes after every [`CHANGES_BETWEEN_GATES`]. Nothing past a gate is written before it is saved,
 //! so a target is never further from the last checkpoint than that.
 
-use super::{Capture, LogOffset};
+use super::{Capture, LogOffset, TableId};
 use crate::{Batch, Ending, Marker, MarkerKind, Origin, Step, Version};
+use std::collections::BTreeSet;
 
 const CHANGES_BETWEEN_GATES: u64 = 100_000;
 
@@ -25,6 +26,8 @@ pub(super) struct Transactions {
     /// How many changes the log has shown since the last gate.
     pub changes: u64,
     hold: Option<Hold>,
+    /// The tables that `warn_of_late_row` has named.
+    warned_of: BTreeSet<TableId>,
 }
 
 struct Hold {
@@ -110,6 +113,16 @@ impl Capture {
         self.out.transactions.iter_mut().for_each(|transactions| transactions.changes = 0);
         if self.is_holding() {
             self.out.steps.push_back(Step::Batch(Batch { ending: Ending::Release, ..Batch::default() }));
+        }
+    }
+
+    pub(super) fn warn_of_late_row(&mut self, id: TableId) {
+        if self.out.transactions.as_mut().is_some_and(|it| it.are_whole && it.warned_of.insert(id)) {
+            log::warn!(
+                "the log lacks values of some rows of {}, so those show after their transactions; in PostgreSQL, \
+                 give that table REPLICA IDENTITY FULL and a key that is not deferrable",
+                self.tables[id.0].saved.name
+            );
         }
     }
 

@@ -74,6 +74,8 @@ pub struct SourceOptions {
     pub initial_snapshot: bool,
     /// What happens where changes are missing.
     pub gaps: GapPolicy,
+    /// `--accept-gap`, which `gaps` does not show where a snapshot covers them.
+    pub accept_gap: bool,
     /// Where in the log a first run begins, in the source's own notation.
     pub start_at: Option<String>,
     /// Whether schema changes are followed.
@@ -107,6 +109,7 @@ impl Default for SourceOptions {
             once: false,
             initial_snapshot: true,
             gaps: GapPolicy::Snapshot,
+            accept_gap: false,
             start_at: None,
             on_schema_change: OnSchemaChange::Follow,
             ignore_cascades: false,
@@ -129,7 +132,8 @@ impl SourceOptions {
 
     /// Whether a row of which the log holds only a part must stop the sync.
     pub fn needs_whole_images(&self) -> bool {
-        (self.foreign_format && self.gaps == GapPolicy::Stop) || self.transactions == Transactions::Whole
+        (self.foreign_format && self.gaps == GapPolicy::Stop)
+            || (self.transactions == Transactions::Whole && !self.accept_gap)
     }
 }
 

@@ -62,7 +62,7 @@ impl SchemaRegistry {
         let status = answer.status().as_u16();
         let json = serde_json::from_slice::<Value>(answer.body()).unwrap_or_default();
         let cause =
-            format!("the schema registry says: {:.2000} ({status})", json["message"].as_str().unwrap_or("nothing"));
+            format!("the schema registry says: {:.400} ({status})", json["message"].as_str().unwrap_or("nothing"));
         let error = match status {
             200 => return Ok(json),
             401 => Error::setup(cause).fix("check the user and the password in --schema-registry"),

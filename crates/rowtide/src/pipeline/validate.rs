@@ -53,7 +53,7 @@ impl Pipeline {
         refuse_if(
             (options.adopt || options.version_column != VERSION_COLUMN) && !target.can_adopt,
             "--adopt and --version-column are for a table in MySQL, PostgreSQL, SQLite or HBase",
-            "leave them out. In place of an index of your own, fill a new one with --rename-table, and move your alias",
+            "leave them out. Fill a new table or index with --rename-table, and move your readers or your alias to that",
         )?;
         refuse_if(
             target.is_store && !options.format.is_default(),

@@ -18,7 +18,8 @@ pub fn collision(table: &TableName, other: &TableName, place: &str) -> Error {
 /// The target's table `place` is the user's own.
 pub fn not_ours(table: &TableName, place: &str) -> Error {
     Error::setup(format!("the target has a table {place} that rowtide did not create, so it is left alone"))
-        .fix("drop or rename it there, fill another with --rename-table, or let rowtide take it over with --adopt")
+        .fix("drop or rename it there, or fill another with --rename-table")
+        .fix("in MySQL, PostgreSQL, SQLite or HBase, let rowtide take it over with --adopt")
         .fix(format!("leave it out with --exclude {}", table.table))
         .of_one_table()
 }

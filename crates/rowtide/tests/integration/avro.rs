@@ -59,9 +59,15 @@ fn a_table_is_rebuilt_across_everyday_schema_changes() {
     source.run("ALTER TABLE t ADD at DATETIME NOT NULL DEFAULT CURRENT_TIMESTAMP, RENAME COLUMN n TO m; DELETE FROM t WHERE id = 1");
     sync.once();
     source.run("ALTER TABLE t MODIFY small TEXT; UPDATE t SET small = 'x'");
-    sync.spawn_once()
-        .wait()
-        .expect(1, &["does not fit the earlier ones", "ncompatible", &format!("/config/{name}.t-value")]);
+    sync.spawn_once().wait().expect(
+        1,
+        &[
+            "does not fit the earlier ones",
+            "small was long, and is now string",
+            "ncompatible",
+            &format!("/config/{name}.t-value"),
+        ],
+    );
     REGISTRY.allow_any(&format!("{name}.t-value"));
     sync.once();
     assert_eq!(REGISTRY.read(&KAFKA, &format!("{name}.t"), false).last().unwrap()["value"]["after"]["small"], "x");
@@ -80,7 +86,10 @@ fn is_same(avro: &Value, json: &Value) -> bool {
         (Value::Number(ours), Value::Number(theirs)) if ours.is_f64() => {
             ours.as_f64() == theirs.as_f64() || ours.as_f64().map(|it| it as f32) == theirs.as_f64().map(|it| it as f32)
         }
-        (Value::String(ours), Value::Number(theirs)) => ours.parse().ok().as_ref() == Some(theirs),
+        (Value::String(ours), Value::Number(theirs)) => {
+            let digits = theirs.to_string();
+            *ours == digits
+        }
         _ => avro == json,
     }
 }
@@ -167,6 +176,30 @@ fn debeziums_own_subjects_are_taken_over_and_keys_keep_their_bytes() {
         REGISTRY.read(&KAFKA, &format!("__debezium-heartbeat.{name}"), false)[0]["key"],
         json!({"serverName": name})
     );
+}
+
+#[test]
+fn changes_that_no_registry_sees_are_warned_of() {
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, day DATE, at DATETIME); INSERT INTO t VALUES (1, NULL, NULL)");
+    let sync = avro(&scene, &source.url(), &name).with(&["--accept-gap"]);
+    sync.once();
+    source.run("ALTER TABLE t MODIFY id BIGINT, MODIFY day DATETIME; INSERT INTO t VALUES (2, NULL, NULL)");
+    sync.once()
+        .expect(0, &["day was io.debezium.time.Date, and is now io.debezium.time.Timestamp", "other partitions"]);
+    source.run("ALTER TABLE t MODIFY at DATE; INSERT INTO t VALUES (3, NULL, NULL)");
+    sync.spawn_once().wait().expect(1, &["does not fit", "at was io.debezium.time.Timestamp"]);
+}
+
+#[test]
+fn two_tables_whose_topics_have_one_name_are_both_named() {
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run("CREATE TABLE 订单 (id INT PRIMARY KEY) SELECT 1 AS id; CREATE TABLE 用户 (id CHAR(1) PRIMARY KEY) SELECT 'a' AS id");
+    avro(&scene, &source.url(), &name).spawn_once().wait().expect(1, &["订单", "用户", "--rename-table"]);
 }
 
 #[test]

@@ -139,3 +139,61 @@ fn check_names_what_is_in_the_way() {
     scene.sync(&source, &target).spawn_once().wait().expect(2, &["rowtide did not create"]);
     assert_eq!(CLICKHOUSE.query(&format!("SELECT * FROM {}.t", target.name())), "7");
 }
+
+#[test]
+fn a_view_is_known_by_what_it_shows_and_not_by_its_comment() {
+    let target = CLICKHOUSE.target();
+    let database = target.name();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let sync = scene.sync(&source, &target);
+    sync.once();
+    CLICKHOUSE.query(&format!("CREATE TABLE {database}.mine AS {database}.t ENGINE = MergeTree ORDER BY id"));
+    CLICKHOUSE.query(&format!("INSERT INTO {database}.mine (id) VALUES (77)"));
+    CLICKHOUSE.query(&format!("ALTER TABLE {database}.t MODIFY COMMENT 'Orders'"));
+    source.run("UPDATE t SET v = 9");
+    sync.once();
+    target.assert_equals(&source);
+    numbers(&source, "mine", 3);
+    sync.spawn_once().wait().expect(2, &["mine that rowtide did not create"]);
+    assert_eq!(CLICKHOUSE.query(&format!("SELECT id FROM {database}.mine")), "77");
+}
+
+#[test]
+fn views_are_made_anew_in_a_database_that_was_renamed() {
+    let [before, after] = [(); 2].map(|()| CLICKHOUSE.extra_target());
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let sync = |target: &Target| scene.rowtide.between(&source.url(), &target.url()).with(&["--state", "state"]).once();
+    sync(&before);
+    CLICKHOUSE.query(&format!("RENAME DATABASE {} TO {}", before.name(), after.name()));
+    sync(&after);
+    after.assert_equals(&source);
+}
+
+#[test]
+fn a_profiles_limit_cuts_no_rows_off() {
+    let target = CLICKHOUSE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 20_000);
+    let sync = |url: &str| scene.rowtide.between(&source.url(), url).with(&["--state", "state"]);
+    sync(&target.url()).once();
+    source.run("ALTER TABLE t MODIFY v BIGINT");
+    let limited = target.url().replace("rowtide:hunter2-secret", "limited");
+    sync(&limited).spawn_once().wait().expect(2, &["max_rows_to_read", "lift that limit"]);
+    sync(&target.url()).once();
+    target.assert_equals(&source);
+}
+
+#[test]
+fn a_name_that_is_too_long_leaves_nothing_behind() {
+    let target = CLICKHOUSE.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, &"я".repeat(45), 1);
+    scene.sync(&source, &target).spawn_once().wait().expect(1, &["--rename-table"]);
+    assert_eq!(CLICKHOUSE.query(&format!("SHOW TABLES FROM {}", target.name())), "_rowtide");
+}

@@ -3,6 +3,7 @@
 use crate::queues::new_queue;
 use crate::support::{KAFKA, MYSQL, NSQ, Scene, numbers};
 use crate::views::Db;
+use crate::whole_transactions::cut_within_a_transaction;
 use serde_json::{Value, json};
 use testkit::{Broker, wait_until};
 
@@ -62,6 +63,18 @@ fn in_both_formats(new_source: fn() -> Db<'static>) {
     assert_eq!(last["transaction"], json!({"id": end["id"], "total_order": 2000, "data_collection_order": 2000}));
     assert!(end["data_collections"][0]["data_collection"].as_str().unwrap().ends_with(".a"));
     assert_eq!((&end["event_count"], &messages[7]["event_count"]), (&json!(2000), &Value::Null));
+}
+
+#[test]
+fn a_transaction_that_is_cut_off_comes_again_whole() {
+    let scene = Scene::new();
+    let shows = |moves| scene.file_has("t.jsonl", &format!(r#""moves":{moves}"#));
+    let (running, _proxy) = cut_within_a_transaction(&scene, &Db::mysql(), "t.jsonl", &MARKED, shows);
+    wait_until("it has ended", || scene.lines("t.jsonl").last().is_some_and(|line| line.contains(r#""op":"commit""#)));
+    running.stop().ok();
+    let messages = scene.messages("t.jsonl");
+    assert!(outline(&messages, |message| &message["op"]).ends_with("1 begin, 401 update, 1 commit"));
+    assert_eq!(messages.last().unwrap()["changes"], 401);
 }
 
 #[test]

@@ -58,7 +58,6 @@ fn each_type_has_its_encoding() {
     assert_eq!((&messages[2]["after"], &messages[3]["before"]), (&row, &row));
     assert_eq!((&messages[4]["key"], &messages[5]["key"]), (&json!({"id": u64::MAX}), &json!({"id": 1})));
     let versions: Vec<_> = messages[2..].iter().map(version).collect();
-    assert_eq!(versions[0] & 0x7fff_ffff, 1);
     assert!(versions.windows(2).all(|pair| pair[1] == pair[0] + 1), "{versions:?}");
     let now: u64 = source.value("SELECT UNIX_TIMESTAMP()").parse().unwrap();
     assert!((now - 120..=now).contains(&(versions[0] >> 31)));

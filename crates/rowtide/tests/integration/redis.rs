@@ -179,3 +179,39 @@ fn a_sync_follows_slots_that_move() {
     target.await_equal(&source, &running);
     assert_eq!(running.stop().log.matches("copying").count(), 1);
 }
+
+#[test]
+fn a_key_of_another_type_in_a_rows_place_is_left_alone() {
+    let target = REDIS.target();
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let sync = scene.sync(&source, &target).with(&["--dead-letter", "dead.jsonl"]);
+    sync.once();
+    let keys = [1, 2, 3].map(|id| format!("{}t:{id}", target.name()));
+    for key in &keys {
+        REDIS.ask(0, &["DEL", key]);
+        REDIS.ask(0, &["RPUSH", key, "mine"]);
+    }
+    for statements in ["UPDATE t SET v = 9 WHERE id = 1; DELETE FROM t WHERE id = 2", "TRUNCATE t"] {
+        source.run(statements);
+        sync.once();
+    }
+    assert_eq!(keys.map(|key| REDIS.ask(0, &["LLEN", &key]).number()), [Some(1); 3]);
+    assert_eq!(scene.messages("dead.jsonl")[0]["key"]["id"], 1);
+}
+
+#[test]
+fn check_finds_an_account_that_may_not_write_the_rows() {
+    let server = Redis::start(Tool::Valkey, &[]);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 1);
+    let check = |rights: &str| {
+        server.ask(0, &Vec::from_iter("ACL SETUSER app reset on nopass".split(' ').chain(rights.split(' '))));
+        scene.rowtide.between(&source.url(), &server.url("").replace("//", "//app:x@")).verb(&["check"]).run()
+    };
+    check("~* +@all -@write").expect(2, &["may not write", "ACL SETUSER"]);
+    check("~_rowtide:* +@all").expect(2, &["may not write", "t:*"]);
+    check("~_rowtide:* ~t:* +@all").ok();
+}

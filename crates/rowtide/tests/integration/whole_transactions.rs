@@ -3,7 +3,7 @@
 use crate::support::{MYSQL, POSTGRES, Scene, numbers};
 use crate::views::Db;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use testkit::{Running, Target, wait_until};
+use testkit::{Proxy, Running, Target, wait_until};
 
 const ACCOUNTS: u32 = 200;
 /// No transfer changes the sum of both tables.
@@ -57,9 +57,10 @@ fn watched(target: &Target, sum: i64, work: impl FnOnce()) {
 
 fn await_caught_up(source: &Db, target: &Target, running: &Running) {
     let moves = source.rows(MOVES)[0][0].as_ref().unwrap().parse::<i64>().unwrap();
-    wait_until("the target has all that", || {
-        running.log_while_alive();
-        target.number(MOVES).is_ok_and(|held| held >= moves)
+    testkit::eventually(|| {
+        let log = running.log_while_alive();
+        let held = target.number(MOVES)?;
+        if held >= moves { Ok(()) } else { Err(format!("the target has {held} of {moves} moves:\n{log}")) }
     });
 }
 
@@ -123,6 +124,46 @@ fn a_very_large_transaction_shows_at_once_and_only_once() {
     target.assert_equals(&source);
 }
 
+/// The source is behind a proxy, which cuts it off within a transaction. Gives the sync when it has noticed.
+pub fn cut_within_a_transaction(
+    scene: &Scene,
+    source: &Db,
+    to: &str,
+    flags: &[&str],
+    shows: impl Fn(i64) -> bool,
+) -> (Running, Proxy) {
+    bank(source);
+    let port = if let Db::MySql(_) = source { MYSQL.port } else { POSTGRES.port };
+    let proxy = Proxy::to(port);
+    let from = source.url().replace(&format!("127.0.0.1:{port}"), &proxy.address);
+    let running = scene.rowtide.between(&from, to).with(flags).with(&["--state", "state"]).spawn();
+    wait_until("both are copied", || running.log_while_alive().matches("copied").count() == 2);
+    source.run("UPDATE checking SET moves = 1 WHERE id = 1");
+    wait_until("it follows", || shows(1));
+    proxy.cut_after(300_000);
+    let pad = "note = REPEAT('x', 1500)";
+    source.run(&format!(
+        "BEGIN; UPDATE checking SET balance = 0, {pad}; UPDATE savings SET balance = 200, {pad}; UPDATE checking SET moves = 2 WHERE id = 1; COMMIT"
+    ));
+    running.await_log("trying again");
+    wait_until("it has gone on", || shows(2));
+    (running, proxy)
+}
+
+fn a_cut_loses_nothing(source: Db) {
+    let scene = Scene::new();
+    let target = scene.sqlite();
+    let shows = |moves| target.number(MOVES) == Ok(moves);
+    let _running = cut_within_a_transaction(&scene, &source, &target.url(), &["--whole-transactions"], shows);
+    assert_eq!(target.number("SELECT SUM(balance) FROM savings"), Ok(200 * i64::from(ACCOUNTS)));
+    assert_eq!(target.number("SELECT SUM(balance) FROM checking"), Ok(0));
+}
+
+#[test]
+fn a_transaction_that_is_cut_off_is_read_again_from_its_start() {
+    a_cut_loses_nothing(Db::mysql());
+}
+
 #[test]
 fn status_names_the_tables_that_are_exempt() {
     let scene = Scene::new();
@@ -154,8 +195,12 @@ fn it_is_refused_where_it_cannot_hold() {
     }
     let sync = sync(&source.url(), "sqlite:t.db", &[]);
     sync.once();
-    source.run("SET binlog_row_image = MINIMAL; UPDATE t SET v = 1");
-    sync.spawn_once().wait().expect(1, &["only part of a row", "binlog_row_image=FULL"]);
+    for write in ["UPDATE t SET v = 1", "INSERT INTO t (id) VALUES (2)"] {
+        source.run(format!("SET binlog_row_image = MINIMAL; {write}"));
+        sync.spawn_once().wait().expect(1, &["only part of a row", "binlog_row_image=FULL"]);
+        sync.with(&["--accept-gap"]).once();
+        sync.verb(&["verify"]).run().expect(0, &["no difference"]);
+    }
 }
 
 mod postgres {
@@ -164,6 +209,23 @@ mod postgres {
     #[test]
     fn into_itself() {
         transfers_across_kills(Db::postgres(), Target::Postgres(POSTGRES.database()));
+    }
+
+    #[test]
+    fn a_transaction_that_is_cut_off_is_read_again_from_its_start() {
+        a_cut_loses_nothing(Db::postgres());
+    }
+
+    #[test]
+    fn a_row_that_must_be_read_later_is_warned_of() {
+        let scene = Scene::new();
+        let source = Db::postgres();
+        bank(&source);
+        source.run("ALTER TABLE savings ALTER note SET STORAGE EXTERNAL; UPDATE savings SET note = REPEAT('x', 9000)");
+        let sync = source.sync(&scene, &scene.sqlite().url()).with(&["--whole-transactions"]);
+        sync.once();
+        source.run("UPDATE savings SET moves = 1");
+        assert_eq!(sync.once().log.matches("after their transactions").count(), 1);
     }
 
     /// A value that MySQL's column lacks alters the target's table, which must not commit the half before it.

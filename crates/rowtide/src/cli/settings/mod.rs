@@ -155,6 +155,7 @@ fn source_options(
         rules: transforms.rules().clone(),
         once: flags.once,
         initial_snapshot,
+        accept_gap: flags.accept_gap,
         gaps: match flags.accept_gap {
             // Other tools' formats have no sweep, so a second snapshot would leave deleted rows behind.
             _ if source.capabilities().can_snapshot && initial_snapshot && !format.is_foreign() => GapPolicy::Snapshot,

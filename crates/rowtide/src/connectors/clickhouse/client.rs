@@ -17,9 +17,13 @@ const SETTINGS: &str = "wait_end_of_query=1&async_insert=0&precise_float_parsing
     &date_time_output_format=simple&default_format=TabSeparated&output_format_decimal_trailing_zeros=1\
     &input_format_tsv_detect_header=0&input_format_null_as_default=0&input_format_tsv_empty_as_default=0\
     &input_format_allow_errors_num=0&input_format_allow_errors_ratio=0&input_format_parallel_parsing=0\
-    &optimize_on_insert=0&use_query_cache=0&max_query_size=1073741824&mutations_sync=1";
+    &optimize_on_insert=0&use_query_cache=0&max_query_size=1073741824&mutations_sync=1\
+    &data_type_default_nullable=0&apply_deleted_mask=1&limit=0&offset=0&read_overflow_mode=throw\
+    &read_overflow_mode_leaf=throw&timeout_overflow_mode=throw&result_overflow_mode=throw&set_overflow_mode=throw\
+    &sort_overflow_mode=throw";
 
 /// What the server's code for an error is called.
+pub(super) const NAME_TOO_LONG: u32 = 69;
 pub(super) const UNKNOWN_DATABASE: u32 = 81;
 pub(super) const ACCESS_DENIED: u32 = 497;
 
@@ -88,7 +92,10 @@ fn refusal(code: u32, cause: String) -> Error {
         }
         192..=195 | 516 => Error::setup(cause).fix("check the user and the password in the URL"),
         164 | 452 | ACCESS_DENIED => Error::setup(cause)
-            .fix("GRANT SELECT, INSERT, ALTER, CREATE, DROP ON DATABASE.* TO USER, in a profile that is not read-only"),
+            .fix("GRANT SELECT, INSERT, ALTER, CREATE, DROP ON DATABASE.* TO USER, in a profile that is not read-only")
+            .fix("if the server asks for it, GRANT TABLE ENGINE ON ReplacingMergeTree TO USER"),
+        // Too many rows or bytes to read, to keep in a set, or to give back.
+        158 | 191 | 307 | 396 => Error::setup(cause).fix("lift that limit in the account's profile"),
         115 => Error::setup(cause).fix("upgrade ClickHouse"),
         _ => Error::stop(cause).of_one_table(),
     }

@@ -3,6 +3,7 @@
 use super::ClickHouse;
 use super::layout::{EXACT_KEY, Placed, placed, sorting_key};
 use super::rows::write_key_part;
+use super::tables::Holder;
 use super::text::{Fields, name, string, text_of, write_escaped};
 use crate::api::{Inspector, KeyPage, WriterProgress};
 use crate::store::cas::CasAdapter;
@@ -50,7 +51,12 @@ impl Inspector for CasAdapter<ClickHouse> {
 
     fn stored_tables(&mut self) -> Result<HashMap<String, Option<TableName>>> {
         // A process may have died between making a view and recording it.
-        let theirs = self.store.tables("1")?.into_iter().filter(|(_, is_ours)| !is_ours).map(|(name, _)| (name, None));
+        let theirs = self
+            .store
+            .tables("1")?
+            .into_iter()
+            .filter(|(_, holder)| *holder == Holder::Other)
+            .map(|(name, _)| (name, None));
         Ok(theirs.chain(self.own_tables()?.into_iter().map(|table| (table.table.clone(), Some(table)))).collect())
     }
 

@@ -102,7 +102,8 @@ impl CasStore for ClickHouse {
     fn which_exist(&mut self, tables: &[Metadata]) -> Result<Vec<bool>> {
         let found = self.tables("1")?;
         let exists = |metadata: &Metadata| {
-            found.get(&metadata.name().table) == Some(&true) && found.contains_key(&metadata.current.physical.table)
+            found.get(&metadata.name().table) == Some(&tables::Holder::OurView)
+                && found.contains_key(&metadata.current.physical.table)
         };
         Ok(tables.iter().map(exists).collect())
     }

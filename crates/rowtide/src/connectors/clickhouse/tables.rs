@@ -1,29 +1,52 @@
 //! Creates and changes hidden tables, and the views over them.
 
+use super::client::NAME_TOO_LONG;
 use super::layout::{DELETED, EXACT_KEY, HiddenColumn, PhysicalLayout, Placed, VERSION};
 use super::layout::{age_of, hidden_prefix, new_hidden_name, placed, sorting_key};
-use super::text::{name, string, text_of};
+use super::text::{Fields, name, string, text_of};
 use super::types::{Abilities, Type};
 use super::{ClickHouse, Metadata};
 use crate::store::cas::Layout;
-use crate::store::names::not_ours;
-use crate::util::text::join;
+use crate::store::names::{OWN_PREFIX, not_ours};
+use crate::util::text::{join, short_hash};
 use rowtide_core::guard::{ColumnSource, Migration};
-use rowtide_core::{Cell, Column, Error, Fault, Result, Schema, VERSION_COLUMN, Version};
+use rowtide_core::{Cell, Column, Error, Fault, Result, Schema, TableName, VERSION_COLUMN, Version};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-/// Tells rowtide's views from the user's.
 const VIEW_COMMENT: &str = "Filled by rowtide";
 /// By default the server confirms what is not yet on its disk.
 pub(super) const DURABLE: &str = "fsync_after_insert = 1, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 60";
 
+/// What has a name in the database.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Holder {
+    /// It shows a hidden table of that name.
+    OurView,
+    /// The same, but it was made in another database, and still reads from there.
+    MovedView,
+    Other,
+}
+
 impl ClickHouse {
-    /// The database's tables that meet the condition, and whether each is a view of rowtide's.
-    pub fn tables(&self, condition: &str) -> Result<HashMap<String, bool>> {
+    /// The database's tables that meet the condition. A comment would not tell whose they are, as copies inherit it.
+    pub fn tables(&self, condition: &str) -> Result<HashMap<String, Holder>> {
         let database = string(&self.client.url.database);
-        let select = format!("SELECT name, comment FROM system.tables WHERE database = {database} AND {condition}");
-        Ok(self.client.query(select)?.iter().map(|row| (text_of(row, 0), text_of(row, 1) == VIEW_COMMENT)).collect())
+        let select = format!(
+            "SELECT name, if(engine = 'View', as_select, '') FROM system.tables WHERE database = {database} AND {condition}"
+        );
+        let alias = self.alias();
+        let holder = |row: &Fields| match text_of(row, 1) {
+            shown if !shown.contains(&hidden_prefix(&TableName::new("", text_of(row, 0)))) => Holder::Other,
+            shown if shown.contains(&alias) => Holder::OurView,
+            _ => Holder::MovedView,
+        };
+        Ok(self.client.query(select)?.iter().map(|row| (text_of(row, 0), holder(row))).collect())
+    }
+
+    /// What a view calls its hidden table. It tells the database, however the server spells that.
+    fn alias(&self) -> String {
+        format!("{OWN_PREFIX}_{}", short_hash(&self.client.url.database))
     }
 
     pub fn columns_of(&self, table: &str) -> Result<BTreeSet<String>> {
@@ -47,11 +70,25 @@ impl ClickHouse {
     /// The first layout of a table. Its view is made at once, since a table without one counts as lost.
     pub fn create(&self, schema: &Schema) -> Result<PhysicalLayout> {
         let view = &schema.name.table;
-        if self.tables(&format!("name = {}", string(view)))?.get(view) == Some(&false) {
+        if self.tables(&format!("name = {}", string(view)))?.get(view) == Some(&Holder::Other) {
             return Err(not_ours(&schema.name, view));
         }
         let layout = self.create_hidden(schema)?;
-        self.define_view("VIEW IF NOT EXISTS", &layout, &BTreeSet::new()).map(|()| layout.physical)
+        match self.define_view("VIEW IF NOT EXISTS", &layout, &BTreeSet::new()) {
+            Ok(()) => Ok(layout.physical),
+            // The view may have been made all the same.
+            Err(error) if error.fault == Fault::Retry => Err(error),
+            Err(error) => {
+                self.drop_hidden(&layout.physical.table)?;
+                let is_too_long = error.code == Some(NAME_TOO_LONG);
+                Err(if is_too_long { error.fix("give it a shorter name with --rename-table") } else { error })
+            }
+        }
+    }
+
+    fn drop_hidden(&self, table: &str) -> Result<()> {
+        self.client
+            .run(format!("DROP TABLE IF EXISTS {} SETTINGS max_table_size_to_drop = 0", self.client.table(table)))
     }
 
     fn create_hidden(&self, schema: &Schema) -> Result<Layout<PhysicalLayout>> {
@@ -113,17 +150,23 @@ impl ClickHouse {
     }
 
     fn define_view(&self, what: &str, layout: &Layout<PhysicalLayout>, present: &BTreeSet<String>) -> Result<()> {
+        let alias = self.alias();
         let shown = |Placed { column, hidden, kind, .. }: &Placed<'_>| {
-            let value = format!("t.{}", hidden.name);
+            let value = format!("{alias}.{}", hidden.name);
             match present.contains(&hidden.companion()) {
                 true => {
-                    format!("coalesce(t.{}, {}) AS {}", hidden.companion(), kind.as_text(&value), name(&column.name))
+                    format!(
+                        "coalesce({alias}.{}, {}) AS {}",
+                        hidden.companion(),
+                        kind.as_text(&value),
+                        name(&column.name)
+                    )
                 }
                 false => format!("{value} AS {}", name(&column.name)),
             }
         };
         self.client.run(format!(
-            "CREATE {what} {} AS SELECT {}, t.{VERSION} AS {VERSION_COLUMN} FROM {} AS t FINAL COMMENT {}",
+            "CREATE {what} {} AS SELECT {}, {alias}.{VERSION} AS {VERSION_COLUMN} FROM {} AS {alias} FINAL COMMENT {}",
             self.client.table(&layout.schema.name.table),
             join(placed(layout).iter().map(shown), ", "),
             self.client.table(&layout.physical.table),
@@ -135,7 +178,7 @@ impl ClickHouse {
     pub fn publish(&self, layout: &Layout<PhysicalLayout>) -> Result<()> {
         let view = &layout.schema.name.table;
         match self.tables(&format!("name = {}", string(view)))?.get(view) {
-            Some(true) => {}
+            Some(Holder::OurView | Holder::MovedView) => {}
             _ => return Err(Error::lost(format!("the target has lost {}", layout.schema.name))),
         }
         let mut present = self.columns_of(&layout.physical.table)?;
@@ -173,12 +216,7 @@ impl ClickHouse {
             })?;
         }
         self.publish(current)?;
-        for table in &replaced {
-            self.client.run(format!(
-                "DROP TABLE IF EXISTS {} SETTINGS max_table_size_to_drop = 0",
-                self.client.table(table)
-            ))?;
-        }
+        replaced.iter().try_for_each(|table| self.drop_hidden(table))?;
         let earlier = metadata.earlier.iter().filter(|old| old.physical.table == current.physical.table);
         let is_gone = |old: &&HiddenColumn| current.physical.columns.iter().all(|kept| kept.name != old.name);
         let gone = earlier.flat_map(|old| &old.physical.columns).filter(is_gone);

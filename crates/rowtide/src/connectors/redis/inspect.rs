@@ -1,7 +1,7 @@
 //! Reads rows back, for `check`, `verify` and the audit.
 
 use super::Redis;
-use super::keys::{own_key, table_of};
+use super::keys::{Names, own_key, table_of};
 use super::scan::Scan;
 use super::scripts::Script;
 use super::values::read_row;
@@ -11,12 +11,16 @@ use crate::store::cells::is_possible;
 use crate::store::metadata::MetadataStore;
 use crate::store::names::{OWN_PREFIX, check_name};
 use rowtide_core::guard::{MetaKey, Store};
-use rowtide_core::{Error, Fault, Key, Result, Schema, TableName};
+use rowtide_core::{Cell, Error, Fault, Key, Result, Schema, TableName};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// Whether the account may write the row ARGV[1], and the hash of stamps ARGV[2].
+const MAY_WRITE: &[u8] = b"local may = redis.acl_check_cmd
+return may('SET', ARGV[1], '') and may('SETNX', ARGV[1], '') and may('DEL', ARGV[1]) and may('HSET', ARGV[2], '', '')";
+
 impl Inspector for CasAdapter<Redis> {
-    /// A swap that cannot succeed shows whether the account may write.
+    /// A swap that cannot succeed shows whether the account may run the scripts.
     fn obstacles(&mut self) -> Result<Vec<Error>> {
         let mut pipeline = self.store.client.pipeline()?;
         let key = own_key(&self.store.client.url.prefix, None, Kind::Table.name());
@@ -26,6 +30,20 @@ impl Inspector for CasAdapter<Redis> {
             Err(error) if error.fault == Fault::Setup => Ok(vec![error]),
             outcome => outcome.map(|_| Vec::new()),
         }
+    }
+
+    fn refusals(&mut self, tables: &[Schema]) -> Result<Vec<Error>> {
+        let client = &mut self.store.client;
+        for table in tables {
+            let names = Names::new(&client.url.prefix, &table.name, None, false);
+            let row = names.row(&Key::from_iter([Cell::Text(b"*")]));
+            let hash = names.hash(0);
+            if client.ask(&[b"EVAL", MAY_WRITE, b"0", &row, hash.as_bytes()])?.number() != Some(1) {
+                let cause = format!("the account may not write {} and {hash}", row.escape_ascii());
+                return Ok(vec![Error::setup(cause).fix("ACL SETUSER NAME ~* +@write")]);
+            }
+        }
+        Ok(Vec::new())
     }
 
     fn stored_name(&self, Schema { name: table, .. }: &Schema) -> Result<String> {

@@ -20,7 +20,7 @@ for place = 1, #held do
   local wins = not old or old < new
   if not wins then
     outcome[1] = outcome[1] + 1
-  elseif old and string.sub(old, 20) ~= '0000000' then
+  elseif old and string.sub(old, 20) ~= '0000000' and redis.call('TYPE', key).ok == 'string' then
     if row == '' then redis.call('DEL', key) else redis.call('SET', key, row) end
   elseif row ~= '' and redis.call('SETNX', key, row) == 0 then
     wins, outcome[#outcome + 1] = false, place - 1
@@ -36,7 +36,9 @@ return outcome";
 const REMOVE: &str = r"#!lua flags=allow-oom
 for place, old in ipairs(redis.call('HMGET', KEYS[1], unpack(KEYS, 2))) do
   if old and old < ARGV[1] then
-    if string.sub(old, 20) ~= '0000000' then redis.call('DEL', KEYS[place + 1]) end
+    if string.sub(old, 20) ~= '0000000' and redis.call('TYPE', KEYS[place + 1]).ok == 'string' then
+      redis.call('DEL', KEYS[place + 1])
+    end
     redis.call('HDEL', KEYS[1], KEYS[place + 1])
   end
 end";

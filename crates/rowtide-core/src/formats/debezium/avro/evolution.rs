@@ -24,6 +24,26 @@ pub(super) fn row_in(envelope: &Value) -> Option<&Value> {
     Some(without_null(&field_of(envelope, "before")?["type"]).0)
 }
 
+/// What a type's values stand for: its logical type with any scale, or else its name.
+fn meaning(name: &str, property: impl Fn(&str) -> Option<Value>) -> String {
+    let logical = property("connect.name");
+    let scale = property("scale").map(|scale| format!(" with the scale {scale}")).unwrap_or_default();
+    format!("{}{scale}", logical.as_ref().and_then(Value::as_str).unwrap_or(name))
+}
+
+/// Names each field whose values now stand for something else. A registry sees only some of those.
+pub(super) fn retyped(fields: &[Field], latest: &Value) -> Vec<String> {
+    let change = |Field { name, of, .. }: &Field| {
+        let Kind::Primitive(primitive) = of.kind else { return None };
+        let earlier = without_null(&field_of(latest, name)?["type"]).0;
+        let was = meaning(type_name(earlier), |property| earlier.get(property).cloned());
+        let is = meaning(&primitive.name(), |property| of.properties.get(property).cloned());
+        let is_wider = matches!((&*was, &*is), ("int", "long") | ("float", "double"));
+        (was != is && !is_wider).then(|| format!("{name} was {was}, and is now {is}"))
+    };
+    fields.iter().filter_map(change).collect()
+}
+
 /// A new field needs a default, so one that has none becomes optional. An optional one stays so, a wide one stays wide,
 /// and a default stays. Any other change is left for the registry to judge.
 pub(super) fn follow(fields: &mut [Field], latest: &Value) {
@@ -32,6 +52,7 @@ pub(super) fn follow(fields: &mut [Field], latest: &Value) {
         let (earlier_type, was_optional) = earlier.map_or((&Value::Null, false), |field| without_null(&field["type"]));
         if let Kind::Primitive(primitive) = &mut of.kind {
             *primitive = match (*primitive, type_name(earlier_type)) {
+                (ours, _) if of.properties.get("connect.name") != earlier_type.get("connect.name") => ours,
                 (Primitive::Int, "long") => Primitive::Long,
                 (Primitive::Float, "double") => Primitive::Double,
                 (ours, _) => ours,

@@ -11,7 +11,7 @@ pub use types::AvroNames;
 
 use super::{DebeziumOptions, Envelope, Part, schemas, values};
 use crate::formats::Fields;
-use crate::{Cell, Column, Error, Op, Result, Schema, TableName};
+use crate::{Cell, Column, Error, Fault, Op, Result, Schema, TableName};
 use foldhash::HashMap;
 use serde_json::Value;
 use std::sync::Arc;
@@ -56,6 +56,8 @@ pub(super) struct Avro {
     codecs: HashMap<TableName, Arc<Codec>>,
     /// By their subjects and what was asked for, so that shards of one shape ask once.
     registered: HashMap<(String, String), Arc<Registered>>,
+    /// The first table that has used each topic.
+    tables: HashMap<String, TableName>,
     /// Room for a value's JSON.
     json: Vec<u8>,
 }
@@ -79,6 +81,7 @@ impl Avro {
             fields,
             codecs,
             registered: HashMap::default(),
+            tables: HashMap::default(),
             json: Vec::new(),
         }
     }
@@ -107,8 +110,20 @@ impl Avro {
             }
         }
         let topic = (self.topic_of)(&schema.name, Op::Insert);
-        let key = (!schema.key.is_empty()).then(|| self.register(&topic, true, key)).transpose()?;
-        Ok(Codec::new(schema, key, self.register(&topic, false, envelope)?, &self.options))
+        let first = self.tables.entry(topic.clone()).or_insert(schema.name.clone()).clone();
+        let is_shared = first != schema.name && !self.shares_topic;
+        let mut register = |is_key: bool, of: Type| {
+            self.register(&topic, is_key, of).map_err(|error| match error.fault {
+                Fault::Stop if is_shared => {
+                    Error::stop(format!("{first} has the same topic, {topic}: {}", error.cause))
+                        .fix("give one of them another name with --rename-table")
+                }
+                _ => error,
+            })
+        };
+        let key = (!schema.key.is_empty()).then(|| register(true, key)).transpose()?;
+        let value = register(false, envelope)?;
+        Ok(Codec::new(schema, key, value, &self.options))
     }
 
     /// Gives a record of the user's names that Avro allows, and each column that was added its fill as the default.
@@ -119,8 +134,8 @@ impl Avro {
             *name = self.names.adjust(member);
             if let Some(other) = members.insert(name.clone(), member.clone()) {
                 return Err(Error::setup(format!("in Avro, both {other} and {member} would be named {name}"))
-                    .fix("add --format-option names=avro_unicode")
-                    .fix("give one another name with --rename-column"));
+                    .fix("give one another name with --rename-column")
+                    .fix("add --format-option names=avro_unicode, which also changes every name that has a `_`"));
             }
         }
         for (Field { of, .. }, column) in record.fields_mut().iter_mut().zip(columns) {
@@ -142,18 +157,32 @@ impl Avro {
         if let Some(known) = self.registered.get(&asked) {
             return Ok(known.clone());
         }
+        let subject = &asked.0;
         let mut known_id = None;
-        match self.registry.latest(&asked.0)? {
-            Some((id, ref latest)) if is_key => {
+        let mut retyped = String::new();
+        let latest = self.registry.latest(subject)?;
+        match &latest {
+            Some((id, latest)) if is_key => {
                 evolution::follow(of.fields_mut(), latest);
-                known_id = evolution::is_same_key(&of, latest).then_some(id);
+                known_id = evolution::is_same_key(&of, latest).then_some(*id);
+                retyped = evolution::retyped(of.fields(), latest).join("; ");
             }
-            Some((_, ref latest)) if let Some(row) = evolution::row_in(latest) => {
+            Some((_, latest)) if let Some(row) = evolution::row_in(latest) => {
                 of.fields_mut()[..2].iter_mut().for_each(|image| evolution::follow(image.of.fields_mut(), row));
+                retyped = evolution::retyped(of.fields()[0].of.fields(), row).join("; ");
             }
             _ => {}
         }
-        let id = known_id.map_or_else(|| self.registry.register(&asked.0, &of.to_json(&mut Default::default())), Ok)?;
+        let id = known_id.map_or_else(|| self.registry.register(subject, &of.to_json(&mut Default::default())), Ok);
+        let id = id.map_err(|error| if retyped.is_empty() { error } else { error.context(&retyped) })?;
+        if !retyped.is_empty() {
+            log::warn!("in {subject}, {retyped}; consumers must read each message with the schema that it names");
+        }
+        if is_key && latest.is_some_and(|(earlier, _)| earlier != id) {
+            log::warn!(
+                "{subject} has a new schema, so rows move to other partitions, and compaction keeps their old keys"
+            );
+        }
         Ok(self.registered.entry(asked).or_insert(Arc::new(Registered { id, of })).clone())
     }
 

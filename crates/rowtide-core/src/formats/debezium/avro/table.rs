@@ -36,7 +36,8 @@ fn write_cell(
     };
     // The commonest values go into the JSON as they are, and so need not pass through it.
     let bytes = match (cell, &column.kind, &of.kind) {
-        (Cell::Absent, ..) => {
+        // PostgreSQL's required columns have fillers of their own in the JSON.
+        (Cell::Absent, kind, _) if kind.as_postgres().is_none() || !column.traits.required => {
             of.write_filler(out);
             return Some(());
         }

@@ -104,7 +104,9 @@ impl Type {
             let number = |name: &str| described["parameters"][name].as_str().and_then(|text| text.parse::<u32>().ok());
             properties.insert("logicalType".into(), "decimal".into());
             properties.insert("scale".into(), number("scale").into());
-            properties.insert("precision".into(), number("connect.decimal.precision").unwrap_or(64).into());
+            // PostgreSQL allows a scale above the precision, and Avro does not.
+            let precision = number("connect.decimal.precision").or(Some(64)).max(number("scale"));
+            properties.insert("precision".into(), precision.into());
         }
         Self {
             kind,

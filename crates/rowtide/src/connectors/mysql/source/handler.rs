@@ -1,7 +1,7 @@
 //! Decodes the binlog's rows for the capture, and keeps the schemas and foreign keys that this needs.
 
 use super::{MySqlPosition, selected_tables};
-use crate::api::Checkpoint;
+use crate::api::{Checkpoint, SourceOptions, Transactions};
 use crate::capture::Events;
 use rowtide_core::capture::{Capture, Contents, ForeignKey, LogOffset, Progress, TableId};
 use rowtide_core::{Error, Origin, Result, Schema, TableName};
@@ -37,6 +37,8 @@ pub(super) struct BinlogState {
     pub cascades: Cascades,
     pub cascade_check: CascadeCheck,
     ignores_cascades: bool,
+    /// Whether a transaction that a session has ended in must be sent again from its start.
+    keeps_transactions: bool,
     /// The statement that is being followed, cut short, for the log.
     pub statement: String,
     /// Tables decoded by a catalog that was read when the log ended at this later offset.
@@ -58,12 +60,13 @@ pub(super) struct BinlogState {
 }
 
 impl BinlogState {
-    pub fn new(server: Server, saved: MySqlPosition, ignores_cascades: bool) -> Self {
+    pub fn new(server: Server, saved: MySqlPosition, options: &SourceOptions) -> Self {
         Self {
             server,
             cascades: saved.cascades,
             cascade_check: CascadeCheck::Wanted,
-            ignores_cascades,
+            ignores_cascades: options.ignore_cascades,
+            keeps_transactions: options.transactions != Transactions::Ignored,
             statement: String::new(),
             guessed: saved.guessed.into_iter().collect(),
             looked_up: BTreeSet::new(),
@@ -79,8 +82,9 @@ impl BinlogState {
 
     /// `sent` is every transaction that may have been sent, if that is known.
     pub fn checkpoint(&self, position: &Position, sent: Option<GtidSet>, progress: Progress) -> Checkpoint {
+        let sent_events = if self.keeps_transactions { 0 } else { position.sent_events };
         let position = MySqlPosition {
-            position: position.clone(),
+            position: Position { sent_events, ..position.clone() },
             sent,
             start_at: self.start_at.clone(),
             replicated: self.replicated.clone(),
@@ -311,7 +315,9 @@ impl Listener for BinlogHandler<'_, '_> {
         self.events.capture.set_cascading(rows.checks_foreign_keys());
         self.events.capture.expect_rows(id);
         self.note_event(rows.start, rows.thread);
-        if self.events.options.needs_whole_images() && rows.kind != RowsKind::Insert && !rows.has_whole_images() {
+        // An insert's row is read later, which is too late only for its transaction.
+        let may_be_read = rows.kind == RowsKind::Insert && self.events.options.transactions != Transactions::Whole;
+        if self.events.options.needs_whole_images() && !may_be_read && !rows.has_whole_images() {
             return Err(partial_images(&map.name));
         }
         // A compressed or spooled transaction never returns to the loop between its events.

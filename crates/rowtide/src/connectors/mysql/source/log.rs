@@ -29,6 +29,9 @@ pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(My
     let options = context.setup.options;
     let replicated = if server.logs_replicated_changes()? { None } else { Some(server.replicated_so_far()?) };
     let (log, gap) = open_binlog(&mut server, options, saved.as_ref())?;
+    // A reset shows only in the second in which the file was begun, so that must be over before a position is saved.
+    let next_second = Duration::from_secs(u64::from(log.position().file_created) + 1);
+    std::thread::sleep(next_second.saturating_sub(server.now()?).min(Duration::from_secs(1)));
     let source_time = server.now()?;
     let log_end = server.log_end()?;
     let start_at = start_at(options)?.map(|start| start.to_string());
@@ -50,7 +53,7 @@ pub(super) fn open(connected: Connected, context: &RunContext<'_>) -> Result<(My
         readers: ReaderPool::new(options.readers, || ChunkReader::new(&server, shared.clone())),
         opening: Opening { tables, log_end, gap },
         sent_before: if is_new_log { Some(GtidSet::default()) } else { saved.sent.take() },
-        state: BinlogState::new(server, saved, options.ignore_cascades),
+        state: BinlogState::new(server, saved, options),
     };
     Ok((log, start))
 }
