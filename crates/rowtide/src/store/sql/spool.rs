@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 const MEMORY_BYTES: usize = 8 << 20;
+const GROUP_BYTES: usize = 4 << 20;
 
 enum Rows {
     InMemory(Batch),
@@ -94,21 +95,31 @@ impl Spool {
     }
 
     /// Gives the first `count` batches to `visit`, for as long as that returns true.
+    ///
+    /// It gives many at once, which are then folded. In PostgreSQL, a row gets slower to write with each time that one
+    /// transaction has written it.
     pub fn replay(&self, count: usize, visit: &mut dyn FnMut(&[Batch]) -> Result<bool>) -> Result<bool> {
-        for (rows, outline) in self.rows.iter().zip(&self.outlines).take(count) {
-            let goes_on = match rows {
-                Rows::InMemory(batch) => visit(std::slice::from_ref(batch))?,
+        let mut group = Vec::new();
+        let mut group_bytes = 0;
+        for (place, (rows, outline)) in self.rows.iter().zip(&self.outlines).take(count).enumerate() {
+            let batch = match rows {
+                Rows::InMemory(batch) => batch.clone(),
                 Rows::InFile { start, length } => {
                     let mut bytes = vec![0; *length];
                     self.file
                         .iter()
                         .try_for_each(|(file, _)| file.read_exact_at(&mut bytes, *start))
                         .map_err(failed)?;
-                    visit(&[unpack(bytes, outline)])?
+                    unpack(bytes, outline)
                 }
             };
-            if !goes_on {
-                return Ok(false);
+            group_bytes += batch.size();
+            group.push(batch);
+            if group_bytes >= GROUP_BYTES || place + 1 == count {
+                if !visit(&std::mem::take(&mut group))? {
+                    return Ok(false);
+                }
+                group_bytes = 0;
             }
         }
         Ok(true)
@@ -121,5 +132,28 @@ impl Spool {
         if self.rows.is_empty() {
             *self = Self::default();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_batches_come_back_in_their_order_and_in_few_groups() {
+        let mut spool = Spool::default();
+        for version in 0..3000 {
+            let after = Some(Span { start: 0, end: 4000 });
+            let change = Change { version: Version(version), after, ..Change::blank(Op::Insert) };
+            spool.push(&Batch { bytes: vec![0; 4000], changes: vec![change], ..Batch::default() }).unwrap();
+        }
+        let mut groups = Vec::new();
+        let mut visit = |batches: &[Batch]| {
+            groups.push(Vec::from_iter(batches.iter().map(|batch| batch.changes[0].version.0)));
+            Ok(true)
+        };
+        assert!(spool.replay(2999, &mut visit).unwrap());
+        assert_eq!(groups.concat(), Vec::from_iter(0..2999));
+        assert!(groups.len() <= 4, "{} groups", groups.len());
     }
 }
