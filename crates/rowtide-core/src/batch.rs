@@ -171,8 +171,8 @@ pub struct Change {
     pub row: u32,
     /// Set on a delete that, together with the insert right after it, stands for an update of the key.
     pub moves_key: bool,
-    /// Set on a schema change that a large snapshot follows. Messages do not carry it.
-    pub precedes_snapshot: bool,
+    /// Set on a large snapshot's rows, and on the schema change before them. Messages do not carry it.
+    pub is_of_large_snapshot: bool,
 }
 
 /// How a batch ends, with regard to the source's transactions.
@@ -220,7 +220,7 @@ impl Change {
             after: None,
             row: 0,
             moves_key: false,
-            precedes_snapshot: false,
+            is_of_large_snapshot: false,
         }
     }
 }

@@ -113,6 +113,12 @@ impl<C> Window<C> {
         self.steps() == 0 && self.writing.is_empty() && !self.saving
     }
 
+    /// Whether a writer would gain nothing by waiting: this many bytes are queued, or a tick or a gate is behind them.
+    pub fn has_gathered(&self, bytes: usize) -> bool {
+        self.bytes - self.writing.values().sum::<usize>() >= bytes
+            || self.waiting.iter().any(|step| matches!(step, Step::Tick(_) | Step::Gate(_)))
+    }
+
     /// Gives a writer the next batches, joining small ones up to `join_bytes`. `None` if there are none, or if they
     /// must wait for a save or for other writers.
     pub fn take_batches(&mut self, join_bytes: usize) -> Option<(Ticket, Vec<Batch>)> {

@@ -130,6 +130,22 @@ impl CodeTable {
                 rest = &rest[plain..];
                 continue;
             }
+            // Chinese text is mostly pairs of bytes that stand for three, and a run of those needs no other test.
+            let pairs = rest.as_chunks().0.iter().take((PIECE - filled) / 3);
+            let of_pair =
+                |pair: &[u8; 2]| *self.short.get(usize::from(u16::from_be_bytes(*pair))).filter(|_| pair[0] > 0)?;
+            let run = pairs.map_while(of_pair).take_while(|code| code.length == 3 && code.is_reversible);
+            let places = room[filled..].as_chunks_mut::<3>().0.iter_mut();
+            let mut count = 0;
+            for (code, place) in run.zip(places) {
+                place.copy_from_slice(&code.utf8[..3]);
+                count += 1;
+            }
+            if count > 0 {
+                filled += 3 * count;
+                rest = &rest[2 * count..];
+                continue;
+            }
             let (code, length) = self.first_code(rest);
             room[filled..filled + 4].copy_from_slice(&code.utf8);
             filled += usize::from(code.length);

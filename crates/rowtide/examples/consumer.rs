@@ -30,7 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut tables = HashMap::<String, Table>::new();
     for line in std::io::stdin().lines() {
         let mut message: Value = serde_json::from_str(&line?)?;
-        let version = message["version"].as_str().ok_or("no version")?.parse()?;
+        // Markers and heartbeats have no version.
+        let Some(version) = message["version"].as_str() else { continue };
+        let version = version.parse()?;
         let table = tables.entry(format!("{}.{}", message["database"], message["table"])).or_default();
         match message["op"].as_str() {
             Some("truncate" | "sweep") => table.sweep(version),

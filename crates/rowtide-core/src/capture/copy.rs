@@ -388,6 +388,8 @@ impl Capture {
         let op = if is_update { Op::Update } else { Op::Read };
         // Without those that are outdated, a document that keeps changing would never be sent.
         chunk.outdated.iter().copied().chain(rows.spans).for_each(|row| self.out.send(schema, op, None, Some(row)));
+        let is_large = self.tables[chunk.table.0].has_many_rows_to_copy();
+        self.out.batch.changes.iter_mut().for_each(|change| change.is_of_large_snapshot = is_large);
         self.out.flush();
         self.sift(cause);
     }

@@ -21,9 +21,6 @@ pub enum Contents<'a> {
     Unknown(&'a str),
 }
 
-/// From this size on, a target is faster if it builds a table's indexes after its rows.
-const MANY_ROWS: u64 = 10_000;
-
 impl Capture {
     /// Starts to follow a table, unless it is followed already. Its schema is unknown until the catalog has been read.
     pub fn track(&mut self, name: &TableName) -> TableId {
@@ -476,7 +473,7 @@ impl Capture {
                 self.out.send(schema, Op::Schema, None, None);
                 table.saved.announced = Some(schema.age());
                 if let Some(change) = self.out.batch.changes.last_mut() {
-                    change.precedes_snapshot = table.has_rows_to_copy() && table.estimated_rows >= MANY_ROWS;
+                    change.is_of_large_snapshot = table.has_many_rows_to_copy();
                 }
             }
         }

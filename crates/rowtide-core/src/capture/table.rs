@@ -18,6 +18,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// From this size on, a target is faster if it builds a table's indexes after its rows.
+const MANY_ROWS: u64 = 10_000;
+
 /// The capture's part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
@@ -362,6 +365,10 @@ impl Table {
 
     pub fn has_rows_to_copy(&self) -> bool {
         self.saved.request.is_some() || self.saved.sending_copy().is_some_and(|copy| !copy.unsent.is_empty())
+    }
+
+    pub fn has_many_rows_to_copy(&self) -> bool {
+        self.has_rows_to_copy() && self.estimated_rows >= MANY_ROWS
     }
 
     pub fn readable_schema(&self) -> Option<&Arc<Schema>> {

@@ -96,8 +96,14 @@ impl<S: Store> Guard<S> {
         self.store.expect_shards(&Vec::from_iter(
             unknown.map(|schema| Meta { schema: schema.clone(), floor: Version::ZERO }),
         ));
-        for schema in batches.iter().flat_map(|batch| &batch.schemas) {
-            self.ensure_schema(schema).map_err(|error| error.in_table(&schema.part_name()))?;
+        for batch in batches {
+            for (place, schema) in batch.schemas.iter().enumerate() {
+                let shows_small = |change: &Change| {
+                    change.schema == place && matches!(change.op, Op::Schema | Op::Read) && !change.is_of_large_snapshot
+                };
+                let is_small = || batch.changes.iter().any(shows_small);
+                self.ensure_schema(schema, is_small).map_err(|error| error.in_table(&schema.part_name()))?;
+            }
         }
         Ok(())
     }
@@ -140,7 +146,7 @@ impl<S: Store> Guard<S> {
     }
 
     /// Makes sure that the target is at `schema` or past it.
-    fn ensure_schema(&mut self, schema: &Arc<Schema>) -> Result<()> {
+    fn ensure_schema(&mut self, schema: &Arc<Schema>, is_small: impl Fn() -> bool) -> Result<()> {
         let reached = |meta: &Meta| meta.schema.age() >= schema.age();
         let key = MetaKey::of(schema);
         if !self.known.get(&key).is_some_and(reached) {
@@ -149,9 +155,11 @@ impl<S: Store> Guard<S> {
             if let Some(held) = &held {
                 check_same_transforms(schema, &held.schema)?;
             }
+            let wanted = Meta { schema: schema.clone(), floor: Version::ZERO };
             let meta = match held.filter(reached) {
                 Some(meta) => meta,
-                None => self.store.raise(&Meta { schema: schema.clone(), floor: Version::ZERO })?,
+                None if is_small() => self.store.raise_small(&wanted)?,
+                None => self.store.raise(&wanted)?,
             };
             self.known.insert(key.clone(), meta);
         }
@@ -206,7 +214,7 @@ impl<S: Store> Guard<S> {
         self.known.insert(meta.key(), meta.clone());
         match change.op {
             _ if !is_current(change, schema, &meta, self.feed)? => Ok(()),
-            Op::Schema if change.precedes_snapshot && may_wait(&meta) => self.store.complete(&meta),
+            Op::Schema if change.is_of_large_snapshot && may_wait(&meta) => self.store.complete(&meta),
             Op::Schema => {
                 self.store.complete(&meta)?;
                 self.store.add_indexes(&meta, &fold::upgrade_indexes(schema, &meta.schema))

@@ -147,6 +147,11 @@ pub trait Store {
     /// writer may have raised further.
     fn raise(&mut self, to: &Meta) -> Result<Meta>;
 
+    /// As `raise`, for a table that few rows are about to fill. If it is created, that may be with its indexes.
+    fn raise_small(&mut self, to: &Meta) -> Result<Meta> {
+        self.raise(to)
+    }
+
     /// Says that `meta` or `raise` is about to be called for each of these shards. A store may raise them all at once.
     fn expect_shards(&mut self, _wanted: &[Meta]) {}
 

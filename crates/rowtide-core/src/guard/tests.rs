@@ -101,7 +101,7 @@ fn indexes_wait_for_a_generations_first_floor_also_under_another_writer() {
     let table = &Arc::new(Schema { indexes: vec![Index::default()], ..Schema::clone(&orders(None, 1)) });
     let mut announcement = Batch { origins: vec![Origin::default()], ..Batch::default() };
     announcement.push(table, Version(3), Op::Schema, None, None);
-    announcement.changes[0].precedes_snapshot = true;
+    announcement.changes[0].is_of_large_snapshot = true;
     for op in [Op::Sweep, Op::Truncate] {
         let mut guard = Guard::new(Memory::default(), Feed::Capture);
         guard.apply(std::slice::from_ref(&announcement)).unwrap();

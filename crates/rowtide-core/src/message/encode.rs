@@ -106,17 +106,22 @@ impl Encoder {
         let templates = self.templates.of(batch, Template::new);
         let mut source = Source::new(&self.fields);
         let mut key = Vec::new();
-        let mut value = Vec::new();
+        // Only a message with a value of several megabytes is flushed to here.
+        let mut large = Vec::new();
         for change in &batch.changes {
             let template = &templates[change.schema];
-            value.clear();
+            self.buffer.clear();
+            large.clear();
             let mut write = || {
-                let mut lines = Lines { out: &mut self.buffer, sink: &mut value };
+                let mut lines = Lines { out: &mut self.buffer, sink: &mut large };
                 lines.message(change, batch, template, source.of(change, &batch.origins)?)?;
-                lines.flush()?;
                 Lines { out: &mut key, sink: &mut io::sink() }.record_key(change, batch, template)
             };
             write().map_err(|error| Error::stop(error.to_string()))?;
+            if !large.is_empty() {
+                large.append(&mut self.buffer);
+            }
+            let value = if large.is_empty() { &self.buffer } else { &large };
             emit(Record {
                 table: &batch.schemas[change.schema].name,
                 change,

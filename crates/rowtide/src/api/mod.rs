@@ -44,6 +44,6 @@ pub use state::{
 };
 pub use status::Status;
 pub use target::{
-    DeadLetters, Health, Overlapping, Recovery, Sink, Target, TargetCapabilities, TargetCheckpoint, TargetContext,
-    TargetMark, Writer,
+    DeadLetters, Gathering, Health, Overlapping, Recovery, Sink, Target, TargetCapabilities, TargetCheckpoint,
+    TargetContext, TargetMark, Writer,
 };

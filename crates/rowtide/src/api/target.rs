@@ -7,6 +7,7 @@ use rowtide_core::{Batch, Error, Receipts, Result, Schema, Sequence, TableName, 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What a target can do. The pipeline asks this, and never which target it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,22 @@ pub struct TargetCapabilities {
     pub is_read_in_order: bool,
     /// It can keep dead letters.
     pub takes_dead_letters: bool,
+    /// How much it likes to be given at once.
+    pub gathering: Gathering,
+}
+
+/// How batches are joined for a writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gathering {
+    /// A writer that finds batches waiting takes them together, up to this size.
+    pub bytes: usize,
+    /// Writes of less than that are this far apart.
+    pub interval: Duration,
+}
+
+impl Gathering {
+    /// For a target in which a small write costs little.
+    pub const PROMPT: Self = Self { bytes: 1 << 20, interval: Duration::ZERO };
 }
 
 impl TargetCapabilities {
@@ -40,6 +57,7 @@ impl TargetCapabilities {
         mixes_keys: false,
         is_read_in_order: false,
         takes_dead_letters: false,
+        gathering: Gathering::PROMPT,
     };
 }
 

@@ -24,7 +24,7 @@ use std::process::ExitCode;
 /// Runs the command that the process's arguments name. Call it before any other thread starts.
 pub fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
-    allocator::release_large_blocks();
+    let _trimming = allocator::tune();
     console::install();
     run().unwrap_or_else(|error| console::report_failure(&error).into())
 }

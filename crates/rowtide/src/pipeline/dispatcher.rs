@@ -2,7 +2,7 @@
 
 use super::audit::Audit;
 use super::checkpointer::Checkpointer;
-use crate::api::{Checkpoint, Control, Dispatcher, SavedState, SetAside, Sink, Status, TargetMark, Writer};
+use crate::api::{Checkpoint, Control, Dispatcher, Gathering, SavedState, SetAside, Sink, Status, TargetMark, Writer};
 use crate::state::State;
 use crate::transform::{Transformer, Transforms};
 use crate::util::lock;
@@ -14,8 +14,6 @@ use std::time::{Duration, Instant};
 /// The source waits while more than this is on its way to the target.
 const WINDOW_BYTES: usize = 16 << 20;
 const WINDOW_STEPS: usize = 1024;
-/// A writer that finds small batches waiting takes them together, up to this size.
-const JOIN_BYTES: usize = 1 << 20;
 /// Deadlocks and the like are over by this try, and not worth a word.
 const QUIET_RETRIES: u32 = 3;
 /// Unless the tries have taken this long.
@@ -27,6 +25,8 @@ struct Shared {
     window: Window<Checkpoint>,
     failure: Option<Error>,
     closing: bool,
+    /// Until when small batches are left to gather.
+    gathers_until: Option<Instant>,
     /// The number of the last checkpoint that was saved.
     saved_number: u64,
     target_mark: Option<TargetMark>,
@@ -47,6 +47,7 @@ pub(super) struct Workplace<'a> {
     pub set_aside: &'a SetAside,
     /// Whether the source could bring a table back that is set aside. If not, a refusal ends the sync.
     pub may_set_aside: bool,
+    pub gathering: Gathering,
     pub audit: Option<&'a Audit>,
 }
 
@@ -83,7 +84,7 @@ impl ThreadedDispatcher {
     }
 
     pub(super) fn next_to_save(&self) -> Option<ToSave<Checkpoint>> {
-        self.next(Window::take_to_save)
+        self.next(|shared, _| shared.window.take_to_save())
     }
 
     pub(super) fn saved(&self, number: Option<u64>, mark: TargetMark) {
@@ -125,16 +126,20 @@ impl ThreadedDispatcher {
         shared.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Waits until `take` finds work. `None` when the session is over.
-    fn next<T>(&self, take: impl Fn(&mut Window<Checkpoint>) -> Option<T>) -> Option<T> {
+    /// Waits until `take` finds work. It is told whether batches are gathering. `None` when the session is over.
+    fn next<T>(&self, take: impl Fn(&mut Shared, bool) -> Option<T>) -> Option<T> {
         let mut shared = lock(&self.shared);
         while !shared.closing && shared.failure.is_none() {
-            if let Some(work) = take(&mut shared.window) {
+            let time_left = shared.gathers_until.and_then(|end| end.checked_duration_since(Instant::now()));
+            if let Some(work) = take(&mut shared, time_left.is_some()) {
                 // Taking it may have uncovered work for another thread.
                 self.changed.notify_all();
                 return Some(work);
             }
-            shared = self.wait(shared);
+            shared = match time_left {
+                Some(time) => self.changed.wait_timeout(shared, time).unwrap_or_else(PoisonError::into_inner).0,
+                None => self.wait(shared),
+            };
         }
         None
     }
@@ -145,7 +150,13 @@ impl ThreadedDispatcher {
         transformer: &Transformer<'_>,
         workplace: Workplace<'_>,
     ) -> Result<()> {
-        let take = |window: &mut Window<Checkpoint>| window.take_batches(JOIN_BYTES);
+        let Gathering { bytes, interval } = workplace.gathering;
+        let take = |shared: &mut Shared, is_gathering: bool| {
+            let is_ready = !is_gathering || shared.window.has_gathered(bytes);
+            let taken = is_ready.then(|| shared.window.take_batches(bytes))??;
+            shared.gathers_until = Some(Instant::now() + interval);
+            Some(taken)
+        };
         let finish = |(ticket, batches): (Ticket, Vec<Batch>), stale: u64| {
             workplace.status.add_written(&batches, stale);
             workplace.set_aside.note_written(&batches);
@@ -156,8 +167,11 @@ impl ThreadedDispatcher {
         // Messages have one writer, so it sees all batches in their order.
         let mut marking = Marking::default();
         loop {
-            let mut next =
-                if unconfirmed.is_some() { self.next(|window| Some(take(window))).flatten() } else { self.next(take) };
+            let mut next = if unconfirmed.is_some() {
+                self.next(|shared, _| Some(take(shared, false))).flatten()
+            } else {
+                self.next(take)
+            };
             if next.is_none() && unconfirmed.is_none() {
                 return Ok(());
             }

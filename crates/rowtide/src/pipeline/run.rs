@@ -167,7 +167,9 @@ impl Run<'_> {
         let may_set_aside =
             pipeline.source_options.gaps == GapPolicy::Snapshot && !pipeline.target_options.whole_transactions;
         let transforms = &pipeline.transforms;
-        let workplace = Workplace { control, status, transforms, set_aside, may_set_aside, audit: audit.as_ref() };
+        let gathering = pipeline.target.capabilities().gathering;
+        let workplace =
+            Workplace { control, status, transforms, set_aside, may_set_aside, gathering, audit: audit.as_ref() };
         let outcome = ThreadedDispatcher::serve(sink, self.state, next, workplace, |dispatcher| {
             source.run(&RunContext {
                 setup: pipeline.source_setup(&saved),

@@ -1,7 +1,7 @@
 //! What the shared publisher and consumer ask of a broker's client.
 
 use super::{HeartbeatReader, HeartbeatWriter, QueueUrl};
-use crate::api::{Filter, MessageFormat, TargetCheckpoint, TargetMark, TargetOptions};
+use crate::api::{Filter, Gathering, MessageFormat, TargetCheckpoint, TargetMark, TargetOptions};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Op, Result, TableName};
 use std::time::{Duration, Instant};
@@ -23,6 +23,9 @@ pub trait Broker: Clone + Send + Sync + 'static {
     /// Its producer must then confirm all in [`Producer::confirm_earlier`], and its consumer must say what is
     /// [`Consumer::outstanding`].
     const IS_NUMBERED: bool;
+
+    /// As in [`TargetCapabilities`](crate::api::TargetCapabilities).
+    const GATHERING: Gathering = Gathering::PROMPT;
 
     /// As [`TargetCapabilities::mixes_keys`](crate::api::TargetCapabilities::mixes_keys).
     fn mixes_keys(_url: &QueueUrl<Self>) -> bool {

@@ -72,6 +72,7 @@ impl<B: Broker> Target for QueueUrl<B> {
     fn capabilities(&self) -> TargetCapabilities {
         TargetCapabilities {
             is_queue: true,
+            gathering: B::GATHERING,
             has_partitions: B::HAS_PARTITIONS,
             mixes_keys: B::mixes_keys(self),
             takes_dead_letters: true,

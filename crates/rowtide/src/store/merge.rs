@@ -176,6 +176,10 @@ impl<S: ShardStore> Store for Merging<S> {
         Ok(self.raised[&key].clone())
     }
 
+    fn raise_small(&mut self, to: &Meta) -> Result<Meta> {
+        if to.schema.source.is_none() { self.store.raise_small(to) } else { self.raise(to) }
+    }
+
     /// If one is refused, each is tried by itself later, which shows the culprit.
     fn expect_shards(&mut self, wanted: &[Meta]) {
         for some in wanted.chunk_by(|a, b| a.schema.name == b.schema.name).flat_map(|some| some.chunks(SHARDS_AT_ONCE))

@@ -39,6 +39,8 @@ pub struct TableRecord {
     pub is_draft: bool,
     /// As in [`TableTraits`](rowtide_core::TableTraits).
     pub is_qualified: bool,
+    /// Whether the table, should it be created now, may get its indexes at once. This is not stored.
+    pub is_small: bool,
 }
 
 impl TableRecord {
@@ -57,6 +59,7 @@ impl TableRecord {
             is_adopted: false,
             is_draft: false,
             is_qualified: false,
+            is_small: false,
         }
     }
 

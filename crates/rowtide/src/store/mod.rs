@@ -16,7 +16,9 @@ pub mod sql;
 
 pub use rejects::RejectedRows;
 
-use crate::api::{Endpoint, Inspector, Sink, Target, TargetCapabilities, TargetContext, TargetOptions, Writer};
+use crate::api::{
+    Endpoint, Gathering, Inspector, Sink, Target, TargetCapabilities, TargetContext, TargetOptions, Writer,
+};
 use health::StoreHealth;
 use merge::{Merging, ShardStore};
 use metadata::MetadataStore;
@@ -29,6 +31,8 @@ pub trait StoreTarget: Endpoint {
     const CAN_ADOPT: bool;
     /// Whether its sink is that of [`sql::sink`].
     const HAS_TRANSACTIONS: bool = false;
+    /// As in [`TargetCapabilities`].
+    const GATHERING: Gathering = Gathering::PROMPT;
 
     /// Creates rowtide's own tables if they are missing, and gives the [`sink`].
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink>;
@@ -43,6 +47,7 @@ impl<S: StoreTarget> Target for S {
             is_store: true,
             can_adopt: S::CAN_ADOPT,
             has_transactions: S::HAS_TRANSACTIONS,
+            gathering: S::GATHERING,
             ..TargetCapabilities::STREAM
         }
     }

@@ -10,7 +10,7 @@ mod text;
 mod types;
 mod url;
 
-use crate::api::{Connector, Inspector, Sink, TargetContext, TargetOptions};
+use crate::api::{Connector, Gathering, Inspector, Sink, TargetContext, TargetOptions};
 use crate::store::StoreTarget;
 use crate::store::cas::{self, CasAdapter, CasStore, Kind, Record, TableMetadata};
 use crate::store::names::{OWN_PREFIX, check_name, check_version_column};
@@ -19,9 +19,9 @@ use client::Client;
 use layout::{PhysicalLayout, VERSION};
 use rowtide_core::guard::Entry;
 use rowtide_core::{Result, Schema, TableName, VERSION_COLUMN, Version};
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use text::string;
 use url::ClickHouseUrl;
 
@@ -29,25 +29,20 @@ pub(super) const CONNECTOR: Connector = Connector::target("clickhouse://", url::
 
 type Metadata = TableMetadata<PhysicalLayout>;
 
-/// What the writers of one session share.
-#[derive(Default)]
-struct Session {
-    abilities: OnceLock<types::Abilities>,
-    /// When each hidden table may have its next small insert.
-    turns: Mutex<HashMap<String, Instant>>,
-}
-
 /// One writer's view of the database.
 #[derive(Clone)]
 struct ClickHouse {
     client: Client,
-    session: Arc<Session>,
+    /// The writers of one session share it.
+    abilities: Arc<OnceLock<types::Abilities>>,
     /// The companions that views are known to show, each with its hidden table.
     companions: HashSet<(String, String)>,
 }
 
 impl StoreTarget for ClickHouseUrl {
     const CAN_ADOPT: bool = false;
+    /// Each insert makes a part, which the server must merge.
+    const GATHERING: Gathering = Gathering { bytes: 8 << 20, interval: Duration::from_millis(100) };
 
     fn connect(&self, context: &TargetContext<'_>) -> Result<Sink> {
         let store = ClickHouse::new(self)?;
@@ -62,7 +57,7 @@ impl StoreTarget for ClickHouseUrl {
 
 impl ClickHouse {
     fn new(url: &ClickHouseUrl) -> Result<Self> {
-        Ok(Self { client: Client::new(url)?, session: Arc::default(), companions: HashSet::new() })
+        Ok(Self { client: Client::new(url)?, abilities: Arc::default(), companions: HashSet::new() })
     }
 
     /// Defines the view anew, unless it is still to show an older hidden table. If the metadata has moved on

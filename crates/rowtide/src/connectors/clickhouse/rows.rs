@@ -4,17 +4,10 @@ use super::layout::{DELETED, EXACT_KEY, Placed, VERSION, placed};
 use super::text::{NULL, write_escaped};
 use super::types::Type;
 use super::{ClickHouse, Metadata};
-use crate::util::lock;
 use crate::util::text::join;
 use rowtide_core::guard::Entry;
 use rowtide_core::{Cell, Result, Row};
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
-
-/// Each insert makes a part, which the server must merge. So the small ones to a table are this far apart, and
-/// meanwhile the changes gather.
-const SMALL_INSERT_INTERVAL: Duration = Duration::from_millis(100);
-const SMALL_INSERT_BYTES: usize = 256 << 10;
 
 /// Appends a part of a key. False if that alone cannot tell the key from all others.
 pub(super) fn write_key_part(out: &mut Vec<u8>, kind: Type, cell: Cell<'_>) -> bool {
@@ -99,9 +92,6 @@ impl ClickHouse {
             self.show_as_text(metadata, lacking.iter().map(|place| &columns[*place]))?;
             with_text.extend(lacking);
         }
-        if body.len() < SMALL_INSERT_BYTES {
-            self.await_turn(table);
-        }
         self.client.run(body)
     }
 
@@ -125,15 +115,5 @@ impl ClickHouse {
         self.republish(metadata)?;
         self.companions.extend(new.into_iter().map(id));
         Ok(())
-    }
-
-    fn await_turn(&self, table: &str) {
-        let now = Instant::now();
-        let mut turns = lock(&self.session.turns);
-        turns.retain(|_, next| *next > now);
-        let next = turns.entry(table.to_owned()).or_insert(now);
-        let turn = std::mem::replace(next, *next + SMALL_INSERT_INTERVAL);
-        drop(turns);
-        std::thread::sleep(turn - now);
     }
 }

@@ -59,12 +59,12 @@ impl ClickHouse {
             AND toString(toDateTime64('0001-01-01 00:00:00', 0, 'UTC')) = '0001-01-01 00:00:00' \
             AND toString(toDateTime64('9999-12-31 23:59:59', 0, 'UTC')) = '9999-12-31 23:59:59', \
             (SELECT count() FROM system.settings WHERE name = 'enable_time_time64_type' AND value = '1')";
-        if let Some(known) = self.session.abilities.get() {
+        if let Some(known) = self.abilities.get() {
             return Ok(*known);
         }
         let row = self.client.query(PROBE)?.pop().unwrap_or_default();
         let found = Abilities { all_years: text_of(&row, 0) == "1", times: text_of(&row, 1) == "1" };
-        Ok(*self.session.abilities.get_or_init(|| found))
+        Ok(*self.abilities.get_or_init(|| found))
     }
 
     /// The first layout of a table. Its view is made at once, since a table without one counts as lost.

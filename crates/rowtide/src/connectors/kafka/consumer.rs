@@ -11,7 +11,7 @@ use crate::queue::{Consumer, ConsumerOptions, Delivery, HeldSweep, Tag, TargetMe
 use crate::util::{Every, lock, now_ms};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedHeaders, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use rowtide_core::{Error, Fault, Result};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -49,7 +49,7 @@ struct KafkaConsumer {
     /// The partitions that have given a message. A tag's `lane` is an index into this.
     lanes: Vec<Partition>,
     /// The way back: a lane's index by its topic and partition.
-    lane_numbers: HashMap<String, HashMap<i32, usize>>,
+    lane_numbers: foldhash::HashMap<String, foldhash::HashMap<i32, usize>>,
     /// For each lane, the offset past all that is applied, held sweeps apart.
     applied: BTreeMap<usize, i64>,
     /// The sweeps that are not applied yet. No commit may pass one.
@@ -117,7 +117,7 @@ pub(super) fn open(url: &KafkaUrl, options: ConsumerOptions<'_>) -> Result<Optio
     let mut consumer = KafkaConsumer {
         client: Closing::new(client),
         lanes: Vec::new(),
-        lane_numbers: HashMap::new(),
+        lane_numbers: Default::default(),
         applied: BTreeMap::new(),
         held: Vec::new(),
         ends,
@@ -220,8 +220,8 @@ impl KafkaConsumer {
     }
 }
 
-fn header<'a>(message: &'a BorrowedMessage<'_>, name: &str) -> Option<&'a [u8]> {
-    message.headers()?.iter().find(|header| header.key == name)?.value
+fn header<'a>(headers: Option<&'a BorrowedHeaders>, name: &str) -> Option<&'a [u8]> {
+    headers?.iter().find(|header| header.key == name)?.value
 }
 
 impl Consumer for KafkaConsumer {
@@ -285,12 +285,13 @@ impl Consumer for KafkaConsumer {
                 )));
             }
         }
-        let body = match header(&message, DELETE_HEADER) {
+        let headers = message.headers();
+        let body = match header(headers, DELETE_HEADER) {
             Some(_) if trail.is_repeated_by(&message) => None,
             delete => Some(message.payload().or(delete).unwrap_or_default().to_vec()),
         };
         trail.pass(&message);
-        let after = header(&message, AFTER_HEADER).map(|text| String::from_utf8_lossy(text).into_owned());
+        let after = header(headers, AFTER_HEADER).map(|text| String::from_utf8_lossy(text).into_owned());
         Ok(Some(Delivery { tag: Tag { lane, id: message.offset() as u128 }, body, after }))
     }
 

@@ -13,7 +13,7 @@ mod producer;
 mod topic_ids;
 
 use crate::api::url::Url;
-use crate::api::{Address, Connector, Endpoint, MessageFormat, Parsed, TargetOptions};
+use crate::api::{Address, Connector, Endpoint, Gathering, MessageFormat, Parsed, TargetOptions};
 use crate::queue::{
     Broker, Consumer, ConsumerOptions, HeartbeatReader, HeartbeatWriter, LossDetector, Producer, QueueUrl,
     check_plain_name,
@@ -95,6 +95,8 @@ impl Broker for Kafka {
     const HAS_PARTITIONS: bool = true;
     /// Compaction drops messages with every right.
     const IS_NUMBERED: bool = false;
+    /// With less in flight, the client and the broker take turns.
+    const GATHERING: Gathering = Gathering { bytes: 3 << 20, ..Gathering::PROMPT };
 
     fn mixes_keys(url: &KafkaUrl) -> bool {
         !url.name.contains("{table}")

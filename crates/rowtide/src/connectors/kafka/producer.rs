@@ -7,6 +7,7 @@ use super::{Kafka, KafkaUrl};
 use crate::api::{MessageFormat, PartitionBy, TargetOptions};
 use crate::queue::{Broker, Producer, TopicCount, too_large};
 use crate::util::lock;
+use foldhash::HashMap;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -14,7 +15,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerConte
 use rdkafka::{ClientContext, Message};
 use rowtide_core::formats::Record;
 use rowtide_core::{Error, Op, Result, TableName};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -142,7 +143,7 @@ pub(super) fn open(url: &KafkaUrl, options: &TargetOptions) -> Result<Box<dyn Pr
         round: 0,
         new_topics: Vec::new(),
         topics: Vec::new(),
-        topic_of: HashMap::new(),
+        topic_of: HashMap::default(),
     };
     if !url.is_pattern() {
         producer.topic(url.name.clone())?;
@@ -208,11 +209,12 @@ impl KafkaProducer {
         if matches!(record.change.op, Op::Ddl | Op::Transaction | Op::Heartbeat) {
             return self.topic(name(self));
         }
-        if !self.topic_of.contains_key(record.table) {
-            let number = self.topic(name(self))?;
-            self.topic_of.insert(record.table.clone(), number);
+        if let Some(number) = self.topic_of.get(record.table) {
+            return Ok(*number);
         }
-        Ok(self.topic_of[record.table])
+        let number = self.topic(name(self))?;
+        self.topic_of.insert(record.table.clone(), number);
+        Ok(number)
     }
 
     fn publish(&mut self, number: usize, record: &Record<'_>) -> Result<()> {

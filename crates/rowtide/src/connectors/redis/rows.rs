@@ -2,7 +2,7 @@
 
 use super::keys::Names;
 use super::scan::{Found, Scan};
-use super::scripts::{ROWS_IN_A_CALL, Script, Stamp};
+use super::scripts::{LOWEST, ROWS_IN_A_CALL, Script, Stamp, VERSION_DIGITS};
 use super::values::{Template, read_row};
 use super::{Metadata, Redis};
 use crate::store::cas::PageSize;
@@ -45,7 +45,10 @@ impl Redis {
         let calls = calls(writes, |write| write.hash);
         for some in calls.clone() {
             let keys = some.iter().map(|write| write.name.as_slice());
-            let command = pipeline.call(Script::Put, names.hash(some[0].hash).as_bytes(), keys, some.len() * 2);
+            // In a cluster, a call has only a row or two.
+            let lowest = some.iter().map(|write| write.version).min().filter(|_| names.hashes() == 1);
+            let words = some.len() * 2 + usize::from(lowest.is_some());
+            let command = pipeline.call(Script::Put, names.hash(some[0].hash).as_bytes(), keys, words);
             for Write { version, row, .. } in some {
                 value.clear();
                 row.iter().for_each(|row| template.write(&mut value, Row(row)));
@@ -57,6 +60,9 @@ impl Redis {
                 let revision = if value.is_empty() { 0 } else { schema.revision };
                 command.word(&Stamp { version: *version, revision }.digits());
                 command.word(&value);
+            }
+            if let Some(version) = lowest {
+                command.word(&Stamp { version, revision: 0 }.digits()[..VERSION_DIGITS]);
             }
         }
         let mut stale = 0;
@@ -91,6 +97,11 @@ impl Redis {
 
     pub fn remove_rows(&mut self, names: &Names, floor: Version) -> Result<()> {
         let least = Stamp { version: floor, revision: 0 }.digits();
+        // This spares a table's first sweep the walk over all of its rows.
+        let lowest = self.client.ask(&[b"HGET", names.hash(0).as_bytes(), LOWEST])?;
+        if lowest.bytes().is_some_and(|lowest| *lowest >= least[..VERSION_DIGITS]) {
+            return Ok(());
+        }
         let remove = |redis: &mut Self, found: &[Found]| {
             let mut pipeline = redis.client.pipeline()?;
             for some in calls(found, |found| found.hash) {

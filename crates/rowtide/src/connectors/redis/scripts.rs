@@ -9,12 +9,16 @@ use std::sync::LazyLock;
 
 /// `unpack` fails near 8,000 values, and a script keeps all other clients waiting.
 pub(super) const ROWS_IN_A_CALL: usize = 250;
-const VERSION_DIGITS: usize = 19;
+pub(super) const VERSION_DIGITS: usize = 19;
+/// The field in which a single server's hash has the lowest version that it was ever given.
+pub(super) const LOWEST: &[u8] = b"";
 
 /// For each row, it takes a stamp and a value, which is empty for a delete. It gives how many were stale, and then the
-/// places of those whose keys someone else has written.
+/// places of those whose keys someone else has written. Last it may take their lowest version, for [`LOWEST`].
 const PUT: &str = r"#!lua
 local held, stamps, count, outcome = redis.call('HMGET', KEYS[1], unpack(KEYS, 2)), {}, 0, {0}
+local lowest = ARGV[2 * #held + 1]
+if lowest and lowest < (redis.call('HGET', KEYS[1], '') or 'z') then redis.call('HSET', KEYS[1], '', lowest) end
 for place = 1, #held do
   local key, old, new, row = KEYS[place + 1], held[place], ARGV[2 * place - 1], ARGV[2 * place]
   local wins = not old or old < new

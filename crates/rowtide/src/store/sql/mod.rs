@@ -244,6 +244,22 @@ impl<S: SqlStore> SqlAdapter<S> {
         self.known.get(&MetaKey::whole(table))
     }
 
+    fn raise_table(&mut self, to: &Meta, is_small: bool) -> Result<Meta> {
+        let key = to.key();
+        let table = &key.table;
+        check_name(table, S::RESERVED_PREFIXES)?;
+        let (record, meta) = self.store.session(Access::Alter(table), |session| {
+            let mut record = match schemas::recover(session, table)? {
+                Some(record) => record,
+                None => schemas::register(session, &to.schema, &self.version_column, self.adopts)?,
+            };
+            record.is_small = is_small;
+            schemas::raise(session, &mut record, to).map(|meta| (record, meta))
+        })?;
+        self.remember(key, record);
+        Ok(meta)
+    }
+
     fn remember(&mut self, key: MetaKey, record: TableRecord) {
         self.known.insert(key, TableRecord { definition: None, ..record });
     }
@@ -263,18 +279,11 @@ impl<S: SqlStore> Store for SqlAdapter<S> {
     }
 
     fn raise(&mut self, to: &Meta) -> Result<Meta> {
-        let key = to.key();
-        let table = &key.table;
-        check_name(table, S::RESERVED_PREFIXES)?;
-        let (record, meta) = self.store.session(Access::Alter(table), |session| {
-            let mut record = match schemas::recover(session, table)? {
-                Some(record) => record,
-                None => schemas::register(session, &to.schema, &self.version_column, self.adopts)?,
-            };
-            schemas::raise(session, &mut record, to).map(|meta| (record, meta))
-        })?;
-        self.remember(key, record);
-        Ok(meta)
+        self.raise_table(to, false)
+    }
+
+    fn raise_small(&mut self, to: &Meta) -> Result<Meta> {
+        self.raise_table(to, true)
     }
 
     fn write(&mut self, tables: &[Folded<'_>]) -> Result<Written> {

@@ -7,7 +7,7 @@ mod scripts;
 use crate::measure::{measure, median};
 use crate::{Bench, in_parallel, report, report_beside_plain};
 use rowtide_core::Version;
-use scripts::{ROWS_IN_A_CALL, Script, Stamp};
+use scripts::{ROWS_IN_A_CALL, Script, Stamp, VERSION_DIGITS};
 use testkit::redis::{Commands, Reply};
 use testkit::{Redis, Rowtide, Tool};
 
@@ -29,6 +29,7 @@ fn ready_made(server: &Redis) -> Vec<Commands> {
             let mut words = vec![b"EVALSHA", Script::Put.digest(), count.as_bytes(), b"_rowtide:versions:orders"];
             words.extend(keys.iter().map(String::as_bytes));
             words.extend(values.items().iter().filter_map(Reply::bytes).flat_map(|value| [&stamp, value]));
+            words.push(&stamp[..VERSION_DIGITS]);
             commands.push(&words);
         }
         commands

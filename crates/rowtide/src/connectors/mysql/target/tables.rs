@@ -100,17 +100,25 @@ impl Change<'_> {
                 self.connection.execute(format!("CREATE DATABASE IF NOT EXISTS {}", sql::name(database)))?;
             }
         }
-        self.execute(|change| {
+        let statement = |change: &Self, indexes: &str| {
             let columns = sql::list(
                 columns.iter().enumerate().map(|(place, column)| change.definition(column, new.is_key(place))),
             );
             let version = change.version_column();
             let key = parts(new, &new.key);
             format!(
-                "CREATE TABLE {table} ({columns}, {version}, PRIMARY KEY ({key})) ENGINE = InnoDB ROW_FORMAT = DYNAMIC"
+                "CREATE TABLE {table} ({columns}, {version}, PRIMARY KEY ({key}){indexes}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC"
             )
             .into_bytes()
-        })
+        };
+        // An ALTER takes longer than the CREATE. If the server refuses an index, each is tried by itself later.
+        let indexes =
+            new.indexes.iter().filter(|index| self.record.is_small && !self.record.is_draft && is_plain(index));
+        let indexes = String::from_iter(indexes.map(|index| format!(", {}", index_clause(new, index, &index.name))));
+        match (!indexes.is_empty()).then(|| self.connection.execute(statement(self, &indexes))) {
+            Some(outcome) if !outcome.as_ref().is_err_and(|error| error.fault == Fault::Stop) => outcome,
+            _ => self.execute(|change| statement(change, "")),
+        }
     }
 
     fn alter(&mut self, old: &Schema) -> Result<()> {
@@ -247,15 +255,20 @@ pub(super) fn indexes(connection: &mut Connection, table: &Place) -> Result<BTre
 /// One statement reads the table only once. If the server refuses that, each index is tried by itself.
 pub(super) fn add_indexes(connection: &mut Connection, schema: &Schema, indexes: &[&Index]) -> Result<()> {
     let (plain, mut alone): (Vec<&Index>, Vec<_>) =
-        indexes.iter().partition(|index| indexes.len() > 1 && !index.is_fulltext && !index.name.is_empty());
+        indexes.iter().partition(|index| indexes.len() > 1 && is_plain(index));
     if !plain.is_empty() {
-        let clauses = sql::list(plain.iter().map(|index| index_clause(schema, index, &index.name)));
+        let clauses = sql::list(plain.iter().map(|index| format!("ADD {}", index_clause(schema, index, &index.name))));
         match connection.execute(format!("ALTER TABLE {} {clauses}", Place::of(schema))) {
             Err(error) if error.fault == Fault::Stop => alone = indexes.to_vec(),
             outcome => outcome?,
         }
     }
     alone.iter().try_for_each(|index| add_index(connection, schema, index))
+}
+
+/// Whether it can be made together with others.
+fn is_plain(index: &Index) -> bool {
+    !index.is_fulltext && !index.name.is_empty()
 }
 
 fn index_clause(schema: &Schema, index: &Index, name: &str) -> String {
@@ -268,14 +281,14 @@ fn index_clause(schema: &Schema, index: &Index, name: &str) -> String {
         _ => *part,
     };
     let columns = parts(schema, &Vec::from_iter(index.parts.iter().map(shortened)));
-    format!("ADD {kind} {} ({columns})", sql::name(name))
+    format!("{kind} {} ({columns})", sql::name(name))
 }
 
 /// Adds an index, or warns if the server refuses it.
 fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
     let table = &schema.name.table;
     let mut add = |name: &str| {
-        connection.execute(format!("ALTER TABLE {} {}", Place::of(schema), index_clause(schema, index, name)))
+        connection.execute(format!("ALTER TABLE {} ADD {}", Place::of(schema), index_clause(schema, index, name)))
     };
     let added = match Some(&index.name).filter(|name| !name.is_empty()).map(|name| add(name)) {
         Some(outcome) if outcome.as_ref().err().is_none_or(|error| error.code != Some(DUPLICATE_INDEX_NAME)) => outcome,

@@ -14,6 +14,8 @@ use std::collections::{HashMap, HashSet};
 
 /// SQL is sent once it passes this size.
 const PACKET_BYTES: usize = 2 << 20;
+/// The server goes over a statement's values several times, which is faster while they fit the processor's cache.
+const STATEMENT_BYTES: usize = 48 << 10;
 /// With more keys in one condition, the server may give up on the index.
 const KEYS_PER_STATEMENT: usize = 1000;
 const SELECT_TOMBSTONES: &str = "SELECT table_id, row_key, version FROM _rowtide_tombstones";
@@ -185,24 +187,30 @@ impl<'a> Table<'a> {
         let head = format!("{verb} INTO {} ({}) VALUES ", self.name, names.join(","));
         let assignments = [self.key_check()].into_iter().chain(names.iter().map(newer));
         let tail = format!(" ON DUPLICATE KEY UPDATE {}", sql::list(assignments));
-        let mut open = false;
+        // Where the rows of the statement that is open begin.
+        let mut open = None;
         for entry in entries {
             // A large row goes alone, so that only its own size can be too much for the server.
             let is_large = entry.row.as_ref().is_some_and(|row| row.len() > PACKET_BYTES.min(script.max_packet / 16));
-            if is_large || script.is_full() {
-                script.sql.extend(if std::mem::take(&mut open) { tail.as_str() } else { "" }.bytes());
+            let sends = is_large || script.is_full();
+            if open.take_if(|start| sends || script.sql.len() - *start > STATEMENT_BYTES.max(tail.len() * 8)).is_some()
+            {
+                script.sql.extend(tail.bytes().chain(*b";"));
+            }
+            if sends {
                 script.send()?;
             }
-            script.upserts += usize::from(!open);
-            script.sql.extend(if std::mem::replace(&mut open, true) { "," } else { &head }.bytes());
+            script.upserts += usize::from(open.is_none());
+            script.sql.extend(if open.is_some() { "," } else { &head }.bytes());
+            open.get_or_insert(script.sql.len());
             self.check_key(entry)?;
             self.write_row(&mut script.sql, entry);
             if script.sql.len() + tail.len() + STRICT.len() >= script.max_packet {
                 return Err(self.too_large(entry, script));
             }
         }
-        script.sql.extend(if open { tail.as_str() } else { "" }.bytes());
-        if open { script.end_statement() } else { Ok(()) }
+        script.sql.extend(if open.is_some() { tail.as_str() } else { "" }.bytes());
+        if open.is_some() { script.end_statement() } else { Ok(()) }
     }
 
     /// An assignment that changes nothing, and overflows if the duplicate has another key. Someone has then added a
