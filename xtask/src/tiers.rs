@@ -118,7 +118,7 @@ pub fn full_part(name: &str) -> Result<Part> {
 pub fn listing() -> String {
     let area_line = |area: &Area| {
         let servers: Vec<_> = area.needs.iter().filter_map(|need| need.server_name()).collect();
-        format!("  {:10}{}\n", area.name, servers.join(", "))
+        format!("  {:12}{}\n", area.name, servers.join(", "))
     };
     let parts = full_tier().into_iter().map(|part| part.name).filter(|name| areas::named(name).is_none());
     format!(

@@ -186,7 +186,8 @@ impl<C> Window<C> {
         while let Some(Step::Checkpoint(checkpoint)) =
             self.waiting.pop_front_if(|step| matches!(step, Step::Checkpoint(_)))
         {
-            self.passed.pop_back_if(|(before, _)| *before == later_ticket);
+            let is_full = self.passed.len() >= MAX_WAITING_CHECKPOINTS;
+            self.passed.pop_back_if(|(before, _)| is_full || *before == later_ticket);
             self.passed.push_back((later_ticket, checkpoint));
         }
     }
@@ -212,6 +213,22 @@ mod tests {
             }
         }
         assert_eq!(saved, [0, 1, 2, 3, 4, 5, 6, 99]);
+    }
+
+    #[test]
+    fn one_slow_writer_holds_up_few_checkpoints_too() {
+        let mut window = window_of([batch(false)]);
+        let (slow, _) = window.take_batches(1).unwrap();
+        for number in 0..100 {
+            window.push(Step::Checkpoint(number));
+            window.push(batch(false));
+            let (fast, _) = window.take_batches(1).unwrap();
+            window.finish(fast);
+            assert!(window.take_to_save().is_none());
+        }
+        assert_eq!(window.passed.len(), MAX_WAITING_CHECKPOINTS);
+        window.finish(slow);
+        assert!(matches!(window.take_to_save(), Some(ToSave::Checkpoint(99))));
     }
 
     fn batch(barrier: bool) -> Step<u32> {

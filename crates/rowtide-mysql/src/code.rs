@@ -45,6 +45,8 @@ pub(crate) fn fault_of(code: u32) -> Fault {
         1043 | 1152 | 1158..=1161 | 1184 | 1927 | 4031 => Fault::Retry,
         // The statement lost to another, or was killed.
         1205 | 1213 | 1317 | 1412 | 3024 | 3101 => Fault::Retry,
+        // Too much was written to a table while it was altered.
+        1799 => Fault::Retry,
         _ => Fault::Stop,
     }
 }

@@ -51,6 +51,11 @@ pub fn is_about_a_value(code: u32) -> bool {
     [of("22"), of("23"), of("54")].contains(&class(code))
 }
 
+/// Whether a disk has failed, or the server itself.
+pub fn is_a_breakdown(code: u32) -> bool {
+    [of("58"), of("XX")].contains(&class(code))
+}
+
 /// Classes a code. One that is not listed stops the run, since a retry would likely repeat it.
 pub(crate) fn fault_of(code: u32) -> Fault {
     // A connection has failed, a transaction has lost to another, resources are short, or an operator has stepped in.

@@ -52,9 +52,14 @@ pub struct Search {
 impl Search {
     /// Starts it, and waits until it takes requests.
     pub fn start(tool: Tool) -> Self {
+        Self::with_heap(tool, 1)
+    }
+
+    /// The same, with this many gigabytes.
+    pub fn with_heap(tool: Tool, heap: u32) -> Self {
         let search =
             Self { tool, port: free_port(), folder: new_folder(), daemon: Mutex::new(None), calm: RwLock::new(()) };
-        search.configure();
+        search.configure(heap);
         search.restart();
         search
     }
@@ -80,7 +85,7 @@ impl Search {
         }
     }
 
-    fn configure(&self) {
+    fn configure(&self, heap: u32) {
         let home = self.home();
         let config = self.folder.join("config");
         let folder = self.folder.display();
@@ -95,7 +100,10 @@ impl Search {
             agent.map(|jar| format!("-javaagent:{}\n--add-opens=java.base/java.nio=ALL-UNNAMED\n", jar.display()));
         write(
             "jvm.options",
-            format!("-Xms1g\n-Xmx1g\n-XX:+UseParallelGC\n-Djava.io.tmpdir={folder}/tmp\n{}", agent.unwrap_or_default()),
+            format!(
+                "-Xms{heap}g\n-Xmx{heap}g\n-XX:+UseParallelGC\n-Djava.io.tmpdir={folder}/tmp\n{}",
+                agent.unwrap_or_default()
+            ),
         );
         let settings = format!(
             "discovery.type: single-node\nnetwork.host: 127.0.0.1\nhttp.port: {}\ntransport.port: {}\npath.data: {folder}/data\n\

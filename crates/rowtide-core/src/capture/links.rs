@@ -262,7 +262,7 @@ impl Capture {
         let table = &mut self.tables[id.0];
         // What was noted of its cascades is left to whatever has made this necessary.
         if table.saved.links.as_ref().is_some_and(|links| links.head < table.queue.noted) {
-            table.noted_snapshots = u8::MAX;
+            table.noted_snapshots = super::table::ALL_PENDING;
         }
         table.queue = Default::default();
         table.saved.links = self.index.as_mut().zip(shape).map(|(index, shape)| SavedLinks {

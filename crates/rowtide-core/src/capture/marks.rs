@@ -85,7 +85,7 @@ impl Capture {
             table.marking = Marking::default();
             self.queue_snapshot(root, "very many rows that it embeds have changed", false);
             self.tables[root.0].saved.make_request_due();
-            self.tables[root.0].noted_snapshots = u8::MAX;
+            self.tables[root.0].noted_snapshots = super::table::ALL_PENDING;
         }
     }
 
@@ -93,7 +93,7 @@ impl Capture {
     pub(super) fn clear_marks(&mut self, id: TableId) {
         let table = &mut self.tables[id.0];
         if !table.marking.noted.is_empty() || table.saved.view.marks.fan_outs.iter().any(|fan_out| fan_out.noted > 0) {
-            table.noted_snapshots = u8::MAX;
+            table.noted_snapshots = super::table::ALL_PENDING;
         }
         table.saved.view.marks = Marks::default();
         table.saved.view.strays.clear();

@@ -92,7 +92,7 @@ impl Capture {
             // Keys that are neither pending nor being read any more have been left to a copy.
             let has_keys = !table.saved.keys.is_empty() || !table.saved.view.marks.backlog.is_empty();
             if !table.noted_keys.is_empty() && !has_keys && reads.clone().next().is_none() {
-                table.noted_snapshots = u8::MAX;
+                table.noted_snapshots = super::table::ALL_PENDING;
                 table.noted_keys.clear();
             }
             table.noted_snapshots = table.noted_snapshots.min(table.pending_snapshots());

@@ -198,10 +198,12 @@ impl Capture {
         let table = &self.tables[id.0];
         if table.misfits.max(table.refusals) > MAX_MISFITS {
             let name = &table.saved.name;
-            return Err(error
-                .context(format!("{name} still cannot be read after its schema was read again"))
-                .fix(format!("GRANT SELECT ON {name}, the whole table, if the account sees only some columns"))
-                .fix(format!("leave it out with --exclude {}", name.table)));
+            let mut error = error.context(format!("{name} still cannot be read after its schema was read again"));
+            if error.fixes.is_empty() {
+                error = error
+                    .fix(format!("GRANT SELECT ON {name}, the whole table, if the account sees only some columns"));
+            }
+            return Err(error.fix(format!("leave it out with --exclude {}", name.table)));
         }
         self.lose_track(id, &error.cause);
         Ok(())

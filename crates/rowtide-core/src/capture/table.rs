@@ -21,6 +21,9 @@ use std::time::Duration;
 /// From this size on, a target is faster if it builds a table's indexes after its rows.
 const MANY_ROWS: u64 = 10_000;
 
+/// As a count of noted snapshots, this stands for however many are pending.
+pub(super) const ALL_PENDING: u8 = u8::MAX;
+
 /// The capture's part of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {

@@ -38,7 +38,7 @@ pub struct Guard<S> {
     known: HashMap<MetaKey, Meta>,
     feed: Feed,
     stale: u64,
-    /// Whether a failed write has ended a transaction, so that none may follow it.
+    /// Set while writes share a transaction. A failed one ends it, so no other may be tried after that.
     is_in_transaction: bool,
 }
 

@@ -1,6 +1,6 @@
 //! How messages are written: `--format`, `--format-option` and `--field`.
 
-use super::registry::SchemaRegistry;
+use super::schema_registry::SchemaRegistry;
 use super::{RegistryUrl, SourceCapabilities, TargetCapabilities};
 use crate::util::text::likely_word;
 use clap::ValueEnum;

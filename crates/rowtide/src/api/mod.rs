@@ -14,7 +14,7 @@ mod inspector;
 mod keys;
 mod offset;
 mod options;
-mod registry;
+mod schema_registry;
 pub mod secret;
 mod set_aside;
 mod source;
@@ -33,7 +33,7 @@ pub use inspector::{Inspector, JsonForm, KeyPage, SourceTime, WriterProgress};
 pub use keys::NamedKeys;
 pub use offset::{Checkpoint, Completeness, GroupReceipts, Position, SourceOffset};
 pub use options::{OnSchemaChange, PartitionBy, Purpose, SourceOptions, TargetOptions, Transactions};
-pub use registry::RegistryUrl;
+pub use schema_registry::RegistryUrl;
 pub use set_aside::{Due, SetAside};
 pub use source::{
     Database, DatabaseConnection, Dispatcher, LogMeter, OpenSource, RunContext, Source, SourceCapabilities,

@@ -111,6 +111,15 @@ impl Url {
         })
     }
 
+    /// The same, for a protocol in which a connection has TLS from its start or never.
+    pub fn take_fixed_tls(&mut self, usual: SslMode) -> Result<TlsOptions> {
+        let tls = self.take_tls(usual)?;
+        if tls.mode == SslMode::Preferred {
+            return Err(Error::setup("this kind of server cannot offer TLS as a choice").fix("use another ssl-mode"));
+        }
+        Ok(tls)
+    }
+
     /// Refuses any option that has not been taken.
     pub fn finish(&self) -> Result<()> {
         let Some(unknown) = self.options.keys().next() else { return Ok(()) };

@@ -34,13 +34,10 @@ impl<B> QueueUrl<B> {
         group_option: &'static str,
         take_own: impl FnOnce(&mut Url) -> Result<B>,
     ) -> Result<Self> {
-        let tls = url.take_tls(usual_tls)?;
+        let tls = url.take_fixed_tls(usual_tls)?;
         let broker = take_own(&mut url)?;
         let group = url.take(group_option);
         url.finish()?;
-        if tls.mode == SslMode::Preferred {
-            return Err(Error::setup("a broker cannot offer TLS as a choice").fix("use another ssl-mode"));
-        }
         Ok(Self { hosts: url.hosts, user: url.user, password: url.password, tls, name: url.path, group, broker })
     }
 }

@@ -40,7 +40,7 @@ pub struct TableRecord {
     /// As in [`TableTraits`](rowtide_core::TableTraits).
     pub is_qualified: bool,
     /// Whether the table, should it be created now, may get its indexes at once. This is not stored.
-    pub is_small: bool,
+    pub creates_with_indexes: bool,
 }
 
 impl TableRecord {
@@ -59,7 +59,7 @@ impl TableRecord {
             is_adopted: false,
             is_draft: false,
             is_qualified: false,
-            is_small: false,
+            creates_with_indexes: false,
         }
     }
 

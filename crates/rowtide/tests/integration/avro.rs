@@ -102,10 +102,11 @@ fn has_the_values_of_the_json(source: Db, case: &str) {
     let to_file =
         source.sync(&scene, "all.jsonl").with(&["--format", "debezium", "--format-option", &format!("name={name}")]);
     let to_kafka = avro(&scene, &source.url(), &name).with(&["--format-option", "bigint-unsigned=precise"]);
+    let mut logs = String::new();
     for part in crate::cases::read(case).split("\n-- stream\n") {
         source.run_script(part);
         for sync in [&to_file, &to_kafka] {
-            sync.with(options.as_flattened()).with(&["--readers", "1", "--field", "a=b"]).once();
+            logs += &sync.with(options.as_flattened()).with(&["--readers", "1", "--field", "a=b"]).once().log;
         }
     }
     let mut wanted = BTreeMap::<_, Vec<_>>::new();
@@ -119,7 +120,7 @@ fn has_the_values_of_the_json(source: Db, case: &str) {
     for (table, wanted) in wanted {
         let mut found = REGISTRY.read(&KAFKA, &format!("{name}.{table}"), false);
         found.retain(|message| !message["value"].is_null());
-        assert_eq!(found.len(), wanted.len(), "{table}");
+        assert_eq!(found.len(), wanted.len(), "{table}\n{logs}");
         for (found, mut wanted) in found.iter().map(|message| &message["value"]).zip(wanted) {
             let of_a_snapshot = ["source"].into_iter().filter(|_| found["op"] == "r");
             for varying in ["ts_ms", "ts_us", "ts_ns", "rowtide_version"].into_iter().chain(of_a_snapshot) {
@@ -251,6 +252,7 @@ fn the_registry_may_ask_for_tls_or_a_login() {
     };
     secure("other").verb(&["check"]).run().expect(2, &["certificate", "ssl-ca"]);
     secure("ca").once();
+    with("https://localhost?ssl-mode=PREFERRED".into()).verb(&["check"]).run().expect(2, &["TLS as a choice"]);
     with(format!("http://127.0.0.1:{}", REGISTRY.port))
         .verb(&["check"])
         .run()

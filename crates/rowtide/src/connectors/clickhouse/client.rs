@@ -25,7 +25,10 @@ const SETTINGS: &str = "wait_end_of_query=1&async_insert=0&precise_float_parsing
 /// What the server's code for an error is called.
 pub(super) const NAME_TOO_LONG: u32 = 69;
 pub(super) const UNKNOWN_DATABASE: u32 = 81;
-pub(super) const ACCESS_DENIED: u32 = 497;
+const ACCESS_DENIED: u32 = 497;
+
+/// What the account needs in a database that exists.
+pub(super) const RIGHTS: &str = "SELECT, INSERT, ALTER TABLE, CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW";
 
 /// Clones share one pool of connections.
 #[derive(Clone)]
@@ -90,12 +93,15 @@ fn refusal(code: u32, cause: String) -> Error {
         3 | 32 | 33 | 159 | 202 | 209 | 210 | 216 | 236 | 241 | 242 | 243 | 252 | 384 | 394 | 439 | 473 | 517 | 692 => {
             Error::retry(cause)
         }
+        // The login was refused.
         192..=195 | 516 => Error::setup(cause).fix("check the user and the password in the URL"),
+        // A profile that is read-only, or that fixes one of the settings.
         164 | 452 | ACCESS_DENIED => Error::setup(cause)
-            .fix("GRANT SELECT, INSERT, ALTER, CREATE, DROP ON DATABASE.* TO USER, in a profile that is not read-only")
+            .fix(format!("GRANT {RIGHTS}, CREATE DATABASE ON DATABASE.* TO USER, in a profile that is not read-only"))
             .fix("if the server asks for it, GRANT TABLE ENGINE ON ReplacingMergeTree TO USER"),
         // Too many rows or bytes to read, to keep in a set, or to give back.
         158 | 191 | 307 | 396 => Error::setup(cause).fix("lift that limit in the account's profile"),
+        // An unknown setting.
         115 => Error::setup(cause).fix("upgrade ClickHouse"),
         _ => Error::stop(cause).of_one_table(),
     }

@@ -1,6 +1,7 @@
 //! Reads hidden tables back, for `check`, `verify` and the audit.
 
 use super::ClickHouse;
+use super::client::RIGHTS;
 use super::layout::{EXACT_KEY, Placed, placed, sorting_key};
 use super::rows::write_key_part;
 use super::tables::Holder;
@@ -31,7 +32,6 @@ fn key_of(row: &Fields, parts: &[&Placed<'_>]) -> Key {
 
 impl Inspector for CasAdapter<ClickHouse> {
     fn obstacles(&mut self) -> Result<Vec<Error>> {
-        const RIGHTS: &str = "SELECT, INSERT, ALTER TABLE, CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW";
         let client = &self.store.client;
         let database = &client.url.database;
         let exists =

@@ -26,7 +26,7 @@ pub(super) struct ClickHouseUrl {
 impl ClickHouseUrl {
     fn new(rest: &str, is_https: bool) -> Result<Self> {
         let mut url = Url::parse(rest, if is_https { 8443 } else { 8123 })?;
-        let tls = url.take_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
+        let tls = url.take_fixed_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
         url.finish()?;
         let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
         match () {
@@ -39,7 +39,6 @@ impl ClickHouseUrl {
                 "a URL's database has no placeholders",
                 "name one, and keep the source's names with --rename-table '{database}_{table}'",
             ),
-            () if tls.mode == SslMode::Preferred => refuse("HTTP cannot offer TLS as a choice", "use another ssl-mode"),
             () => {
                 let user = url.user.unwrap_or("default".into());
                 Ok(Self { hosts: url.hosts, user, password: url.password, tls, database: url.path })

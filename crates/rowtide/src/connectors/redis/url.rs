@@ -33,7 +33,7 @@ pub(super) struct RedisUrl {
 impl RedisUrl {
     fn new(rest: &str, usual: SslMode) -> Result<Self> {
         let mut url = Url::parse(rest, 6379)?;
-        let tls = url.take_tls(usual)?;
+        let tls = url.take_fixed_tls(usual)?;
         let prefix = url.take("prefix").unwrap_or_default();
         url.finish()?;
         let refuse = |cause: &str, fix: &str| Err(Error::setup(cause).fix(fix));
@@ -43,9 +43,6 @@ impl RedisUrl {
         // Braces would decide the slots of rowtide's own keys.
         if !is_plain(&prefix, "_-.:/") {
             return refuse("the prefix cannot begin a key", "use letters, digits and _ - . : /");
-        }
-        if tls.mode == SslMode::Preferred {
-            return refuse("Redis cannot offer TLS as a choice", "use another ssl-mode");
         }
         Ok(Self { hosts: url.hosts, user: url.user, password: url.password, tls, database, prefix })
     }

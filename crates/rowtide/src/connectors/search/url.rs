@@ -28,7 +28,7 @@ pub(super) struct SearchUrl {
 impl SearchUrl {
     pub fn new(rest: &str, is_https: bool) -> Result<Self> {
         let mut url = Url::parse(rest, 9200)?;
-        let tls = url.take_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
+        let tls = url.take_fixed_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
         let api_key = url.take_secret("api-key", "api-key-file")?;
         let prefix = url.take("prefix").unwrap_or_default().to_lowercase();
         url.finish()?;
@@ -44,9 +44,6 @@ impl SearchUrl {
                 "the prefix cannot begin an index's name",
                 "use letters, digits, _ and -, and begin with a letter",
             );
-        }
-        if tls.mode == SslMode::Preferred {
-            return refuse("HTTP cannot offer TLS as a choice", "use another ssl-mode");
         }
         Ok(Self { hosts: url.hosts, user: url.user, password: url.password, api_key, tls, prefix })
     }

@@ -253,7 +253,7 @@ impl<S: SqlStore> SqlAdapter<S> {
                 Some(record) => record,
                 None => schemas::register(session, &to.schema, &self.version_column, self.adopts)?,
             };
-            record.is_small = is_small;
+            record.creates_with_indexes = is_small;
             schemas::raise(session, &mut record, to).map(|meta| (record, meta))
         })?;
         self.remember(key, record);

@@ -42,7 +42,7 @@ fn select(session: &mut dyn SqlSession, condition: &str) -> Result<Vec<TableReco
         name: text(&row, 10),
         is_draft: false,
         is_qualified: false,
-        is_small: false,
+        creates_with_indexes: false,
     };
     let mut records: Vec<_> = rows.into_iter().map(record).collect();
     for record in &mut records {

@@ -28,7 +28,7 @@ use testkit::{Database, Product, Rowtide, SqlServer};
 type Part = fn(&Bench);
 
 /// Those from `distant` on add to the log of "bulk", so they come last.
-const PARTS: [(&str, Part); 26] = [
+const PARTS: [(&str, Part); 27] = [
     ("lines", speed::alone),
     ("copy", |bulk| drop(speed::copy(bulk, true))),
     ("peers", speed::with_peers),
@@ -36,6 +36,7 @@ const PARTS: [(&str, Part); 26] = [
     ("shapes", shapes::to_lines),
     ("loader", shapes::into_mysql),
     ("many", many::tables),
+    ("many-search", many::into_search),
     ("search", stores::search),
     ("hbase", stores::hbase),
     ("clickhouse", clickhouse::rates),

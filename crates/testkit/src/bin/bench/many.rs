@@ -4,7 +4,7 @@ use crate::measure::{Cost, cpu_seconds, measure};
 use crate::{Bench, SERVER_OPTIONS, report};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
-use testkit::{Database, PgServer, Product, SqlServer, Target};
+use testkit::{Database, PgServer, Product, Search, SqlServer, Target, Tool};
 
 const TABLES: u64 = 5000;
 const ROWS: u64 = 20;
@@ -55,8 +55,7 @@ fn copy_and_follow(bench: &Bench, source: &Database<'_>, place: &str, target: &T
     running.stop();
 }
 
-pub(crate) fn tables(bench: &Bench) {
-    let server = SqlServer::start(Product::mysql("8.4"), &SERVER_OPTIONS);
+fn filled(server: &SqlServer) -> Database<'_> {
     let source = server.extra_database();
     let mut client = source.client();
     for table in 0..TABLES {
@@ -66,7 +65,21 @@ pub(crate) fn tables(bench: &Bench) {
              SELECT i, 0, CONCAT(MD5(i), '@example.com'), i / 3, NOW() FROM n"
         ));
     }
-    let new_mysql = || SqlServer::start(Product::mysql("8.4"), &SERVER_OPTIONS);
+    source
+}
+
+fn new_mysql() -> SqlServer {
+    SqlServer::start(Product::mysql("8.4"), &SERVER_OPTIONS)
+}
+
+pub(crate) fn into_search(bench: &Bench) {
+    let search = Search::with_heap(Tool::OpenSearch("3.5.0"), 6);
+    copy_and_follow(bench, &filled(&new_mysql()), "OpenSearch", &search.target(), None);
+}
+
+pub(crate) fn tables(bench: &Bench) {
+    let server = new_mysql();
+    let source = filled(&server);
     let dump = {
         let loaded = new_mysql();
         let target = loaded.extra_database();

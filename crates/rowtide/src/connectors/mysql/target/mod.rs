@@ -35,7 +35,7 @@ const PRIVILEGES: &str = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP, I
 /// holds them, so that the others can go on.
 const BEFORE_LOCKS: &str = "SET wait_timeout = 8, net_read_timeout = 8, net_write_timeout = 8";
 /// DDL that waits for a table holds up all who come after it, so it gives way soon, and tries again.
-const SHORT_LOCK_WAITS: &str = "SET lock_wait_timeout = 2";
+const LOCK_WAIT_SECONDS: u64 = 2;
 const LOCK_TIMEOUT: u32 = 1205;
 const AFTER_LOCKS: &str = "SET wait_timeout = 2147483";
 
@@ -158,7 +158,9 @@ impl MySqlStore {
                 return Err(Error::new(Fault::StartOver, "the target has restarted, or is another server now")
                     .fix("send the messages again"));
             }
-            connection.execute(format!("USE {}; {SHORT_LOCK_WAITS}", sql::name(&target.database))).map(|()| connection)
+            connection
+                .execute(format!("USE {}; SET lock_wait_timeout = {LOCK_WAIT_SECONDS}", sql::name(&target.database)))
+                .map(|()| connection)
         };
         let mut connection = self.connection.take().map_or_else(fresh, Ok).map_err(|error| target.explain(error))?;
         let value = work(&mut connection, target).map_err(|error| target.explain(error))?;

@@ -4,19 +4,22 @@
 //! a crash whether it ran.
 
 use super::fit::{self, Fit};
-use super::{Place, from_postgres, types};
+use super::{LOCK_TIMEOUT, LOCK_WAIT_SECONDS, Place, from_postgres, types};
 use crate::store::metadata::{TableRecord, age_comment};
 use crate::store::names::index_name;
 use crate::store::sql::HeldIndex;
 use crate::util::text::join;
 use rowtide_core::guard::{ColumnSource, Migration};
-use rowtide_core::{Cell, Column, ColumnType, Fault, Index, KeyPart, Result, Schema};
-use rowtide_mysql::{Connection, Dialect, sql};
+use rowtide_core::{Cell, Column, ColumnType, Error, Fault, Index, KeyPart, Result, Schema};
+use rowtide_mysql::{Connection, Dialect, code, sql};
 use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
 
 /// An index does not fit the new type of one of its columns.
 const INDEX_MISFITS: [u32; 9] = [1071, 1089, 1170, 1221, 1252, 1283, 1687, 3152, 3729];
 const DUPLICATE_INDEX_NAME: u32 = 1061;
+/// The files in which an index is sorted could not be written or read.
+const SORT_FAILED: u32 = 1034;
 const LONG_PREFIX: u32 = 191;
 
 /// Creates the table, or alters it from the schema `old`.
@@ -112,8 +115,10 @@ impl Change<'_> {
             .into_bytes()
         };
         // An ALTER takes longer than the CREATE. If the server refuses an index, each is tried by itself later.
-        let indexes =
-            new.indexes.iter().filter(|index| self.record.is_small && !self.record.is_draft && is_plain(index));
+        let indexes = new
+            .indexes
+            .iter()
+            .filter(|index| self.record.creates_with_indexes && !self.record.is_draft && is_plain(index));
         let indexes = String::from_iter(indexes.map(|index| format!(", {}", index_clause(new, index, &index.name))));
         match (!indexes.is_empty()).then(|| self.connection.execute(statement(self, &indexes))) {
             Some(outcome) if !outcome.as_ref().is_err_and(|error| error.fault == Fault::Stop) => outcome,
@@ -258,12 +263,32 @@ pub(super) fn add_indexes(connection: &mut Connection, schema: &Schema, indexes:
         indexes.iter().partition(|index| indexes.len() > 1 && is_plain(index));
     if !plain.is_empty() {
         let clauses = sql::list(plain.iter().map(|index| format!("ADD {}", index_clause(schema, index, &index.name))));
-        match connection.execute(format!("ALTER TABLE {} {clauses}", Place::of(schema))) {
-            Err(error) if error.fault == Fault::Stop => alone = indexes.to_vec(),
+        match build_indexes(connection, schema, &clauses) {
+            Err(error) if is_refusal(&error) => alone = indexes.to_vec(),
             outcome => outcome?,
         }
     }
     alone.iter().try_for_each(|index| add_index(connection, schema, index))
+}
+
+/// A build is thrown away if a reader keeps the table in use at its end. So the next waits as long as that one took.
+fn build_indexes(connection: &mut Connection, schema: &Schema, clauses: &str) -> Result<()> {
+    let mut wait = LOCK_WAIT_SECONDS;
+    loop {
+        let started = Instant::now();
+        let outcome =
+            connection.execute(format!("SET lock_wait_timeout = {wait}; ALTER TABLE {} {clauses}", Place::of(schema)));
+        let seconds = started.elapsed().as_secs();
+        match outcome {
+            Err(error) if error.code == Some(LOCK_TIMEOUT) && seconds > 2 * wait => wait = seconds,
+            outcome => return outcome.and(connection.execute(format!("SET lock_wait_timeout = {LOCK_WAIT_SECONDS}"))),
+        }
+    }
+}
+
+/// Whether the server will never make this index, as opposed to having failed at it.
+fn is_refusal(error: &Error) -> bool {
+    error.fault == Fault::Stop && !error.code.is_some_and(|code| code == SORT_FAILED || code::is_server_wide(code))
 }
 
 /// Whether it can be made together with others.
@@ -287,16 +312,14 @@ fn index_clause(schema: &Schema, index: &Index, name: &str) -> String {
 /// Adds an index, or warns if the server refuses it.
 fn add_index(connection: &mut Connection, schema: &Schema, index: &Index) -> Result<()> {
     let table = &schema.name.table;
-    let mut add = |name: &str| {
-        connection.execute(format!("ALTER TABLE {} ADD {}", Place::of(schema), index_clause(schema, index, name)))
-    };
+    let mut add = |name: &str| build_indexes(connection, schema, &format!("ADD {}", index_clause(schema, index, name)));
     let added = match Some(&index.name).filter(|name| !name.is_empty()).map(|name| add(name)) {
         Some(outcome) if outcome.as_ref().err().is_none_or(|error| error.code != Some(DUPLICATE_INDEX_NAME)) => outcome,
         _ => add(&index_name(schema, &index.parts)),
     };
     match added {
         // The rows are right without it.
-        Err(error) if error.fault == Fault::Stop => {
+        Err(error) if is_refusal(&error) => {
             let columns = join(index.parts.iter().map(|part| &schema.columns[part.column].name), ", ");
             log::warn!("the target's {table} gets no index on {columns}: {error}");
             Ok(())

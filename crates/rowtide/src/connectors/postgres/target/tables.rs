@@ -7,7 +7,7 @@ use crate::store::sql::HeldIndex;
 use crate::util::text::join;
 use rowtide_core::guard::{ColumnSource, Migration};
 use rowtide_core::{Cell, Column, Error, Fault, Index, KeyPart, Result, Schema, TableName};
-use rowtide_postgres::{Connection, sql};
+use rowtide_postgres::{Connection, code, sql};
 
 /// An entry of a B-tree can have 2,704 bytes.
 const MAX_INDEX_BYTES: u32 = 2600;
@@ -187,7 +187,7 @@ pub(super) fn indexes(connection: &mut Connection, schema: &Schema) -> Result<Ve
 /// Runs a statement about an index. If the server refuses it, this gives the cause, and the transaction goes on.
 pub(super) fn try_indexing(connection: &mut Connection, statement: &str) -> Result<Option<String>> {
     match connection.execute(format!("SAVEPOINT indexing; {statement}; RELEASE indexing")) {
-        Err(error) if error.fault == Fault::Stop => {
+        Err(error) if error.fault == Fault::Stop && !error.code.is_some_and(code::is_a_breakdown) => {
             connection.execute("ROLLBACK TO indexing").map(|()| Some(error.cause))
         }
         outcome => outcome.map(|()| None),

@@ -27,7 +27,7 @@ impl RegistryUrl {
         let rest = rest.ok_or_else(|| Error::setup("it is no web URL").fix("write it like http://registry:8081"))?;
         let is_https = address.scheme == "https";
         let mut url = Url::parse(rest, if is_https { 443 } else { 80 })?;
-        let tls = url.take_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
+        let tls = url.take_fixed_tls(if is_https { SslMode::VerifyIdentity } else { SslMode::Disabled })?;
         url.finish().map(|()| Self { url, tls })
     }
 }
@@ -92,7 +92,10 @@ impl Registry for SchemaRegistry {
 
     fn register(&mut self, subject: &str, schema: &Value) -> Result<u32> {
         let body = json!({"schema": schema.to_string()}).to_string();
-        match self.ask(Method::POST, &format!("subjects/{}/versions", escaped(subject)), body.as_bytes()) {
+        let post = || self.ask(Method::POST, &format!("subjects/{}/versions", escaped(subject)), body.as_bytes());
+        // Apicurio gives these answers too if another client registers something at the same moment.
+        let again = |error: Error| if matches!(error.code, Some(409 | 500)) { post() } else { Err(error) };
+        match post().or_else(again).or_else(again) {
             Err(error) if error.code == Some(409) => Err(error
                 .context(format!("the new schema of {subject} does not fit the earlier ones"))
                 .fix(format!(
