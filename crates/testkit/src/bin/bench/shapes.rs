@@ -123,7 +123,10 @@ fn dump_and_load(bench: &Bench, source: &Database<'_>, target: &Database<'_>, ro
         target.server.port,
         target.name
     );
-    measure(Command::new("sh").args(["-c", &script]).current_dir(&folder).env("LD_LIBRARY_PATH", tools.library_path()))
+    let plugins = tools.0.join(format!("lib/{}-linux-gnu/libmariadb3/plugin", std::env::consts::ARCH));
+    let mut command = Command::new("sh");
+    command.args(["-c", &script]).current_dir(&folder);
+    measure(command.env("LD_LIBRARY_PATH", tools.library_path()).env("MARIADB_PLUGIN_DIR", plugins))
 }
 
 pub(crate) fn into_mysql(bench: &Bench) {
