@@ -51,6 +51,7 @@ fn table_of(relation: &Relation, earlier: &Table) -> Table {
         is_unlogged: false,
         fill: None,
         labels: Vec::new(),
+        collation: Default::default(),
         marks: Default::default(),
     };
     let mut columns = Vec::from_iter(relation.columns.iter().map(attribute));
@@ -77,6 +78,7 @@ fn decode(change: &RowChange<'_>, relation: &Relation, [base, latest]: &[Table; 
         tombstones: false,
         truncates: false,
         table_in_key: false,
+        unsigned_as_decimal: false,
     };
     let formats = [Format::Rowtide(Encoder::default()), Format::Debezium(Debezium::new(options, Fields::default()))];
     formats.into_iter().try_for_each(|mut format| format.lines(&batch, &mut std::io::sink()).ok())

@@ -86,14 +86,15 @@ fn a_table_that_is_built_anew_keeps_its_grants_and_indexes_and_one_that_is_dropp
 fn an_index_is_made_later_if_the_disk_fails_at_it() {
     let scene = Scene::new();
     let source = database(&format!("{} CREATE INDEX ON t (v); ANALYZE t", numbers("t", 12_000)));
-    let target = database(
+    let target = POSTGRES.database();
+    target.admin().run(
         "CREATE FUNCTION fail() RETURNS event_trigger LANGUAGE plpgsql AS
            'BEGIN IF current_query() LIKE ''%CREATE INDEX ON %'' THEN RAISE io_error; END IF; END';
          CREATE EVENT TRIGGER failing ON ddl_command_start WHEN TAG IN ('CREATE INDEX') EXECUTE FUNCTION fail()",
     );
     let sync = scene.rowtide.between(&source.url(), &target.url());
     sync.spawn_once().wait().expect(1, &["io_error"]);
-    target.run("DROP EVENT TRIGGER failing");
+    target.admin().run("DROP EVENT TRIGGER failing");
     sync.once();
     assert_eq!(target.value("SELECT count(*) FROM pg_indexes WHERE indexname = 't_v_idx'"), "1");
     Target::Postgres(target).assert_equals(&source);
