@@ -56,11 +56,12 @@ impl Registry {
         let folder = new_folder();
         make_certificates(&folder);
         let [port, secure_port] = [(); 2].map(|()| free_port());
+        // With more than one worker, registrations lock each other out of its embedded database.
         let settings = format!(
             "quarkus.http.host=127.0.0.1 quarkus.http.port={port} quarkus.http.ssl-port={secure_port}
             quarkus.http.ssl.certificate.file={0}/server.pem quarkus.http.ssl.certificate.key-file={0}/server.key
             registry.enable.sentry=false registry.rules.global.compatibility=BACKWARD java.net.preferIPv4Stack=true
-            quarkus.datasource.jdbc.url=jdbc:h2:mem:registry java.io.tmpdir={0}",
+            quarkus.datasource.jdbc.url=jdbc:h2:mem:registry quarkus.thread-pool.max-threads=1 java.io.tmpdir={0}",
             folder.display()
         );
         let mut command = Command::new(install::program(Program::Jdk, "java"));

@@ -214,8 +214,6 @@ fn tables_may_share_a_topic() {
     scene.capture(&source, &KAFKA.url(&name)).with(&flags).once();
     let mut messages = REGISTRY.read(&KAFKA, &name, false);
     messages.sort_by_key(|message| message["key"].is_null());
-    // A batch is sent again if the registry stumbles in the middle of it.
-    messages.dedup_by_key(|message| message["value"]["after"].clone());
     assert_eq!(
         messages[0]["key"],
         json!({"id": 1, "__dbz__physicalTableIdentifier": format!("rowtide.{}.a", source.name)})
