@@ -181,6 +181,11 @@ pub trait Consumer {
     /// The next message, if one comes within `timeout`.
     fn receive(&mut self, timeout: Duration) -> Result<Option<Delivery>>;
 
+    /// How many messages the broker hands out before it waits for an acknowledgement.
+    fn max_in_flight(&self) -> usize {
+        usize::MAX
+    }
+
     /// Stays a member, and keeps what it holds, but takes no more. `receive` may still give what was on its way.
     fn set_paused(&mut self, paused: bool) -> Result<()>;
 

@@ -10,6 +10,7 @@ mod group;
 mod heartbeat;
 mod numbering;
 mod publish;
+mod round;
 mod stream;
 mod url;
 

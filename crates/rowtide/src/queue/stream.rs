@@ -2,17 +2,16 @@
 
 use super::gaps::GapWatch;
 use super::heartbeat::{Claim, Upstream};
+use super::round::{Decoded, LINGER, Round};
 use super::{Consumer, Delivery, HeldSweep, Tag, Verdict};
 use crate::api::{Checkpoint, Completeness, DeadLetters, Position, RunContext};
 use crate::util::{Every, now_ms};
-use rowtide_core::message::{self, Decoder};
-use rowtide_core::{Batch, Op, Result, Step};
+use rowtide_core::message::Decoder;
+use rowtide_core::{Batch, Result, Step};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-const LINGER: Duration = Duration::from_millis(1);
-const MAX_BATCH_AGE: Duration = Duration::from_millis(20);
 const IDLE_WAIT: Duration = Duration::from_millis(50);
 /// How often the broker is asked about held sweeps, and whether it is drained.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
@@ -41,6 +40,8 @@ pub(super) struct Stream {
     /// Up to when the target is complete, once the next checkpoint is saved.
     claim: Option<Claim>,
     has_new_claim: bool,
+    /// What was received while the round before it was decoded.
+    ahead: Option<Round>,
     decoder: Decoder,
     batch: Batch,
     /// The deliveries that the open batch stands for.
@@ -69,6 +70,7 @@ impl Stream {
             upstream,
             claim: None,
             has_new_claim: false,
+            ahead: None,
             decoder: Decoder::default(),
             batch: Batch::default(),
             tags: Vec::new(),
@@ -94,12 +96,14 @@ impl Stream {
         context.status.set_heard(last_delivery);
         while !context.control.is_interrupted() {
             self.wait_for_room(context)?;
-            if self.gather(context)? {
+            // A review takes all that was received for applied or held, so nothing may be read ahead then.
+            let is_review_due = review.is_due(Instant::now());
+            if self.gather(context, !is_review_due)? {
                 last_delivery = Instant::now();
             }
             self.emit(context);
             self.acknowledge(context)?;
-            if review.is_due(Instant::now()) {
+            if is_review_due {
                 self.review_sweeps(context)?;
                 // This also makes good a commit that has failed.
                 self.consumer.acknowledge(&[], &self.held)?;
@@ -111,7 +115,7 @@ impl Stream {
                 if context.setup.options.once
                     && is_whole
                     && self.consumer.is_drained(is_idle)?
-                    && !(is_idle && self.gather(context)?)
+                    && !(is_idle && self.gather(context, false)?)
                 {
                     break;
                 }
@@ -164,8 +168,10 @@ impl Stream {
     }
 
     /// A broker may drop what is delivered too often, and then nothing else would tell that it has been there.
-    fn note_unread(&mut self) {
+    fn note_unread(&mut self, received: impl Iterator<Item = Delivery>) {
         let Some(gaps) = &mut self.gaps else { return };
+        let ahead = self.ahead.take().unwrap_or_default().deliveries;
+        received.chain(ahead).filter_map(|delivery| delivery.body).for_each(|body| gaps.expect(&body));
         let started = Instant::now();
         while let Ok(Some(delivery)) = self.consumer.receive(IDLE_WAIT)
             && started.elapsed() < STALL
@@ -182,57 +188,59 @@ impl Stream {
         while !context.dispatcher.has_room(IDLE_WAIT)? && !context.control.is_interrupted() {
             // Again each time, since a rebalance may have brought partitions that are not paused.
             self.consumer.set_paused(true)?;
-            self.gather(context)?;
+            self.gather(context, false)?;
             self.emit(context);
             self.acknowledge(context)?;
         }
         self.consumer.set_paused(false)
     }
 
-    /// Receives until the batch is full or old, or the queue pauses. False if nothing came.
-    fn gather(&mut self, context: &RunContext<'_>) -> Result<bool> {
-        let Some(first) = self.consumer.receive(if self.unacknowledged.is_empty() { IDLE_WAIT } else { LINGER })?
-        else {
-            return Ok(false);
-        };
-        let started = Instant::now();
-        let mut next = Some(first);
-        while let Some(delivery) = next {
-            self.take(context, delivery)?;
-            next = if self.batch.is_full() || started.elapsed() > MAX_BATCH_AGE {
-                None
-            } else {
-                self.consumer.receive(LINGER)?
-            };
+    /// Takes one round into the batch. False if nothing came.
+    fn gather(&mut self, context: &RunContext<'_>, reads_ahead: bool) -> Result<bool> {
+        let Self { consumer, decoder, batch, ahead, .. } = self;
+        let patience = if self.unacknowledged.is_empty() { IDLE_WAIT } else { LINGER };
+        let round = ahead.take().unwrap_or_else(|| Round::receive(&mut **consumer, patience));
+        let filter = &context.setup.options.filter;
+        let passes_invalid = self.dead_letters.is_some();
+        let mut outcomes = Vec::new();
+        let mut decode = || outcomes = round.decode(decoder, batch, filter, passes_invalid);
+        if reads_ahead && round.is_full {
+            std::thread::scope(|threads| {
+                threads.spawn(decode);
+                *ahead = Some(Round::receive(&mut **consumer, LINGER));
+            });
+        } else {
+            decode();
         }
-        Ok(true)
+        let has_come = !round.deliveries.is_empty();
+        let mut deliveries = round.deliveries.into_iter();
+        let taken = outcomes.into_iter().zip(&mut deliveries).try_for_each(|(how, what)| self.take(what, how));
+        if taken.is_err() {
+            self.note_unread(deliveries);
+        }
+        taken.and(round.failure.map_or(Ok(has_come), Err))
     }
 
-    fn take(&mut self, context: &RunContext<'_>, Delivery { tag, body, after }: Delivery) -> Result<()> {
-        let Some(body) = body else {
-            self.tags.push(tag);
-            return Ok(());
-        };
-        let count = self.batch.changes.len();
-        if let Err(error) = self
-            .decoder
-            .decode(message::text_of(&body), &mut self.batch, |name| context.setup.options.filter.admits(name))
-        {
-            let error = error.context(format!("a message in {}", self.consumer.place_of(tag)));
-            let Some(dead_letters) = &mut self.dead_letters else {
-                self.note_unread();
-                return Err(error.fix("add --dead-letter URL, with a file or a queue, to move such messages there"));
-            };
-            dead_letters.put(&body, &error)?;
+    fn take(&mut self, Delivery { tag, body, after }: Delivery, decoded: Decoded) -> Result<()> {
+        let body = body.unwrap_or_default();
+        match decoded {
+            Decoded::Taken => {}
+            Decoded::Sweep(batch) => {
+                self.gaps.iter_mut().for_each(|gaps| gaps.hold(tag, &body));
+                self.held.push(tag);
+                self.sweeps.push((HeldSweep { tag, after, since: Instant::now() }, *batch));
+                return Ok(());
+            }
+            Decoded::Invalid(error) => {
+                let error = error.context(format!("a message in {}", self.consumer.place_of(tag)));
+                let Some(dead_letters) = &mut self.dead_letters else {
+                    return Err(error.fix("add --dead-letter URL, with a file or a queue, to move such messages there"));
+                };
+                dead_letters.put(&body, &error)?;
+            }
         }
-        if self.batch.changes.get(count).is_some_and(|change| change.op == Op::Sweep) {
-            self.gaps.iter_mut().for_each(|gaps| gaps.hold(tag, &body));
-            self.held.push(tag);
-            self.sweeps.push((HeldSweep { tag, after, since: Instant::now() }, self.batch.split_off_last()));
-        } else {
-            self.gaps.iter_mut().for_each(|gaps| gaps.add(&body));
-            self.tags.push(tag);
-        }
+        self.gaps.iter_mut().for_each(|gaps| gaps.add(&body));
+        self.tags.push(tag);
         Ok(())
     }
 

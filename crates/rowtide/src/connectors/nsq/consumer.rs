@@ -4,10 +4,10 @@ use super::NsqUrl;
 use super::http::statistics;
 use super::wire::{Frame, Wire};
 use crate::queue::{Consumer, Delivery, HeldSweep, Outstanding, SWEEP_GRACE, Tag, Verdict};
+use foldhash::HashSet;
 use rowtide_core::Result;
 use rowtide_net::Host;
 use serde_json::json;
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 const MOST_IN_FLIGHT: u64 = 2500;
@@ -75,7 +75,7 @@ pub(super) fn open(url: &NsqUrl, channel: &str, creates: bool) -> Result<Option<
         channel: channel.to_owned(),
         subscriptions,
         turn: 0,
-        in_flight: HashSet::new(),
+        in_flight: HashSet::default(),
         last_touch: Instant::now(),
         empty_since: None,
     };
@@ -87,10 +87,9 @@ impl NsqConsumer {
     /// Sends a command about each of these messages to the host that it came from.
     fn tell(&mut self, verb: &str, tags: impl IntoIterator<Item = Tag>, argument: &str) -> Result<()> {
         for tag in tags {
-            self.subscriptions[tag.lane]
-                .wire
-                .outgoing
-                .extend([verb.as_bytes(), b" ", &tag.id.to_be_bytes(), argument.as_bytes(), b"\n"].concat());
+            for piece in [verb.as_bytes(), b" ", &tag.id.to_be_bytes(), argument.as_bytes(), b"\n"] {
+                self.subscriptions[tag.lane].wire.outgoing.extend_from_slice(piece);
+            }
         }
         self.subscriptions.iter_mut().try_for_each(|subscription| subscription.wire.flush())
     }
@@ -125,6 +124,11 @@ impl Consumer for NsqConsumer {
         Ok(None)
     }
 
+    /// That of one host, as one may have all the messages.
+    fn max_in_flight(&self) -> usize {
+        self.subscriptions.iter().map(|subscription| subscription.max_in_flight as usize).min().unwrap_or(0)
+    }
+
     fn set_paused(&mut self, paused: bool) -> Result<()> {
         self.subscriptions.iter_mut().try_for_each(|subscription| subscription.set_paused(paused))
     }
@@ -145,8 +149,7 @@ impl Consumer for NsqConsumer {
             self.empty_since = newest.map(|_| Instant::now());
         }
         // Held sweeps count as in flight. If they took all the room, the queue would never run empty.
-        let room =
-            self.subscriptions.iter().map(|subscription| subscription.max_in_flight as usize / 2).min().unwrap_or(0);
+        let room = self.max_in_flight() / 2;
         let mut returned = Vec::new();
         let verdict = |(place, sweep): (usize, &&HeldSweep)| {
             if others_hold_nothing || overdue.is_some_and(|since| sweep.since < since) {

@@ -8,6 +8,7 @@ use rustls::{ClientConnection, Stream};
 use serde_json::{Value, json};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,8 +26,8 @@ pub(super) struct Wire {
     tcp: TcpStream,
     tls: Option<ClientConnection>,
     received: Vec<u8>,
-    /// How much of `received` has been returned as frames.
-    consumed: usize,
+    /// The part of `received` that has come, and has not been returned as frames.
+    unread: Range<usize>,
     /// Commands that `flush` sends.
     pub outgoing: Vec<u8>,
     pub last_heard: Instant,
@@ -46,7 +47,7 @@ impl Wire {
             tcp,
             tls: None,
             received: Vec::new(),
-            consumed: 0,
+            unread: 0..0,
             outgoing: b"  V2".to_vec(),
             last_heard: Instant::now(),
         };
@@ -113,7 +114,7 @@ impl Wire {
     pub fn frame(&mut self, wait: Duration) -> Result<Option<Frame>> {
         let mut has_waited = false;
         loop {
-            let unread = &self.received[self.consumed..];
+            let unread = &self.received[self.unread.clone()];
             let size = unread.first_chunk().map(|size| u32::from_be_bytes(*size) as usize);
             if size.is_some_and(|size| !(4..=MAX_FRAME_BYTES).contains(&size)) {
                 return Err(Error::setup("what answers there is not an nsqd")
@@ -125,7 +126,7 @@ impl Wire {
                 }
                 continue;
             };
-            self.consumed += 4 + frame.len();
+            self.unread.start += 4 + frame.len();
             match (frame[3], &frame[4..]) {
                 (0, b"_heartbeat_") => {
                     self.command("NOP", &[]);
@@ -142,15 +143,17 @@ impl Wire {
 
     /// Reads once from the socket. False if nothing came.
     fn fill(&mut self, wait: Duration) -> Result<bool> {
-        self.received.drain(..std::mem::take(&mut self.consumed));
+        let length = self.unread.len();
+        if self.unread.start > 0 {
+            self.received.copy_within(self.unread.clone(), 0);
+        }
         self.tcp.set_read_timeout(Some(wait.max(Duration::from_micros(100)))).map_err(dropped)?;
-        let length = self.received.len();
         self.received.resize(length + READ_BYTES, 0);
         let count = match &mut self.tls {
             Some(tls) => Stream::new(tls, &mut self.tcp).read(&mut self.received[length..]),
             None => self.tcp.read(&mut self.received[length..]),
         };
-        self.received.truncate(length + count.as_ref().unwrap_or(&0));
+        self.unread = 0..length + count.as_ref().unwrap_or(&0);
         match count {
             Ok(0) => return Err(Error::retry("nsqd has closed the connection")),
             Ok(_) => self.last_heard = Instant::now(),
@@ -160,7 +163,7 @@ impl Wire {
             }
             Err(error) => return Err(dropped(error)),
         }
-        Ok(self.received.len() > length)
+        Ok(self.unread.end > length)
     }
 }
 

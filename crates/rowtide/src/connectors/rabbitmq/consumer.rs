@@ -18,6 +18,7 @@ struct RabbitConsumer {
     link: Link,
     queue: String,
     deliveries: lapin::Consumer,
+    prefetch: u16,
     last_heard: Instant,
 }
 
@@ -31,10 +32,17 @@ pub(super) fn open(url: &RabbitUrl, queue: &str, creates: bool) -> Result<Option
         };
     }
     link.prepare(url, Some(queue))?;
-    wait(link.channel.basic_qos(url.broker.prefetch, Default::default()))?;
+    let prefetch = url.broker.prefetch;
+    wait(link.channel.basic_qos(prefetch, Default::default()))?;
     let deliveries =
         wait(link.channel.basic_consume(queue.into(), "".into(), Default::default(), FieldTable::default()))?;
-    Ok(Some(Box::new(RabbitConsumer { link, queue: queue.to_owned(), deliveries, last_heard: Instant::now() })))
+    Ok(Some(Box::new(RabbitConsumer {
+        link,
+        queue: queue.to_owned(),
+        deliveries,
+        prefetch,
+        last_heard: Instant::now(),
+    })))
 }
 
 impl Consumer for RabbitConsumer {
@@ -54,6 +62,10 @@ impl Consumer for RabbitConsumer {
             body: Some(delivery.data),
             after: None,
         }))
+    }
+
+    fn max_in_flight(&self) -> usize {
+        self.prefetch.into()
     }
 
     /// The prefetch limit stops the broker by itself, and the client's own thread sends the heartbeats.
