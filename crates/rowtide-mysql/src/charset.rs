@@ -46,7 +46,9 @@ struct Code {
 }
 
 impl Code {
-    fn new(character: char, is_reversible: bool) -> Self {
+    const INVALID: Self = Self::new(char::REPLACEMENT_CHARACTER, false);
+
+    const fn new(character: char, is_reversible: bool) -> Self {
         let mut utf8 = [0; 4];
         let length = character.encode_utf8(&mut utf8).len() as u8;
         Self { utf8, length, is_reversible }
@@ -113,8 +115,39 @@ impl Charset {
 }
 
 impl CodeTable {
-    /// It writes whole words into room that is made beforehand, and then steps over as much of them as counts.
-    fn convert(&self, mut rest: &[u8], out: &mut Vec<u8>) -> bool {
+    /// Both ways write whole words into room that is made beforehand, and then step over as much of them as counts.
+    fn convert(&self, stored: &[u8], out: &mut Vec<u8>) -> bool {
+        match self.short.as_array() {
+            Some(codes) => self.convert_single_bytes(codes, stored, out),
+            None => self.convert_multibyte(stored, out),
+        }
+    }
+
+    fn convert_single_bytes(&self, codes: &[Option<Code>; 256], stored: &[u8], out: &mut Vec<u8>) -> bool {
+        const PIECE: usize = 64;
+        let mut is_reversible = true;
+        let mut room = [0; PIECE * 4];
+        for piece in stored.chunks(PIECE) {
+            let mut filled = 0;
+            for word in piece.chunks(8) {
+                if let Some(word) = word.as_array::<8>().filter(|word| self.ascii_is_itself && word.is_ascii()) {
+                    room[filled..filled + 8].copy_from_slice(word);
+                    filled += 8;
+                    continue;
+                }
+                for byte in word {
+                    let code = codes[usize::from(*byte)].as_ref().unwrap_or(&Code::INVALID);
+                    room[filled..filled + 4].copy_from_slice(&code.utf8);
+                    filled += usize::from(code.length);
+                    is_reversible &= code.is_reversible;
+                }
+            }
+            out.extend_from_slice(&room[..filled]);
+        }
+        is_reversible
+    }
+
+    fn convert_multibyte(&self, mut rest: &[u8], out: &mut Vec<u8>) -> bool {
         const PIECE: usize = 256;
         let mut is_reversible = true;
         let mut room = [0; PIECE + 8];
@@ -162,7 +195,7 @@ impl CodeTable {
         let short = |length: usize| Some(((*self.short.get(big_endian(text.get(..length)?) as usize)?)?, length));
         let long = |length: usize| Some((self.look_up_long(text.get(..length)?)?, length));
         let found = short(1).or_else(|| short(2)).or_else(|| long(3)).or_else(|| long(4));
-        found.unwrap_or_else(|| (Code::new(char::REPLACEMENT_CHARACTER, false), 1))
+        found.unwrap_or((Code::INVALID, 1))
     }
 
     #[cold]
@@ -300,6 +333,20 @@ mod tests {
             assert_eq!(charset.decode(&stored), (format!("{plain}表").repeat(200), true));
         }
         assert_eq!(charset.decode(b"12345678\x95"), ("12345678\u{fffd}".to_owned(), false));
+    }
+
+    #[test]
+    fn single_bytes_are_converted_wherever_they_lie() {
+        let mut short = Vec::from_iter((0..=255_u8).map(|byte| Some(Code::new(byte.into(), true))));
+        short[0x80] = Some(Code::new('€', true));
+        short[0x81] = None;
+        let charset = Charset::Legacy(Arc::new(CodeTable { short, ascii_is_itself: true, ..CodeTable::default() }));
+        for run in 0..20 {
+            let plain = "x".repeat(run);
+            let stored = [plain.as_bytes(), b"\x80\xe9"].concat().repeat(200);
+            assert_eq!(charset.decode(&stored), (format!("{plain}€é").repeat(200), true));
+        }
+        assert_eq!(charset.decode(b"12345678\x81"), ("12345678\u{fffd}".to_owned(), false));
     }
 
     #[test]
