@@ -9,7 +9,7 @@ const ROW_KEY_LENGTH: u32 = 32 + 1 + 20;
 
 /// Whether two of its values read the same: the empty label, and no label at all.
 fn is_ambiguous(column: &Column) -> bool {
-    let kind = column.traits.logged_as.as_ref().unwrap_or(&column.kind);
+    let kind = column.traits.logged_as.as_deref().unwrap_or(&column.kind);
     matches!(kind, ColumnType::Enum { labels, .. } | ColumnType::Set { labels, .. } if labels.contains(&String::new()))
 }
 

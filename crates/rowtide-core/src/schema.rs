@@ -154,7 +154,7 @@ pub struct ColumnTraits {
     pub auto_increment: bool,
     /// The ENUM or SET behind a column that is presented as plain text, because the catalog garbles its labels.
     #[serde(skip_serializing_if = "is_default")]
-    pub logged_as: Option<ColumnType>,
+    pub logged_as: Option<Box<ColumnType>>,
     /// The labels of a PostgreSQL enum, or of an array of one.
     #[serde(skip_serializing_if = "is_default")]
     pub labels: Vec<String>,

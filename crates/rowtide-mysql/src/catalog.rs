@@ -134,6 +134,7 @@ fn build(server: &Server, name: &TableName, head: &Record, columns: &[Record], p
     let mut schema = Schema { name: name.clone(), ..Schema::default() };
     schema.traits.collation = Collation::new(&head.text(1));
     schema.traits.engine = Some(head.text(4).to_lowercase()).filter(|engine| engine != "innodb");
+    schema.columns.reserve_exact(columns.len());
     for (id, record) in (1..).zip(columns) {
         let kind = ddl::parse_catalog_type(&record.text(1), Collation::new(&record.text(2)), &server.dialect)
             .ok_or_else(|| {
@@ -254,6 +255,6 @@ pub(crate) fn with_plain_labels(mut column: Column) -> Column {
         (_, true) => ColumnType::Blob { size: 2 },
         (_, false) => ColumnType::Text { size: 2, collation },
     };
-    column.traits.logged_as = Some(std::mem::replace(&mut column.kind, plain));
+    column.traits.logged_as = Some(std::mem::replace(&mut column.kind, plain).into());
     column
 }

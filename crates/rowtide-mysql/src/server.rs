@@ -261,7 +261,7 @@ impl Server {
     /// The character set in which each column is stored, in column order. A column that has none gets UTF-8.
     pub fn charsets_of(&mut self, schema: &Schema) -> Result<Vec<Charset>> {
         let collations =
-            schema.columns.iter().map(|column| column.traits.logged_as.as_ref().unwrap_or(&column.kind).collation());
+            schema.columns.iter().map(|column| column.traits.logged_as.as_deref().unwrap_or(&column.kind).collation());
         collations.map(|collation| collation.map_or(Ok(Charset::Utf8), |collation| self.charset(collation))).collect()
     }
 }

@@ -170,7 +170,9 @@ pub fn schema_from_json(name: TableName, json: &str) -> Result<Schema> {
         };
         Ok(Column { id, fill: fill.transpose()?, name, kind, traits })
     };
-    let columns = wire.columns.into_iter().map(column).collect::<Result<Vec<_>>>()?;
+    let mut columns = wire.columns.into_iter().map(column).collect::<Result<Vec<_>>>()?;
+    // Thousands of schemas may be kept.
+    columns.shrink_to_fit();
     let part = |part: WirePart| {
         let (name, prefix) = match part {
             WirePart::Whole(name) => (name, None),

@@ -159,7 +159,7 @@ fn meaning(
     dialect: &Dialect,
 ) -> Option<Meaning> {
     use {ColumnType as Is, Storage as As};
-    let kind = column.traits.logged_as.as_ref().unwrap_or(&column.kind);
+    let kind = column.traits.logged_as.as_deref().unwrap_or(&column.kind);
     let logged_charset = logged.collation.and_then(|id| dialect.collation(id)).map(|collation| collation.charset());
     let known_charset = kind.collation().map(|collation| collation.charset());
     let known_charset = known_charset.or((kind.encoding() == Encoding::Bytes).then_some("binary"));

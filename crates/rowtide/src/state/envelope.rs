@@ -18,8 +18,10 @@ struct Envelope<'a> {
 
 /// The JSON, with the format number and its checksum.
 pub fn seal(content: &impl Serialize) -> String {
-    let json = serde_json::to_string(content).expect("all keys are strings");
-    format!(r#"{{"format":{FORMAT},"crc32":{},"state":{json}}}"#, crc32fast::hash(json.as_bytes()))
+    let mut json = serde_json::to_string(content).expect("all keys are strings");
+    // In place, as thousands of tables make megabytes of it.
+    json.insert_str(0, &format!(r#"{{"format":{FORMAT},"crc32":{},"state":"#, crc32fast::hash(json.as_bytes())));
+    json + "}"
 }
 
 /// The way back from `seal`. `place` says where the bytes were, for the error.
