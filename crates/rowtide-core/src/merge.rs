@@ -136,7 +136,7 @@ impl Schema {
 
     fn misfit(&self, ours: &Column, theirs: &Column) -> Error {
         self.refusal(format!(
-            "its {} has the type {}, and in the other shards it has {}",
+            "its {} has the type {}, and in the merged table it has {}",
             ours.name, ours.kind, theirs.kind
         ))
     }
@@ -278,7 +278,7 @@ mod tests {
     fn a_refusal_names_both_sides() {
         let merged = shard(&["1 id int", "2 n int"]).merged_into(None).unwrap();
         for (columns, cause) in [
-            (["1 id int", "2 n date"], "its n has the type date, and in the other shards it has int"),
+            (["1 id int", "2 n date"], "its n has the type date, and in the merged table it has int"),
             (["1 n int", "2 id int"], "its key is (n int), and that of the other shards is (id int)"),
         ] {
             let error = shard(&columns).merged_into(Some(&merged)).unwrap_err();

@@ -6,10 +6,12 @@ use super::value::{Str, read_cell};
 use super::{FORMAT, MARKER_FORMAT, SHARD_FORMAT};
 use crate::{Batch, Cell, Error, Op, Origin, Result, RowWriter, Schema, Span, TableName, Version};
 use foldhash::HashMap;
+use serde::de::IgnoredAny;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -238,9 +240,24 @@ fn parse(line: &[u8]) -> Result<Option<Message<'_>>> {
         ))
         .fix("upgrade rowtide"));
     }
-    parsed.map(Some).map_err(|error| {
-        Error::stop(format!("it is not a rowtide message: {}", error.to_string().replace(" line 1 column", " column")))
+    parsed.map(Some).map_err(|error| match other_tool(line) {
+        Some(tool) => {
+            Error::stop(format!("it is not a rowtide message: it has {tool}'s format, which rowtide only writes"))
+                .fix("read a file or a queue that a sync has filled without --format")
+        }
+        None => Error::stop(format!(
+            "it is not a rowtide message: {}",
+            error.to_string().replace(" line 1 column", " column")
+        )),
     })
+}
+
+/// The tool whose JSON this looks like.
+fn other_tool(line: &[u8]) -> Option<&'static str> {
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_slice(line).ok()?;
+    let has = |name: &str| fields.contains_key(name) && !fields.contains_key("v");
+    let is_debezium = has("payload") || (has("source") && has("ts_ms"));
+    if has("isDdl") { Some("Canal") } else { is_debezium.then_some("Debezium") }
 }
 
 /// Appends the packed row of an image. One that need not be `whole` takes missing key columns from `key`.

@@ -126,10 +126,11 @@ impl Binder<'_> {
     }
 
     fn bind_with(&mut self, schema: &Schema, rules: &[EmbedRule]) -> Result<Schema> {
-        let condition = Condition::parse(&self.rules.conditions(&schema.name), schema)?;
+        let mut condition = Condition::parse(&self.rules.conditions(&schema.name), schema)?;
         if condition.is_none() && rules.is_empty() {
             return Ok(schema.clone());
         }
+        condition.iter_mut().try_for_each(|condition| condition.check_labels(self.querier))?;
         let mut columns = condition.iter().flat_map(Condition::columns);
         columns.try_for_each(|column| self.querier.check_comparable(&schema.name, column))?;
         let embeds = rules.iter().map(|rule| self.embed(schema, rule)).collect::<Result<Vec<_>>>()?;

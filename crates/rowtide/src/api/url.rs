@@ -125,6 +125,7 @@ impl Url {
         let Some(unknown) = self.options.keys().next() else { return Ok(()) };
         Err(Error::setup(format!("the URL has no option {unknown}")).fix(
             match likely_word(unknown, self.taken.iter().copied()) {
+                _ if ["user", "password"].contains(&&**unknown) => "put USER:PASSWORD@ before the host".into(),
                 Some(likely) => format!("did you mean {likely}?"),
                 None => format!("use one of {}", self.taken.join(", ")),
             },
@@ -157,6 +158,8 @@ mod tests {
         let mut url = Url::parse("db?prefex=a", 1).unwrap();
         assert_eq!(url.take("prefix"), None);
         assert_eq!(url.finish().unwrap_err().fixes, ["did you mean prefix?"]);
+        let url = Url::parse("db?password=a", 1).unwrap();
+        assert_eq!(url.finish().unwrap_err().fixes, ["put USER:PASSWORD@ before the host"]);
     }
 
     #[test]

@@ -70,6 +70,7 @@ pub fn list(syntax: impl Fn(&Connector) -> Option<&'static str>) -> String {
 
 fn unknown(address: &Address<'_>) -> Error {
     let cause = match OPTIONAL.iter().find(|(scheme, _)| *scheme == address.scheme) {
+        _ if address.scheme == "jdbc" => return Error::setup("it is a JDBC URL").fix("leave out jdbc:"),
         _ if address.after_slashes().is_none() => "it is no URL and no .jsonl file".into(),
         None => format!("rowtide has no {}://", address.scheme),
         Some((_, feature)) => {

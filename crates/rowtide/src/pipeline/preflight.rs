@@ -66,8 +66,9 @@ fn check_rules(pipeline: &Pipeline, saved: &SavedState, diagnostics: &mut Diagno
     }
     // A table that has been refused is not among the schemas.
     for (rule, is_literal) in if has_refusals { Vec::new() } else { transforms.idle_rules(&schemas) } {
-        let idle =
-            Error::setup(format!("{rule} matches nothing among the selected tables")).fix("mend it, or leave it out");
+        let idle = Error::setup(format!("{rule} matches nothing among the selected tables"))
+            .fix("mend it, or leave it out")
+            .fix("see that its table is selected or embedded, and that the account may read it");
         if is_literal && has_new_rules { problems.push(idle) } else { notes.push(idle) }
     }
 }

@@ -3,8 +3,8 @@
 use super::Pipeline;
 use crate::api::{Diagnostics, SavedState};
 use crate::transform::Transforms;
-use rowtide_core::view::{Binder, Querier};
-use rowtide_core::{Fault, Result, Schema, TableName};
+use rowtide_core::view::{Binder, Condition, Querier};
+use rowtide_core::{Result, Schema, TableName};
 use std::collections::HashMap;
 
 /// Gives a schema its view. `tables` are all that may be embedded.
@@ -24,10 +24,7 @@ fn try_conditions(bound: &Schema, querier: &mut dyn Querier) -> Result<()> {
     for schema in paths.iter().filter_map(|path| Some(&*path.last()?.schema)).chain([bound]) {
         let Some(predicate) = schema.predicate() else { continue };
         let query = format!("SELECT 1 FROM {} WHERE {predicate} LIMIT 0", querier.dialect().table(schema));
-        querier.select(query.as_bytes(), schema, 0).map_err(|error| match error.fault {
-            Fault::Stop => error.context(format!("the source refuses the --where on {}", schema.name)).fix("mend it"),
-            _ => error,
-        })?;
+        querier.select(query.as_bytes(), schema, 0).map_err(|error| Condition::refusal(error, schema))?;
     }
     Ok(())
 }

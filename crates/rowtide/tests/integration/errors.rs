@@ -1,6 +1,6 @@
 //! Each refusal names its cause and its remedy. `expect` also checks that no password shows.
 
-use crate::support::{MARIADB, MYSQL, Scene, mysql_product, numbers};
+use crate::support::{MARIADB, MYSQL, Scene, counts, mysql_product, numbers};
 use std::fs;
 use testkit::{SqlServer, Target};
 
@@ -200,6 +200,38 @@ fn a_bad_message_line() {
     scene.write_lines("bad.jsonl", &lines);
     apply.once();
     target.assert_equals(&source);
+}
+
+#[test]
+fn another_tools_format_is_named_when_it_is_read() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 1);
+    for (file, flags, name) in [
+        ("a.jsonl", &["--format", "debezium"][..], "Debezium's format"),
+        ("b.jsonl", &["--format", "debezium", "--format-option", "schemas=true"], "Debezium's format"),
+        ("c.jsonl", &["--format", "canal"], "Canal's format"),
+    ] {
+        scene.capture(&source, file).with(flags).once();
+        scene.rowtide.between(file, "-").spawn_once().wait().expect(1, &[name, "without --format"]);
+    }
+}
+
+#[test]
+fn a_flag_never_shows_what_the_config_file_holds_back() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    source.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, a TEXT, b TEXT, c TEXT, d TEXT); CREATE TABLE u LIKE t; CREATE TABLE v LIKE t;
+         INSERT INTO t (id) VALUES (1), (2), (3); UPDATE t SET a = 'secret', b = a, c = a, d = a;
+         INSERT INTO u SELECT * FROM t; INSERT INTO v SELECT * FROM t",
+    );
+    let file = "where = 't: id > 1'\nexclude = 'u'\nexclude_columns = 't.a'\nmask_columns = 't.b'\nmask_key = '0123456789abcdef'";
+    fs::write(scene.path("pipeline.toml"), file).unwrap();
+    let flags = ["--where", "t: id < 3", "--exclude", "v", "--exclude-columns", "t.c", "--mask-columns", "t.d"];
+    scene.capture(&source, "out.jsonl").with(&["--config", "pipeline.toml"]).with(&flags).once();
+    assert_eq!(scene.changes_past("out.jsonl", 0), counts([("t read", 1)]));
+    assert!(!scene.file_has("out.jsonl", "secret"));
 }
 
 #[test]

@@ -24,6 +24,21 @@ fn two_targets_each_get_every_row_from_a_topic_for_each_table() {
     }
 }
 
+#[test]
+fn a_healthy_consumer_warns_of_nothing() {
+    let (name, _calm) = new_queue(&KAFKA);
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 5);
+    let url = KAFKA.url(&format!("{name}.{{database}}.{{table}}"));
+    let _capture = scene.capture(&source, &url).spawn();
+    let target = scene.sqlite();
+    let consumer = scene.rowtide.between(&url, &target.url()).spawn();
+    target.await_equal(&source, &consumer);
+    let log = consumer.stop().log;
+    assert!(!log.contains("warning: Kafka"), "{log}");
+}
+
 /// A broker names a new topic before its partitions can answer. With many of them, that takes a while.
 #[test]
 fn both_ends_start_on_a_topic_that_another_has_only_just_created() {

@@ -13,7 +13,7 @@ pub(super) use compare::{Family, compare_decimals};
 
 use super::Querier;
 use super::documents::integer_column;
-use crate::{Cell, Column, Key, Result, Row, RowWriter, Schema};
+use crate::{Cell, Column, Error, Fault, Key, Result, Row, RowWriter, Schema};
 use compare::Exact;
 use foldhash::HashMap;
 use std::cmp::Ordering;
@@ -111,6 +111,29 @@ impl Condition {
     /// Whether some of its tests cannot be decided here.
     pub fn asks_server(&self) -> bool {
         self.atoms.iter().any(|atom| atom.exact.is_none())
+    }
+
+    /// Fails if the server no longer takes a value for one of the user's own types, as after an enum's label is renamed.
+    pub(super) fn check_labels(&mut self, querier: &mut dyn Querier) -> Result<()> {
+        for place in 0..self.atoms.len() {
+            let atom = &self.atoms[place];
+            if self.schema.columns[atom.column].kind.as_postgres().is_some_and(|kind| !kind.is_built_in()) {
+                let nulls = Key::from_iter(atom.places().map(|_| Cell::Null));
+                self.ask(place, &mut vec![nulls], querier).map_err(|error| Self::refusal(error, &self.schema))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Blames the table's condition for an error of a query that had it.
+    pub fn refusal(error: Error, schema: &Schema) -> Error {
+        if ![Fault::Stop, Fault::Setup].contains(&error.fault) {
+            return error;
+        }
+        error
+            .context(format!("the source refuses the --where on {}", schema.name))
+            .fix("mend it")
+            .into_fault(Fault::Setup)
     }
 
     /// Asks the server whatever [`Condition::holds`] must know for these rows.

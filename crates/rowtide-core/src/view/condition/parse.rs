@@ -307,6 +307,9 @@ impl Reader<'_> {
             }
             (Family::Number, Operand::Number(_) | Operand::Boolean(_)) => Ok(operand),
             (Family::Number, Operand::Text(..)) if class.is_none() => refuse("text", "compare it with a number"),
+            (_, Operand::Number(_)) if matches!(kind, ColumnType::Enum { .. } | ColumnType::Set { .. }) => {
+                refuse("a number", "give the label, in single quotes")
+            }
             (_, Operand::Number(_) | Operand::Boolean(_)) => refuse("a number", "put the value in single quotes"),
             (family, Operand::Text(_, text)) if family != Family::Text && class.is_some() && is_moving(text) => {
                 refuse(&format!("'{text}', which is not a pure function of the row"), "give a fixed value")

@@ -8,6 +8,9 @@ use rowtide_core::{Error, Result};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+/// These hold data back, so a flag adds to the config file's list instead of replacing it.
+const RESTRICTIONS: [&str; 4] = ["where", "exclude", "exclude-columns", "mask-columns"];
+
 /// Reads the process's arguments, and the config file as it is now.
 pub fn command_line() -> Result<Command> {
     let expanded = |argument: OsString| {
@@ -19,7 +22,8 @@ pub fn command_line() -> Result<Command> {
         && let Ok(Some(path)) = given.try_get_one::<PathBuf>("config")
     {
         let is_given = |name: &str| given.value_source(&name.replace('-', "_")) == Some(ValueSource::CommandLine);
-        let from_file = config::read(path)?.into_iter().filter(|(name, _)| !is_given(name));
+        let from_file =
+            config::read(path)?.into_iter().filter(|(name, _)| !is_given(name) || RESTRICTIONS.contains(&&**name));
         arguments.splice(2..2, from_file.flat_map(|(_, flags)| flags).map(OsString::from));
     }
     Ok(CommandLine::try_parse_from(arguments).map_err(usage_error)?.command)

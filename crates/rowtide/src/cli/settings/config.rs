@@ -28,7 +28,9 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, Vec<String>>> {
     // The parser's own report quotes the line, which may hold a password.
     let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
         let error_at = place(error.span().map_or(0, |span| span.start));
-        Error::setup(error.message().trim()).context(error_at).fix(r#"write each setting like: to = "sqlite:shop.db""#)
+        Error::setup(error.message().trim())
+            .context(error_at)
+            .fix(r#"write each setting once, like: to = "sqlite:shop.db", or: tables = ["a", "b"]"#)
     })?;
     let mut flags = BTreeMap::new();
     for (key, value) in entries {
@@ -60,7 +62,7 @@ fn as_flag(name: &str, key: &str, value: &Value) -> Result<Vec<String>> {
         Value::String(text) => Ok(format!("--{name}={}", super::variables::expand(text)?)),
         Value::Integer(number) => Ok(format!("--{name}={number}")),
         _ => Err(Error::setup(format!("{key} cannot be a {}", value.type_str()))
-            .fix("give text in quotes, or a whole number")),
+            .fix(r#"give text in quotes, a whole number, or a list like ["a", "b"]"#)),
     };
     let arguments = match (flag.get_action().takes_values(), value) {
         (false, Value::Boolean(on)) => on.then(|| format!("--{name}")).into_iter().collect(),

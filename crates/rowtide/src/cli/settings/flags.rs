@@ -170,7 +170,7 @@ pub struct Flags {
     pub from: Option<String>,
     #[arg(long, value_name = "URL", help = target_help())]
     pub to: Option<String>,
-    /// A TOML file with any of these settings; flags win over it
+    /// A TOML file with any of these settings; flags win over it, but add to its filters, exclusions and masks
     #[arg(long, short, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Which tables, such as a,log_*,db_*.b [default: all of the source's database]

@@ -48,8 +48,10 @@ impl ClientContext for ClientErrors {
             Some(Code::Authentication | Code::SSL) if is_cut => Code::BrokerTransportFailure,
             code => code.unwrap_or(Code::Unknown),
         };
+        // The first says less than the error before it. The others are answers, which the calls get too.
+        let is_noise = [Code::AllBrokersDown, Code::PartitionEOF, Code::UnknownTopicOrPartition].contains(&code);
         let mut last = lock(&self.0);
-        if code != Code::AllBrokersDown && last.as_ref().is_none_or(|last| last.when.elapsed() > TIMEOUT) {
+        if !is_noise && last.as_ref().is_none_or(|last| last.when.elapsed() > TIMEOUT) {
             log::warn!("Kafka: {reason}");
             *last = Some(Reported { when: Instant::now(), code, reason: reason.to_owned() });
         }

@@ -282,7 +282,7 @@ fn old_join_values_stay_true_while_the_rule_rests(source: Db) {
     source.run("UPDATE i SET o_id = 2 WHERE id = 2");
     testkit::wait_until("it has moved", || target.number("SELECT o_id FROM i WHERE id = 2") == Ok(2));
     source.run("ALTER TABLE away RENAME TO x");
-    running.await_log("is back");
+    testkit::wait_until("it is back", || target.number("SELECT json_array_length(l) FROM o WHERE id = 2") == Ok(1));
     running.stop();
     delete(2);
     source.run("ALTER TABLE i DROP o_id; ALTER TABLE i RENAME COLUMN n TO o_id");

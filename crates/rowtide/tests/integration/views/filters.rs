@@ -233,6 +233,36 @@ fn a_lost_column_sets_the_table_aside_and_lets_no_row_through(source: Db) {
     await_ok(&[&running], || compare_accounts(&source, &target, "balance > 0"));
 }
 
+mod postgres {
+    use super::*;
+
+    #[test]
+    fn a_lost_label_sets_only_its_table_aside() {
+        let scene = Scene::new();
+        let source = Db::postgres();
+        source.run(
+            "CREATE TYPE state AS ENUM ('new', 'paid'); CREATE TABLE orders (id INT PRIMARY KEY, state state);
+         INSERT INTO orders VALUES (1, 'paid'), (2, 'new'); CREATE TABLE other (id INT PRIMARY KEY)",
+        );
+        let target = scene.sqlite();
+        let running = source.sync(&scene, &target.url()).with(&["--where", "orders: state = 'paid'"]).spawn();
+        let await_sum = |table: &str, sum| {
+            await_ok(&[&running], || match target.number(&format!("SELECT SUM(id) FROM {table}")) {
+                Ok(found) if found == sum => Ok(()),
+                found => Err(format!("{table} has {found:?}")),
+            });
+        };
+        await_sum("orders", 1);
+        source.run("ALTER TYPE state RENAME VALUE 'paid' TO 'settled'");
+        source.run("UPDATE orders SET state = 'settled'");
+        running.await_log("the source refuses the --where");
+        source.run("INSERT INTO other VALUES (7)");
+        await_sum("other", 7);
+        source.run("ALTER TYPE state RENAME VALUE 'settled' TO 'paid'");
+        await_sum("orders", 3);
+    }
+}
+
 #[test]
 fn a_filtered_table_cannot_come_back_under_another_name() {
     let scene = Scene::new();

@@ -116,7 +116,7 @@ fn a_type_that_cannot_be_joined_stops_its_shard_alone() {
     let running = sync.spawn();
     await_ok(&[&running], || compare(&[("eu", &source)], &target));
     source.run("ALTER TABLE orders_3 ADD note DATE; UPDATE orders_4 SET v = 44");
-    let cause = "its note has the type date, and in the other shards it has bigint";
+    let cause = "its note has the type date, and in the merged table it has bigint";
     running.await_log(cause);
     testkit::wait_until("the others go on", || target.number("SELECT COUNT(*) FROM orders WHERE v = 44") == Ok(200));
     sync.verb(&["check"]).run().expect(2, &[cause]);

@@ -30,7 +30,8 @@ impl Source for MySqlUrl {
     fn validate(&self, options: &SourceOptions, _: &[&dyn Target]) -> Result<()> {
         if self.database.is_none() && !options.filter.has_patterns() {
             return Err(Error::setup("--from names no database")
-                .fix("add it after the host, like /shop, or give --tables 'shop.*'"));
+                .fix("add it after the host, like /shop, or give --tables 'shop.*'")
+                .fix("give the sync's --merge, if it has one"));
         }
         start_at(options).map(drop)
     }
