@@ -1,4 +1,4 @@
-//! 5,000 small tables into each kind of server.
+//! Thousands of small tables into each kind of server.
 
 use crate::measure::{Cost, cpu_seconds, measure};
 use crate::{Bench, SERVER_OPTIONS, report};
@@ -7,13 +7,22 @@ use std::time::{Duration, Instant};
 use testkit::{Database, PgServer, Product, Search, SqlServer, Target, Tool};
 
 const TABLES: u64 = 5000;
+/// OpenSearch takes longer to create an index the more it has.
+const SEARCH_TABLES: u64 = 1000;
 const ROWS: u64 = 20;
 const CHANGES: u64 = 50;
 const IDLE_TIME: Duration = Duration::from_secs(30);
 /// For what follows a snapshot, such as its last checkpoints.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
-fn copy_and_follow(bench: &Bench, source: &Database<'_>, place: &str, target: &Target<'_>, dump: Option<Cost>) {
+fn copy_and_follow(
+    bench: &Bench,
+    source: &Database<'_>,
+    tables: u64,
+    place: &str,
+    target: &Target<'_>,
+    dump: Option<Cost>,
+) {
     let state = format!("state-{}", fastrand::u64(..));
     let to = target.url() + if place == "MySQL" { "?ssl-mode=DISABLED" } else { "" };
     let sync = bench.rowtide().between(&(source.url() + "?ssl-mode=DISABLED"), &to).with(&["--state", &state]);
@@ -22,8 +31,8 @@ fn copy_and_follow(bench: &Bench, source: &Database<'_>, place: &str, target: &T
         format!("{:.2} times as long as a dump and load, which take {:.1} s", copy.seconds / dump.seconds, dump.seconds)
     };
     report(
-        &format!("Copy of {TABLES} tables into {place}"),
-        TABLES * ROWS,
+        &format!("Copy of {tables} tables into {place}"),
+        tables * ROWS,
         copy,
         &dump.map(remark).unwrap_or_default(),
     );
@@ -32,7 +41,7 @@ fn copy_and_follow(bench: &Bench, source: &Database<'_>, place: &str, target: &T
     std::thread::sleep(SETTLING_TIME);
     let mut client = source.client();
     let delay = |turn: u64| {
-        let table = format!("t{}", turn * TABLES / CHANGES);
+        let table = format!("t{}", turn * tables / CHANGES);
         let value = fastrand::u16(1..);
         std::thread::sleep(Duration::from_millis(fastrand::u64(..200)));
         client.run(format!("UPDATE {table} SET quantity = {value} WHERE id = 1"));
@@ -55,10 +64,10 @@ fn copy_and_follow(bench: &Bench, source: &Database<'_>, place: &str, target: &T
     running.stop();
 }
 
-fn filled(server: &SqlServer) -> Database<'_> {
+fn filled(server: &SqlServer, tables: u64) -> Database<'_> {
     let source = server.extra_database();
     let mut client = source.client();
-    for table in 0..TABLES {
+    for table in 0..tables {
         client.run(format!(
             "CREATE TABLE t{table} (id INT PRIMARY KEY, quantity INT, email VARCHAR(80), total DECIMAL(9, 2), at DATETIME, KEY (email));
              INSERT INTO t{table} WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})
@@ -74,12 +83,12 @@ fn new_mysql() -> SqlServer {
 
 pub(crate) fn into_search(bench: &Bench) {
     let search = Search::with_heap(Tool::OpenSearch("3.5.0"), 6);
-    copy_and_follow(bench, &filled(&new_mysql()), "OpenSearch", &search.target(), None);
+    copy_and_follow(bench, &filled(&new_mysql(), SEARCH_TABLES), SEARCH_TABLES, "OpenSearch", &search.target(), None);
 }
 
 pub(crate) fn tables(bench: &Bench) {
     let server = new_mysql();
-    let source = filled(&server);
+    let source = filled(&server, TABLES);
     let dump = {
         let loaded = new_mysql();
         let target = loaded.extra_database();
@@ -87,6 +96,6 @@ pub(crate) fn tables(bench: &Bench) {
         dump.args(["--single-transaction", &source.name]);
         measure(&mut crate::mysql::piped(&dump, loaded.tool("mysql").arg(&target.name)))
     };
-    copy_and_follow(bench, &source, "MySQL", &Target::MySql(new_mysql().extra_database()), Some(dump));
-    copy_and_follow(bench, &source, "PostgreSQL", &Target::Postgres(PgServer::start(18, &[]).database()), None);
+    copy_and_follow(bench, &source, TABLES, "MySQL", &Target::MySql(new_mysql().extra_database()), Some(dump));
+    copy_and_follow(bench, &source, TABLES, "PostgreSQL", &Target::Postgres(PgServer::start(18, &[]).database()), None);
 }
