@@ -46,7 +46,7 @@ pub static AREAS: &[Area] = &[
     Area::new("nsq", &[MYSQL, NSQ, CERTIFICATES]),
     Area::new("canal", &[MYSQL, CANAL, CERTIFICATES]),
     Area::new("search", &[MYSQL, POSTGRES, OPENSEARCH, GROUPS])
-        .also(&["stores::search_", "::in_an_index", "_in_elasticsearch"])
+        .also(&["stores::search_", "in_an_index", "_in_elasticsearch"])
         .slow_needs(&[MARIADB, Need::Tool(Tool::Elasticsearch("8.19.21")), CERTIFICATES]),
     Area::new("hbase", &[MYSQL, POSTGRES, HBASE, GROUPS])
         .also(&["stores::hbase_", "::in_hbase"])

@@ -78,12 +78,14 @@ impl Cascades {
     }
 
     /// Adds the links that a catalog read shows and that are not known yet. The stream may not have reached them, so
-    /// their columns count as unknown.
-    pub fn anticipate(&mut self, newer: &Cascades) {
+    /// their columns count as unknown. Returns whether there were any.
+    pub fn anticipate(&mut self, newer: &Cascades) -> bool {
+        let mut any = false;
         for link in &newer.0 {
             if self.covers(link) {
                 continue;
             }
+            any = true;
             // A link that was saved without names still knows where the parent's columns are.
             let nameless = Link { names: Vec::new(), is_sure: false, ..link.clone() };
             match self.0.iter_mut().find(|known| **known == nameless) {
@@ -91,6 +93,7 @@ impl Cascades {
                 None => self.insert(Link { columns: None, is_sure: false, ..link.clone() }),
             }
         }
+        any
     }
 
     /// Adds a foreign key that a statement in the log has declared.

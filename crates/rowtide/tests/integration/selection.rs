@@ -121,6 +121,32 @@ fn a_table_is_taken_up_when_it_is_granted_with_its_cascades() {
 }
 
 #[test]
+fn a_cascade_is_followed_once_the_table_in_between_is_granted() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let user = format!("u{}", source.name);
+    let target = scene.sqlite();
+    source.run(format!(
+        "CREATE TABLE middle (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+         CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES middle (id) ON DELETE CASCADE);
+         INSERT INTO middle SELECT id FROM t; INSERT INTO child SELECT id FROM t;
+         CREATE USER {user} IDENTIFIED BY 'hunter2-secret'; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {user};
+         GRANT SELECT ON t TO {user}; GRANT SELECT ON child TO {user}"
+    ));
+    let sync = scene.rowtide.between(&source.url().replace("reader", &user), &target.url());
+    let _running = sync.with(&["--tables", "t,child"]).spawn();
+    let await_children =
+        |count| wait_until("the children", || target.number("SELECT COUNT(*) FROM child") == Ok(count));
+    await_children(3);
+    source.run(format!("GRANT SELECT ON * TO {user}; DELETE FROM t WHERE id = 1"));
+    await_children(2);
+    // The key is still there when it is hidden again.
+    source.run(format!("REVOKE SELECT ON * FROM {user}; FLUSH PRIVILEGES; DELETE FROM t WHERE id = 2"));
+    await_children(1);
+}
+
+#[test]
 fn a_year_without_its_century_is_refused() {
     let scene = Scene::new();
     let source = crate::support::MARIADB.database();

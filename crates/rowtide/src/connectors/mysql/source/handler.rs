@@ -23,6 +23,8 @@ pub(super) struct Binding {
 pub(super) enum CascadeCheck {
     /// The catalog has been read, and the log has reached that point.
     Done,
+    /// The same, but rights have changed since, and the catalog may show more.
+    Partial,
     /// The catalog must be read.
     Wanted,
     /// The catalog was read when the log ended at this offset. What it showed holds from there on.
@@ -129,11 +131,7 @@ impl BinlogHandler<'_, '_> {
         if !self.state.lists_tables && self.events.capture.unchecked().is_empty() {
             return self.check_cascades(position);
         }
-        // DDL, too, is logged before it can be seen.
-        self.state.server.await_visible(&position.into())?;
-        if std::mem::take(&mut self.state.may_have_new_rights) {
-            self.state.server.renew_rights()?;
-        }
+        self.await_catalog(position)?;
         if self.state.lists_tables {
             for table in &selected_tables(&mut self.state.server, &self.events.options.filter)? {
                 // An earlier look that did not see it may have yet to take effect.
@@ -147,11 +145,24 @@ impl BinlogHandler<'_, '_> {
         let names = self.events.capture.unchecked();
         let mut described = catalog::describe(&mut self.state.server, &names)?;
         let at = self.state.server.log_end()?;
+        // Such a table may have been hidden when the foreign keys were read.
+        if described.keys().any(|name| self.events.capture.last_schema(name).is_none()) {
+            self.state.cascade_check = CascadeCheck::Wanted;
+        }
         for name in names {
             let id = self.events.capture.track(&name);
             self.events.capture.catalog_read(id, described.remove(&name), at);
         }
         self.check_cascades(position)
+    }
+
+    /// Makes sure that the catalog shows all DDL and grants up to here. They, too, are logged before they can be seen.
+    fn await_catalog(&mut self, position: &Position) -> Result<()> {
+        self.state.server.await_visible(&position.into())?;
+        if std::mem::take(&mut self.state.may_have_new_rights) {
+            self.state.server.renew_rights()?;
+        }
+        Ok(())
     }
 
     /// Begins to track a table that no statement has told us of, so its foreign keys are unknown too.
@@ -162,14 +173,21 @@ impl BinlogHandler<'_, '_> {
 
     /// Reads the foreign keys from the catalog, if they are in doubt.
     fn check_cascades(&mut self, position: &Position) -> Result<()> {
-        if matches!(self.state.cascade_check, CascadeCheck::Wanted) && !self.events.options.ignore_cascades {
-            self.state.server.await_visible(&position.into())?;
-            let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id).clone());
-            let read = Cascades::read(&mut self.state.server, tables)?;
-            self.state.cascades.anticipate(&read);
-            self.events.capture.set_foreign_keys(self.state.foreign_keys());
-            self.state.cascade_check = CascadeCheck::Pending(self.state.server.log_end()?, read);
+        if matches!(self.state.cascade_check, CascadeCheck::Done | CascadeCheck::Pending(..))
+            || self.events.options.ignore_cascades
+        {
+            return Ok(());
         }
+        self.await_catalog(position)?;
+        let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id).clone());
+        let read = Cascades::read(&mut self.state.server, tables)?;
+        let shows_more = self.state.cascades.anticipate(&read);
+        self.events.capture.set_foreign_keys(self.state.foreign_keys());
+        self.state.cascade_check = match self.state.cascade_check {
+            // A key that is only hidden now still cascades.
+            CascadeCheck::Partial if !shows_more => CascadeCheck::Done,
+            _ => CascadeCheck::Pending(self.state.server.log_end()?, read),
+        };
         Ok(())
     }
 

@@ -26,6 +26,10 @@ impl BinlogHandler<'_, '_> {
                 self.state.looked_up.clear();
                 self.state.lists_tables = true;
                 self.state.may_have_new_rights = true;
+                self.state.cascade_check = match self.state.cascade_check {
+                    CascadeCheck::Done | CascadeCheck::Partial => CascadeCheck::Partial,
+                    CascadeCheck::Wanted | CascadeCheck::Pending(..) => CascadeCheck::Wanted,
+                };
                 return Ok(());
             }
             Statement::Write => {
