@@ -236,6 +236,9 @@ fn survives(new_target: NewTarget, fail: impl FnOnce(&Proxy, &dyn Fn(), &testkit
     let url = target.url().replace(&format!("127.0.0.1:{port}"), &proxy.address);
     let running = scene.rowtide.between(&source.url(), &url).with(&["--listen", "0", "--writers", "1"]).spawn();
     target.await_equal(&source, &running);
+    // The sweep has a connection of its own, and would wait out a timeout before the writer's began.
+    source.run("UPDATE t SET v = 2");
+    target.await_equal(&source, &running);
     fail(&proxy, &|| source.run("UPDATE t SET v = 1"), &running);
     target.await_equal(&source, &running);
     await_readiness(&running, true);

@@ -168,9 +168,8 @@ impl Gateway {
     /// Calls a method and returns its result. `arguments` become the fields 1, 2 and so on.
     pub fn call<const N: usize>(&mut self, method: &str, arguments: [Value<'_>; N]) -> Result<Value<'static>> {
         let arguments = Value::Struct((1..).zip(arguments).collect());
-        let exchange = |(mut input, mut output, tcp): Link| -> thrift::Result<_> {
-            // A scan may go through a whole table before it finds a row.
-            tcp.set_read_timeout(Some(if method == "getScannerResults" { SCAN_TIMEOUT } else { TIMEOUT }))?;
+        let exchange = |(mut input, mut output, tcp): Link, timeout: Duration| -> thrift::Result<_> {
+            tcp.set_read_timeout(Some(timeout))?;
             tcp.set_write_timeout(Some(TIMEOUT))?;
             output.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))?;
             arguments.write(&mut output)?;
@@ -178,10 +177,11 @@ impl Gateway {
             let kind = input.read_message_begin()?.message_type;
             Ok((kind, read(&mut input, TType::Struct, MAX_DEPTH)?, (input, output, tcp)))
         };
-        // The gateway hangs up on an idle connection.
-        let answer = match self.link.take().map(exchange) {
+        // The gateway hangs up on an idle connection, and a proxy may drop one in silence.
+        let answer = match self.link.take().map(|link| exchange(link, TIMEOUT)) {
             Some(Ok(answer)) => Ok(answer),
-            _ => exchange(self.connect()?),
+            // A scan may go through a whole table before it finds a row.
+            _ => exchange(self.connect()?, if method == "getScannerResults" { SCAN_TIMEOUT } else { TIMEOUT }),
         };
         let (kind, answer, link) = answer.map_err(|error| {
             self.hosts.rotate_left(1);
