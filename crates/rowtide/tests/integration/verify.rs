@@ -23,6 +23,20 @@ fn a_busy_target_that_is_true_raises_no_alarm() {
 }
 
 #[test]
+fn a_read_of_the_target_that_fails_once_is_made_again() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    let target = Target::MySql(MYSQL.extra_database());
+    numbers(&source, "t", 20_000);
+    let proxy = testkit::Proxy::to(MYSQL.port);
+    let url = target.url().replace(&format!("127.0.0.1:{}", MYSQL.port), &proxy.address);
+    let sync = scene.rowtide.between(&source.url(), &url);
+    sync.once();
+    proxy.cut_after(100_000);
+    sync.verb(&["verify"]).run().expect(0, &["trying again", "compared 20,000 rows", "no difference"]);
+}
+
+#[test]
 fn rows_are_mended_through_a_queue() {
     let (name, _calm) = new_queue(&KAFKA);
     let scene = Scene::new();

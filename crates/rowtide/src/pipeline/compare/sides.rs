@@ -13,8 +13,14 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::mem::discriminant;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 pub const KEYS_PER_READ: usize = 1000;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// After a longer outage, the target's writers would seem to have stopped, and their lag to be a difference.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+type Reconnect = Box<dyn Fn() -> Result<Box<dyn Inspector>> + Send>;
 
 /// A table of the source, with the transform that gives what the target should have.
 pub struct Table {
@@ -81,11 +87,31 @@ pub struct Sides {
     source: Box<dyn TableReader>,
     pub target: Box<dyn Inspector>,
     pub(super) json_form: JsonForm,
+    /// Without it, a read of the target that fails is not tried again.
+    pub reconnect: Option<Reconnect>,
 }
 
 impl Sides {
     pub fn new(source: Box<dyn TableReader>, target: Box<dyn Inspector>) -> Self {
-        Self { source, json_form: target.json_form(), target }
+        Self { source, json_form: target.json_form(), target, reconnect: None }
+    }
+
+    /// Reads from the target, and tries again after a fault that may pass.
+    pub fn ask<T>(&mut self, read: impl Fn(&mut dyn Inspector) -> Result<T>) -> Result<T> {
+        let started = Instant::now();
+        let mut outcome = read(&mut *self.target);
+        while let (Err(error), Some(reconnect)) = (&outcome, &self.reconnect)
+            && error.fault == Fault::Retry
+            && started.elapsed() < PATIENCE
+        {
+            log::warn!("{}; trying again", error.cause);
+            std::thread::sleep(RETRY_INTERVAL);
+            outcome = reconnect().and_then(|target| {
+                self.target = target;
+                read(&mut *self.target)
+            });
+        }
+        outcome
     }
 
     pub fn read(&mut self, schema: &Schema, task: &Task) -> Result<Found> {
@@ -103,12 +129,13 @@ impl Sides {
 
     /// The target's row for each of the source's keys.
     pub fn target_rows(&mut self, table: &Table, keys: &[Key]) -> Result<Vec<Option<Vec<u8>>>> {
-        self.target.rows(table.stored(), &Vec::from_iter(keys.iter().map(|key| table.transform.key(key))))
+        let keys = Vec::from_iter(keys.iter().map(|key| table.transform.key(key)));
+        self.ask(|target| target.rows(table.stored(), &keys))
     }
 
     /// As [`Inspector::keys`], with the keys as the source has them.
     pub fn target_keys(&mut self, table: &Table, after: Option<&Key>) -> Result<KeyPage> {
-        let page = self.target.keys(table.stored(), after)?;
+        let page = self.ask(|target| target.keys(table.stored(), after))?;
         Ok(KeyPage { keys: page.keys.iter().filter_map(|key| table.transform.source_key(key)).collect(), ..page })
     }
 

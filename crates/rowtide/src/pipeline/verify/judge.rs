@@ -91,7 +91,8 @@ impl<'a> Judge<'a> {
 
     /// Reads the progress of the target's writers and of the running sync.
     fn watch_writers(&mut self) -> Result<()> {
-        let writers = self.sides.target.writers()?.into_iter().map(|writer| (writer.state_id, writer.source_time));
+        let writers =
+            self.sides.ask(|target| target.writers())?.into_iter().map(|writer| (writer.state_id, writer.source_time));
         let report =
             self.state.as_mut().map_or(Ok(None), |state| if state.is_held()? { state.report() } else { Ok(None) })?;
         self.watch.see(writers, report.map(|report| report.complete_through_ms));
@@ -121,10 +122,10 @@ impl<'a> Judge<'a> {
         loop {
             let is_final = self.has_caught_up(since)?;
             let mut objections = BTreeMap::new();
-            let present = self.sides.target.stored_tables()?;
+            let present = self.sides.ask(|target| target.stored_tables())?;
             for place in doubtful {
                 let ours = &self.tables[place].transform.schema;
-                let held = self.sides.target.schema(&ours.name)?;
+                let held = self.sides.ask(|target| target.schema(&ours.name))?;
                 let held = held
                     .filter(|held| self.sides.target.stored_name(held).is_ok_and(|name| present.contains_key(&name)));
                 let objection =

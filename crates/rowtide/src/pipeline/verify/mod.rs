@@ -121,8 +121,12 @@ impl<'a> Comparison<'a> {
     }
 
     fn sides(&self) -> Result<Sides> {
-        let target = self.pipeline.target.inspector(&self.pipeline.target_options)?.ok_or_else(wrong_ends)?;
-        Ok(Sides::new(self.source.reader(), target))
+        let target = self.pipeline.target.clone();
+        let options = self.pipeline.target_options.clone();
+        let connect = move || target.inspector(&options)?.ok_or_else(wrong_ends);
+        let mut sides = Sides::new(self.source.reader(), connect()?);
+        sides.reconnect = Some(Box::new(connect));
+        Ok(sides)
     }
 }
 
