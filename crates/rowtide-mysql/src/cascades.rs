@@ -37,7 +37,7 @@ pub struct Cascades(Vec<Link>);
 
 impl Cascades {
     /// Reads the links through which changes can reach these tables, from any table at all.
-    pub fn read(server: &mut Server, tables: impl IntoIterator<Item = TableName>) -> Result<Self> {
+    pub fn read(&self, server: &mut Server, tables: impl IntoIterator<Item = TableName>) -> Result<Self> {
         // From 9.6 on, MySQL logs what cascades, unless it is told to leave that to InnoDB.
         if server.variable("innodb_native_foreign_keys")?.as_deref() == Some("0") {
             return Ok(Self::default());
@@ -46,11 +46,15 @@ impl Cascades {
         let mut links = Vec::new();
         let mut seen = BTreeSet::new();
         let mut children = BTreeMap::new();
+        // MariaDB's catalog misses a table that is being rebuilt, so these are asked for by name.
+        let known: BTreeSet<_> = self.0.iter().map(|link| &link.child).collect();
         while let Some(child) = waiting.pop() {
             if !children.contains_key(&child.database) {
                 children.insert(child.database.clone(), tables_with_foreign_keys(server, &child.database)?);
             }
-            if children[&child.database].contains(&child.table) && seen.insert(child.clone()) {
+            if (known.contains(&child) || children[&child.database].contains(&child.table))
+                && seen.insert(child.clone())
+            {
                 for reference in references_of(server, &child)? {
                     waiting.push(reference.parent.clone());
                     let columns = places_of(server, &reference)?;

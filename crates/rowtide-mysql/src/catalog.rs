@@ -4,7 +4,7 @@
 
 use crate::{Record, Server, ddl, sql};
 use rowtide_core::capture::Described;
-use rowtide_core::{Collation, Column, ColumnTraits, ColumnType, Error, KeyPart, Result, Schema, TableName};
+use rowtide_core::{Collation, Column, ColumnTraits, ColumnType, Error, Fault, KeyPart, Result, Schema, TableName};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The server's own databases. Writes to them do not count as changes to the user's data.
@@ -55,10 +55,15 @@ pub fn database_collation(server: &mut Server, database: &str) -> Result<Option<
 pub fn describe(server: &mut Server, names: &[TableName]) -> Result<BTreeMap<TableName, Described>> {
     let mut described = read(server, names)?;
     // The catalog is read in several queries, and DDL between them can make a table seem to have no key.
-    let doubtful: Vec<_> = described
-        .extract_if(.., |_, table| table.schema.key.is_empty() || table.schema.validate().is_err())
-        .map(|(name, _)| name)
-        .collect();
+    described.retain(|_, table| !table.schema.key.is_empty() && table.schema.validate().is_ok());
+    let doubtful: Vec<_> = names.iter().filter(|name| !described.contains_key(name)).cloned().collect();
+    // MariaDB's catalog misses a table that is being rebuilt. This statement waits for that, or is refused.
+    for name in doubtful.iter().filter(|_| server.dialect.mariadb) {
+        match server.connection.query(format!("SHOW CREATE TABLE {}", sql::table(name))) {
+            Err(error) if error.fault == Fault::Retry => return Err(error),
+            _ => {}
+        }
+    }
     described.extend(read(server, &doubtful)?);
     Ok(described)
 }

@@ -146,6 +146,20 @@ fn a_cascade_is_followed_once_the_table_in_between_is_granted() {
     await_children(1);
 }
 
+/// The catalog can miss a table in the middle of an ALTER. Here it is made with the log off, to the same effect.
+#[test]
+fn a_table_that_the_catalog_has_not_shown_is_taken_up_at_its_alter() {
+    let scene = Scene::new();
+    let source = MYSQL.database();
+    numbers(&source, "t", 3);
+    let target = scene.sqlite();
+    let running = scene.sync(&source, &target).spawn();
+    target.await_equal(&source, &running);
+    source.run("SET sql_log_bin = 0; CREATE TABLE missed (id INT PRIMARY KEY); INSERT INTO missed VALUES (1)");
+    source.run("SET sql_log_bin = 1; ALTER TABLE missed ADD v INT");
+    target.await_equal(&source, &running);
+}
+
 #[test]
 fn a_year_without_its_century_is_refused() {
     let scene = Scene::new();

@@ -180,7 +180,7 @@ impl BinlogHandler<'_, '_> {
         }
         self.await_catalog(position)?;
         let tables = self.events.capture.ids().into_iter().map(|id| self.events.capture.name(id).clone());
-        let read = Cascades::read(&mut self.state.server, tables)?;
+        let read = self.state.cascades.read(&mut self.state.server, tables)?;
         let shows_more = self.state.cascades.anticipate(&read);
         self.events.capture.set_foreign_keys(self.state.foreign_keys());
         self.state.cascade_check = match self.state.cascade_check {

@@ -185,12 +185,13 @@ impl BinlogHandler<'_, '_> {
         let filter = &self.events.options.filter;
         // A read that was made past this statement may not hold before the next. Its links are among ours by now.
         let is_pending = matches!(self.state.cascade_check, CascadeCheck::Pending(..));
+        let may_have_hidden = self.state.server.dialect.mariadb && matches!(statement, Statement::Alter { .. });
         for (from, to) in moves {
             references.iter().for_each(|reference| self.state.cascades.add(to, reference.clone()));
             let is_linked = self.state.cascades.follow(from, to);
             let reached = || self.state.cascades.with_descendants(&[from.clone(), to.clone()].into());
             matters |= (is_linked && reached().iter().any(|table| filter.selects(table)))
-                || ((is_pending || from != to) && filter.selects(to));
+                || ((is_pending || may_have_hidden || from != to) && filter.selects(to));
         }
         if matters {
             self.events.capture.set_foreign_keys(self.state.foreign_keys());
@@ -341,7 +342,11 @@ impl BinlogHandler<'_, '_> {
         let id = self.events.capture.find(table);
         let cause = match (&followed, id) {
             _ if renamed.is_some() => "another table was renamed to it".into(),
-            (_, None) => return Ok(()),
+            (_, None) => {
+                // The catalog may have missed it while this statement ran.
+                self.state.lists_tables |= self.events.options.filter.selects(table);
+                return Ok(());
+            }
             (Some(Followed { rewritten: Some(cause), .. }), _) => cause.clone(),
             (Some(Followed { schema, .. }), Some(id)) if self.events.masks_anew(id, schema) => {
                 "a column has been given a name that is masked".into()
