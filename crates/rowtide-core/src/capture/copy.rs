@@ -339,7 +339,9 @@ impl Capture {
         }
         chunk.correct(&mut rows);
         let found = rows.spans.iter().map(|span| schema.key_of(span.row(&rows.bytes))).collect::<BTreeSet<_>>();
-        let is_missing = |key: &&Key| !found.contains(*key) && !matches!(chunk.kept.get(*key), Some(Some(_)));
+        // A row of the log cannot stand in for a document, and asks for no read if it stays outside the filter.
+        let is_kept = |key: &Key| schema.embeds().is_empty() && matches!(chunk.kept.get(key), Some(Some(_)));
+        let is_missing = |key: &&Key| !found.contains(*key) && !is_kept(key);
         let missing: Vec<_> =
             asked.iter().filter(is_missing).map(|key| Span::append(&mut rows.bytes, &schema.row_of_key(key))).collect();
         // A collation may take a missing key for one that was inserted since, so those follow the deletes.

@@ -144,6 +144,28 @@ fn filters_apply_to_roots_and_to_embedded_rows(source: Db) {
     run_through_kills(&source, &target, &sync, ["customer_id < 20", "count <> 2"]);
 }
 
+fn a_document_leaves_though_its_row_changes_again_outside_the_filter(source: Db) {
+    let scene = Scene::new();
+    let rows = Vec::from_iter((1..=300).map(|id| format!("({id}, 1, 0)"))).join(",");
+    source.run(&format!(
+        "CREATE TABLE customers (id INT PRIMARY KEY); INSERT INTO customers VALUES (1);
+         CREATE TABLE orders (id INT PRIMARY KEY, customer_id INT, step INT); INSERT INTO orders VALUES {rows}"
+    ));
+    let target = scene.sqlite();
+    let rules =
+        ["--tables", "orders", "--embed", "orders.customer=customers(id=customer_id)", "--where", "orders: step = 0"];
+    let running = source.sync(&scene, &target.url()).with(&rules).spawn();
+    let await_count = |count| {
+        let ids = || target.texts("orders", &["id"]);
+        await_ok(&[&running], || ids().and_then(|ids| (ids.len() == count).then_some(()).ok_or(format!("{ids:?}"))))
+    };
+    await_count(300);
+    for (id, step) in (1..=300).flat_map(|id| [(id, 1), (id, 2)]) {
+        source.run(&format!("UPDATE orders SET step = {step} WHERE id = {id}"));
+    }
+    await_count(0);
+}
+
 fn a_run_with_once_leaves_nothing_behind_and_copies_nothing_again(source: Db) {
     let scene = Scene::new();
     shop(&source, 200);
@@ -338,6 +360,7 @@ fn bad_embeds_are_refused_by_check_and_at_the_start(source: Db) {
 
 from_each_source!(
     filters_apply_to_roots_and_to_embedded_rows,
+    a_document_leaves_though_its_row_changes_again_outside_the_filter,
     a_run_with_once_leaves_nothing_behind_and_copies_nothing_again,
     hidden_columns_of_embedded_tables_show_nowhere,
     ddl_on_an_embedded_table_reaches_every_document,
