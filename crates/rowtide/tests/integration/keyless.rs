@@ -71,7 +71,11 @@ fn a_copy_ends_while_equal_rows_keep_coming() {
     let source = MYSQL.database();
     bag(&source, 2000);
     let target = scene.sqlite();
-    let load = source.load(1, |_| "INSERT INTO bag (v) VALUES (1); DO SLEEP(0.01)".into());
+    // A query must begin within one pause, and on a busy machine that takes over 10 ms.
+    let insert = |random: &mut fastrand::Rng| {
+        format!("INSERT INTO bag (v) VALUES (1); DO SLEEP({})", if random.u8(..10) == 0 { 0.1 } else { 0.01 })
+    };
+    let load = source.load(1, insert);
     load.wait_for_more(10);
     let running = scene.sync(&source, &target).spawn();
     running.await_log("copied");
