@@ -233,7 +233,8 @@ fn survives(new_target: NewTarget, fail: impl FnOnce(&Proxy, &dyn Fn(), &testkit
     let target = new_target(&scene);
     let port = target.port().unwrap();
     let proxy = Proxy::to(port);
-    let url = target.url().replace(&format!("127.0.0.1:{port}"), &proxy.address);
+    // The host stays, since a certificate may name it.
+    let url = target.url().replace(&format!(":{port}"), proxy.address.trim_start_matches("127.0.0.1"));
     let running = scene.rowtide.between(&source.url(), &url).with(&["--listen", "0", "--writers", "1"]).spawn();
     target.await_equal(&source, &running);
     // The sweep has a connection of its own, and would wait out a timeout before the writer's began.
