@@ -248,6 +248,7 @@ impl Capture {
             keys.push(key);
         }
         self.enqueue(id, &keys);
+        cascade.update.iter().for_each(|update| self.note_stopovers(id, &keys, update));
         if !is_predicted {
             let name = self.name(id).clone();
             self.doubt(&name, false, cascade.may_move, &name);

@@ -32,6 +32,7 @@ mod schemas;
 mod set_aside;
 mod settle;
 mod sift;
+mod stopovers;
 mod table;
 mod transactions;
 mod views;

@@ -157,6 +157,7 @@ impl Capture {
 
     /// Takes the candidate out of the index, and sends the change by which it has become what it is `now`.
     fn settle_candidate(&mut self, id: TableId, key: &Key, candidate: &Candidate, now: Option<Row<'_>>, send: bool) {
+        self.mark_stopovers(id, key);
         let is_foreign = self.options.foreign_format;
         // Only then is it known what consumers hold of it.
         let is_unsent = is_foreign && self.repeats_until.is_none();

@@ -47,7 +47,7 @@ enum Verdict {
     LeaveByKey,
 }
 
-fn slot_of(index: &Indexer, map: u32, key: &Key) -> Slot {
+pub(super) fn slot_of(index: &Indexer, map: u32, key: &Key) -> Slot {
     let mut hasher = index.hasher();
     hasher.write(&key.0);
     Slot { map, bucket: hasher.finish() }

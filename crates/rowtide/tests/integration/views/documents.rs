@@ -373,6 +373,23 @@ from_each_source!(
 into_each_target!(documents_equal_the_join_after_cascades_and_kills);
 
 #[test]
+fn a_line_leaves_the_document_that_it_was_in_between_two_cascades() {
+    let scene = Scene::new();
+    let source = Db::mysql();
+    shop(&source, 5);
+    let others = Vec::from_iter((100..5000).map(|id| format!("({id}, NULL, 30, 1)"))).join(",");
+    source.run(&format!("DELETE FROM items WHERE id > 1; INSERT INTO items VALUES {others}"));
+    let target = scene.sqlite();
+    let running = source.sync(&scene, &target.url()).with(&EMBEDS).with(&["--chunk-rows", "10"]).spawn();
+    await_ok(&[&running], || compare_with_join(&source, &target, ALL));
+    // The order's lines wait to be read behind those of the product, and its document does not.
+    source.run("UPDATE products SET id = 31 WHERE id = 30; UPDATE orders SET id = 9 WHERE id = 3");
+    await_ok(&[&running], || compare_with_join(&source, &target, ALL));
+    source.run("DELETE FROM products WHERE id = 2");
+    await_ok(&[&running], || compare_with_join(&source, &target, ALL));
+}
+
+#[test]
 fn partial_row_images_keep_documents_right() {
     let scene = Scene::new();
     let server = testkit::SqlServer::start(crate::support::mysql_product(), &["--binlog-row-image=MINIMAL"]);
